@@ -1,0 +1,3 @@
+from yobx.cli import main
+
+main()

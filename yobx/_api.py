@@ -1,0 +1,122 @@
+"""The public functions. They import a framework only when they are called."""
+
+from __future__ import annotations
+
+import gc
+import os
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from yobx._errors import ArgumentError
+from yobx._result import ConvertedModel, finish
+from yobx._text import printable
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.protocol import CONVERTER_OPSET
+from yobx.parity import Report, verify_file
+from yobx.parity.onnx_file import OnnxFile
+from yobx.passes import check_pass_names
+from yobx.passes.opsets import check_opset
+
+
+def to_onnx(
+    source: Any,
+    inputs: Any = None,
+    *,
+    opset: int = 20,
+    dynamic_shapes: Any = None,
+    extra_converters: Mapping[str, Callable[..., Any]] | None = None,
+    signature: str | None = None,
+    skip_passes: Collection[str] = (),
+) -> ConvertedModel:
+    """Converts a model, or raises `ConversionError`.
+
+    Args:
+        source: A Keras model or layer, a `tf.function`, a concrete or plain function of TensorFlow tensors, or the
+            path of a `.keras` file or a SavedModel.
+        inputs: One entry per positional argument, or per input of a Keras model: a `tf.TensorSpec`, an example
+            array, or a nest of those. Optional where the source knows its own.
+        opset: The ONNX opset to write.
+        dynamic_shapes: Makes axes dynamic and names them, as in `({0: "batch", 1: "time"},)`.
+        extra_converters: Converters for this call, by op type. They replace registered ones.
+        signature: Which of a SavedModel's signatures to convert.
+        skip_passes: Names of optimisation passes to leave out.
+    """
+    check_opset(opset)
+    check_pass_names(skip_passes)
+    _check_exists(source)
+    from yobx.tensorflow.frontend import build_graph, trace
+
+    with _collector_paused():
+        traced = trace(source, inputs, dynamic_shapes, signature)
+        g = GraphBuilder(CONVERTER_OPSET)
+        build_graph(g, traced, extra_converters or {})
+        return finish(g, traced, opset, skip_passes)
+
+
+def convert_tf_function(
+    fn: Any,
+    input_signature: Any = None,
+    *,
+    opset: int = 20,
+    dynamic_shapes: Any = None,
+    extra_converters: Mapping[str, Callable[..., Any]] | None = None,
+    skip_passes: Collection[str] = (),
+) -> ConvertedModel:
+    """`to_onnx` under TensorFlow's names for its arguments."""
+    return to_onnx(
+        fn,
+        input_signature,
+        opset=opset,
+        dynamic_shapes=dynamic_shapes,
+        extra_converters=extra_converters,
+        skip_passes=skip_passes,
+    )
+
+
+def verify(
+    source: Any,
+    model: str | os.PathLike[str] | onnx.ModelProto,
+    inputs: Any = None,
+    *,
+    feeds: Sequence[Sequence[Any]] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    signature: str | None = None,
+) -> Report:
+    """Compares an ONNX model from any converter with its source, on `feeds` or on generated inputs.
+
+    `source`, `inputs` and `signature` are as for `to_onnx`. Where neither `inputs` nor the source says what the inputs
+    are, the ONNX model's own are used.
+    """
+    if isinstance(model, onnx.ModelProto):
+        with tempfile.TemporaryDirectory(prefix="yobx-") as folder:
+            onnx.save(model, path := Path(folder, "model.onnx"))
+            return verify(source, path, inputs, feeds=feeds, rtol=rtol, atol=atol, signature=signature)
+    _check_exists(source)
+    file = OnnxFile(Path(model))
+    from yobx.tensorflow.frontend import trace
+
+    return verify_file(trace(source, inputs, None, signature, file.inputs), file, feeds, rtol=rtol, atol=atol)
+
+
+def _check_exists(source: Any) -> None:
+    """Ahead of the seconds that importing a framework takes."""
+    if isinstance(source, str | os.PathLike) and not os.path.exists(source):
+        raise ArgumentError(f"{printable(os.fspath(source))} does not exist")
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A conversion makes many objects and frees few, and each full collection would visit all of the framework's."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

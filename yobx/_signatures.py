@@ -1,0 +1,57 @@
+"""Names for a model's inputs, outputs and dynamic axes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from yobx._errors import ArgumentError
+from yobx.builder.protocol import Dim, Shape
+from yobx.builder.values import Names
+
+
+def distinct_names(wanted: Sequence[str], taken: Iterable[str] = ()) -> list[str]:
+    """The first to want a name gets it, and the others get a suffix that nobody wants."""
+    names, used, result = Names(), set(taken), []
+    for name in (*used, *wanted):
+        names.reserve(name)
+    for name in wanted:
+        result.append(names.unique(name) if name in used else name)
+        used.add(name)
+    return result
+
+
+def apply_dynamic_axes(name: str, shape: Shape, request: Any) -> Shape:
+    """One input's shape after its entry of `dynamic_shapes`: {axis: size}, or a sequence with a size per axis."""
+    if request is None:
+        return shape
+    if isinstance(request, list | tuple) and len(request) == len(shape):
+        request = dict(enumerate(request))
+    if not isinstance(request, Mapping):
+        raise ArgumentError(f"dynamic_shapes for {name!r} must be like {{0: 'batch'}}, or list its {len(shape)} axes")
+    result = list(shape)
+    for axis, size in request.items():
+        if not isinstance(axis, int) or not -len(shape) <= axis < len(shape):
+            raise ArgumentError(f"dynamic_shapes names axis {axis!r} of {name!r}, which has {len(shape)} axes")
+        result[axis] = _requested_size(size, shape[axis])
+    return tuple(result)
+
+
+def _requested_size(size: Any, current: Dim) -> Dim:
+    if size is None or "STATIC" in str(getattr(size, "type", "")):
+        return current
+    if isinstance(size, int | str):
+        if isinstance(size, bool) or not size or (isinstance(size, int) and size < 0):
+            raise ArgumentError(f"a size in dynamic_shapes is a name or a positive number, not {size!r}")
+        return size
+    return getattr(size, "__name__", None)  # torch.export.Dim has a name, and its AUTO and DYNAMIC have none.
+
+
+def name_axes(shapes: Mapping[str, Shape]) -> dict[str, Shape]:
+    """Gives each unnamed dynamic axis a name of its own: onnxruntime takes equal names for equal sizes."""
+    unnamed = [(name, axis) for name, shape in shapes.items() for axis, size in enumerate(shape) if size is None]
+    only_batch = sum(axis == 0 for _, axis in unnamed) == 1
+    wanted = [f"{name}_dim{axis}" if axis else "batch" if only_batch else f"{name}_batch" for name, axis in unnamed]
+    taken = [size for shape in shapes.values() for size in shape if isinstance(size, str)]
+    labels = iter(distinct_names(wanted, taken))
+    return {name: tuple(next(labels) if size is None else size for size in shape) for name, shape in shapes.items()}

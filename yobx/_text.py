@@ -1,0 +1,20 @@
+"""Text that comes from a model or a framework, made safe to show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+def printable(text: object) -> str:
+    """Escapes control characters, so that a name cannot move the cursor or forge a line."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def format_shape(shape: Iterable[object] | None) -> str:
+    return "[unknown rank]" if shape is None else f"[{', '.join('?' if d is None else str(d) for d in shape)}]"
+
+
+def brief(error: BaseException, limit: int = 600) -> str:
+    """A framework's error on one line. Long ones keep their end too, which is where the cause stands."""
+    text = " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split()) or type(error).__name__
+    return printable(text if len(text) <= limit else f"{text[: limit // 3]} ... {text[-2 * limit // 3 :]}")

@@ -1,0 +1,79 @@
+"""NumPy dtypes, which the builder uses throughout, and their ONNX element types."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+import onnx
+
+from yobx._errors import ArgumentError
+
+DType: TypeAlias = np.dtype[Any]
+
+BOOL: DType = np.dtype(bool)
+STRING: DType = np.dtype(object)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT16: DType = np.dtype(np.float16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+
+
+def as_dtype(dtype: Any) -> DType:
+    """The NumPy dtype for a NumPy dtype, a scalar type or an ONNX element type."""
+    try:
+        if isinstance(dtype, int):
+            return onnx.helper.tensor_dtype_to_np_dtype(dtype)
+        result = np.dtype(dtype)
+    except (KeyError, TypeError):
+        raise ArgumentError(f"{dtype!r} is neither a NumPy dtype nor an ONNX element type") from None
+    return STRING if result.kind in "SUT" else result
+
+
+@cache
+def element_type(dtype: DType) -> int:
+    try:
+        return int(onnx.helper.np_dtype_to_tensor_dtype(dtype))
+    except ValueError:
+        raise ArgumentError(f"ONNX has no element type for {dtype}") from None
+
+
+@cache
+def parse_type(text: str) -> DType | None:
+    """The dtype of a schema's or a kernel's "tensor(float)"; None for sequences and the like."""
+    if not text.startswith("tensor("):
+        return None
+    return as_dtype(onnx.TensorProto.DataType.Value(text[7:-1].upper()))
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or dtype == BFLOAT16
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu"
+
+
+def dtype_name(dtype: DType) -> str:
+    return "string" if dtype == STRING else dtype.name
+
+
+def as_array(value: Any, dtype: DType | None = None) -> np.ndarray:
+    """A Python or NumPy value as an array. Arrays that have the dtype already are not copied."""
+    array = np.asarray(value)
+    if array.dtype.kind in "SUT":
+        array = array.astype(object)
+    if dtype is None:
+        is_python_float = array.dtype == FLOAT64 and not hasattr(value, "dtype")
+        dtype = (FLOAT32 if array.size else INT64) if is_python_float else array.dtype.newbyteorder("=")
+    if array.dtype == dtype:
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+    if not is_float(dtype) and not np.array_equal(converted, array):
+        raise ArgumentError(f"the constant {value!r} does not fit {dtype_name(dtype)}")
+    return converted

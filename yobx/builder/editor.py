@@ -1,0 +1,109 @@
+"""The view of a builder's graph that passes work through: look at nodes, and replace them in one sweep."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import cast
+
+from yobx.builder.facts import Call, Fact, Node
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.liveness import bodies_of, live_nodes, nodes_of
+from yobx.builder.schemas import find_schema
+from yobx.builder.symbols import Symbols
+
+#: Looks at a node, and returns what replaces its results, or None to keep it. What it adds goes before the node.
+Rule = Callable[[GraphBuilder, Node], str | Sequence[str] | None]
+
+
+def sweep(g: GraphBuilder, rule: Rule) -> None:
+    """Offers each node to `rule` once, in order, subgraphs included. Nodes that `rule` adds are not offered."""
+    g._computed.clear()  # What it holds may stand later in the graph than the node at hand.
+    for node in nodes_of(g):
+        for body in bodies_of(node):
+            sweep(body, rule)
+        if is_output(node):
+            continue
+        g._anchor, g._model.origin = node, node.origin
+        replacement = rule(g, node)
+        g._anchor = g._model.origin = None
+        if replacement is not None:
+            _replace(g, node, [replacement] if isinstance(replacement, str) else replacement)
+
+
+def _replace(g: GraphBuilder, node: Node, replacements: Sequence[str]) -> None:
+    for old_name, new_name in zip(node.results, replacements, strict=True):
+        old, new = fact(g, old_name), fact(g, new_name)
+        if old is new:
+            return
+        g.annotate(new_name, dtype=old.dtype, shape=old.shape, source=old.source)
+        if not new.is_constant and old.shape is not None and new.value.graph is g._graph and not new.value.uses():
+            new.shape = old.shape  # Later nodes were inferred with these symbols.
+        old.value.replace_all_uses_with(new.value)
+    _remove(g, node)
+
+
+def _remove(g: GraphBuilder, node: Node) -> None:
+    for index in range(len(node.inputs)):
+        node.replace_input_with(index, None)
+    g._graph.remove(node)
+
+
+def remove_dead_nodes(g: GraphBuilder) -> None:
+    live = set(live_nodes(g))
+    for graph, node in list(walk(g)):
+        if node not in live:
+            _remove(graph, node)
+
+
+def walk(g: GraphBuilder) -> Iterator[tuple[GraphBuilder, Node]]:
+    """Every node with its graph, in order. A body comes before the node that holds it."""
+    for node in nodes_of(g):
+        for body in bodies_of(node):
+            yield from walk(body)
+        yield g, node
+
+
+def refold(g: GraphBuilder, node: Node) -> list[str]:
+    """A rule: folds a node or merges it with its twin, as if it were added now."""
+    return [result.name for result in g._place(as_call(g, node), [], None, node)]
+
+
+def set_operand(g: GraphBuilder, node: Node, index: int, name: str) -> None:
+    node.replace_input_with(index, fact(g, name).value)
+
+
+def set_opset(g: GraphBuilder, opset: int, domain: str = "") -> None:
+    g._model.opsets[domain] = opset
+
+
+def as_call(g: GraphBuilder, node: Node) -> Call:
+    schema = find_schema(node.op_type, node.domain, g._model.opsets[node.domain])
+    inputs = [fact(g, name) if name else None for name in node.operands]
+    return Call(node.op_type, node.domain, inputs, node.settings, len(node.outputs), schema, symbols(g))
+
+
+def fact(g: GraphBuilder, name: str) -> Fact:
+    return g._model.values[name]
+
+
+def symbols(g: GraphBuilder) -> Symbols:
+    return g._model.values.symbols
+
+
+def producer(g: GraphBuilder, name: str, *kinds: str) -> Node | None:
+    """The node that computes `name`; with `kinds`, only if it is one of those."""
+    node = cast(Node | None, fact(g, name).value.producer()) if name else None
+    return node if node is not None and (not kinds or node.kind in kinds) else None
+
+
+def consumers(g: GraphBuilder, name: str) -> list[Node]:
+    return cast(list[Node], list(fact(g, name).value.consumers()))
+
+
+def is_output(node: Node) -> bool:
+    """Whether this is the Identity that stands for a graph's output."""
+    return node.outputs[0].is_graph_output()
+
+
+def warnings(g: GraphBuilder) -> list[str]:
+    return list(g._model.warnings)

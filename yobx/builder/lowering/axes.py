@@ -1,0 +1,108 @@
+"""Ranks, axes and sizes, whether they are known now or only at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from yobx._errors import ArgumentError, ConversionError
+from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
+
+#: The bounds of a Slice that runs to the end, forwards and backwards.
+END = 2**63 - 1
+BEFORE_START = -(2**63)
+
+
+def known_rank(g: Builder, x: str) -> int:
+    rank = g.get_rank(x)
+    if rank is None:
+        raise ConversionError("the rank of its input must be known at conversion time")
+    return rank
+
+
+def known_ints(g: Builder, value: str, what: str) -> list[int]:
+    """The elements of a constant, flattened. `what` names it in the refusal if it is not constant."""
+    array = g.get_constant(value)
+    if array is None:
+        raise ConversionError(f"{what} must be known at conversion time")
+    return list(array.reshape(-1).tolist())
+
+
+def positive_axis(g: Builder, x: str, axis: int) -> int:
+    """`axis` counted from the front, or as it is where the rank of `x` is unknown."""
+    rank = g.get_rank(x)
+    if rank is None:
+        return axis
+    if not -rank <= axis < rank:
+        raise ArgumentError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def static_size_of(g: Builder, x: str, axis: int) -> int | None:
+    shape = g.get_shape(x)
+    size = None if shape is None else shape[positive_axis(g, x, axis)]
+    return size if isinstance(size, int) else None
+
+
+def size_of(g: Builder, x: str, axis: int) -> str:
+    """The size of one axis, as an int64 scalar."""
+    size = static_size_of(g, x, axis)
+    return g.op.Gather(g.op.Shape(x), axis) if size is None else g.constant(size)
+
+
+def rank_of(g: Builder, x: str) -> str:
+    """The rank, as an int64 scalar."""
+    return g.op.Size(g.op.Shape(x))
+
+
+def as_int64(g: Builder, x: str) -> str:
+    return g.op.Cast(x, to=np.int64)
+
+
+def vector(g: Builder, items: Sequence[Any]) -> str:
+    """One int64 vector made of numbers, and of values that are integer scalars or vectors."""
+    if not any(isinstance(item, str) for item in items):
+        return g.constant(items, np.int64)
+    parts = [g.op.Reshape(as_int64(g, item), [-1]) if isinstance(item, str) else [item] for item in items]
+    return g.op.Concat(*parts, axis=0)
+
+
+def reshape(g: Builder, x: str, shape: str) -> str:
+    """Reshape in which a 0 means an empty axis, as it does in NumPy and the frameworks."""
+    known = g.get_constant(shape)
+    if known is not None and 0 not in known:
+        return g.op.Reshape(x, shape)
+    if known is not None and -1 in known:  # ONNX rejects a constant shape that holds both.
+        shape = resolve_minus_one(g, x, shape)
+    return g.op.Reshape(x, shape, allowzero=1)
+
+
+def resolve_minus_one(g: Builder, x: str, shape: str) -> str:
+    """`shape` with its -1 worked out. Beside a 0, empty axes do not count, as in TensorFlow and onnxruntime."""
+    has_zero = g.op.ReduceMax(g.op.Concat([0], as_int64(g, g.op.Equal(shape, 0)), axis=0), keepdims=0)
+    total = g.op.ReduceProd(g.op.Max(g.op.Shape(x), has_zero), keepdims=0)
+    missing = g.op.Div(total, g.op.ReduceProd(g.op.Max(shape, 1), keepdims=0))
+    return g.op.Where(g.op.Less(shape, 0), missing, shape)
+
+
+def filled(g: Builder, shape: str, value: str) -> str:
+    """A tensor of `shape` that holds the scalar `value` everywhere, and is not stored."""
+    return g.op.Expand(value, as_int64(g, shape))
+
+
+def transpose_at_run_time(g: Builder, x: str, perm: str) -> str:
+    """Transposes by a permutation that is itself a value, by gathering from the flattened tensor."""
+    shape = g.op.Shape(x)
+    result_shape = g.op.Gather(shape, perm)
+    places = g.op.Unsqueeze(g.op.Range(0, g.op.Size(x), 1), [1])
+    coordinates = g.op.Mod(g.op.Div(places, _strides(g, result_shape)), g.op.Max(result_shape, 1))
+    sources = g.op.ReduceSum(g.op.Mul(coordinates, g.op.Gather(_strides(g, shape), perm)), [1], keepdims=0)
+    return reshape(g, g.op.Gather(g.op.Reshape(x, [-1]), sources), result_shape)
+
+
+def _strides(g: Builder, shape: str) -> str:
+    axes = g.op.Range(0, g.op.Size(shape), 1)
+    later = g.op.Greater(axes, g.op.Unsqueeze(axes, [1]))
+    return g.op.ReduceProd(g.op.Where(later, g.op.Max(shape, 1), 1), [1], keepdims=0)

@@ -1,0 +1,106 @@
+"""What a converter may ask of a graph builder. Values are ONNX names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
+
+#: The opset that every converter writes. One pass retargets the graph afterwards.
+CONVERTER_OPSET = 20
+
+#: A size: a number, a symbol (equal symbols are equal sizes), or None where nothing is known.
+Dim: TypeAlias = int | str | None
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The source op that a node stands for."""
+
+    op_type: str
+    path: str
+    #: Finds the user's "file:line". A function, since stack traces are slow to read.
+    line: Callable[[], str | None] = lambda: None
+
+
+class OpFactory(Protocol):
+    """`g.op.Add(x, 1)` is short for `g.make_node("Add", [x, 1])`."""
+
+    def __getattr__(self, op_type: str) -> Callable[..., Any]: ...
+
+
+@runtime_checkable
+class GraphBuilderProtocol(Protocol):
+    """Inputs, outputs, initializers, nodes and names."""
+
+    def make_tensor_input(self, name: str, dtype: Any, shape: Sequence[Dim] | None) -> str:
+        """Adds an input. `dtype` is a NumPy dtype or an ONNX element type."""
+
+    def make_tensor_output(self, value: str, *, name: str | None = None) -> str:
+        """Makes `value` the next output, called `name` if one is given."""
+
+    def make_initializer(self, name: str, value: Any) -> str:
+        """Adds a weight without copying it. Returns its name, which gets a suffix if `name` is taken."""
+
+    def make_node(
+        self,
+        op_type: str,
+        inputs: Sequence[Any],
+        outputs: int | Sequence[str] | None = None,
+        *,
+        domain: str = "",
+        name: str | None = None,
+        **attributes: Any,
+    ) -> Any:
+        """Adds a node and returns the name of its result, or a tuple of names for several.
+
+        An input is a name, None for one that is left out, or a Python or NumPy value, which becomes a constant of
+        the type that the operator needs there. `outputs` gives the number of results or their names.
+        """
+
+    def unique_name(self, prefix: str) -> str:
+        """Reserves a name that no other value has."""
+
+
+@runtime_checkable
+class GraphBuilderExtendedProtocol(GraphBuilderProtocol, Protocol):
+    """Adds `g.op`, what is known about values, subgraphs and warnings."""
+
+    @property
+    def op(self) -> OpFactory: ...
+
+    @property
+    def opset(self) -> int:
+        """The version of the default domain that nodes are written in."""
+
+    def constant(self, value: Any, dtype: Any = None) -> str:
+        """The name of a constant. Without `dtype`, Python's int is int64 and its float is float32."""
+
+    def get_type(self, value: str) -> np.dtype[Any]:
+        """The NumPy dtype; `object` for strings."""
+
+    def get_rank(self, value: str) -> int | None: ...
+
+    def get_shape(self, value: str) -> Shape | None:
+        """The sizes, or None where even the rank is unknown."""
+
+    def get_constant(self, value: str) -> np.ndarray | None:
+        """The contents, where they are known at conversion time. Do not write to the array."""
+
+    def annotate(
+        self, value: str, *, dtype: Any = None, shape: Sequence[Dim] | None = None, source: str | None = None
+    ) -> None:
+        """Fills in a dtype or sizes that the builder could not infer, or the source tensor that `value` equals."""
+
+    def make_subgraph(self) -> GraphBuilderExtendedProtocol:
+        """A builder for the body of an If, Loop or Scan. It sees this graph's values. Pass it as the attribute."""
+
+    def originating_from(self, origin: Origin | None) -> AbstractContextManager[None]:
+        """Attributes the nodes that are added inside the block to a source op."""
+
+    def warn(self, message: str) -> None:
+        """Records a way in which the result differs from the source."""

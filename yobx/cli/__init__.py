@@ -1,0 +1,30 @@
+"""The `yobx` command. Exit status 0 is success, 1 a refusal or a parity failure, and 2 wrong usage."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from yobx._version import VERSION
+from yobx.cli.convert import convert
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(convert)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"yobx {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Converts TensorFlow and Keras models to ONNX, and checks the result against the source."""
+
+
+def main() -> None:
+    app(prog_name="yobx")

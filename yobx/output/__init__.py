@@ -1,0 +1,1 @@
+"""Checks a finished model and writes it to disk."""

@@ -1,0 +1,35 @@
+"""The checks that every conversion passes. Neither of them reads a weight."""
+
+from __future__ import annotations
+
+import onnx
+
+from yobx._errors import ConversionError
+from yobx._runtime import open_session
+from yobx._text import brief
+from yobx.builder.dtypes import element_type
+from yobx.builder.export import ExportedModel
+
+_STOCK_DOMAINS = frozenset({"", "ai.onnx.ml", "com.microsoft"})
+
+
+def check_model(model: ExportedModel) -> list[str]:
+    """Raises unless ONNX's checker accepts the model and onnxruntime loads it. Returns warnings."""
+    probe = model.copy_of_skeleton()
+    for weight in model.weights:
+        probe.graph.input.append(
+            onnx.helper.make_tensor_value_info(weight.name, element_type(weight.dtype), weight.shape)
+        )
+    data = probe.SerializeToString()
+    try:
+        onnx.checker.check_model(data, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise ConversionError(f"the result fails the ONNX checker: {brief(error)}") from error
+    custom = [entry.domain for entry in probe.opset_import if entry.domain not in _STOCK_DOMAINS]
+    if custom:
+        return [f"The file holds custom ops ({', '.join(custom)}): onnxruntime loads it only with their library."]
+    try:
+        open_session(data, optimize=False)
+    except Exception as error:  # onnxruntime's errors share no narrower base class.
+        raise ConversionError(f"onnxruntime cannot load the result: {brief(error)}") from error
+    return []

@@ -1,0 +1,7 @@
+"""Compares an ONNX file with its source. It knows a source only as a `Reference`, and imports no framework."""
+
+from yobx.parity.reference import Port, Reference, SourceError
+from yobx.parity.report import Report
+from yobx.parity.verification import verify_file
+
+__all__ = ["Port", "Reference", "Report", "SourceError", "verify_file"]

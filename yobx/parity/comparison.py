@@ -1,0 +1,108 @@
+"""When two results count as equal."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from yobx._text import format_shape
+from yobx.builder.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, STRING, DType, as_dtype, dtype_name, is_float
+
+#: The error allowed, relative to a value plus the typical size of its neighbours.
+_TOLERANCES = {FLOAT64: 1e-9, FLOAT32: 5e-5, FLOAT16: 1e-2, BFLOAT16: 5e-2}
+#: A sum gathers many roundings, so two right programs differ by a multiple of what one rounding does.
+_NOISE_FACTOR = 10
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """`rtol` and `atol` are the user's, as in `numpy.allclose`. One that is None follows dtype and scale."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    #: The dtypes that the model computes in. A float32 result of float16 arithmetic is only as exact as float16.
+    precisions: Collection[DType] = ()
+
+    @property
+    def is_default(self) -> bool:
+        return self.rtol is None and self.atol is None
+
+    @property
+    def epsilon(self) -> float:
+        """The relative size of one rounding."""
+        return max((float(ml_dtypes.finfo(dtype).eps) for dtype in self.precisions), default=0.0)
+
+    def allowed(self, want: np.ndarray) -> np.ndarray | float:
+        """The absolute error that each value may have."""
+        if not is_float(want.dtype):
+            return 0.0
+        default = max(_TOLERANCES[dtype] for dtype in (want.dtype, *self.precisions))
+        sizes = np.nan_to_num(np.abs(want.astype(np.float64)), nan=0.0, posinf=0.0)
+        atol = default * _typical_size(sizes) if self.atol is None else self.atol
+        return atol + (default if self.rtol is None else self.rtol) * sizes
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The largest absolute error, and what is wrong if anything is."""
+
+    error: float = 0.0
+    problem: str | None = None
+
+
+def compare(got: np.ndarray, want: np.ndarray, allowed: np.ndarray | float) -> Difference:
+    got_dtype, dtype = as_dtype(got.dtype), as_dtype(want.dtype)
+    if got_dtype != dtype:
+        return Difference(problem=f"dtype {dtype_name(got_dtype)}, expected {dtype_name(dtype)}")
+    if got.shape != want.shape:
+        return Difference(problem=f"shape {format_shape(got.shape)}, expected {format_shape(want.shape)}")
+    if dtype == STRING:
+        got, want = _as_bytes(got), _as_bytes(want)
+    if not is_float(dtype):
+        return Difference(problem=_describe(got, want, np.asarray(got != want, np.float64)))
+    errors = _errors(got, want)
+    problem = _describe(got.astype(np.float64), want.astype(np.float64), np.where(errors > allowed, errors, 0))
+    return Difference(float(errors.max(initial=0)), problem)
+
+
+def rounding_noise(want: np.ndarray, variants: Sequence[np.ndarray]) -> np.ndarray | float:
+    """The error that rounding explains, given the source's results when its last bits were changed."""
+    if not is_float(want.dtype) or not want.size:
+        return 0.0
+    moves = [_errors(variant, want) for variant in variants if variant.shape == want.shape]
+    noise = np.nan_to_num(np.max(moves, axis=0), posinf=0.0) if moves else np.zeros(())
+    return _NOISE_FACTOR * np.maximum(noise, np.median(noise))
+
+
+def _errors(got: np.ndarray, want: np.ndarray) -> np.ndarray:
+    """Absolute errors: 0 between equal infinities or two NaNs, and infinite where only one side is such."""
+    got, want = got.astype(np.float64), want.astype(np.float64)
+    same = (got == want) | (np.isnan(got) & np.isnan(want))
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.where(same, 0, np.nan_to_num(np.abs(got - want), nan=np.inf, posinf=np.inf))
+
+
+def _typical_size(sizes: np.ndarray) -> float:
+    """The root mean square, unless that comes from outliers such as the -1e9 of masked logits."""
+    largest = float(sizes.max(initial=0))
+    if not largest:
+        return 1e-2  # All zeros: leave room for rounding, where values of about 1 cancelled.
+    rms = largest * float(np.sqrt(np.mean(np.square(sizes / largest))))
+    return min(rms, max(1.0, 2 * float(np.quantile(np.unique(sizes[sizes > 0]), 0.5, method="lower"))))
+
+
+def _describe(got: np.ndarray, want: np.ndarray, errors: np.ndarray) -> str | None:
+    count = np.count_nonzero(errors)
+    if not count:
+        return None
+    index = np.unravel_index(np.argmax(errors), errors.shape)
+    found, expected = (f"{x:.7g}" if isinstance(x, float) else repr(x) for x in (got.item(index), want.item(index)))
+    return f"{count} of {want.size} values differ; at {list(map(int, index))} it is {found}, expected {expected}"
+
+
+def _as_bytes(array: np.ndarray) -> np.ndarray:
+    items = [item.encode() if isinstance(item, str) else item for item in array.reshape(-1).tolist()]
+    return np.array(items, object).reshape(array.shape)

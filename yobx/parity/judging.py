@@ -1,0 +1,53 @@
+"""Judges one run, telling a fault from rounding that the model itself amplifies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from yobx.parity.comparison import Difference, Tolerance, compare, rounding_noise
+from yobx.parity.reference import Reference, Sample, SourceError
+
+_VARIANTS = 3
+#: Where rounding needs more than this many times the tolerance, a run shows nothing either way.
+_MOST_NOISE = 200
+#: onnxruntime's float32 Sigmoid is this exact in absolute terms, however small its result.
+_SIGMOID_ERROR = 3e-7
+
+
+@dataclass(frozen=True)
+class Verdict:
+    differences: list[Difference]
+    #: The results differ by more than the tolerance, and by no more than rounding explains.
+    is_noisy: bool = False
+    #: As above, but rounding explains so much that a fault could hide in it.
+    is_inconclusive: bool = False
+
+
+def judge(
+    reference: Reference, sample: Sample, results: list[np.ndarray], tolerance: Tolerance, sigmoids: Sequence[bool]
+) -> Verdict:
+    def differences(allowances: Sequence[np.ndarray | float]) -> list[Difference]:
+        return list(map(compare, results, sample.expected, allowances))
+
+    def agree(found: list[Difference]) -> bool:
+        return all(difference.problem is None for difference in found)
+
+    allowed = [tolerance.allowed(want) for want in sample.expected]
+    if tolerance.atol is None:
+        allowed = [limit + _SIGMOID_ERROR * is_sigmoid for limit, is_sigmoid in zip(allowed, sigmoids, strict=True)]
+    strict = differences(allowed)
+    if agree(strict) or not tolerance.is_default or not any(0 < found.error < np.inf for found in strict):
+        return Verdict(strict)
+    variants = []
+    for seed in range(_VARIANTS):
+        with suppress(SourceError):
+            variants.append(reference.run_perturbed(sample.feed, tolerance.epsilon, np.random.default_rng(seed)))
+    noise = [rounding_noise(want, [variant[i] for variant in variants]) for i, want in enumerate(sample.expected)]
+    lenient = differences([limit + extra for limit, extra in zip(allowed, noise, strict=True)])
+    if not agree(lenient):
+        return Verdict(lenient)
+    return Verdict(lenient, True, not agree(differences([_MOST_NOISE * limit for limit in allowed])))

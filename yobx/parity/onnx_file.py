@@ -1,0 +1,123 @@
+"""The ONNX file under test, and what its graph tells about the inputs that make sense."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from yobx._errors import ArgumentError, ConversionError
+from yobx._runtime import open_session, run_session
+from yobx._text import brief, printable
+from yobx.builder import editor
+from yobx.builder.dtypes import FLOAT32, FLOAT64
+from yobx.builder.facts import SMALL, Unknown
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.importing import import_model
+from yobx.builder.inference import read_type
+from yobx.builder.shape_rules import window_geometry
+from yobx.parity.reference import Port
+
+_REARRANGING = ("Expand", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze")
+#: For operators that hand ids on unchanged, the operands that they take them from.
+_HANDS_ON = {**dict.fromkeys((*_REARRANGING, "Cast", "Pad"), slice(1)), "Concat": slice(None), "Where": slice(1, None)}
+
+
+class OnnxFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            model = onnx.load_model(path, format="protobuf", load_external_data=False)
+        except (OSError, DecodeError) as error:
+            raise ArgumentError(f"cannot read {printable(path)} as an ONNX model: {brief(error)}") from error
+        for tensor in model.graph.initializer:
+            if np.prod(tensor.dims) > SMALL:
+                tensor.ClearField("raw_data")
+        self._model = onnx.ModelProto.FromString(model.SerializeToString())  # A copy, so that the weights are freed.
+        initialized = {tensor.name for tensor in model.graph.initializer}
+        self.inputs = [_port(info) for info in model.graph.input if info.name not in initialized]
+        self.output_names = [info.name for info in model.graph.output]
+
+    @cached_property
+    def session(self) -> Any:
+        return open_session(str(self._path))
+
+    def run(self, feed: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        return run_session(self.session, feed)
+
+    @cached_property
+    def _graph(self) -> GraphBuilder:
+        return self._import({})
+
+    def _import(self, shapes: Mapping[str, Sequence[int]]) -> GraphBuilder:
+        """The graph, or an empty one if it cannot be read: it serves for hints only, and the runs decide."""
+        try:
+            return import_model(self._model, shapes, weights=False)
+        except (ConversionError, LookupError, TypeError, ValueError):
+            return GraphBuilder()
+
+    @cached_property
+    def id_limits(self) -> dict[str, int]:
+        """For each value that indexes a table, the size of the smallest such table."""
+        g, limits = self._graph, dict[str, int]()
+        for _, node in reversed(list(editor.walk(g))):
+            bounds = []
+            if node.kind == "Gather" and (shape := g.get_shape(node.operands[0])):
+                bounds.append((node.operands[1], shape[node.settings.get("axis", 0)]))
+            for result in node.results:
+                bounds += [(name, limits.get(result)) for name in node.operands[_HANDS_ON.get(node.kind, slice(0))]]
+            for name, size in bounds:
+                if isinstance(size, int) and size > 0:
+                    limits[name] = min(size, limits.get(name, size))
+        return limits
+
+    @cached_property
+    def narrows_float64(self) -> bool:
+        g = self._graph
+        casts = (node for _, node in editor.walk(g) if node.kind == "Cast")
+        return any([editor.fact(g, x).dtype for x in n.operands + n.results] == [FLOAT64, FLOAT32] for n in casts)
+
+    @cached_property
+    def sigmoid_outputs(self) -> list[bool]:
+        """For each output, whether it is a Sigmoid's result, perhaps rearranged."""
+        producers = {name: node for node in self._model.graph.node for name in node.output}
+        found = []
+        for name in self.output_names:
+            while name in producers and producers[name].op_type in (*_REARRANGING, "Identity"):
+                name = producers[name].input[0]
+            found.append(name in producers and producers[name].op_type == "Sigmoid")
+        return found
+
+    def windows_fit(self, shapes: Mapping[str, Sequence[int]]) -> bool:
+        """Whether each convolution and pool gets at least one window at these input shapes.
+
+        TensorFlow rejects smaller inputs when it knows their sizes. When it does not, it may return garbage.
+        """
+        if not any(isinstance(size, str) for size, _ in _windows(self._graph)):
+            return True
+        return all(size >= least for size, least in _windows(self._import(shapes)) if isinstance(size, int))
+
+
+def _windows(g: GraphBuilder) -> list[tuple[int | str, int]]:
+    """Each spatial size that a window slides over, with the least that it must be."""
+    found = []
+    for _, node in editor.walk(g):
+        if node.kind in ("Conv", "MaxPool", "AveragePool"):
+            is_same = node.settings.get("auto_pad", "").startswith("SAME")
+            with suppress(Unknown):
+                geometry = window_geometry(editor.as_call(g, node))
+                found += [(size, 1 if is_same else max(reach - padding, 1)) for size, reach, _, padding in geometry]
+    return found
+
+
+def _port(info: onnx.ValueInfoProto) -> Port:
+    dtype, shape = read_type(info.type)
+    if dtype is None:
+        raise ArgumentError(f"the ONNX model's input {info.name!r} is not a tensor")
+    return Port(info.name, dtype, None if shape is None else tuple(shape))

@@ -1,0 +1,65 @@
+"""What parity needs of a source model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from yobx.builder.dtypes import DType, is_float
+from yobx.builder.protocol import Shape
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output. Axes with the same name have the same size."""
+
+    name: str
+    dtype: DType
+    shape: Shape | None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Inputs, and the source's outputs for them."""
+
+    feed: list[np.ndarray]
+    expected: list[np.ndarray]
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether a wrong model could fail on it: something came out, and no output is all NaN or infinite."""
+        filled = [y for y in self.expected if y.size]
+        return bool(filled) and all(np.isfinite(y).any() for y in filled if is_float(y.dtype))
+
+
+def perturbed(array: np.ndarray, epsilon: float, rng: np.random.Generator) -> np.ndarray:
+    """Each float scaled by up to `1 ± epsilon`, as if it had been rounded another way."""
+    if not is_float(array.dtype):
+        return array
+    return np.asarray(array + array * (epsilon * (2 * rng.random(array.shape, np.float32) - 1))).astype(array.dtype)
+
+
+class SourceError(Exception):
+    """The source does not accept these inputs."""
+
+
+class Reference(Protocol):
+    inputs: list[Port]
+    output_names: list[str]
+    #: The arrays that the user gave in place of a signature, by position; None for an input that had none.
+    examples: list[np.ndarray | None]
+
+    def flatten(self, feed: Any) -> list[Any]:
+        """One call's arguments, which may be nested, as one item per input."""
+
+    def run(self, feed: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The flattened outputs. Raises `SourceError`."""
+
+    def run_perturbed(self, feed: Sequence[np.ndarray], epsilon: float, rng: np.random.Generator) -> list[np.ndarray]:
+        """As `run`, with `perturbed` inputs and `perturbed` copies of the weights."""
+
+    def float_dtypes(self) -> set[DType]:
+        """The floating-point dtypes that it computes in. The coarsest bounds its precision."""

@@ -1,0 +1,158 @@
+"""Runs a source and an ONNX file side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from yobx._errors import ArgumentError
+from yobx._text import brief, format_shape
+from yobx.builder.dtypes import FLOAT32, as_array, dtype_name
+from yobx.builder.protocol import Dim
+from yobx.parity.comparison import Tolerance
+from yobx.parity.judging import Verdict, judge
+from yobx.parity.onnx_file import OnnxFile
+from yobx.parity.reference import Port, Reference, Sample, SourceError
+from yobx.parity.report import OutputReport, Report
+from yobx.parity.sampling import Sampler
+from yobx.parity.values import Hints
+
+
+def verify_file(
+    reference: Reference,
+    file: OnnxFile,
+    feeds: Sequence[Sequence[Any]] | None = None,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> Report:
+    report = Report([OutputReport(name) for name in reference.output_names])
+    report.problems = list(_structural_problems(reference, file))
+    if report.problems:
+        return report
+    ports = [file.inputs[i] for i in _pair([port.name for port in reference.inputs], [p.name for p in file.inputs])]
+    output_order = _pair(reference.output_names, file.output_names)
+    precisions = reference.float_dtypes()
+    if FLOAT32 not in precisions and file.narrows_float64:
+        precisions.add(FLOAT32)
+        report.notes.append("the file computes some float64 values in float32, so float32's tolerance applies")
+    tolerance = Tolerance(rtol, atol, precisions)
+    samples = _generated(reference, file, ports, report) if feeds is None else _given(reference, feeds, report)
+    sigmoids = [file.sigmoid_outputs[index] for index in output_order]
+    for sample in samples:
+        pairs = zip(reference.inputs, sample.feed, strict=True)
+        where = ", ".join(f"{port.name}{format_shape(x.shape)}" for port, x in pairs) or "no inputs"
+        try:
+            results = file.run({port.name: x for port, x in zip(ports, sample.feed, strict=True)})
+        except Exception as error:  # onnxruntime's errors share no narrower base class.
+            report.problems.append(f"onnxruntime fails on {where}, which the source accepts: {brief(error)}")
+        else:
+            ordered = [np.asarray(results[index]) for index in output_order]
+            _record(report, judge(reference, sample, ordered, tolerance, sigmoids), where)
+    report.notes = list(dict.fromkeys(report.notes))
+    return report
+
+
+def _record(report: Report, verdict: Verdict, where: str) -> None:
+    if verdict.is_inconclusive:
+        report.notes.append(f"a run on {where} was left out: there the source's own rounding swamps its result")
+        return
+    if verdict.is_noisy:
+        report.notes.append("some errors exceed the tolerance, though not what rounding does to the source itself")
+    report.runs += 1
+    for output, difference in zip(report.outputs, verdict.differences, strict=True):
+        output.max_error = max(output.max_error, difference.error)
+        if difference.problem is not None:
+            output.problems.append(f"on {where}: {difference.problem}")
+
+
+def _structural_problems(reference: Reference, file: OnnxFile) -> Iterator[str]:
+    try:
+        file.session  # noqa: B018
+    except Exception as error:  # onnxruntime's errors share no narrower base class.
+        yield f"onnxruntime cannot load the file: {brief(error)}"
+        return
+    for what, ours, theirs in (
+        ("inputs", reference.inputs, file.inputs),
+        ("outputs", reference.output_names, file.output_names),
+    ):
+        if len(ours) != len(theirs):
+            yield f"the file has {len(theirs)} {what}, and the source has {len(ours)}"
+
+
+def _pair(ours: list[str], theirs: list[str]) -> list[int]:
+    """For each of our names, its position among theirs: by name if all names match, and else in order."""
+    plain = [name if name in ours else name.removesuffix(":0") for name in theirs]
+    return [plain.index(name) for name in ours] if sorted(ours) == sorted(plain) else list(range(len(ours)))
+
+
+def _given(reference: Reference, feeds: Sequence[Any], report: Report) -> Iterator[Sample]:
+    if not isinstance(feeds, list | tuple) or not all(isinstance(feed, list | tuple | Mapping) for feed in feeds):
+        raise ArgumentError("feeds is a list of input lists, such as [[x]] for one run of a model with one input")
+    if not feeds:
+        report.problems.append("feeds is empty, so nothing was compared")
+    ports = reference.inputs
+    for number, feed in enumerate(feeds):
+        items = (
+            [feed[p.name] for p in ports if p.name in feed] if isinstance(feed, Mapping) else reference.flatten(feed)
+        )
+        if len(items) != len(ports):
+            raise ArgumentError(f"feed {number} has {len(items)} of the inputs {[port.name for port in ports]}")
+        arrays = [_as_input(item, port, number) for item, port in zip(items, ports, strict=True)]
+        try:
+            yield Sample(arrays, reference.run(arrays))
+        except SourceError as error:
+            report.problems.append(f"the source rejects feed {number}: {error}")
+
+
+def _as_input(item: Any, port: Port, number: int) -> np.ndarray:
+    try:
+        array = as_array(item, port.dtype)
+    except (ValueError, TypeError):
+        raise ArgumentError(f"feed {number}: the values for {port.name!r} are not {dtype_name(port.dtype)}") from None
+    shape = array.shape if port.shape is None else port.shape
+    if len(shape) != array.ndim or any(isinstance(a, int) and a != b for a, b in zip(shape, array.shape, strict=True)):
+        raise ArgumentError(f"feed {number}: {port.name!r} is {format_shape(shape)}, not {format_shape(array.shape)}")
+    return array
+
+
+def _generated(reference: Reference, file: OnnxFile, theirs: list[Port], report: Report) -> Iterator[Sample]:
+    pairs = list(zip(reference.inputs, theirs, strict=True))
+    hints = [Hints(a.name, file.id_limits.get(b.name), x) for (a, b), x in zip(pairs, reference.examples, strict=True)]
+    names = [port.name for port in theirs]
+    ports = _common_ports(pairs, report)
+    sampler = Sampler(reference, ports, hints, lambda shapes: file.windows_fit(dict(zip(names, shapes, strict=True))))
+    count, telling, varied, first = 0, False, False, None
+    for sample in sampler.samples():
+        count += 1
+        telling |= sample.is_telling
+        rows = [y.reshape(-1)[:64].tolist() for y in sample.expected]
+        first = first or rows
+        varied |= rows != first or any(y.size > 1 and bool((y != y.flat[0]).any()) for y in sample.expected)
+        yield sample
+    report.sizes = {axis: sorted(sizes) for axis, sizes in sampler.sizes_seen.items()}
+    if not count:
+        reason = sampler.first_rejection or "no size that was tried fits its windows"
+        report.problems.append(f"found no inputs that the source accepts, so give your own as feeds: {reason}")
+        return
+    if not telling or not varied:
+        report.notes.append("the source's outputs were empty, constant or not finite, so this shows little; give feeds")
+    for axis, sizes in report.sizes.items():
+        if len(sizes) == 1:
+            report.notes.append(f"could not vary axis {axis}: of the sizes tried, the source accepts only {sizes[0]}")
+
+
+def _common_ports(pairs: list[tuple[Port, Port]], report: Report) -> list[Port]:
+    """The inputs that both sides allow. Axes that either side names alike get one name."""
+    fixed: dict[Dim, Dim] = {}
+    first_with_name: dict[str, Dim] = {}
+    for ours, theirs in pairs:
+        for mine, other in zip(ours.shape or (), theirs.shape or (), strict=False):
+            if isinstance(mine, str) and isinstance(other, int):
+                fixed[mine] = other
+                report.notes.append(f"could not vary axis {mine}: the file fixes it at {other}")
+            elif isinstance(mine, str) and isinstance(other, str):
+                fixed.setdefault(mine, first_with_name.setdefault(other, mine))
+    return [Port(p.name, p.dtype, tuple(fixed.get(size, size) for size in p.shape or ())) for p, _ in pairs]

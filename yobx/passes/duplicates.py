@@ -1,0 +1,44 @@
+"""The `duplicates` pass: equal constants are stored once, and equal nodes on equal operands run once."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Hashable
+
+import numpy as np
+
+from yobx.builder import editor
+from yobx.builder.facts import SMALL, Fact
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.operands import fingerprint
+
+_SAMPLES = 16
+
+
+def merge_duplicates(g: GraphBuilder) -> None:
+    _merge_constants(g)
+    editor.sweep(g, editor.refold)
+
+
+def _merge_constants(g: GraphBuilder) -> None:
+    facts = (editor.fact(g, name) for _, node in editor.walk(g) for name in node.operands if name)
+    # A few samples tell most weights apart, so that only look-alikes are read in full.
+    glances = {fact: _glance(fact.array) for fact in dict.fromkeys(facts) if fact.array is not None}
+    look_alikes = Counter(glances.values())
+    first: dict[Hashable, Fact] = {}
+    for fact, glance in glances.items():
+        if look_alikes[glance] > 1 and fact.array is not None:
+            kept = first.setdefault((glance, _digest(fact.array)), fact)
+            if kept is not fact:
+                fact.value.replace_all_uses_with(kept.value)
+
+
+def _glance(array: np.ndarray) -> Hashable:
+    return array.shape, fingerprint(array.flat[:: array.size // _SAMPLES + 1])
+
+
+def _digest(array: np.ndarray) -> Hashable:
+    if array.size <= SMALL or array.dtype.hasobject:
+        return fingerprint(array)
+    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).digest()

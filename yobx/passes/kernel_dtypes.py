@@ -1,0 +1,126 @@
+"""Checks each node against onnxruntime's CPU kernels, and bridges a dtype that they lack.
+
+Where(c, int16, int16)    becomes   Cast(int16) of Where(c, Cast(int32), Cast(int32))
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from functools import cache
+from typing import Any
+
+import numpy as np
+from onnxruntime.capi import _pybind_state
+
+from yobx._errors import Refusal, UnsupportedOpsError
+from yobx.builder import editor
+from yobx.builder.dtypes import FLOAT32, FLOAT64, DType, dtype_name, is_float, parse_type
+from yobx.builder.facts import Node
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.schemas import Schema, find_schema
+from yobx.passes.refusals import refusal
+
+_Binding = tuple[tuple[str, DType], ...]
+
+#: Each of these holds every value of the key.
+_WIDER = {
+    "bool": "uint8 int32 int64",
+    "int8": "int32 int64",
+    "uint8": "int32 int64",
+    "int16": "int32 int64",
+    "uint16": "int32 int64",
+    "int32": "int64",
+    "uint32": "int64",
+    "float16": "float32",
+    "bfloat16": "float32",
+}
+#: These only choose among their operands' elements, so an integer may pass as a float that holds it.
+_CHOOSERS = frozenset(
+    {"ArgMax", "ArgMin", "Clip", "DepthToSpace", "MaxPool", "NonZero", "Relu", "SpaceToDepth", "TopK", "Unique"}
+)
+#: These give the same bits for int64 as for uint64.
+_SIGN_BLIND = frozenset({"CumSum", "Einsum", "Neg", "NonZero", "Trilu", "Where"})
+#: Kernels that are listed, and fail or go wrong when they run.
+_BROKEN = frozenset({("GRU", FLOAT64), ("LSTM", FLOAT64)})
+#: Their dtypes come from attributes or bodies, and their kernels take every dtype.
+_UNCHECKED = frozenset({"Cast", "Constant", "ConstantOfShape", "Identity", "If", "Loop", "Scan"})
+
+
+def bridge_kernel_dtypes(g: GraphBuilder) -> None:
+    refusals: list[Refusal] = []
+
+    def rule(g: GraphBuilder, node: Node) -> list[str] | None:
+        schema = editor.as_call(g, node).schema
+        if schema is None or node.kind in _UNCHECKED:
+            return None
+        variables = {schema.input_variable(i): editor.fact(g, x).dtype for i, x in enumerate(node.operands) if x}
+        binding = tuple((variable, dtype) for variable, dtype in variables.items() if dtype is not None)
+        bridge = _find_bridge(node.op_type, node.domain, schema.since, binding)
+        if bridge is None:
+            dtypes = ", ".join(dict.fromkeys(dtype_name(dtype) for _, dtype in binding))
+            refusals.append(refusal(node, f"onnxruntime has no {node.op_type} kernel for {dtypes}"))
+        elif bridge != binding:
+            return _bridged(g, node, schema, dict(binding), dict(bridge))
+        return None
+
+    editor.sweep(g, rule)
+    if refusals:
+        raise UnsupportedOpsError(list(dict.fromkeys(refusals)))
+
+
+def _bridged(g: GraphBuilder, node: Node, schema: Schema, own: dict[str, DType], used: dict[str, DType]) -> list[str]:
+    if any(dtype == FLOAT64 and used[variable] == FLOAT32 for variable, dtype in own.items()):
+        g.warn(f"onnxruntime has no float64 kernel for {node.op_type}, so it runs in float32 and loses precision.")
+    inputs = [x and g.op.Cast(x, to=used[schema.input_variable(i)]) for i, x in enumerate(node.operands)]
+    results = g.make_node(node.op_type, inputs, len(node.outputs), domain=node.domain, **node.settings)
+    pairs = zip([results] if isinstance(results, str) else results, node.results, strict=True)
+    return [g.op.Cast(new, to=g.get_type(old)) for new, old in pairs]
+
+
+@cache
+def _find_bridge(op_type: str, domain: str, since: int, binding: _Binding) -> _Binding | None:
+    """The nearest dtypes that a kernel takes."""
+    schema = find_schema(op_type, domain, since)
+    assert schema is not None
+    kernels = [k for k in _kernels()[domain, op_type] if k.version_range[0] <= since <= k.version_range[1]]
+    choices = [[(variable, other) for other in _stand_ins(op_type, dtype)] for variable, dtype in binding]
+    for candidate in itertools.product(*choices):
+        if any(dtype not in schema.allowed[variable] or (op_type, dtype) in _BROKEN for variable, dtype in candidate):
+            continue
+        if any(_accepts(kernel, candidate) for kernel in kernels):
+            return candidate
+        # Without a kernel, onnxruntime expands the operator's definition, whose parts all take float32.
+        if schema.is_function and not kernels and all(dtype == FLOAT32 for _, dtype in candidate if is_float(dtype)):
+            return candidate
+    return None
+
+
+def _stand_ins(op_type: str, dtype: DType) -> list[DType]:
+    names = _WIDER.get(dtype.name, "").split()
+    if dtype == FLOAT64:
+        names.append("float32")
+    elif dtype == np.uint64 and op_type in _SIGN_BLIND:
+        names.append("int64")
+    elif dtype.kind in "iub" and op_type in _CHOOSERS:
+        names += [name for name in ("float32", "float64") if np.dtype(name).itemsize > dtype.itemsize]
+    return [dtype, *map(np.dtype, names)]
+
+
+def _accepts(kernel: Any, binding: _Binding) -> bool:
+    constraints = kernel.type_constraints
+    return all(dtype in _dtypes(tuple(constraints[variable])) for variable, dtype in binding if variable in constraints)
+
+
+@cache
+def _dtypes(names: tuple[str, ...]) -> frozenset[DType | None]:
+    return frozenset(map(parse_type, names))
+
+
+@cache
+def _kernels() -> dict[tuple[str, str], list[Any]]:
+    table = defaultdict(list)
+    for kernel in _pybind_state.get_all_opkernel_def():
+        if kernel.provider == "CPUExecutionProvider":
+            table[kernel.domain, kernel.op_name].append(kernel)
+    return table

@@ -1,0 +1,58 @@
+"""The `reshapes` pass: a constant shape wherever 0 ("as in the input") or -1 says the same as a computed one.
+
+Reshape(x, Concat(Shape(x)[0], 12, 64))           becomes   Reshape(x, [0, 12, 64])
+Transpose that moves only axes of size 1          becomes   Reshape
+Reshape(Reshape(x, a), b), where b is complete    becomes   Reshape(x, b)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from yobx.builder import editor
+from yobx.builder.facts import Node
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.symbols import Size, Sizes
+
+_RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
+
+
+def simplify_reshapes(g: GraphBuilder) -> None:
+    editor.sweep(g, _rule)
+
+
+def only_moves_ones(shape: Sequence[Size | None], perm: Sequence[int]) -> bool:
+    """Whether a Transpose of this shape leaves the elements in their order."""
+    moved = [axis for axis in perm if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+def _rule(g: GraphBuilder, node: Node) -> str | None:
+    if node.kind not in (*_RESHAPES, "Transpose"):
+        return None
+    x, result = editor.fact(g, node.operands[0]), editor.fact(g, node.results[0])
+    if x.shape is None or result.shape is None or x.is_constant or result.symbolic is not None:
+        return None
+    if node.kind == "Transpose" and not only_moves_ones(x.shape, node.settings.get("perm", range(len(x.shape))[::-1])):
+        return None
+    earlier = editor.producer(g, x.name, *_RESHAPES)
+    if earlier is not None:
+        source = editor.fact(g, earlier.operands[0])
+        if source.shape == result.shape:
+            return source.name
+        if source.shape is not None and (target := _constant_target(source.shape, result.shape)) is not None:
+            return g.op.Reshape(source.name, target)
+    if node.kind == "Transpose" or (node.kind == "Reshape" and not editor.fact(g, node.operands[1]).is_constant):
+        target = _constant_target(x.shape, result.shape)
+        return None if target is None else g.op.Reshape(x.name, target)
+    return None
+
+
+def _constant_target(before: Sizes, after: Sizes) -> list[int] | None:
+    symbolic = [axis for axis, size in enumerate(after) if isinstance(size, str)]
+    if 0 in after:
+        return None
+    if all(before[axis : axis + 1] == after[axis : axis + 1] for axis in symbolic):
+        return [size if isinstance(size, int) else 0 for size in after]
+    # -1 cannot stand beside a copied size: where that is 0, any number would do for it.
+    return [size if isinstance(size, int) else -1 for size in after] if len(symbolic) == 1 else None

@@ -1,0 +1,6 @@
+"""The TensorFlow and Keras front end. `converter` registers a converter for an op of your own."""
+
+from yobx.tensorflow import ops as _ops  # noqa: F401  (Importing it registers the built-in converters.)
+from yobx.tensorflow.registry import converter
+
+__all__ = ["converter"]

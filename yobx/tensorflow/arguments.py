@@ -1,0 +1,159 @@
+"""Works out a model's inputs from the user's `inputs` and `dynamic_shapes`, and from what the source declares."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from yobx._errors import ArgumentError
+from yobx._signatures import apply_dynamic_axes, distinct_names, name_axes
+from yobx._text import format_shape
+from yobx.builder.dtypes import as_array
+from yobx.builder.protocol import Shape
+from yobx.parity import Port
+from yobx.tensorflow.bindings import is_plain, numpy_dtype
+from yobx.tensorflow.internals import flatten_with_paths
+from yobx.tensorflow.sources import Source, key_name, spec_name
+
+
+@dataclass
+class Input:
+    """One tensor among the arguments."""
+
+    name: str
+    dtype: tf.DType
+    shape: Shape
+    example: np.ndarray | None
+
+    def spec(self) -> tf.TensorSpec:
+        return tf.TensorSpec([size if isinstance(size, int) else None for size in self.shape], self.dtype)
+
+    def port(self) -> Port:
+        return Port(self.name, numpy_dtype(self.dtype), self.shape)
+
+
+@dataclass(frozen=True)
+class _Given:
+    """A leaf of the user's `inputs` with its part of `dynamic_shapes`, so that they are reordered together."""
+
+    leaf: Any
+    axes: Any
+
+    @property
+    def name(self) -> str | None:
+        return spec_name(self.leaf)
+
+    @property
+    def shape(self) -> Any:
+        return self.leaf.shape
+
+
+def resolve_arguments(source: Source, inputs: Any, dynamic_shapes: Any, fallback: Sequence[Port] | None) -> list[Any]:
+    """The arguments to trace with: nests whose leaves are `Input`s, or Python values that stay as they are."""
+    entries = _entries(source, inputs, fallback)
+    requests = _requests(source, entries, dynamic_shapes)
+    given = [_Given(leaf, _descend(requests, path)) for path, leaf in flatten_with_paths(entries)]
+    entries = source.align(tf.nest.pack_sequence_as(entries, given))
+    leaves = flatten_with_paths(entries)
+    declared = [None] * len(leaves) if source.inputs is None else tf.nest.flatten(source.inputs)
+    if len(declared) != len(leaves):
+        raise ArgumentError(f"the model takes {len(declared)} input(s), and {len(leaves)} were given")
+    resolved = [_resolve(source, path, leaf, own) for (path, leaf), own in zip(leaves, declared, strict=True)]
+    tensors = [leaf for leaf in resolved if isinstance(leaf, Input)]
+    names = distinct_names([tensor.name for tensor in tensors])
+    shapes = name_axes({name: tensor.shape for name, tensor in zip(names, tensors, strict=True)})
+    for name, tensor in zip(names, tensors, strict=True):
+        tensor.name, tensor.shape = name, shapes[name]
+    return tf.nest.pack_sequence_as(entries, resolved)
+
+
+def _entries(source: Source, inputs: Any, fallback: Sequence[Port] | None) -> list[Any]:
+    if inputs is not None:
+        return list(inputs) if isinstance(inputs, list | tuple) and not hasattr(inputs, "_fields") else [inputs]
+    if source.inputs is not None:
+        return source.inputs
+    if fallback is None:
+        raise ArgumentError(
+            "the source does not declare its inputs: give one tf.TensorSpec or example array for each, as in"
+            ' [tf.TensorSpec([None, 8], tf.float32, "x")]'
+        )
+    shapes = [port.shape and [size if isinstance(size, int) else None for size in port.shape] for port in fallback]
+    return [tf.TensorSpec(shape, port.dtype, port.name) for port, shape in zip(fallback, shapes, strict=True)]
+
+
+def _requests(source: Source, entries: list[Any], dynamic_shapes: Any) -> list[Any]:
+    """One part of `dynamic_shapes` for each entry."""
+    if dynamic_shapes is None:
+        return [None] * len(entries)
+    if isinstance(dynamic_shapes, list | tuple) and len(dynamic_shapes) == len(entries):
+        return list(dynamic_shapes)
+    if not isinstance(dynamic_shapes, Mapping) or not all(isinstance(key, str) for key in dynamic_shapes):
+        raise ArgumentError(
+            f'dynamic_shapes needs an entry for each of {len(entries)} input(s), like ({{0: "batch"}},)'
+        )
+    if len(entries) == 1 and isinstance(entries[0], Mapping) and dynamic_shapes.keys() <= entries[0].keys():
+        return [dynamic_shapes]
+    # An input goes by the name that it was given, or else by the source's name for it or for its argument.
+    own = [spec_name(entry) for entry in source.inputs or ()]
+    places = {name: i for names in (source.parameters, own, map(spec_name, entries)) for i, name in enumerate(names)}
+    requests: list[Any] = [None] * len(entries)
+    for name, request in dynamic_shapes.items():
+        if places.get(name, len(entries)) >= len(entries):
+            raise ArgumentError(f"dynamic_shapes names {name!r}, which is not one of the model's inputs")
+        requests[places[name]] = request
+    return requests
+
+
+def _descend(requests: Any, path: Sequence[Any]) -> Any:
+    for step in path:
+        if requests is None:
+            break
+        if isinstance(requests, Mapping) and isinstance(step, str) and all(isinstance(key, str) for key in requests):
+            requests = requests.get(step)
+        elif isinstance(requests, list | tuple) and isinstance(step, int) and step < len(requests):
+            requests = requests[step]
+        else:
+            raise ArgumentError(f"dynamic_shapes is not nested as the inputs are, at {list(path)}")
+    return requests
+
+
+def _resolve(source: Source, path: Sequence[Any], given: _Given, own: Any) -> Any:
+    leaf = given.leaf
+    if leaf is None or (own is None and isinstance(leaf, bool | int | float | str) and not hasattr(leaf, "dtype")):
+        return leaf  # As in a tf.function, a Python value is a constant.
+    parameter = source.parameters[path[0]] if path[0] < len(source.parameters) else f"input_{path[0]}"
+    name = given.name or spec_name(own) or key_name(path) or "_".join(map(str, [parameter, *path[1:]]))
+    name = name.removesuffix(":0")
+    if isinstance(leaf, tf.TypeSpec | tf.RaggedTensor | tf.SparseTensor) and not isinstance(leaf, tf.TensorSpec):
+        raise ArgumentError(f"input {name!r} is a {type(leaf).__name__}, and only dense tensors are supported")
+    is_example = (hasattr(leaf, "numpy") and tf.is_tensor(leaf)) or isinstance(
+        leaf, np.ndarray | np.generic | int | float
+    )
+    if not is_example and not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
+        raise ArgumentError(f"input {name!r} must be a tf.TensorSpec or an example array, not {type(leaf).__name__}")
+    example = _example(name, leaf, own) if is_example else None
+    spec = tf.TensorSpec(leaf.shape, leaf.dtype) if example is None else tf.TensorSpec(example.shape, example.dtype)
+    if own is not None:
+        if not own.shape.is_compatible_with(spec.shape):
+            shapes = f"{format_shape(spec.shape)}, and the model takes {format_shape(own.shape)}"
+            raise ArgumentError(f"input {name!r} has shape {shapes}")
+        if own.shape.rank is not None:
+            spec = tf.TensorSpec(own.shape if is_example else own.shape.merge_with(spec.shape), spec.dtype)
+    if spec.shape.rank is None:
+        raise ArgumentError(f"input {name!r} has an unknown rank: give it a shape, with None for each dynamic axis")
+    if not is_plain(spec.dtype):
+        raise ArgumentError(f"input {name!r} has dtype {spec.dtype.name}, which is not supported")
+    return Input(name, spec.dtype, apply_dynamic_axes(name, tuple(spec.shape.as_list()), given.axes), example)
+
+
+def _example(name: str, leaf: Any, own: Any) -> np.ndarray:
+    """A copy, in the dtype that the source declares if it declares one."""
+    value = leaf.numpy() if hasattr(leaf, "numpy") else leaf
+    try:
+        return as_array(value, None if own is None else numpy_dtype(own.dtype)).copy()
+    except ValueError:
+        raise ArgumentError(f"the example for input {name!r} does not fit its dtype, {own.dtype.name}") from None

@@ -1,0 +1,72 @@
+"""What `sts` holds for a tensor that is not one ONNX value."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from yobx._errors import ConversionError
+from yobx.builder.blob import for_blob
+from yobx.builder.dtypes import DType
+from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
+
+
+def is_plain(dtype: tf.DType) -> bool:
+    """Whether a tensor of this dtype is one ONNX value."""
+    return dtype in _PLAIN
+
+
+def numpy_dtype(dtype: tf.DType) -> DType:
+    if dtype not in _PLAIN:
+        raise ConversionError(f"{dtype.name} values are not supported")
+    return _PLAIN[dtype]
+
+
+_PLAIN = {
+    dtype: np.dtype(dtype.as_numpy_dtype)
+    for dtype in (
+        *(tf.bool, tf.string, tf.bfloat16, tf.float16, tf.float32, tf.float64),
+        *(tf.int8, tf.int16, tf.int32, tf.int64, tf.uint8, tf.uint16, tf.uint32, tf.uint64),
+    )
+}
+
+
+def add_weight(g: Builder, name: str, tensor: tf.Tensor) -> str:
+    """Shares the tensor's memory. TensorFlow copies a variable before it writes to one that is shared: a snapshot."""
+    array = np.asarray(tensor, numpy_dtype(tensor.dtype))
+    if tensor.dtype != tf.string:
+        array = for_blob(array, array.shape).context(tensor).make_tensor()
+    return g.make_initializer(g.unique_name(name), array)
+
+
+class Binding:
+    """Known at conversion time, and passed on by name through identities and calls."""
+
+    def check(self, g: Builder, tensor: tf.Tensor) -> None:
+        """Raises `ConversionError` unless this can stand for `tensor`."""
+
+
+class Blocked(Binding):
+    """The result of an op that was refused, where not even a stand-in value can be made."""
+
+
+class Resource(Binding):
+    """A captured variable or table."""
+
+    def __init__(self, handle: Any, name: str) -> None:
+        self.handle = handle
+        self._name = name
+        self._value: str | None = None
+
+    def check(self, g: Builder, tensor: tf.Tensor) -> None:
+        if tensor.dtype != tf.resource:
+            raise ConversionError(f"its converter gave a resource where TensorFlow has {tensor.dtype.name}")
+
+    def read(self, g: Builder, dtype: tf.DType) -> str:
+        """The variable's value, which is stored once however often it is read."""
+        if self._value is None:
+            with tf.init_scope():
+                self._value = add_weight(g, self._name, tf.raw_ops.ReadVariableOp(resource=self.handle, dtype=dtype))
+        return self._value

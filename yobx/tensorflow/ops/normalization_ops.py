@@ -1,0 +1,48 @@
+"""Ops that scale and shift each channel."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from yobx.builder.lowering.axes import known_rank
+from yobx.builder.lowering.reductions import reduce_mean
+from yobx.tensorflow.ops.common import Builder, State, attribute, operands
+from yobx.tensorflow.registry import built_in
+
+
+def _per_channel(g: Builder, op: tf.Operation, x: str, values: str) -> str:
+    """A vector with one value per channel of `x`, shaped to broadcast with it."""
+    later = known_rank(g, x) - 2 if attribute(op, "data_format", "").startswith("NC") else 0
+    return g.op.Unsqueeze(values, list(range(1, 1 + later))) if later else values
+
+
+@built_in("BiasAdd", "BiasAddV1")
+def convert_bias_add(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
+    x, bias = operands(sts, op)
+    return g.op.Add(x, _per_channel(g, op, x, bias))
+
+
+@built_in("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+def convert_batch_norm(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> tuple[str, ...]:
+    x, scale, offset, mean, variance = operands(sts, op)
+    wide = g.op.Cast(x, to=g.get_type(scale))
+    running = mean, variance
+    if op.get_attr("is_training"):
+        rank = known_rank(g, x)
+        channels = 1 if attribute(op, "data_format").startswith("NC") else rank - 1
+        others = g.constant([axis for axis in range(rank) if axis != channels])
+        mean = reduce_mean(g, wide, others, False)
+        centred = g.op.Sub(wide, _per_channel(g, op, x, mean))
+        variance = reduce_mean(g, g.op.Mul(centred, centred), others, False)
+        count = g.op.Cast(g.op.ReduceProd(g.op.Gather(g.op.Shape(x), others), keepdims=0), to=g.get_type(scale))
+        unbiased = g.op.Mul(variance, g.op.Div(count, g.op.Max(g.op.Sub(count, 1), 1)))
+        running = _averaged(g, op, running[0], mean), _averaged(g, op, running[1], unbiased)
+    factor = g.op.Div(scale, g.op.Sqrt(g.op.Add(variance, op.get_attr("epsilon"))))
+    # Subtracting first keeps the digits of values that lie close to a large mean.
+    scaled = g.op.Mul(g.op.Sub(wide, _per_channel(g, op, x, mean)), _per_channel(g, op, x, factor))
+    return g.op.Cast(g.op.Add(scaled, _per_channel(g, op, x, offset)), to=g.get_type(x)), *running
+
+
+def _averaged(g: Builder, op: tf.Operation, old: str, new: str) -> str:
+    weight = op.get_attr("exponential_avg_factor")
+    return new if weight == 1 else g.op.Add(g.op.Mul(old, 1 - weight), g.op.Mul(new, weight))

@@ -1,0 +1,195 @@
+"""Each kind of source as a function of nested tensors, with what it knows of its own inputs and outputs."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import dropwhile, takewhile
+from typing import Any
+
+import tensorflow as tf
+
+from yobx._errors import ArgumentError
+from yobx.tensorflow.internals import call_flat, flatten_with_paths
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+@dataclass
+class Source:
+    #: Takes one argument per entry of `inputs`.
+    call: Callable[..., Any]
+    #: The entries that the source declares: nests of `tf.TensorSpec`.
+    inputs: list[Any] | None = None
+    #: A name for each entry, for tensors that have none.
+    parameters: list[str] = field(default_factory=list)
+    #: A name for each flattened output that no dict key names.
+    output_names: list[str] | None = None
+    #: The trace for `inputs`, where there is one already.
+    concrete: Any = None
+    #: Reorders or unwraps the user's entries so that they line up with `inputs`.
+    align: Callable[[list[Any]], list[Any]] = list
+    #: AutoGraph rewrites a plain function's control flow. It stops at Keras's code and at a `tf.function`.
+    needs_autograph: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+
+def as_source(source: Any) -> Source:
+    if isinstance(source, tf.types.experimental.ConcreteFunction):
+        return concrete_source(source)
+    if any(base.__name__ == "Layer" and "keras" in base.__module__ for base in type(source).__mro__):
+        return _keras_source(source)
+    if getattr(source, "signatures", None):  # What `tf.saved_model.load` returns.
+        return signature_source(source, choose_signature(list(source.signatures), None))
+    if not callable(source) or isinstance(source, type):
+        raise ArgumentError(f"cannot convert a {type(source).__name__}: give a function, a Keras model or a path")
+    function = source
+    if isinstance(source, tf.Module) and isinstance(source.__call__, tf.types.experimental.PolymorphicFunction):
+        function = source.__call__
+    if len(traces := getattr(function, "concrete_functions", [])) == 1:  # A function of a loaded SavedModel.
+        return concrete_source(traces[0])
+    declared = getattr(function, "input_signature", None)
+    parameters = _parameters(getattr(function, "python_function", function))
+    if declared is None and parameters == [] and not _takes_any_count(function):
+        declared = []
+    inputs, names = None if declared is None else list(declared), [p.name for p in parameters]
+    if isinstance(function, tf.types.experimental.PolymorphicFunction):
+        return Source(lambda *xs: function(*xs), inputs, names)
+    return Source(function, inputs, names, needs_autograph=True)
+
+
+def concrete_source(function: Any) -> Source:
+    """Its entries are its flattened tensor inputs: Python arguments were fixed when it was traced."""
+    tensors = function.inputs[: len(function.inputs) - len(function.captured_inputs)]
+    leaves = [(p, x) for p, x in flatten_with_paths(function.structured_input_signature) if isinstance(x, tf.TypeSpec)]
+    names = [tensor.op.name for tensor in tensors]
+    if len(leaves) == len(tensors):
+        names = [_traced_name(path, spec) or name for (path, spec), name in zip(leaves, names, strict=True)]
+    specs = [tf.TensorSpec(tensor.shape, tensor.dtype, name) for tensor, name in zip(tensors, names, strict=True)]
+    return Source(lambda *xs: call_flat(function, xs), specs, concrete=function, align=lambda xs: _by_name(xs, names))
+
+
+def _traced_name(path: tuple[Any, ...], spec: Any) -> str | None:
+    """Tracing names a dict's entry "argument/key", where the key alone says enough."""
+    name = getattr(spec, "name", None)
+    if name and len(path) > 2 and name.endswith("/".join(map(str, ("", *path[2:])))):
+        return key_name(path[2:]) or name.replace("/", "_")
+    return name
+
+
+def choose_signature(names: Sequence[str], wanted: str | None) -> str:
+    names = sorted(name for name in names if not name.startswith("__saved_model_"))
+    if wanted in names or (wanted is None and (len(names) == 1 or "serving_default" in names)):
+        return wanted or (names[0] if len(names) == 1 else "serving_default")
+    if not names:
+        raise ArgumentError("the SavedModel has no signature: save it with `signatures=`, or with `model.export()`")
+    problem = "has no default signature" if wanted is None else f"has no signature {wanted!r}"
+    raise ArgumentError(f"the SavedModel {problem}; choose one of {names} with signature= or --signature")
+
+
+def signature_source(loaded: Any, name: str) -> Source:
+    """A signature's inputs and outputs are sorted by name. The call that it wraps still has the model's own order."""
+    function = loaded.signatures[name]
+    flat = concrete_source(function)
+    specs = flat.inputs or []
+    calls = [op for op in function.graph.get_operations() if op.type.endswith("PartitionedCall")]
+    places = {tensor.name: i for i, tensor in enumerate(calls[0].inputs)} if len(calls) == 1 else {}
+    order = sorted(range(len(specs)), key=lambda i: places.get(function.inputs[i].name, len(places)))
+    keys = sorted(function.structured_outputs)
+    if len(keys) == len(function.outputs):
+        positions = {key: _position_in_call(y) for key, y in zip(keys, function.outputs, strict=True)}
+        keys.sort(key=positions.__getitem__)
+
+    def call(*xs: tf.Tensor) -> list[tf.Tensor]:
+        # Through `loaded`, which owns the variables and must outlive this function.
+        results = call_flat(loaded.signatures[name], [xs[order.index(i)] for i in range(len(xs))])
+        return [results[key] for key in keys]
+
+    names = [specs[i].name for i in order]
+    return Source(call, [specs[i] for i in order], output_names=keys, align=lambda xs: _by_name(xs, names))
+
+
+def _position_in_call(tensor: tf.Tensor) -> int:
+    while tensor.op.type == "Identity":
+        tensor = tensor.op.inputs[0]
+    return tensor.value_index if tensor.op.type.endswith("PartitionedCall") else 0
+
+
+def _by_name(entries: list[Any], names: list[str]) -> list[Any]:
+    """The flattened entries, in the order of `names` if they carry just those names."""
+    leaves = flatten_with_paths(entries)
+    if len(leaves) > len(names):  # Python arguments that a trace has fixed.
+        leaves = [(path, x) for path, x in leaves if hasattr(x, "shape")]
+    for labels in ([key_name(path) for path, _ in leaves], [spec_name(x) for _, x in leaves]):
+        if len(labels) == len(names) == len(set(names)) and set(labels) == set(names):
+            return [leaves[labels.index(name)][1] for name in names]
+    return [x for _, x in leaves]
+
+
+def spec_name(leaf: Any) -> str | None:
+    """The name that a `tf.TensorSpec` or a Keras input carries."""
+    return None if tf.is_tensor(leaf) and hasattr(leaf, "numpy") else getattr(leaf, "name", None)
+
+
+def _keras_source(layer: Any) -> Source:
+    if not (hasattr(layer, "layers") and getattr(layer, "inputs", None)):
+        return _layer_source(layer)
+    structure = layer.inputs[0] if len(layer.inputs) == 1 and not hasattr(layer, "output_names") else layer.input
+    specs = [tf.TensorSpec(x.shape, x.dtype, key_name(path) or x.name) for path, x in flatten_with_paths(structure)]
+
+    def call(*xs: tf.Tensor) -> Any:
+        return layer(tf.nest.pack_sequence_as(structure, xs), training=False)
+
+    names = [spec.name for spec in specs]
+    return Source(call, specs, output_names=_keras_output_names(layer), align=lambda xs: _by_name(xs, names))
+
+
+def _keras_output_names(model: Any) -> list[str] | None:
+    if hasattr(model, "output_names"):
+        return list(model.output_names)
+    last = model.layers[-1]  # A Sequential names no output, but its user may have named the last layer.
+    is_automatic = re.sub(r"_\d+$|_", "", last.name) == type(last).__name__.lower()
+    return None if is_automatic else [last.name]
+
+
+def key_name(path: Sequence[Any]) -> str:
+    """The name of a nest's leaf, from the first dict key on. Empty if there is no key on the way to it."""
+    return "_".join(map(str, dropwhile(lambda step: not isinstance(step, str), path)))
+
+
+def _layer_source(layer: Any) -> Source:
+    """A layer or subclassed model, whose `call` takes several tensors either as arguments or as one list."""
+    parameters = _parameters(layer.call)
+    optional = {p.name for p in parameters if p.default is not p.empty}
+    names = list(takewhile(lambda name: name not in optional & {"training", "mask"}, (p.name for p in parameters)))
+    most_arguments = 1 if names[:1] == ["inputs"] and optional.issuperset(names[1:]) else len(names)
+
+    def align(entries: list[Any]) -> list[Any]:
+        return [entries] if len(entries) > most_arguments and not _takes_any_count(layer.call) else entries
+
+    def call(*xs: Any) -> Any:
+        was_built = layer.built
+        result = layer(*xs, training=False)
+        if not was_built and layer.weights:
+            source.warnings.append("The model was not built, so the file holds freshly initialised weights.")
+        return result
+
+    source = Source(call, None, names, align=align)
+    return source
+
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    return [p for p in _all_parameters(function).values() if p.kind in _POSITIONAL]
+
+
+def _takes_any_count(function: Callable[..., Any]) -> bool:
+    return any(p.kind == p.VAR_POSITIONAL for p in _all_parameters(function).values())
+
+
+def _all_parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except ValueError:  # A built-in has no signature.
+        return {"args": inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)}

@@ -1,0 +1,159 @@
+"""Walks a live graph, one converter per op, and gathers every refusal on the way."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from yobx._errors import ConversionError, Refusal, UnsupportedOpsError
+from yobx._text import brief, format_shape, printable
+from yobx.builder.dtypes import dtype_name
+from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
+from yobx.builder.protocol import Origin
+from yobx.tensorflow.bindings import Binding, Blocked, is_plain, numpy_dtype
+from yobx.tensorflow.planning import CALLS, Plan, Planner, Step, bodies
+from yobx.tensorflow.registry import BUILT_IN, USER, Converter
+
+_ASSIGNMENT = re.compile(r"Assign.*|Resource(Scatter|Apply|SparseApply|StridedSliceAssign|CountUpTo).*|RngReadAndSkip")
+_PYTHON = frozenset({"EagerPyFunc", "PyFunc", "PyFuncStateless"})
+_NO_CONVERTER = "there is no converter for it"
+_YOBX = str(Path(__file__).parents[1])
+_FRAMEWORKS = (str(Path(tf.__file__).parent), str(Path(keras.__file__).parent))
+_ADVICE = """
+To add a converter, register it as below, or pass it as extra_converters={{{op_type!r}: convert}}:
+
+    @yobx.tensorflow.converter({op_type!r})
+    def convert(g, sts, outputs, op):
+        x = sts[op.inputs[0].name]
+        return g.op.Relu(x)  # in its place, the ONNX nodes that compute the op
+"""
+
+
+class Walk:
+    def __init__(self, extra_converters: Mapping[str, Converter]) -> None:
+        self._custom = {**USER, **extra_converters}
+        self._converters = {**BUILT_IN, **self._custom}
+        self._planner = Planner(self._custom.keys())
+        self._refusals: list[Refusal] = []
+        self._first_fault: Exception | None = None
+        self._dropped: dict[str, list[str]] = {}
+
+    def run(self, g: Builder, graph: tf.Graph, inputs: Sequence[Any]) -> list[Any]:
+        """Converts a function's graph. An input is a name, a binding, or a function that gives one if it is needed."""
+        plan = self._planner.plan(graph, range(len(graph.outputs)))
+        pairs = zip(inputs, graph.inputs, strict=True)
+        results = self._follow(g, plan, [x() if callable(x) and t.name in plan.needed else x for x, t in pairs], "")
+        if self._refusals:
+            missing = [refusal.op_type for refusal in self._refusals if refusal.reason == _NO_CONVERTER]
+            advice = _ADVICE.format(op_type=missing[0]) if missing else ""
+            raise UnsupportedOpsError(self._refusals, advice) from self._first_fault
+        for op_type, paths in self._dropped.items():
+            g.warn(f"Dropped {op_type} ({len(paths)}x, first at {printable(paths[0])}): the file does not run it.")
+        return results
+
+    def _follow(self, g: Builder, plan: Plan, inputs: Sequence[Any], prefix: str) -> list[Any]:
+        sts: dict[str, Any] = {tensor.name: value for tensor, value in zip(plan.graph.inputs, inputs, strict=True)}
+        for op in plan.dropped:
+            self._dropped.setdefault(op.type, []).append(prefix + op.name)
+        for step in plan.steps:
+            op = step.op
+            if step.callee is not None:
+                scope = prefix + op.name[: op.name.rfind("/") + 1]  # The call's own name says nothing.
+                results = self._follow(g, step.callee, [sts.get(tensor.name) for tensor in op.inputs], scope)
+            else:
+                results = self._convert(g, sts, step, plan, prefix + op.name)
+            sts.update(zip((tensor.name for tensor in op.outputs), results, strict=True))
+        return [sts.get(tensor.name) for tensor in plan.graph.outputs]
+
+    def _convert(self, g: Builder, sts: dict[str, Any], step: Step, plan: Plan, path: str) -> list[Any]:
+        op = step.op
+        convert = step.match.convert if step.match else self._converters.get(op.type)
+        if convert is None:
+            self._refuse_missing(op, path)
+        elif not any(isinstance(sts.get(tensor.name, Blocked()), Blocked) for tensor in step.inputs):
+            try:
+                with g.originating_from(Origin(op.type, path, partial(_user_line, op))):
+                    return self._apply(g, sts, convert, op, plan, path)
+            except ConversionError as error:
+                self._refusals.append(Refusal(op.type, path, brief(error), _user_line(op)))
+            except Exception as error:
+                self._first_fault = self._first_fault or error
+                reason = f"its converter raised {type(error).__name__}: {brief(error)}"
+                self._refusals.append(Refusal(op.type, path, reason, _user_line(op)))
+        return [_stand_in(g, tensor) for tensor in op.outputs]
+
+    def _apply(
+        self, g: Builder, sts: dict[str, Any], convert: Converter, op: tf.Operation, plan: Plan, path: str
+    ) -> list[Any]:
+        tensors = op.outputs
+        if op.type not in self._custom:
+            for tensor in tensors:
+                if tensor.name in plan.needed and tensor.dtype != tf.resource:
+                    numpy_dtype(tensor.dtype)
+        returned = convert(g, sts, [g.unique_name(f"{path}:{index}") for index in range(len(tensors))], op)
+        results = list(returned) if isinstance(returned, list | tuple) else [] if returned is None else [returned]
+        if len(results) > len(tensors):
+            raise ConversionError(f"its converter gave {len(results)} results, and the op has {len(tensors)}")
+        results += [None] * (len(tensors) - len(results))
+        for index, (tensor, result) in enumerate(zip(tensors, results, strict=True)):
+            if isinstance(result, Binding):
+                result.check(g, tensor)
+            elif isinstance(result, str):
+                _check_value(g, result, tensor, f"{path}:{index}")
+            elif tensor.name in plan.needed:
+                raise ConversionError(f"its converter gave no value name for output {index}")
+        return results
+
+    def _refuse_missing(self, op: tf.Operation, path: str) -> None:
+        """Refuses an op that has no converter, and those in its bodies that have none either."""
+        if op.type in _PYTHON:
+            reason = "it calls Python, which an ONNX file cannot"
+        elif _ASSIGNMENT.fullmatch(op.type):
+            reason = "it assigns to a variable, and state is not supported"
+        else:
+            reason = _NO_CONVERTER
+        if op.type not in CALLS:
+            self._refusals.append(Refusal(op.type, path, reason, _user_line(op)))
+        for body in bodies(op):
+            for step in self._planner.plan(body, range(len(body.outputs))).steps:
+                if step.op.type not in self._converters:
+                    self._refuse_missing(step.op, f"{path}/{step.op.name}")
+
+
+def _check_value(g: Builder, value: str, tensor: tf.Tensor, source: str) -> None:
+    """Compares a result with what TensorFlow inferred, which catches most faults at the op that has them."""
+    dtype, shape = numpy_dtype(tensor.dtype), g.get_shape(value)
+    expected = None if tensor.shape.rank is None else tensor.shape.as_list()
+    if shape is not None and expected is not None:
+        differ = (isinstance(a, int) and b is not None and a != b for a, b in zip(shape, expected, strict=True))
+        if len(shape) != len(expected) or any(differ):
+            shapes = f"{format_shape(s if isinstance(s, int) else None for s in shape)}"
+            raise ConversionError(f"its converter gave shape {shapes} where TensorFlow has {format_shape(expected)}")
+    g.annotate(value, dtype=dtype, shape=expected, source=source)
+    if g.get_type(value) != dtype:
+        names = f"{dtype_name(g.get_type(value))} where TensorFlow has {dtype_name(dtype)}"
+        raise ConversionError(f"its converter gave dtype {names}")
+
+
+def _stand_in(g: Builder, tensor: tf.Tensor) -> Any:
+    """Takes the place of a refused op's result, so that the walk can go on and report the later ops too."""
+    if not is_plain(tensor.dtype):
+        return Blocked()
+    shape = None if tensor.shape.rank is None else tensor.shape.as_list()
+    return g.make_tensor_input(g.unique_name("refused"), numpy_dtype(tensor.dtype), shape)
+
+
+def _user_line(op: tf.Operation) -> str | None:
+    """The innermost line outside the frameworks that ran while the op was traced."""
+    for frame in reversed(list(op.traceback or ())):
+        if frame.filename.startswith(_YOBX):
+            break
+        if not frame.filename.startswith((*_FRAMEWORKS, "<")) and "site-packages" not in frame.filename:
+            return f"{Path(frame.filename).name}:{frame.lineno}"
+    return None
