@@ -91,9 +91,7 @@ def _size(call: Call) -> Sequence[Size]:
 
 
 @_rule("Unsqueeze")
-def _unsqueeze(call: Call) -> Sequence[Size | None]:
-    if call.has(1) and call.fact(1).array is None:
-        return [None] * (len(call.shape(0)) + len(_as_sizes(call, 1)))
+def _unsqueeze(call: Call) -> Sequence[Size]:
     result, axes = list(call.shape(0)), call.ints(1, "axes") or []
     for axis in sorted(_axis(axis, len(result) + len(axes)) for axis in axes):
         result.insert(axis, 1)

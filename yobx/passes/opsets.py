@@ -120,19 +120,6 @@ def _reshape(g: GraphBuilder, node: Node) -> str:
     return g.op.Reshape(spread, resolve_minus_one(g, x, shape))
 
 
-def _resize(g: GraphBuilder, node: Node) -> str | None:
-    settings, rank = dict(node.settings), g.get_rank(node.operands[0])
-    axes = settings.pop("axes", None)
-    if settings.keys() & {"antialias", "keep_aspect_ratio_policy"} or rank is None or any(node.operands[1:2]):
-        return None
-    x, _, scales, sizes = [*node.operands, ""][:4]
-    if axes is not None:
-        places = [axis % rank for axis in axes]
-        scales = scales and g.op.ScatterElements(np.ones(rank, np.float32), places, scales)
-        sizes = sizes and g.op.ScatterElements(g.op.Shape(x), places, sizes)
-    return g.op.Resize(x, None, scales, sizes, **settings)
-
-
 def _shape(g: GraphBuilder, node: Node) -> str:
     return g.op.Slice(g.op.Shape(*node.operands), [node.settings.get("start", 0)], [node.settings.get("end", END)])
 
@@ -172,7 +159,6 @@ _LOWERINGS: dict[str, tuple[int, _Lowering]] = {
     "HardSwish": (14, lambda g, n: g.op.Mul(*n.operands, g.op.HardSigmoid(*n.operands, alpha=1 / 6, beta=0.5))),
     "Mish": (18, lambda g, n: g.op.Mul(*n.operands, g.op.Tanh(g.op.Softplus(*n.operands)))),
     "Reshape": (14, _reshape),
-    "Resize": (18, _resize),
     "Shape": (15, _shape),
     "Split": (18, _split),
     "Trilu": (14, _trilu),

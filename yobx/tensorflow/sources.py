@@ -55,9 +55,8 @@ def as_source(source: Any) -> Source:
     if declared is None and parameters == [] and not _takes_any_count(function):
         declared = []
     inputs, names = None if declared is None else list(declared), [p.name for p in parameters]
-    if isinstance(function, tf.types.experimental.PolymorphicFunction):
-        return Source(lambda *xs: function(*xs), inputs, names)
-    return Source(function, inputs, names, needs_autograph=True)
+    is_plain = not isinstance(function, tf.types.experimental.PolymorphicFunction)
+    return Source(function, inputs, names, needs_autograph=is_plain)
 
 
 def concrete_source(function: Any) -> Source:

@@ -80,9 +80,14 @@ def _trace(source: Source, arguments: list[Any], tensors: list[Input]) -> Any:
     if source.concrete is not None and specs == [tf.TensorSpec(own.shape, own.dtype) for own in source.inputs or ()]:
         return source.concrete
 
+    call = source.call
+
+    def model(*given: Any) -> Any:  # Traced directly, a default argument that is an array would become an input.
+        return call(*given)
+
     try:
         nests = tf.nest.map_structure(lambda leaf: leaf.spec() if isinstance(leaf, Input) else leaf, arguments)
-        return tf.function(source.call, autograph=source.needs_autograph).get_concrete_function(*nests)
+        return tf.function(model, autograph=source.needs_autograph).get_concrete_function(*nests)
     except Exception as error:
         inputs = ", ".join(f"{printable(x.name)}: {x.dtype.name}{format_shape(x.shape)}" for x in tensors)
         raise ConversionError(f"TensorFlow cannot trace the model on ({inputs}): {brief(error)}") from error

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
-from yobx.builder.lowering.axes import as_int64, size_of
+from yobx.builder.lowering.axes import as_int64, size_of, vector
 from yobx.tensorflow.ops.common import Builder, State, operands, to_channels_first, to_channels_last
 from yobx.tensorflow.registry import built_in
 
@@ -16,10 +16,8 @@ def convert_resize_bilinear(g: Builder, sts: State, outputs: list[str], op: tf.O
     mode = "half_pixel" if op.get_attr("half_pixel_centers") else "asymmetric"
     mode = "align_corners" if op.get_attr("align_corners") else mode
     x = to_channels_first(g, g.op.Cast(x, to=np.float32), 4)
-    # With the batch in the sizes an empty one would give a scale of 0 / 0, so it is left out by axes.
-    resized = g.op.Resize(
-        x, None, None, as_int64(g, size), axes=[2, 3], mode="linear", coordinate_transformation_mode=mode
-    )
+    sizes = vector(g, [size_of(g, x, 0), size_of(g, x, 1), g.op.Gather(size, 0), g.op.Gather(size, 1)])
+    resized = g.op.Resize(x, None, None, sizes, mode="linear", coordinate_transformation_mode=mode)
     return to_channels_last(g, resized, 4)
 
 

@@ -56,7 +56,10 @@ def convert_pack(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -
 @built_in("ExpandDims")
 def convert_expand_dims(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     x, axis = operands(sts, op)
-    return g.op.Unsqueeze(x, g.op.Reshape(as_int64(g, axis), [1]))
+    result, rank = g.op.Unsqueeze(x, g.op.Reshape(as_int64(g, axis), [1])), g.get_rank(x)
+    if rank is not None:  # TensorFlow loses the rank where the axis is computed.
+        g.annotate(result, shape=[None] * (rank + 1))
+    return result
 
 
 @built_in("Transpose", "ConjugateTranspose")

@@ -1,0 +1,149 @@
+"""A second implementation of the builder protocol. It imports nothing of yobx, folds nothing and has no symbols."""
+
+import contextlib
+import itertools
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+
+def _element_type(dtype):
+    return dtype if isinstance(dtype, int) else helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+class MinimalBuilder:
+    opset = 20
+
+    def __init__(self, outer=None):
+        self.nodes, self.inputs, self.outputs = [], [], []
+        for table in ("dtypes", "shapes", "arrays", "makers"):
+            setattr(self, table, getattr(outer, table) if outer else {})
+        self.counter = outer.counter if outer else itertools.count()
+        self.op = _Ops(self)
+
+    def unique_name(self, prefix):
+        return f"{prefix}#{next(self.counter)}"
+
+    def make_tensor_input(self, name, dtype, shape):
+        self.annotate(name, dtype=helper.tensor_dtype_to_np_dtype(_element_type(dtype)), shape=shape)
+        self.inputs.append(self._info(name))
+        return name
+
+    def make_tensor_output(self, value, *, name=None):
+        name = self.make_node("Identity", [value], [name or self.unique_name("out")])
+        self.outputs.append(self._info(name))
+        return name
+
+    def make_initializer(self, name, value):
+        self.arrays[name] = value = np.asarray(value)
+        self.annotate(name, dtype=value.dtype, shape=value.shape)
+        return name
+
+    def constant(self, value, dtype=None):
+        if dtype is None and not hasattr(value, "dtype"):
+            dtype = np.float32 if isinstance(value, float) else bool if isinstance(value, bool) else np.int64
+        return self.make_initializer(self.unique_name("c"), np.asarray(value, dtype))
+
+    def make_node(self, op_type, inputs, outputs=None, *, domain="", name=None, **attributes):
+        while inputs and inputs[-1] is None:
+            inputs = inputs[:-1]
+        schema = onnx.defs.get_schema(op_type, self.opset)
+        variables = [schema.inputs[min(i, len(schema.inputs) - 1)].type_str for i in range(len(inputs))]
+        bound = {v: self.dtypes[x] for v, x in zip(variables, inputs, strict=True) if isinstance(x, str)}
+        bound["tensor(int64)"] = np.dtype(np.int64)
+        pairs = zip(variables, inputs, strict=True)
+        inputs = [x if isinstance(x, str) else "" if x is None else self.constant(x, bound.get(v)) for v, x in pairs]
+        bound = {v: self.dtypes[x] for v, x in zip(variables, inputs, strict=True) if x} | bound
+        if not isinstance(outputs, list):
+            outputs = [self.unique_name(op_type) for _ in range(outputs or 1)]
+        settings = {key: self._attribute(key, value) for key, value in attributes.items() if value is not None}
+        node = helper.make_node(op_type, inputs, outputs, **settings)
+        self.nodes.append(node)
+        shapes = self._infer_shapes(schema, node)
+        for output in outputs:
+            formal = schema.outputs[0]
+            fixed = np.dtype(bool if set(formal.types) == {"tensor(bool)"} else np.int64)
+            dtype = helper.tensor_dtype_to_np_dtype(settings["to"]) if op_type == "Cast" else None
+            self.annotate(output, dtype=dtype or bound.get(formal.type_str, fixed), shape=shapes.get(output))
+            self.makers[output] = node
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def get_type(self, value):
+        return self.dtypes[value]
+
+    def get_rank(self, value):
+        return None if self.shapes[value] is None else len(self.shapes[value])
+
+    def get_shape(self, value):
+        return self.shapes[value]
+
+    def get_constant(self, value):
+        node = self.makers.get(value)
+        if node is None or node.op_type == "Loop":
+            return self.arrays.get(value)
+        if node.op_type == "Shape" and None not in (self.shapes[node.input[0]] or ()):
+            return None if self.shapes[node.input[0]] is None else np.array(self.shapes[node.input[0]], np.int64)
+        feed = {}
+        for name in filter(None, node.input):
+            feed[name] = self.get_constant(name)
+            if feed[name] is None:
+                return None
+        evaluator = ReferenceEvaluator(node, opsets={"": self.opset})
+        return np.asarray(evaluator.run([value], feed)[0], self.dtypes[value])
+
+    def annotate(self, value, *, dtype=None, shape=None, source=None):
+        self.dtypes.setdefault(value, dtype)
+        known = self.shapes.get(value)
+        if shape is not None:
+            sizes = [size if isinstance(size, int) else None for size in shape]
+            known = tuple(b if a is None else a for a, b in zip(known or sizes, sizes, strict=True))
+        self.shapes[value] = known
+
+    def make_subgraph(self):
+        return MinimalBuilder(self)
+
+    def originating_from(self, origin):
+        return contextlib.nullcontext()
+
+    def warn(self, message):
+        pass
+
+    def to_onnx(self):
+        graph = helper.make_graph(self.nodes, "main", self.inputs, self.outputs)
+        graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in self.arrays.items())
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=9)
+
+    def _info(self, name):
+        return helper.make_tensor_value_info(name, _element_type(self.dtypes[name]), self.shapes[name])
+
+    def _attribute(self, key, value):
+        if isinstance(value, MinimalBuilder):
+            return helper.make_graph(value.nodes, key, value.inputs, value.outputs)
+        return _element_type(value) if key == "to" else value if isinstance(value, str) else np.asarray(value).tolist()
+
+    def _infer_shapes(self, schema, node):
+        if node.op_type == "Loop":
+            return {last: self.shapes[first] for first, last in zip(node.input[2:], node.output, strict=False)}
+        names = list(filter(None, node.input))
+        constants = {n: self.get_constant(n) for n in names if self.dtypes[n] == np.int64 and self.get_rank(n) == 1}
+        constants = {n: numpy_helper.from_array(array) for n, array in constants.items() if array is not None}
+        try:
+            types = {name: self._info(name).type for name in names}
+            types = onnx.shape_inference.infer_node_outputs(schema, node, types, constants)
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+            return {}
+        return {
+            name: [d.dim_value if d.HasField("dim_value") else None for d in proto.tensor_type.shape.dim]
+            for name, proto in types.items()
+            if proto.tensor_type.HasField("shape")
+        }
+
+
+class _Ops:
+    def __init__(self, builder):
+        self._builder = builder
+
+    def __getattr__(self, op_type):
+        return lambda *inputs, **options: self._builder.make_node(op_type, list(inputs), **options)

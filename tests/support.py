@@ -1,0 +1,58 @@
+"""Inputs, running and comparing, with no help from yobx's own parity code."""
+
+import zlib
+from collections import Counter
+
+import numpy as np
+import onnxruntime
+
+SPECIAL = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.5, 1e-8, 30, -30], np.float32)
+
+
+def _rng(*key):
+    return np.random.default_rng(zlib.crc32(repr(key).encode()))
+
+
+def floats(*shape, low=-2.0, high=2.0, dtype=np.float32, seed=0):
+    return np.asarray(_rng(shape, seed).uniform(low, high, shape)).astype(dtype)
+
+
+def ints(*shape, low=-9, high=10, dtype=np.int32, seed=0):
+    return np.asarray(_rng(shape, seed).integers(low, high, shape)).astype(dtype)
+
+
+def session_for(model):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model.SerializeToString() if hasattr(model, "graph") else str(model), options)
+
+
+def run(model, *feed):
+    """The outputs of a ModelProto, a file or a session, for inputs given in order."""
+    session = model if hasattr(model, "run") else session_for(model)
+    return session.run(None, {entry.name: np.asarray(x) for entry, x in zip(session.get_inputs(), feed, strict=True)})
+
+
+def assert_same(got, want, rtol=1e-5, atol=1e-6):
+    assert len(got) == len(want)
+    for a, b in zip(got, want, strict=True):
+        a, b = np.asarray(a), np.asarray(b)
+        assert a.shape == b.shape
+        if b.dtype.kind in "OSU":
+            assert list(a.flat) == [text.decode() if isinstance(text, bytes) else text for text in b.flat]
+            continue
+        assert a.dtype == b.dtype
+        if b.dtype.kind == "f":
+            np.testing.assert_allclose(a.astype(np.float64), b.astype(np.float64), rtol, atol)
+        else:
+            np.testing.assert_array_equal(a, b)
+
+
+def op_counts(model):
+    return Counter(node.op_type for node in model.graph.node)
+
+
+def ports(infos):
+    """Each input's or output's name and shape."""
+    return {i.name: [d.dim_param or d.dim_value for d in i.type.tensor_type.shape.dim] for i in infos}

@@ -1,0 +1,47 @@
+import numpy as np
+import tensorflow as tf
+
+from tests.support import floats, ints
+from tests.tensorflow.oracle import Case, every_way, unary
+
+NUMERIC = [tf.reduce_sum, tf.reduce_mean, tf.reduce_max, tf.reduce_min, tf.reduce_prod]
+SHAPES = (2, 3, 4), (1, 5, 2), (2, 0, 3), (0, 2, 2)
+ODD = np.float32([[np.nan, 1, 2], [1, np.nan, 2], [1, 2, np.inf], [-np.inf] * 3, [3, 4, 5]])
+
+
+def over_axes(functions, choices=(None, 1, -1, [0, -1], [])):
+    return lambda x: [f(x, axis, keep) for f in functions for axis in choices for keep in (False, True)]
+
+
+test_cases = every_way(
+    {
+        "floats": unary(over_axes(NUMERIC), *(floats(*shape) for shape in SHAPES)),
+        "nan_and_infinity": unary(over_axes(NUMERIC, (0, 1, None)), ODD, ODD[2:]),
+        "int32": unary(over_axes(NUMERIC, (None, 1, [0, -1])), *(ints(*shape) for shape in SHAPES)),
+        "uint8": unary(
+            over_axes(NUMERIC[:4], (1,)), *(ints(*shape, low=0, high=256, dtype=np.uint8) for shape in SHAPES)
+        ),
+        "large_int64": unary(
+            over_axes(NUMERIC, (1,)), np.int64([[2**62 + 1, 3, -(2**40)]]), np.int64([[3**19, 3**20]])
+        ),
+        "int32_wraps": unary(tf.reduce_sum, np.int32([2**31 - 1, 5]), np.int32([-(2**31), -1, -1])),
+        "bool": unary(over_axes([tf.reduce_any, tf.reduce_all]), *(ints(*shape) > 0 for shape in SHAPES)),
+        "fed_axes": Case(
+            lambda x, axes: [f(x, axes, keepdims=True) for f in NUMERIC],
+            [[floats(2, 3, 4), np.int32([-1])], [floats(1, 2, 3), np.int32([0, 1])], [floats(2, 2, 2), np.int32([])]],
+            opset=18,
+        ),
+        "arg_extremes": unary(
+            lambda x: (tf.argmax(x, -1), tf.argmin(x, 1, tf.int32), tf.argmax(tf.round(x), 1), tf.argmax(x > 0, 1)),
+            ODD,
+            floats(4, 7),
+            floats(0, 2),
+        ),
+        "cumsum": unary(
+            lambda x: [
+                tf.cumsum(x, -2, exclusive, reverse) for exclusive in (False, True) for reverse in (False, True)
+            ],
+            *(floats(*shape) for shape in SHAPES),
+        ),
+    }
+)

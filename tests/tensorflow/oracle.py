@@ -1,0 +1,126 @@
+"""Converts a function in several ways, and compares each with TensorFlow."""
+
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
+
+import yobx
+from tests.minimal_builder import MinimalBuilder
+from tests.support import assert_same, floats, run, session_for
+from yobx.builder.importing import import_model
+from yobx.passes import OPTIONAL_PASSES, run_passes
+from yobx.passes.opsets import newest_opset
+from yobx.tensorflow.frontend import build_graph, trace
+
+
+@dataclass
+class Case:
+    """A function, and a list of inputs for each run. An axis is dynamic if its size differs between runs."""
+
+    function: object
+    feeds: list
+    rtol: float = 1e-5
+    atol: float = 1e-6
+    #: The lowest opset that can express it.
+    opset: int = 13
+    #: False where the op needs some sizes at conversion time.
+    takes_unknown_sizes: bool = True
+
+
+def unary(function, *inputs, **options):
+    return Case(function, [[x] for x in inputs], **options)
+
+
+def signature_of(feeds, unknown=False):
+    specs = []
+    for arrays in zip(*feeds, strict=True):
+        sizes = zip(*map(np.shape, arrays), strict=True)
+        shape = [None if unknown or len(set(each)) > 1 else each[0] for each in sizes]
+        specs.append(tf.TensorSpec(shape, np.asarray(arrays[0]).dtype))
+    return specs
+
+
+def expected(function, feed):
+    return [np.asarray(y) for y in tf.nest.flatten(function(*map(tf.constant, feed)))]
+
+
+def check(case, *, opset=20, unknown=False, **options):
+    """Asserts that one file is right on all feeds, and returns the conversion."""
+    converted = yobx.convert_tf_function(case.function, signature_of(case.feeds, unknown), opset=opset, **options)
+    _compare(case, session_for(converted.proto))
+    return converted
+
+
+def _compare(case, session):
+    oracle = tf.function(case.function, input_signature=signature_of(case.feeds))
+    for feed in case.feeds:
+        assert_same(run(session, *feed), expected(oracle, feed), case.rtol, case.atol)
+
+
+def _each_feed_static(case):
+    for feed in case.feeds:
+        check(Case(case.function, [feed], case.rtol, case.atol))
+
+
+def _constant_inputs(case):
+    for feed in case.feeds:
+        proto = yobx.convert_tf_function(lambda feed=feed: case.function(*map(tf.constant, feed)), []).proto
+        oracle = tf.function(case.function, input_signature=signature_of(case.feeds))
+        assert_same(run(proto), expected(oracle, feed), case.rtol, case.atol)
+
+
+def _minimal_builder(case):
+    g = MinimalBuilder()
+    build_graph(g, trace(case.function, signature_of(case.feeds)), {})
+    try:
+        session = session_for(g.to_onnx())
+    except (ort_errors.NotImplemented, ort_errors.InvalidGraph):  # Converters leave missing dtypes to a pass.
+        bridged = import_model(g.to_onnx())
+        run_passes(bridged, 20, skip=OPTIONAL_PASSES)
+        session = session_for(bridged.to_onnx())
+    _compare(case, session)
+
+
+def _oldest_opset(case):
+    check(case, opset=case.opset, unknown=case.takes_unknown_sizes)
+    if case.opset > 13:
+        with pytest.raises(yobx.UnsupportedOpsError, match=f"of opset {case.opset}"):
+            check(case, opset=case.opset - 1)
+
+
+WAYS = {
+    "dynamic": check,
+    "static": _each_feed_static,
+    "constant": _constant_inputs,
+    "minimal_builder": _minimal_builder,
+    "oldest_opset": _oldest_opset,
+    "newest_opset": lambda case: check(case, opset=newest_opset(), unknown=case.takes_unknown_sizes),
+}
+
+
+def every_way(cases):
+    """A test that runs each of the named cases in each of the ways."""
+
+    @pytest.mark.parametrize("way", WAYS)
+    @pytest.mark.parametrize("name", cases)
+    def test(name, way):
+        WAYS[way](cases[name])
+
+    return test
+
+
+def chain(shape, *layers, dtype="float32"):
+    return randomised(keras.Sequential([keras.Input(shape, dtype=dtype), *layers]))
+
+
+def randomised(model):
+    """Gives every float weight, biases and statistics too, a value that matters."""
+    for seed, weight in enumerate(model.weights):
+        if "float" in weight.dtype:
+            low, high = (0.5, 1.5) if weight.name in ("moving_variance", "gamma") else (-0.5, 0.5)
+            weight.assign(floats(*weight.shape, low=low, high=high, dtype=weight.dtype, seed=seed))
+    return model
