@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -27,4 +29,6 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name from a model may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="yobx")

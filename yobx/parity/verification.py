@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -124,20 +125,19 @@ def _generated(reference: Reference, file: OnnxFile, theirs: list[Port], report:
     names = [port.name for port in theirs]
     ports = _common_ports(pairs, report)
     sampler = Sampler(reference, ports, hints, lambda shapes: file.windows_fit(dict(zip(names, shapes, strict=True))))
-    count, telling, varied, first = 0, False, False, None
+    count, telling, values_seen = 0, False, defaultdict[int, set[Any]](set)
     for sample in sampler.samples():
         count += 1
         telling |= sample.is_telling
-        rows = [y.reshape(-1)[:64].tolist() for y in sample.expected]
-        first = first or rows
-        varied |= rows != first or any(y.size > 1 and bool((y != y.flat[0]).any()) for y in sample.expected)
+        for index, y in enumerate(sample.expected):
+            values_seen[index].update(y.flat[:: y.size // 64 + 1].tolist())
         yield sample
     report.sizes = {axis: sorted(sizes) for axis, sizes in sampler.sizes_seen.items()}
     if not count:
         reason = sampler.first_rejection or "no size that was tried fits its windows"
         report.problems.append(f"found no inputs that the source accepts, so give your own as feeds: {reason}")
         return
-    if not telling or not varied:
+    if not telling or all(len(values) < 2 for values in values_seen.values()):
         report.notes.append("the source's outputs were empty, constant or not finite, so this shows little; give feeds")
     for axis, sizes in report.sizes.items():
         if len(sizes) == 1:

@@ -64,6 +64,8 @@ def resolve_arguments(source: Source, inputs: Any, dynamic_shapes: Any, fallback
         raise ArgumentError(f"the model takes {len(declared)} input(s), and {len(leaves)} were given")
     resolved = [_resolve(source, path, leaf, own) for (path, leaf), own in zip(leaves, declared, strict=True)]
     tensors = [leaf for leaf in resolved if isinstance(leaf, Input)]
+    if resolved and not tensors:
+        raise ArgumentError(f"there is no tensor among the inputs {inputs!r}: give a tf.TensorSpec or an example array")
     names = distinct_names([tensor.name for tensor in tensors])
     shapes = name_axes({name: tensor.shape for name, tensor in zip(names, tensors, strict=True)})
     for name, tensor in zip(names, tensors, strict=True):

@@ -71,11 +71,10 @@ def concrete_source(function: Any) -> Source:
 
 
 def _traced_name(path: tuple[Any, ...], spec: Any) -> str | None:
-    """Tracing names a dict's entry "argument/key", where the key alone says enough."""
+    """The name that the user gave, or else the dict key. Tracing makes up "argument/key" for the latter."""
     name = getattr(spec, "name", None)
-    if name and len(path) > 2 and name.endswith("/".join(map(str, ("", *path[2:])))):
-        return key_name(path[2:]) or name.replace("/", "_")
-    return name
+    is_made_up = not name or (len(path) > 2 and name.endswith("/".join(map(str, ("", *path[2:])))))
+    return key_name(path[2:]) if is_made_up else name
 
 
 def choose_signature(names: Sequence[str], wanted: str | None) -> str:

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import tensorflow as tf
+
 from yobx._errors import ConversionError, Refusal, UnsupportedOpsError
 from yobx._text import printable
 
@@ -26,11 +28,15 @@ _CALLS_PYTHON = re.compile(r".*PyFunc.*")
 _REACHES_OUTSIDE = re.compile(
     r".*(File(?!name|spec)|Reader|Dataset|Iterator|Summary.*Writer|Checkpoint|Rpc|Remote|Collective|SendTo|RecvFrom).*"
     r"|Save.*|.*Save|Write.*Summary|ImportEvent|Debug(Identity|NanCount|Numeric).*|_?(Host|Xla)?(Send|Recv)"
-    r"|ImmutableConst|LoadAndRemapMatrix|GenerateVocabRemapping|XlaCustomCall.*|Abort"
+    r"|ImmutableConst|LoadAndRemapMatrix|GenerateVocabRemapping|Xla(CustomCall|CallModule).*|Abort"
 )
+#: Among the dataset ops, those that a table may be filled from.
+_IN_MEMORY = re.compile(r"(Range|Tensor|TensorSlice|Zip|Map|Batch|Reduce|Options|InitializeTableFrom)Dataset(V2)?")
+#: A node that stands for a path has nothing but that path as its result.
+_PATH_HOLDERS = frozenset({"Const", "Placeholder", "PlaceholderWithDefault", "VarHandleOp"})
 _LOG_STREAMS = (b"", b"stdout", b"stderr", b"log(info)", b"log(warning)", b"log(error)")
-#: The methods that TensorFlow calls on a resource when it loads it and when it lets go of it.
-_RESOURCE_METHODS = ("_create_resource", "_initialize", "_destroy_resource")
+#: The loader sets an object's children as attributes, so one with such a name runs in place of TensorFlow's method.
+_LOADER_METHODS = frozenset({*dir(tf.saved_model.experimental.TrackableResource), *dir(tf.Module)})
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
 
 
@@ -99,7 +105,11 @@ class _Vetting:
         objects = self._meta_graph.object_graph_def.nodes
         roots: list[tuple[int, str]] = []
         for node in objects:
-            roots += [(c.node_id, "initialiser") for c in node.children if c.local_name in _RESOURCE_METHODS]
+            is_users = node.WhichOneof("kind") in ("user_object", "resource")
+            children = (
+                c for c in (*node.children, *node.dependencies) if c.local_name in _LOADER_METHODS or not is_users
+            )
+            roots += [(child.node_id, "initialiser") for child in children]
             roots += [(saveable.restore_function, "restore") for saveable in node.saveable_objects.values()]
         for table in (child for child in objects[0].children if child.local_name == "signatures"):
             roots += [(c.node_id, signature) for c in objects[table.node_id].children if c.local_name == signature]
@@ -143,6 +153,8 @@ class _Vetting:
     def _graph(self, nodes: dict[str, Any], roots: Iterable[str], own: set[str], place: str, variables: bool) -> None:
         """Vets what `roots` reach. The nodes `own` give the model's own paths, also as `variables` that are read."""
 
+        own = {name for name in own if name not in nodes or nodes[name].op in _PATH_HOLDERS}
+
         def is_own(reference: str) -> bool:
             name = _node_name(reference)
             for _ in range(len(nodes)):
@@ -154,7 +166,7 @@ class _Vetting:
                 name = _node_name(node.input[0])
             return name in own
 
-        waiting, seen = [_node_name(root) for root in roots], set(own)
+        waiting, seen = [_node_name(root) for root in roots], set[str]()
         while waiting:
             name = waiting.pop()
             if name in seen or name not in nodes:
@@ -191,5 +203,5 @@ def _objection(node: Any, own_inputs: frozenset[int]) -> str | None:
     elif node.op.endswith("CandidateSampler"):
         reaches_outside = bool(text("vocab_file"))
     else:
-        reaches_outside = bool(_REACHES_OUTSIDE.fullmatch(node.op))
+        reaches_outside = bool(_REACHES_OUTSIDE.fullmatch(node.op)) and not _IN_MEMORY.fullmatch(node.op)
     return "it can touch files or the network" if reaches_outside else None

@@ -1,0 +1,123 @@
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+
+import keras
+import pytest
+import tensorflow as tf
+from keras import layers
+from typer.testing import CliRunner
+
+from tests.support import assert_same, floats, run
+from tests.tensorflow.oracle import chain, randomised
+from yobx.cli import app
+from yobx.tensorflow import registry
+
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+ODD_NAME = "[bold]in\x1b[2Jput"
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = chain((8, 8, 3), layers.Conv2D(40, 3, activation="tanh"), layers.Flatten(), layers.Dense(2))
+    model.save("model.keras")
+    return model
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, ["convert", *arguments], catch_exceptions=False)
+
+
+def command(*arguments, **options):
+    return subprocess.run([sys.executable, *arguments], text=True, env=ENVIRONMENT, check=False, **options)
+
+
+def test_a_real_run_is_quiet_and_gives_the_same_bytes_in_every_process(model, tmp_path):
+    result = command("-m", "yobx", "convert", "model.keras", "-o", "out.onnx", capture_output=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    for part in ("Wrote out.onnx", "float32[batch, 8, 8, 3]", "Parity: matches the source"):
+        assert part in result.stdout
+    assert_same(run("out.onnx", floats(3, 8, 8, 3)), [model(floats(3, 8, 8, 3)).numpy()], atol=1e-4)
+    assert invoke("model.keras", "-o", "again.onnx", "--no-verify").exit_code == 0
+    assert (tmp_path / "out.onnx").read_bytes() == (tmp_path / "again.onnx").read_bytes()
+
+
+def test_a_terminal_shows_progress(model):
+    reader, terminal = pty.openpty()
+    arguments = [sys.executable, "-m", "yobx", "convert", "model.keras", "-o", "out.onnx"]
+    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=terminal, env=ENVIRONMENT | {"TERM": "xterm"}):
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):  # Linux ends a terminal's output with an error.
+            while chunk := os.read(reader, 4096):
+                shown += chunk
+    os.close(reader)
+    assert b"Converting model.keras" in shown
+
+
+def test_help_and_the_builder_load_no_framework():
+    script = (
+        "import sys, yobx, yobx.builder, yobx.cli\n"
+        "yobx.cli.app(['convert', '--help'], standalone_mode=False)\n"
+        "sys.exit(any(name in sys.modules for name in ('tensorflow', 'keras', 'torch')))"
+    )
+    result = command("-c", script, capture_output=True)
+    assert result.returncode == 0
+    assert "--no-verify" in result.stdout
+
+
+def test_a_saved_model_with_options(model, tmp_path):
+    model.export("exported", verbose=False)
+    result = invoke("exported/", "-o", "out.onnx", "--opset", "15", "--external-data", "--skip-pass", "layout")
+    assert result.exit_code == 0
+    assert "opset 15" in result.output
+    assert len(list(tmp_path.glob("out.onnx*"))) == 2
+
+
+def test_a_failed_check_writes_nothing_unless_it_is_skipped(model, tmp_path, monkeypatch):
+    monkeypatch.setitem(registry.USER, "Tanh", lambda g, sts, outputs, op: g.op.Sigmoid(sts[op.inputs[0].name]))
+    result = invoke("model.keras", "-o", "out.onnx")
+    assert result.exit_code == 1
+    assert "values differ" in result.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["model.keras"]
+    assert "not checked" in invoke("model.keras", "-o", "out.onnx", "--no-verify").output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["missing.keras"], "missing.keras does not exist"),
+        (["half.keras"], "neither a whole .keras file"),
+        (["."], "neither"),
+        (["unsupported"], "Svd (1x)"),
+        (["unsupported", "--signature", "nope"], "no signature 'nope'"),
+        (["model.keras", "--opset", "7"], "opset 7"),
+        (["model.keras", "-o", "nowhere/out.onnx"], "cannot write"),
+        (["model.keras", "-o", "model.keras"], "overwrite the source"),
+    ],
+)
+def test_a_refusal_names_its_cause_and_loses_nothing(model, tmp_path, arguments, message):
+    (tmp_path / "half.keras").write_bytes((tmp_path / "model.keras").read_bytes()[:2000])
+    (tmp_path / "out.onnx").write_text("earlier")
+    svd = tf.function(lambda x: tf.linalg.svd(x)[0]).get_concrete_function(tf.TensorSpec([3, 3]))
+    tf.saved_model.save(tf.Module(), "unsupported", svd)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()}
+    result = invoke("-o", "out.onnx", *arguments)
+    assert result.exit_code == 1
+    assert message in result.stderr
+    assert {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()} == before
+
+
+def test_wrong_usage_exits_with_2():
+    assert invoke("model.keras").exit_code == 2
+
+
+def test_names_from_a_model_stay_text(tmp_path):
+    x = keras.Input((3,), name=ODD_NAME)
+    randomised(keras.Model(x, layers.Dense(2)(x))).save(tmp_path / "odd.keras")
+    result = invoke(str(tmp_path / "odd.keras"), "-o", str(tmp_path / "odd.onnx"))
+    assert r"[bold]in\x1b[2Jput" in result.output
+    assert "\x1b" not in result.output

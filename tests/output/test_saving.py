@@ -1,0 +1,101 @@
+import errno
+import os
+import stat
+import tracemalloc
+
+import numpy as np
+import onnx
+import pytest
+
+import yobx
+from tests.support import assert_same, floats, run
+from yobx.builder import GraphBuilder, export
+from yobx.output import saving
+from yobx.output.checking import check_model
+from yobx.output.saving import save_model
+
+X = floats(2, 600)
+
+
+def exported(weights):
+    g = GraphBuilder()
+    y = g.op.MatMul(g.make_tensor_input("x", np.float32, ("n", 600)), g.op.Transpose(g.make_initializer("w", weights)))
+    g.make_tensor_output(g.op.Add(g.op.Mul(y, 0.5), floats(len(weights))))
+    return export.export(g)
+
+
+def assert_holds(path, weights):
+    onnx.checker.check_model(path, full_check=True)
+    assert_same(run(path, X), [0.5 * X @ weights.T + floats(len(weights))], atol=1e-3)
+
+
+def test_the_streamed_file_has_protobufs_own_bytes(tmp_path):
+    model = exported(floats(3000, 600))
+    save_model(model, tmp_path / "model.onnx")
+    assert (tmp_path / "model.onnx").read_bytes() == model.to_proto().SerializeToString()
+    assert_holds(tmp_path / "model.onnx", floats(3000, 600))
+
+
+def test_checking_and_saving_copy_no_whole_weight(tmp_path):
+    weights = np.zeros((20000, 600), np.float32)
+    tracemalloc.start()
+    model = exported(weights)
+    check_model(model)
+    save_model(model, tmp_path / "model.onnx")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < weights.nbytes / 4
+
+
+def test_a_data_file_belongs_to_one_model_and_goes_with_it(tmp_path):
+    path = tmp_path / "my model.onnx"
+    for seed in (0, 1):
+        save_model(exported(floats(500, 600, seed=seed)), path, external_data=True)
+        assert_holds(path, floats(500, 600, seed=seed))
+        assert path.stat().st_size < 2000
+        assert len(list(tmp_path.iterdir())) == 2
+    save_model(exported(floats(500, 600)), path)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_past_protobufs_limit_the_weights_move_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(export, "PROTOBUF_LIMIT", 100_000)
+    model = exported(floats(500, 600))
+    save_model(model, tmp_path / "model.onnx")
+    assert len(list(tmp_path.glob("model.onnx.*.data"))) == 1
+    for refused in (model.to_proto, lambda: save_model(model, tmp_path / "one.onnx", external_data=False)):
+        with pytest.raises(yobx.ConversionError, match="2 GB"):
+            refused()
+
+
+@pytest.mark.parametrize("external_data", [False, True])
+@pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)), KeyboardInterrupt()])
+def test_a_failed_save_leaves_the_old_model_and_nothing_else(tmp_path, monkeypatch, external_data, failure):
+    def fail_midway(array):
+        yield memoryview(b"half")
+        raise failure
+
+    path = tmp_path / "model.onnx"
+    save_model(exported(floats(500, 600)), path, external_data)
+    before = sorted(tmp_path.iterdir())
+    monkeypatch.setattr(saving, "_chunks", fail_midway)
+    with pytest.raises(yobx.ConversionError if isinstance(failure, OSError) else KeyboardInterrupt):
+        save_model(exported(floats(500, 600, seed=1)), path, external_data)
+    assert sorted(tmp_path.iterdir()) == before
+    assert_holds(path, floats(500, 600))
+
+
+def test_saving_writes_through_a_link_and_keeps_the_mode(tmp_path):
+    real, link = tmp_path / "real.onnx", tmp_path / "link.onnx"
+    real.touch(0o600)
+    link.symlink_to(real)
+    save_model(exported(floats(5, 600)), link)
+    assert link.is_symlink()
+    assert stat.S_IMODE(real.stat().st_mode) == 0o600
+    assert_holds(real, floats(5, 600))
+
+
+@pytest.mark.parametrize("name", [".", "missing/model.onnx"])
+def test_a_path_that_cannot_be_written_is_refused(tmp_path, name):
+    with pytest.raises(yobx.ConversionError, match="cannot write"):
+        save_model(exported(floats(5, 600)), tmp_path / name)

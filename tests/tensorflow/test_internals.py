@@ -1,0 +1,24 @@
+"""Fails when TensorFlow changes a private API that yobx relies on."""
+
+import tensorflow as tf
+
+from yobx.tensorflow import internals
+
+
+def test_a_called_functions_graph_has_its_ops_and_shapes():
+    inner = tf.function(lambda x: tf.tanh(x))
+    graph = tf.function(lambda x: inner(x)).get_concrete_function(tf.TensorSpec([None, 3])).graph
+    (call,) = (op for op in graph.get_operations() if op.type == "PartitionedCall")
+    body = internals.function_graph(graph, call.get_attr("f").name)
+    assert [op.outputs[0].shape.as_list() for op in body.get_operations() if op.type == "Tanh"] == [[None, 3]]
+
+
+def test_a_flat_call_takes_other_captures():
+    weight, other = tf.Variable(2.0), tf.Variable(5.0)
+    function = tf.function(lambda x: {"y": x["a"] * weight}).get_concrete_function({"a": tf.TensorSpec([])})
+    assert internals.call_flat(function, [tf.constant(3.0)])["y"] == 6
+    assert internals.call_flat(function, [tf.constant(3.0)], [other.handle])["y"] == 15
+
+
+def test_paths_come_in_the_order_of_flatten():
+    assert internals.flatten_with_paths([{"b": 1, "a": [2]}]) == [((0, "a", 0), 2), ((0, "b"), 1)]

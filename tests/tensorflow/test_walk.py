@@ -1,0 +1,160 @@
+"""Refusals, dropped ops and users' converters."""
+
+import pickle
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+
+import yobx
+from tests.support import assert_same, floats, op_counts, run
+from tests.tensorflow.oracle import chain, check, unary
+from yobx.tensorflow import registry
+
+SQUARES = [tf.TensorSpec([None, 3, 3], name="x")]
+
+
+def singular_values(x):
+    return tf.linalg.svd(x, compute_uv=False)
+
+
+def refusal(function, **options):
+    with pytest.raises(yobx.UnsupportedOpsError) as caught:
+        yobx.to_onnx(function, SQUARES, **options)
+    return caught.value
+
+
+def test_one_error_lists_every_op_with_counts_layers_and_advice():
+    model = chain(
+        (3, 3),
+        layers.Lambda(lambda x: x * singular_values(x)[..., None], name="first"),
+        layers.Lambda(tf.function(lambda x: tf.linalg.eigvalsh(x)[..., None] * x), name="second"),
+        layers.Lambda(singular_values, name="third"),
+    )
+    error = refusal(model)
+    text = str(error)
+    assert [r.op_type for r in error.refusals] == ["Svd", "SelfAdjointEigV2", "Svd"]
+    for part in (
+        "Svd (2x)",
+        "SelfAdjointEigV2 (1x)",
+        "/first",
+        "/second",
+        "/third",
+        "test_walk.py:",
+        "converter('Svd')",
+    ):
+        assert part in text
+    assert str(pickle.loads(pickle.dumps(error))) == text
+
+
+def test_ops_behind_a_refused_value_and_inside_bodies_are_listed_too():
+    def function(x):
+        values = tf.math.real(tf.linalg.eigvals(x))
+        return values, tf.data.Dataset.range(3).reduce(x, lambda y, _: y * singular_values(y)[..., None])
+
+    assert {"Eig", "ReduceDataset", "Svd"} <= {r.op_type for r in refusal(function).refusals}
+
+
+def test_an_op_that_no_output_needs_does_not_stand_in_the_way():
+    assert op_counts(check(unary(lambda x: [singular_values(x), -x][1], floats(2, 3, 3))).proto) == {"Neg": 1}
+
+
+@pytest.mark.parametrize("nest", [lambda f: f, tf.function])
+def test_an_assignment_is_refused_even_if_no_output_reads_it(nest):
+    calls = tf.Variable(0)
+
+    def count(x):
+        calls.assign_add(1)
+        return x
+
+    assert "assigns to a variable" in str(refusal(lambda x: [nest(count)(x), x][1]))
+    assert calls.numpy() == 0
+
+
+def test_python_is_refused_and_never_run():
+    ran = []
+    assert "calls Python" in str(refusal(lambda x: tf.numpy_function(lambda y: ran.append(y) or y, [x], tf.float32)))
+    assert not ran
+
+
+def test_checks_and_prints_are_dropped_with_a_warning():
+    def function(x):
+        tf.debugging.assert_less(singular_values(x), 100.0)
+        tf.print("shape", tf.shape(x))
+        return tf.debugging.check_numerics(-x, "negated")
+
+    converted = check(unary(function, floats(2, 3, 3), floats(1, 3, 3)))
+    assert op_counts(converted.proto) == {"Neg": 1}
+    assert sorted(warning.split()[1] for warning in converted.warnings) == ["Assert", "CheckNumerics", "PrintV2"]
+
+
+def test_an_assignment_beside_an_assertion_is_not_dropped_with_it():
+    calls = tf.Variable(0)
+
+    def function(x):
+        if tf.reduce_sum(x) > 0:
+            tf.Assert(x[0, 0, 0] > 0, [x])
+            calls.assign_add(1)
+        return x
+
+    assert "assigns to a variable" in str(refusal(function))
+
+
+def convert_l2_loss(g, sts, outputs, op):
+    x = sts[op.inputs[0].name]
+    g.op.Div(g.op.ReduceSumSquare(x, keepdims=0), 2, outputs=outputs, name=op.name)
+    return outputs[0]
+
+
+def test_a_registered_converter(monkeypatch):
+    monkeypatch.setitem(registry.USER, "L2Loss", None)  # So that the test's registration is undone.
+    assert yobx.tensorflow.converter("L2Loss")(convert_l2_loss) is convert_l2_loss
+    check(unary(tf.nn.l2_loss, floats(2, 3), floats(4, 3)), opset=13)
+
+
+def test_an_extra_converter_replaces_a_built_in_one_for_one_call():
+    def erfc(g, sts, outputs, op):
+        return g.op.Sub(1, g.op.Erf(sts[op.inputs[0].name]))
+
+    case = unary(tf.nn.gelu, floats(5))
+    assert "Erf" in op_counts(check(case, extra_converters={"Erfc": erfc}).proto)
+    assert "Erf" not in op_counts(check(case).proto)
+
+
+def test_a_converter_may_write_a_custom_op():
+    def contrib(g, sts, outputs, op):
+        return g.make_node("QuickGelu", [sts[op.inputs[0].name]], domain="com.microsoft", alpha=1.0)
+
+    def unknown(g, sts, outputs, op):
+        return g.make_node("Mine", [sts[op.inputs[0].name]], domain="example")
+
+    x = floats(2, 3, 3)
+    converted = yobx.to_onnx(lambda x: tf.tanh(x) + 1, SQUARES, extra_converters={"Tanh": contrib})
+    assert_same(run(converted.proto, x), [tf.nn.silu(x).numpy() + 1])
+    assert "custom ops (example)" in yobx.to_onnx(tf.tanh, SQUARES, extra_converters={"Tanh": unknown}).warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("convert", "message"),
+    [
+        (lambda g, x: g.op.Cast(x, to=np.int32), "dtype int32 where TensorFlow has float32"),
+        (lambda g, x: g.op.Concat(x, x, axis=1), "shape [?, 6, 3] where TensorFlow has [?, 3, 3]"),
+        (lambda g, x: None, "no value name for output 0"),
+        (lambda g, x: (x, x), "2 results"),
+        (lambda g, x: "made up", "no value called 'made up'"),
+        (lambda g, x: 1 / 0, "raised ZeroDivisionError"),
+    ],
+)
+def test_a_faulty_converter_is_caught_at_its_op(convert, message):
+    converters = {"Tanh": lambda g, sts, outputs, op: convert(g, sts[op.inputs[0].name])}
+    assert "Tanh (1x): " in (text := str(refusal(lambda x: -tf.tanh(x), extra_converters=converters)))
+    assert message in text
+
+
+def test_a_result_that_the_checker_rejects_is_refused():
+    def convert(g, sts, outputs, op):
+        return g.op.LRN(g.op.Flatten(sts[op.inputs[0].name], axis=7), size=1)
+
+    with pytest.raises(yobx.ConversionError, match="ONNX checker"):
+        yobx.to_onnx(tf.tanh, SQUARES, extra_converters={"Tanh": convert})
