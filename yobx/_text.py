@@ -14,7 +14,7 @@ def format_shape(shape: Iterable[object] | None) -> str:
     return "[unknown rank]" if shape is None else f"[{', '.join('?' if d is None else str(d) for d in shape)}]"
 
 
-def brief(error: BaseException, limit: int = 600) -> str:
+def brief(error: BaseException | str, limit: int = 600) -> str:
     """A framework's error on one line. Long ones keep their end too, which is where the cause stands."""
     text = " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split()) or type(error).__name__
     return printable(text if len(text) <= limit else f"{text[: limit // 3]} ... {text[-2 * limit // 3 :]}")

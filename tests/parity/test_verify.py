@@ -75,6 +75,17 @@ def test_rounding_that_the_source_amplifies_is_told_from_a_fault():
     assert not against(cancelling, lambda x: cancelling(x, 0.5), [spec]).ok
 
 
+def test_a_step_in_the_source_does_not_pass_for_rounding():
+    half = tf.Variable(0.5)
+    spec = tf.TensorSpec([None, 20], tf.int32)
+
+    def source(n):
+        return tf.floor(tf.cast(2 * n, tf.float32) * half)
+
+    report = against(source, lambda n: source(n) - 1, [spec])
+    assert not report.ok, report
+
+
 def test_a_saturated_sigmoid_passes():
     assert yobx.to_onnx(lambda x: tf.sigmoid(x - 15), [MATRIX]).verify().ok
 

@@ -38,12 +38,14 @@ def test_benchmark_models(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-@pytest.mark.parametrize("shape", [(97, 83, 3), (None, None, 3)], ids=["odd", "dynamic"])
+@pytest.mark.parametrize("shape", [(163, 139, 3), (None, None, 3)], ids=["odd", "dynamic"])
 def test_keras_applications(name, shape, tmp_path):
+    if name == "NASNetMobile" and shape[0] is None:
+        pytest.skip("Keras builds a NASNet that cannot run when the image size is unknown")
     keras.utils.set_random_seed(0)
     brightest = 255 if name.startswith(("ConvNeXt", "EfficientNet", "MobileNetV3")) else 1
     model = getattr(keras.applications, name)(weights=None, include_top=False, pooling="avg", input_shape=shape)
-    models.as_if_trained(model, models.uniform((8, 97, 83, 3), 0, brightest))
-    sizes = [(1, 97, 83, 3), (2, 97, 83, 3) if shape[0] else (2, 90, 101, 3)]
+    models.as_if_trained(model, models.uniform((6, 163, 139, 3), 0, brightest))
+    sizes = [(1, 163, 139, 3), (2, 163, 139, 3) if shape[0] else (2, 150, 181, 3)]
     converted = yobx.to_onnx(model, [tf.TensorSpec([None, *shape])])
     assert_matches(converted, model, [[models.uniform(size, 0, brightest)] for size in sizes], tmp_path)

@@ -126,7 +126,26 @@ def test_an_example_is_static_unless_the_source_says_otherwise():
     assert interface(yobx.to_onnx(lambda x: x, X))[0] == {"x": [2, 3]}
     model = keras.Sequential([keras.Input((3,), name="x"), layers.Dense(2, name="scores")])
     assert interface(yobx.to_onnx(model, [X.astype(np.float64)])) == ({"x": ["batch", 3]}, {"scores": ["batch", 2]})
-    assert interface(yobx.to_onnx(model, [tf.TensorSpec([1, None])]))[0] == {"x": [1, 3]}
+    assert interface(yobx.to_onnx(model, [tf.TensorSpec([1, 3])]))[0] == {"x": [1, 3]}
+
+
+def test_a_spec_may_free_the_sizes_that_a_keras_model_was_built_with():
+    model = keras.Sequential([keras.Input((8, 2), batch_size=4, name="x"), layers.Conv1D(2, 3)])
+    assert interface(yobx.to_onnx(model))[0] == {"x": [4, 8, 2]}
+    converted = yobx.to_onnx(model, [tf.TensorSpec([None, None, 2])])
+    assert_same(run(converted.proto, floats(1, 5, 2)), [model.layers[0](floats(1, 5, 2)).numpy()])
+
+
+def test_a_sequential_without_an_input_takes_any_batch_if_it_can(tmp_path):
+    model = keras.Sequential([layers.Dense(2)])
+    model.compile("sgd", "mse")
+    model.fit(floats(64, 3), floats(64, 2), verbose=0)
+    model.save(tmp_path / "model.keras")
+    for source in (model, tmp_path / "model.keras"):
+        assert_same(run(yobx.to_onnx(source).proto, X), [model(X).numpy()])
+    fixed = keras.Sequential([layers.Lambda(lambda x: x * x.shape[0])])
+    fixed(X)
+    assert list(interface(yobx.to_onnx(fixed))[0].values()) == [[2, 3]]
 
 
 @pytest.mark.parametrize("as_dict", [False, True])

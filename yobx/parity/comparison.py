@@ -68,13 +68,14 @@ def compare(got: np.ndarray, want: np.ndarray, allowed: np.ndarray | float) -> D
     return Difference(float(errors.max(initial=0)), problem)
 
 
-def rounding_noise(want: np.ndarray, variants: Sequence[np.ndarray]) -> np.ndarray | float:
+def rounding_noise(want: np.ndarray, variants: Sequence[np.ndarray], allowed: np.ndarray | float) -> np.ndarray | float:
     """The error that rounding explains, given the source's results when its last bits were changed."""
-    if not is_float(want.dtype) or not want.size:
+    moves = [_errors(variant, want) for variant in variants if is_float(want.dtype) and variant.shape == want.shape]
+    if not moves:
         return 0.0
-    moves = [_errors(variant, want) for variant in variants if variant.shape == want.shape]
-    noise = np.nan_to_num(np.max(moves, axis=0), posinf=0.0) if moves else np.zeros(())
-    return _NOISE_FACTOR * np.maximum(noise, np.median(noise))
+    noise = _NOISE_FACTOR * np.nan_to_num(np.max(moves, axis=0), posinf=0.0)
+    # A few variants catch only some of the sensitive values, so each value gets a share of the worst one's room.
+    return np.maximum(noise, 0.3 * np.max(noise, initial=0.0, where=noise > allowed))
 
 
 def _errors(got: np.ndarray, want: np.ndarray) -> np.ndarray:

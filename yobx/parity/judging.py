@@ -23,7 +23,7 @@ class Verdict:
     differences: list[Difference]
     #: The results differ by more than the tolerance, and by no more than rounding explains.
     is_noisy: bool = False
-    #: As above, but rounding explains so much that a fault could hide in it.
+    #: Rounding explains so much that a fault could hide in it. Unless other values settle it, the run fails.
     is_inconclusive: bool = False
 
 
@@ -46,8 +46,10 @@ def judge(
     for seed in range(_VARIANTS):
         with suppress(SourceError):
             variants.append(reference.run_perturbed(sample.feed, tolerance.epsilon, np.random.default_rng(seed)))
-    noise = [rounding_noise(want, [variant[i] for variant in variants]) for i, want in enumerate(sample.expected)]
+    noise = map(rounding_noise, sample.expected, [[v[i] for v in variants] for i in range(len(results))], allowed)
     lenient = differences([limit + extra for limit, extra in zip(allowed, noise, strict=True)])
     if not agree(lenient):
         return Verdict(lenient)
-    return Verdict(lenient, True, not agree(differences([_MOST_NOISE * limit for limit in allowed])))
+    if agree(differences([_MOST_NOISE * limit for limit in allowed])):
+        return Verdict(lenient, is_noisy=True)
+    return Verdict(strict, is_inconclusive=True)

@@ -21,12 +21,12 @@ from yobx.builder.facts import SMALL, Unknown
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.importing import import_model
 from yobx.builder.inference import read_type
+from yobx.builder.schemas import REARRANGING
 from yobx.builder.shape_rules import window_geometry
 from yobx.parity.reference import Port
 
-_REARRANGING = ("Expand", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze")
 #: For operators that hand ids on unchanged, the operands that they take them from.
-_HANDS_ON = {**dict.fromkeys((*_REARRANGING, "Cast", "Pad"), slice(1)), "Concat": slice(None), "Where": slice(1, None)}
+_HANDS_ON = {**dict.fromkeys((*REARRANGING, "Cast", "Pad"), slice(1)), "Concat": slice(None), "Where": slice(1, None)}
 
 
 class OnnxFile:
@@ -89,7 +89,7 @@ class OnnxFile:
         producers = {name: node for node in self._model.graph.node for name in node.output}
         found = []
         for name in self.output_names:
-            while name in producers and producers[name].op_type in (*_REARRANGING, "Identity"):
+            while name in producers and producers[name].op_type in (*REARRANGING, "Identity"):
                 name = producers[name].input[0]
             found.append(name in producers and producers[name].op_type == "Sigmoid")
         return found

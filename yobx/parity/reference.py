@@ -36,10 +36,11 @@ class Sample:
 
 
 def perturbed(array: np.ndarray, epsilon: float, rng: np.random.Generator) -> np.ndarray:
-    """Each float scaled by up to `1 ± epsilon`, as if it had been rounded another way."""
+    """Each float scaled by up to `1 ± epsilon`, as if it had been rounded another way. Whole numbers never were."""
     if not is_float(array.dtype):
         return array
-    return np.asarray(array + array * (epsilon * (2 * rng.random(array.shape, np.float32) - 1))).astype(array.dtype)
+    change = epsilon * (2 * rng.random(array.shape, np.float32) - 1)
+    return np.where(array == np.floor(array), array, array + array * change).astype(array.dtype)
 
 
 class SourceError(Exception):

@@ -48,7 +48,7 @@ class Sampler:
             return
         sizes, sample = start
         yield sample
-        yield from self._other_values(sizes)
+        yield from self.with_other_values(sample)
         groups = list(self._groups.values())
         ones = list(self._attempt(dict.fromkeys(sizes, 1)))
         yield from ones
@@ -59,13 +59,13 @@ class Sampler:
         for axis in [axis for group in groups if len(group) > 1 for axis in group[1:]][:_MAX_SINGLE_AXIS_TRIALS]:
             yield from self._first_accepted(sizes, [axis], [*_neighbours(sizes[axis], 1, set(sizes.values()))[:1], 1])
 
-    def _other_values(self, sizes: Sizes) -> Iterator[Sample]:
-        """A network is most sensitive to a fault on values like those that it was trained on, whichever they are."""
-        has_image = any(is_float(port.dtype) and len(port.shape or ()) > 3 for port in self._ports)
-        for style in (STYLES[1], PIXELS) if has_image else (STYLES[1],):
-            sample = self._run(self._shapes(sizes) or [], style)
-            if sample is not None and all(np.isfinite(y).all() for y in sample.expected if is_float(y.dtype)):
-                yield sample
+    def with_other_values(self, sample: Sample) -> Iterator[Sample]:
+        """Samples of the same sizes. A network is most exact, and most sensitive to a fault, on values that it knows."""
+        has_image = any(is_float(x.dtype) and x.ndim > 3 for x in sample.feed)
+        for style in (PIXELS, *STYLES[1::-1]) if has_image else STYLES[1::-1]:
+            other = self._run([x.shape for x in sample.feed], style)
+            if other is not None and all(np.isfinite(y).all() for y in other.expected if is_float(y.dtype)):
+                yield other
 
     def _example(self) -> Iterator[Sample]:
         feed = [example for example in self._reference.examples if example is not None]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -40,26 +41,30 @@ def verify_file(
         precisions.add(FLOAT32)
         report.notes.append("the file computes some float64 values in float32, so float32's tolerance applies")
     tolerance = Tolerance(rtol, atol, precisions)
-    samples = _generated(reference, file, ports, report) if feeds is None else _given(reference, feeds, report)
     sigmoids = [file.sigmoid_outputs[index] for index in output_order]
-    for sample in samples:
-        pairs = zip(reference.inputs, sample.feed, strict=True)
+    sampler = _sampler(reference, file, ports, report) if feeds is None else None
+    for first in _given(reference, feeds, report) if sampler is None else _generated(sampler, report):
+        pairs = zip(reference.inputs, first.feed, strict=True)
         where = ", ".join(f"{port.name}{format_shape(x.shape)}" for port, x in pairs) or "no inputs"
-        try:
-            results = file.run({port.name: x for port, x in zip(ports, sample.feed, strict=True)})
-        except Exception as error:  # onnxruntime's errors share no narrower base class.
-            report.problems.append(f"onnxruntime fails on {where}, which the source accepts: {brief(error)}")
+        for sample in chain([first], sampler.with_other_values(first) if sampler else []):
+            try:
+                results = file.run({port.name: x for port, x in zip(ports, sample.feed, strict=True)})
+            except Exception as error:  # onnxruntime's errors share no narrower base class.
+                report.problems.append(f"onnxruntime fails on {where}, which the source accepts: {brief(error)}")
+                break
+            verdict = judge(reference, sample, [np.asarray(results[i]) for i in output_order], tolerance, sigmoids)
+            if not verdict.is_inconclusive:
+                _record(report, verdict, where)
+                break
         else:
-            ordered = [np.asarray(results[index]) for index in output_order]
-            _record(report, judge(reference, sample, ordered, tolerance, sigmoids), where)
+            _record(report, verdict, where)
     report.notes = list(dict.fromkeys(report.notes))
     return report
 
 
 def _record(report: Report, verdict: Verdict, where: str) -> None:
     if verdict.is_inconclusive:
-        report.notes.append(f"a run on {where} was left out: there the source's own rounding swamps its result")
-        return
+        report.notes.append("the source's own rounding moves its result as much: give typical feeds, or rtol and atol")
     if verdict.is_noisy:
         report.notes.append("some errors exceed the tolerance, though not what rounding does to the source itself")
     report.runs += 1
@@ -89,7 +94,7 @@ def _pair(ours: list[str], theirs: list[str]) -> list[int]:
     return [plain.index(name) for name in ours] if sorted(ours) == sorted(plain) else list(range(len(ours)))
 
 
-def _given(reference: Reference, feeds: Sequence[Any], report: Report) -> Iterator[Sample]:
+def _given(reference: Reference, feeds: Any, report: Report) -> Iterator[Sample]:
     if not isinstance(feeds, list | tuple) or not all(isinstance(feed, list | tuple | Mapping) for feed in feeds):
         raise ArgumentError("feeds is a list of input lists, such as [[x]] for one run of a model with one input")
     if not feeds:
@@ -119,12 +124,15 @@ def _as_input(item: Any, port: Port, number: int) -> np.ndarray:
     return array
 
 
-def _generated(reference: Reference, file: OnnxFile, theirs: list[Port], report: Report) -> Iterator[Sample]:
+def _sampler(reference: Reference, file: OnnxFile, theirs: list[Port], report: Report) -> Sampler:
     pairs = list(zip(reference.inputs, theirs, strict=True))
     hints = [Hints(a.name, file.id_limits.get(b.name), x) for (a, b), x in zip(pairs, reference.examples, strict=True)]
     names = [port.name for port in theirs]
     ports = _common_ports(pairs, report)
-    sampler = Sampler(reference, ports, hints, lambda shapes: file.windows_fit(dict(zip(names, shapes, strict=True))))
+    return Sampler(reference, ports, hints, lambda shapes: file.windows_fit(dict(zip(names, shapes, strict=True))))
+
+
+def _generated(sampler: Sampler, report: Report) -> Iterator[Sample]:
     count, telling, values_seen = 0, False, defaultdict[int, set[Any]](set)
     for sample in sampler.samples():
         count += 1

@@ -13,6 +13,7 @@ from yobx.passes.kernel_dtypes import bridge_kernel_dtypes
 from yobx.passes.layout import sink_transposes
 from yobx.passes.opsets import retarget
 from yobx.passes.reshapes import simplify_reshapes
+from yobx.passes.sigmoids import sharpen_sigmoids
 
 #: In the order in which they run. The file is right without any of them.
 OPTIONAL_PASSES: dict[str, Callable[[GraphBuilder], None]] = {
@@ -33,7 +34,11 @@ def run_passes(g: GraphBuilder, opset: int, skip: Collection[str] = ()) -> None:
     """Optimises the graph, then fits it to `opset` and to onnxruntime's kernels."""
     check_pass_names(skip)
     steps = {name: run for name, run in OPTIONAL_PASSES.items() if name not in skip}
-    steps |= {"opset": lambda g: retarget(g, opset), "kernel_dtypes": bridge_kernel_dtypes}
+    steps |= {
+        "sigmoids": sharpen_sigmoids,
+        "opset": lambda g: retarget(g, opset),
+        "kernel_dtypes": bridge_kernel_dtypes,
+    }
     for name, run in steps.items():
         try:
             editor.remove_dead_nodes(g)

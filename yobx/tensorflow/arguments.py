@@ -139,17 +139,23 @@ def _resolve(source: Source, path: Sequence[Any], given: _Given, own: Any) -> An
         raise ArgumentError(f"input {name!r} must be a tf.TensorSpec or an example array, not {type(leaf).__name__}")
     example = _example(name, leaf, own) if is_example else None
     spec = tf.TensorSpec(leaf.shape, leaf.dtype) if example is None else tf.TensorSpec(example.shape, example.dtype)
-    if own is not None:
-        if not own.shape.is_compatible_with(spec.shape):
-            shapes = f"{format_shape(spec.shape)}, and the model takes {format_shape(own.shape)}"
-            raise ArgumentError(f"input {name!r} has shape {shapes}")
-        if own.shape.rank is not None:
-            spec = tf.TensorSpec(own.shape if is_example else own.shape.merge_with(spec.shape), spec.dtype)
+    if own is not None and own.shape.rank is not None:
+        spec = tf.TensorSpec(_reconciled(name, spec.shape, own.shape, is_example, source.enforces_sizes), spec.dtype)
     if spec.shape.rank is None:
         raise ArgumentError(f"input {name!r} has an unknown rank: give it a shape, with None for each dynamic axis")
     if not is_plain(spec.dtype):
         raise ArgumentError(f"input {name!r} has dtype {spec.dtype.name}, which is not supported")
     return Input(name, spec.dtype, apply_dynamic_axes(name, tuple(spec.shape.as_list()), given.axes), example)
+
+
+def _reconciled(name: str, given: Any, own: Any, is_example: bool, enforced: bool) -> Any:
+    """The shape to trace with, from the user's and the source's own."""
+    required = own if enforced else tf.TensorShape([None, *own[1:]][: own.rank])  # Keras takes any batch.
+    if not required.is_compatible_with(given):
+        raise ArgumentError(f"input {name!r} has shape {format_shape(given)}, and the model takes {format_shape(own)}")
+    if is_example:
+        return [None if mine is None else size for size, mine in zip(given, own, strict=True)]
+    return own.merge_with(given) if enforced or given.rank is None else given
 
 
 def _example(name: str, leaf: Any, own: Any) -> np.ndarray:

@@ -15,9 +15,10 @@ from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.parity import Port
 from yobx.tensorflow.arguments import resolve_arguments
 from yobx.tensorflow.bindings import Resource, add_weight, is_plain
+from yobx.tensorflow.keras_sources import is_keras, keras_source
 from yobx.tensorflow.loading import load
 from yobx.tensorflow.registry import Converter
-from yobx.tensorflow.sources import as_source
+from yobx.tensorflow.sources import function_source
 from yobx.tensorflow.tracing import Traced
 from yobx.tensorflow.walk import Walk
 
@@ -32,10 +33,15 @@ def trace(
     if isinstance(model, str | os.PathLike):
         source = load(Path(model), signature)
     elif signature is None:
-        source = as_source(model)
+        source = keras_source(model) if is_keras(model) else function_source(model)
     else:
         raise ArgumentError("signature= chooses among the signatures of a SavedModel that is given by its path")
-    return Traced(source, resolve_arguments(source, inputs, dynamic_shapes, fallback_inputs))
+    try:
+        return Traced(source, resolve_arguments(source, inputs, dynamic_shapes, fallback_inputs))
+    except ConversionError:
+        if source.fallback is None:
+            raise
+    return Traced(source.fallback, resolve_arguments(source.fallback, inputs, dynamic_shapes, fallback_inputs))
 
 
 def build_graph(g: Builder, traced: Traced, extra_converters: Mapping[str, Converter]) -> None:

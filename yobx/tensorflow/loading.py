@@ -12,7 +12,8 @@ from google.protobuf.message import DecodeError
 from yobx._errors import ArgumentError, ConversionError
 from yobx._text import brief, printable
 from yobx.tensorflow.internals import SavedModel
-from yobx.tensorflow.sources import Source, as_source, choose_signature, signature_source
+from yobx.tensorflow.keras_sources import keras_source
+from yobx.tensorflow.sources import Source, choose_signature, signature_source
 from yobx.tensorflow.vetting import vet_saved_model
 
 
@@ -25,7 +26,7 @@ def load(path: Path, signature: str | None) -> Source:
         if signature is not None:
             raise ArgumentError(f"{printable(path)} is a Keras file, and only a SavedModel has signatures")
         # Absolute, so that Keras cannot take the name for a URL.
-        return as_source(keras.saving.load_model(path.absolute(), compile=False, safe_mode=True))
+        return keras_source(keras.saving.load_model(path.absolute(), compile=False, safe_mode=True))
     except ConversionError:
         raise
     except Exception as error:  # The frameworks raise all sorts for a damaged file.

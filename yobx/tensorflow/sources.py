@@ -1,12 +1,11 @@
-"""Each kind of source as a function of nested tensors, with what it knows of its own inputs and outputs."""
+"""A source as a function of nested tensors, with what it knows of its own inputs and outputs."""
 
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import dropwhile, takewhile
+from itertools import dropwhile
 from typing import Any
 
 import tensorflow as tf
@@ -33,14 +32,16 @@ class Source:
     align: Callable[[list[Any]], list[Any]] = list
     #: AutoGraph rewrites a plain function's control flow. It stops at Keras's code and at a `tf.function`.
     needs_autograph: bool = False
+    #: False where the declared sizes are only those that the model was built with, and the user's may replace them.
+    enforces_sizes: bool = True
+    #: What to trace in its place if this cannot be traced.
+    fallback: Source | None = None
     warnings: list[str] = field(default_factory=list)
 
 
-def as_source(source: Any) -> Source:
+def function_source(source: Any) -> Source:
     if isinstance(source, tf.types.experimental.ConcreteFunction):
         return concrete_source(source)
-    if any(base.__name__ == "Layer" and "keras" in base.__module__ for base in type(source).__mro__):
-        return _keras_source(source)
     if getattr(source, "signatures", None):  # What `tf.saved_model.load` returns.
         return signature_source(source, choose_signature(list(source.signatures), None))
     if not callable(source) or isinstance(source, type):
@@ -51,8 +52,8 @@ def as_source(source: Any) -> Source:
     if len(traces := getattr(function, "concrete_functions", [])) == 1:  # A function of a loaded SavedModel.
         return concrete_source(traces[0])
     declared = getattr(function, "input_signature", None)
-    parameters = _parameters(getattr(function, "python_function", function))
-    if declared is None and parameters == [] and not _takes_any_count(function):
+    parameters = positional_parameters(getattr(function, "python_function", function))
+    if declared is None and parameters == [] and not takes_any_count(function):
         declared = []
     inputs, names = None if declared is None else list(declared), [p.name for p in parameters]
     is_plain = not isinstance(function, tf.types.experimental.PolymorphicFunction)
@@ -67,14 +68,14 @@ def concrete_source(function: Any) -> Source:
     if len(leaves) == len(tensors):
         names = [_traced_name(path, spec) or name for (path, spec), name in zip(leaves, names, strict=True)]
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype, name) for tensor, name in zip(tensors, names, strict=True)]
-    return Source(lambda *xs: call_flat(function, xs), specs, concrete=function, align=lambda xs: _by_name(xs, names))
+    return Source(lambda *xs: call_flat(function, xs), specs, concrete=function, align=lambda xs: by_name(xs, names))
 
 
 def _traced_name(path: tuple[Any, ...], spec: Any) -> str | None:
-    """The name that the user gave, or else the dict key. Tracing makes up "argument/key" for the latter."""
+    """The name that the user gave, or else the dict key. Tracing makes up "argument_key" for the latter."""
     name = getattr(spec, "name", None)
-    is_made_up = not name or (len(path) > 2 and name.endswith("/".join(map(str, ("", *path[2:])))))
-    return key_name(path[2:]) if is_made_up else name
+    is_made_up = not name or (len(path) > 2 and name.endswith("_".join(map(str, ("", *path[2:])))))
+    return (is_made_up and key_name(path[2:])) or name
 
 
 def choose_signature(names: Sequence[str], wanted: str | None) -> str:
@@ -106,7 +107,7 @@ def signature_source(loaded: Any, name: str) -> Source:
         return [results[key] for key in keys]
 
     names = [specs[i].name for i in order]
-    return Source(call, [specs[i] for i in order], output_names=keys, align=lambda xs: _by_name(xs, names))
+    return Source(call, [specs[i] for i in order], output_names=keys, align=lambda xs: by_name(xs, names))
 
 
 def _position_in_call(tensor: tf.Tensor) -> int:
@@ -115,7 +116,7 @@ def _position_in_call(tensor: tf.Tensor) -> int:
     return tensor.value_index if tensor.op.type.endswith("PartitionedCall") else 0
 
 
-def _by_name(entries: list[Any], names: list[str]) -> list[Any]:
+def by_name(entries: list[Any], names: list[str]) -> list[Any]:
     """The flattened entries, in the order of `names` if they carry just those names."""
     leaves = flatten_with_paths(entries)
     if len(leaves) > len(names):  # Python arguments that a trace has fixed.
@@ -131,58 +132,16 @@ def spec_name(leaf: Any) -> str | None:
     return None if tf.is_tensor(leaf) and hasattr(leaf, "numpy") else getattr(leaf, "name", None)
 
 
-def _keras_source(layer: Any) -> Source:
-    if not (hasattr(layer, "layers") and getattr(layer, "inputs", None)):
-        return _layer_source(layer)
-    structure = layer.inputs[0] if len(layer.inputs) == 1 and not hasattr(layer, "output_names") else layer.input
-    specs = [tf.TensorSpec(x.shape, x.dtype, key_name(path) or x.name) for path, x in flatten_with_paths(structure)]
-
-    def call(*xs: tf.Tensor) -> Any:
-        return layer(tf.nest.pack_sequence_as(structure, xs), training=False)
-
-    names = [spec.name for spec in specs]
-    return Source(call, specs, output_names=_keras_output_names(layer), align=lambda xs: _by_name(xs, names))
-
-
-def _keras_output_names(model: Any) -> list[str] | None:
-    if hasattr(model, "output_names"):
-        return list(model.output_names)
-    last = model.layers[-1]  # A Sequential names no output, but its user may have named the last layer.
-    is_automatic = re.sub(r"_\d+$|_", "", last.name) == type(last).__name__.lower()
-    return None if is_automatic else [last.name]
-
-
 def key_name(path: Sequence[Any]) -> str:
     """The name of a nest's leaf, from the first dict key on. Empty if there is no key on the way to it."""
     return "_".join(map(str, dropwhile(lambda step: not isinstance(step, str), path)))
 
 
-def _layer_source(layer: Any) -> Source:
-    """A layer or subclassed model, whose `call` takes several tensors either as arguments or as one list."""
-    parameters = _parameters(layer.call)
-    optional = {p.name for p in parameters if p.default is not p.empty}
-    names = list(takewhile(lambda name: name not in optional & {"training", "mask"}, (p.name for p in parameters)))
-    most_arguments = 1 if names[:1] == ["inputs"] and optional.issuperset(names[1:]) else len(names)
-
-    def align(entries: list[Any]) -> list[Any]:
-        return [entries] if len(entries) > most_arguments and not _takes_any_count(layer.call) else entries
-
-    def call(*xs: Any) -> Any:
-        was_built = layer.built
-        result = layer(*xs, training=False)
-        if not was_built and layer.weights:
-            source.warnings.append("The model was not built, so the file holds freshly initialised weights.")
-        return result
-
-    source = Source(call, None, names, align=align)
-    return source
-
-
-def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+def positional_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     return [p for p in _all_parameters(function).values() if p.kind in _POSITIONAL]
 
 
-def _takes_any_count(function: Callable[..., Any]) -> bool:
+def takes_any_count(function: Callable[..., Any]) -> bool:
     return any(p.kind == p.VAR_POSITIONAL for p in _all_parameters(function).values())
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -55,7 +58,7 @@ class Traced:
             results = call_flat(self.function, arguments, captures)
         except tf.errors.OpError as error:
             lines = [line for line in error.message.splitlines() if line.strip() and "[[" not in line]
-            raise SourceError(brief(ValueError(lines[-1] if lines else type(error).__name__))) from error
+            raise SourceError(brief(lines[-1] if lines else type(error).__name__)) from error
         tensors = [y for y in tf.nest.flatten(results, expand_composites=True) if y is not None]
         return [np.asarray(y.numpy(), object if y.dtype == tf.string else None) for y in tensors]
 
@@ -90,7 +93,13 @@ def _trace(source: Source, arguments: list[Any], tensors: list[Input]) -> Any:
         return tf.function(model, autograph=source.needs_autograph).get_concrete_function(*nests)
     except Exception as error:
         inputs = ", ".join(f"{printable(x.name)}: {x.dtype.name}{format_shape(x.shape)}" for x in tensors)
-        raise ConversionError(f"TensorFlow cannot trace the model on ({inputs}): {brief(error)}") from error
+        raise ConversionError(f"TensorFlow cannot trace the model on ({inputs}): {brief(_own_words(error))}") from error
+
+
+def _own_words(error: Exception) -> str:
+    """The message without the frames of yobx and the frameworks, which AutoGraph lists beside the user's."""
+    libraries = "|".join(re.escape(str(Path(path).parent)) for path in (__file__, tf.__file__, keras.__file__))
+    return re.sub(rf'in user code:|File "({libraries}).*\n.*', "", str(error)) or type(error).__name__
 
 
 def _output_names(source: Source, function: Any) -> list[str]:

@@ -3,7 +3,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import floats, op_counts, run
+from tests.support import floats, ints, op_counts, run
 from tests.tensorflow.oracle import Case, check, every_way, unary
 
 IMAGES = floats(2, 7, 8, 4), floats(1, 10, 5, 4)
@@ -130,8 +130,9 @@ def test_an_empty_batch_has_the_shape_that_tensorflow_infers():
     assert got.shape == tf.function(case.function).get_concrete_function(IMAGES[0][:0]).output_shapes
 
 
-def test_a_mean_over_no_whole_window_is_empty():
+def test_a_pool_over_no_whole_window_is_empty():
     check(unary(lambda x: tf.nn.avg_pool1d(x, 2, 2, "VALID"), floats(2, 1, 3), floats(1, 5, 3)))
+    check(unary(lambda x: tf.nn.max_pool2d(x, 3, 3, "VALID"), ints(2, 2, 4, 1), ints(1, 7, 1, 1)))
 
 
 def test_float64_runs_in_float32_and_says_so():

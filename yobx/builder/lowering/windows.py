@@ -45,7 +45,7 @@ def convolve(g: Builder, x: str, weights: str, window: Window, groups: int = 1) 
 def max_pool(g: Builder, x: str, window: Window) -> str:
     dtype = g.get_type(x)
     padded, padding = _pad(g, x, window, -np.inf if is_float(dtype) else np.iinfo(dtype).min)
-    return g.op.MaxPool(padded, **window.attributes(), **padding)
+    return _drop_partial_windows(g, x, g.op.MaxPool(padded, **window.attributes(), **padding), window)
 
 
 def average_pool(g: Builder, x: str, window: Window) -> str:
@@ -110,10 +110,11 @@ def _amounts(g: Builder, sizes: Sequence[str], window: Window) -> tuple[list[Any
 
 def _drop_partial_windows(g: Builder, x: str, result: str, window: Window) -> str:
     """On an axis shorter than the window, onnxruntime rounds towards one result where there should be none."""
-    if isinstance(window.padding, str) or any(window.padding):
+    if isinstance(window.padding, str):
         return result
     ends: list[Any] = [END] * len(window.axes)
     for i, (axis, reach, stride) in enumerate(zip(window.axes, window.reaches, window.strides, strict=True)):
-        if min(reach, stride) > 1 and static_size_of(g, x, axis) is None:
-            ends[i] = g.op.Div(g.op.Add(size_of(g, x, axis), stride - reach), stride)
+        least = reach - sum(window.padding[i :: len(ends)])
+        if min(least, stride) > 1 and static_size_of(g, x, axis) is None:
+            ends[i] = g.op.Div(g.op.Add(size_of(g, x, axis), stride - least), stride)
     return g.op.Slice(result, [0] * len(ends), vector(g, ends), window.axes) if set(ends) != {END} else result

@@ -1,0 +1,74 @@
+"""Keras models and layers as sources. They run in inference mode."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from yobx.tensorflow.internals import flatten_with_paths
+from yobx.tensorflow.sources import Source, by_name, key_name, positional_parameters, takes_any_count
+
+_AUTOMATIC_INPUT_NAME = re.compile(r"(keras_tensor|input_layer)(_\d+)?")
+
+
+def is_keras(source: Any) -> bool:
+    """By name, so that it holds for tf-keras too."""
+    return any(base.__name__ == "Layer" and "keras" in base.__module__ for base in type(source).__mro__)
+
+
+def keras_source(model: Any) -> Source:
+    if not (hasattr(model, "layers") and getattr(model, "inputs", None)):
+        return _layer_source(model)
+    is_sequential = not hasattr(model, "output_names")
+    structure = model.inputs[0] if is_sequential and len(model.inputs) == 1 else model.input
+    specs = [tf.TensorSpec(x.shape, x.dtype, key_name(path) or x.name) for path, x in flatten_with_paths(structure)]
+    names = [spec.name for spec in specs]
+    source = Source(
+        lambda *xs: model(tf.nest.pack_sequence_as(structure, xs), training=False),
+        specs,
+        output_names=_sequential_output_names(model) if is_sequential else list(model.output_names),
+        align=lambda entries: by_name(entries, names),
+        needs_autograph=not isinstance(model, keras.Layer),
+        enforces_sizes=False,
+    )
+    return _with_any_batch(source, model, specs[0]) if is_sequential and len(specs) == 1 else source
+
+
+def _with_any_batch(source: Source, model: Any, spec: tf.TensorSpec) -> Source:
+    """A Sequential without an Input records the size of the first batch that it saw, though it takes any."""
+    is_stateful = any(getattr(layer, "stateful", False) for layer in model.layers)
+    if is_stateful or spec.shape[:1].as_list() in ([], [None]) or not _AUTOMATIC_INPUT_NAME.fullmatch(spec.name):
+        return source
+    return replace(source, inputs=[tf.TensorSpec([None, *spec.shape[1:]], spec.dtype, spec.name)], fallback=source)
+
+
+def _sequential_output_names(model: Any) -> list[str] | None:
+    """A Sequential names no output, but its user may have named the last layer."""
+    last = model.layers[-1]
+    return None if re.sub(r"_\d+$|_", "", last.name) == type(last).__name__.lower() else [last.name]
+
+
+def _layer_source(layer: Any) -> Source:
+    """A layer or subclassed model, whose `call` takes several tensors either as arguments or as one list."""
+    parameters = positional_parameters(layer.call)
+    optional = {p.name for p in parameters if p.default is not p.empty}
+    names = list(takewhile(lambda name: name not in optional & {"training", "mask"}, (p.name for p in parameters)))
+    most_arguments = 1 if names[:1] == ["inputs"] and optional.issuperset(names[1:]) else len(names)
+
+    def align(entries: list[Any]) -> list[Any]:
+        return [entries] if len(entries) > most_arguments and not takes_any_count(layer.call) else entries
+
+    def call(*xs: Any) -> Any:
+        was_built = layer.built
+        result = layer(*xs, training=False)
+        if not was_built and layer.weights:
+            source.warnings.append("The model was not built, so the file holds freshly initialised weights.")
+        return result
+
+    source = Source(call, None, names, align=align, needs_autograph=not isinstance(layer, keras.Layer))
+    return source
