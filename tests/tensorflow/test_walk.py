@@ -10,7 +10,10 @@ from keras import layers
 import yobx
 from tests.support import assert_same, floats, op_counts, run
 from tests.tensorflow.oracle import chain, check, unary
+from yobx.builder import GraphBuilder, editor
+from yobx.passes import run_passes
 from yobx.tensorflow import registry
+from yobx.tensorflow.frontend import build_graph, trace
 
 SQUARES = [tf.TensorSpec([None, 3, 3], name="x")]
 
@@ -158,3 +161,17 @@ def test_a_result_that_the_checker_rejects_is_refused():
 
     with pytest.raises(yobx.ConversionError, match="ONNX checker"):
         yobx.to_onnx(tf.tanh, SQUARES, extra_converters={"Tanh": convert})
+
+
+def test_nodes_keep_their_source_op_and_values_their_source_tensor_through_the_passes():
+    def function(x):
+        return tf.tanh(tf.nn.conv2d(x, floats(1, 1, 3, 2), 1, "SAME", name="conv"), name="squash")
+
+    g = GraphBuilder()
+    build_graph(g, trace(function, [tf.TensorSpec([1, 4, 5, 3])]), {})
+    run_passes(g, 20)
+    (node,) = (node for _, node in editor.walk(g) if node.kind == "Tanh")
+    assert (node.origin.op_type, node.origin.path) == ("Tanh", "squash")
+    assert node.origin.line() == f"test_walk.py:{function.__code__.co_firstlineno + 1}"
+    assert editor.fact(g, node.operands[0]).source == ("conv:0", (0, 2, 3, 1))
+    assert editor.fact(g, node.results[0]).source == ("squash:0", (0, 2, 3, 1))

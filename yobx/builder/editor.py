@@ -35,7 +35,8 @@ def _replace(g: GraphBuilder, node: Node, replacements: Sequence[str]) -> None:
         old, new = fact(g, old_name), fact(g, new_name)
         if old is new:
             return
-        g.annotate(new_name, dtype=old.dtype, shape=old.shape, source=old.source)
+        g.annotate(new_name, dtype=old.dtype, shape=old.shape)
+        new.source = new.source or old.source
         if not new.is_constant and old.shape is not None and new.value.graph is g._graph and not new.value.uses():
             new.shape = old.shape  # Later nodes were inferred with these symbols.
         old.value.replace_all_uses_with(new.value)

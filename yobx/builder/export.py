@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from yobx._errors import ConversionError
 from yobx._version import VERSION
-from yobx.builder.dtypes import STRING, DType, element_type
+from yobx.builder.dtypes import INT64, STRING, DType, element_type
 from yobx.builder.facts import SMALL, Fact, Node
 from yobx.builder.liveness import bodies_of, live_nodes, nodes_of
 from yobx.builder.operands import ir_tensor
@@ -95,6 +95,10 @@ class _Writer:
         self._renamed: dict[str, str] = {}
         self._domains = {"": None}
         self._dim_names: dict[Size, str] = {}
+        self._taken_dim_names = Names()
+        for _, shape in g._inputs:
+            for size in shape or ():
+                self._taken_dim_names.reserve(str(size))
 
     def write(self) -> ExportedModel:
         model = onnx.ModelProto(producer_name="yobx", producer_version=VERSION)
@@ -102,7 +106,7 @@ class _Writer:
         weights = []
         for fact in self._constants:
             name = self._renamed.get(fact.name, fact.name)
-            if fact.dtype is None or fact.dtype == STRING or fact.dtype.itemsize * (fact.size or 0) <= 1024:
+            if fact.dtype is None or _stays_in_the_graph(fact):
                 ir.serde.serialize_tensor_into(model.graph.initializer.add(), ir_tensor(fact.reader()(), name))
             else:
                 weights.append(Weight(name, fact.dtype, tuple(map(int, fact.shape or ())), fact.reader()))
@@ -193,11 +197,13 @@ class _Writer:
         if not is_anonymous(symbol):
             return symbol
         if symbol not in self._dim_names:
-            names = Names()
-            for taken in (*self._dim_names.values(), *(s for _, shape in self._g._inputs for s in shape or ())):
-                names.reserve(str(taken))
-            self._dim_names[symbol] = names.unique(readable)
+            self._dim_names[symbol] = self._taken_dim_names.unique(readable)
         return self._dim_names[symbol]
+
+
+def _stays_in_the_graph(fact: Fact) -> bool:
+    """Strings cannot be streamed, and shape inference must be able to read sizes and axes."""
+    return fact.dtype == STRING or _bytes(fact) <= 1024 or (fact.dtype == INT64 and (fact.size or 0) <= SMALL)
 
 
 def _bytes(fact: Fact) -> int:

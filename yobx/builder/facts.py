@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -18,6 +18,13 @@ from yobx.builder.symbols import Sizes, Symbols
 #: A constant with more elements is a weight: it is never copied or hashed, and it is computed only when written.
 SMALL = 4096
 _MAX_RANK = 64
+
+
+class SourceTensor(NamedTuple):
+    """The source's tensor that a value equals, once the value is transposed by `perm` if there is one."""
+
+    path: str
+    perm: tuple[int, ...] | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -34,8 +41,7 @@ class Fact:
     recipe: Callable[[], np.ndarray] | None = None
     #: The elements of a short integer vector or scalar that was computed from sizes.
     symbolic: Sizes | None = None
-    #: The source tensor that this value equals.
-    source: str | None = None
+    source: SourceTensor | None = None
 
     @property
     def is_constant(self) -> bool:

@@ -17,7 +17,7 @@ from yobx._errors import ArgumentError, ConversionError
 from yobx.builder import folding
 from yobx.builder.dtypes import INT64, as_array, as_dtype
 from yobx.builder.export import export
-from yobx.builder.facts import Call, Fact, Node
+from yobx.builder.facts import Call, Fact, Node, SourceTensor
 from yobx.builder.inference import Type, infer
 from yobx.builder.operands import fingerprint, ir_attribute, normalised_attributes, typed_operands
 from yobx.builder.protocol import CONVERTER_OPSET, Dim, OpFactory, Origin, Shape
@@ -49,6 +49,7 @@ class GraphBuilder:
         self._inputs: list[tuple[Fact, Sizes | None]] = []
         #: Each output, which is the result of an Identity node of its own, with the name that it gets in the file.
         self._outputs: dict[Fact, str] = {}
+        self._border_names: set[str] = set()
         #: Results that a later node with the same operands, or the same sizes as its result, can reuse.
         self._computed: ChainMap[Hashable, list[Fact]] = ChainMap()
         #: Where a pass is at work, the node before which new ones go.
@@ -69,6 +70,7 @@ class GraphBuilder:
         fact = self._model.values.define(name, None if dtype is None else as_dtype(dtype), self._sizes(shape))
         self._graph.inputs.append(fact.value)
         self._inputs.append((fact, fact.shape))
+        self._border_names.add(name)
         return name
 
     def make_tensor_output(self, value: str, *, name: str | None = None) -> str:
@@ -77,8 +79,8 @@ class GraphBuilder:
         call = self._call("Identity", "", [source], {}, 1)
         (output,) = self._add(call, [(source.dtype, source.shape)], [self.unique_name(name)], None)
         self._graph.outputs.append(output.value)
-        taken = {fact.name for fact, _ in self._inputs}.union(self._outputs.values())
-        self._outputs[output] = output.name if name in taken else name
+        self._outputs[output] = output.name if name in self._border_names else name
+        self._border_names.add(self._outputs[output])
         return self._outputs[output]
 
     def make_initializer(self, name: str, value: Any) -> str:
@@ -130,7 +132,7 @@ class GraphBuilder:
         self, value: str, *, dtype: Any = None, shape: Sequence[Dim] | None = None, source: str | None = None
     ) -> None:
         fact = self._model.values[value]
-        fact.source = fact.source or source
+        fact.source = fact.source or (None if source is None else SourceTensor(source))
         if fact.dtype is None and dtype is not None:
             fact.dtype = as_dtype(dtype)
         # What a branch knows about a value from outside holds only where the branch is taken.

@@ -60,7 +60,7 @@ class Sampler:
             yield from self._first_accepted(sizes, [axis], [*_neighbours(sizes[axis], 1, set(sizes.values()))[:1], 1])
 
     def with_other_values(self, sample: Sample) -> Iterator[Sample]:
-        """Samples of the same sizes. A network is most exact, and most sensitive to a fault, on values that it knows."""
+        """Samples of the same sizes. A network shows a fault best on values like those that it was trained on."""
         has_image = any(is_float(x.dtype) and x.ndim > 3 for x in sample.feed)
         for style in (PIXELS, *STYLES[1::-1]) if has_image else STYLES[1::-1]:
             other = self._run([x.shape for x in sample.feed], style)
