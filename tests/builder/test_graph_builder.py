@@ -62,7 +62,9 @@ def test_shape_arithmetic_folds_around_dynamic_axes(g):
     assert g.get_constant(g.op.Sub(g.op.Add(n, 3), n)).tolist() == [3]
     assert g.get_constant(n) is None
     flat = g.op.Reshape(x, [-1, 6])
-    assert g.get_shape(g.op.Reshape(flat, g.op.Concat(t, [-1], [2, 3], axis=0), allowzero=1)) == ("t", "n", 2, 3)
+    assert g.get_shape(g.op.Reshape(flat, g.op.Concat(t, n, [2, 3], axis=0), allowzero=1)) == ("t", "n", 2, 3)
+    assert g.get_shape(g.op.Reshape(x, g.op.Concat(t, n, [-1, 3], axis=0), allowzero=1)) == ("t", "n", 2, 3)
+    assert g.get_shape(flat)[0] == g.get_shape(g.op.Expand(1, g.op.Mul(n, t)))[0]
 
 
 def test_sizes_share_a_name_only_where_that_is_proved(g):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -73,9 +74,15 @@ def _reshape(call: Call) -> Sequence[Size | None]:
                 result[axis] = copied if size == 0 else None
     known = [size for size in result if size is not None]
     if -1 in target and shape is not None and len(known) == len(result) - 1:
-        symbols = call.symbols
-        result[target.index(-1)] = symbols.quotient(symbols.product(shape), symbols.product(known))
+        result[target.index(-1)] = _missing_size(call, shape, known)
     return result
+
+
+def _missing_size(call: Call, shape: Sequence[Size], others: Sequence[Size]) -> Size | None:
+    """What a -1 stands for. Beside a size that turns out to be 0 it is no quotient, since empty axes do not count."""
+    quotient = call.symbols.quotient(call.symbols.product(shape), call.symbols.product(others))
+    before, after = (Counter(s for s in sizes if isinstance(s, str) or not s) for sizes in (shape, others))
+    return quotient if not after or after == before else None
 
 
 @_rule("Shape")

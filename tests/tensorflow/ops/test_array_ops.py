@@ -27,6 +27,7 @@ test_cases = every_way(
         "slice_fed": Case(tf.slice, [[X[0], i32([1, 0, 2]), i32([1, -1, 3])], [X[1], i32([3, 6, 0]), i32([-1, 0, 1])]]),
         "tile": unary(lambda x: (tf.tile(x, [2, 1, 3]), tf.tile(x, [1, 0, 1]), tf.tile(x > 0, tf.shape(x))), *X),
         "broadcast_to": unary(lambda x: tf.broadcast_to(x[:, :1], tf.concat([[2], tf.shape(x)], 0)), *X),
+        "broadcast_to_nothing": unary(lambda x: -tf.broadcast_to(-x, [3, 0]), floats(3, 1), floats(1, 1)),
         "fill": unary(
             lambda x: (tf.fill(tf.shape(x), np.inf), tf.zeros([70, 80]), tf.ones(tf.shape(x)[1:], tf.int64)), *X
         ),

@@ -28,6 +28,10 @@ test_cases = every_way(
         "reshape_swapped_sizes": unary(lambda x: tf.reshape(x, [5, tf.shape(x)[1], tf.shape(x)[0]]), *X),
         "reshape_literal_zero": unary(lambda x: tf.reshape(x, [3, 0, 7]), floats(2, 0), floats(0, 5)),
         "reshape_zero_and_minus_one": unary(lambda x: tf.reshape(x, [0, -1]), floats(0, 2, 3), floats(0, 4, 3)),
+        "reshape_minus_one_beside_an_empty_axis": unary(
+            lambda x: [tf.shape(tf.reshape(x, [k * tf.shape(x)[0], -1])) for k in (1, 2)],
+            *(floats(*shape) for shape in ((2, 3, 4), (0, 1, 4), (0, 0, 4), (2, 0, 4))),
+        ),
         "reshape_to_scalar": unary(lambda x: tf.reshape(x, []), floats(1, 1)),
         "reshape_fed": Case(
             tf.reshape,
