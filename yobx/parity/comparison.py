@@ -51,6 +51,8 @@ class Difference:
 
     error: float = 0.0
     problem: str | None = None
+    #: The largest finite magnitude among the expected values.
+    scale: float = 0.0
 
 
 def compare(got: np.ndarray, want: np.ndarray, allowed: np.ndarray | float) -> Difference:
@@ -65,7 +67,8 @@ def compare(got: np.ndarray, want: np.ndarray, allowed: np.ndarray | float) -> D
         return Difference(problem=_describe(got, want, np.asarray(got != want, np.float64)))
     errors = _errors(got, want)
     problem = _describe(got.astype(np.float64), want.astype(np.float64), np.where(errors > allowed, errors, 0))
-    return Difference(float(errors.max(initial=0)), problem)
+    scale = np.abs(want.astype(np.float64)).max(initial=0, where=np.isfinite(want))
+    return Difference(float(errors.max(initial=0)), problem, float(scale))
 
 
 def rounding_noise(want: np.ndarray, variants: Sequence[np.ndarray], allowed: np.ndarray | float) -> np.ndarray | float:

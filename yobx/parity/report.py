@@ -12,8 +12,9 @@ class OutputReport:
     """One output, over all runs."""
 
     name: str
-    #: The largest absolute error.
+    #: The largest absolute error, and the largest expected value in the run that had it.
     max_error: float = 0.0
+    scale: float = 0.0
     #: One line for each run in which it differed.
     problems: list[str] = field(default_factory=list)
 
@@ -49,7 +50,8 @@ class Report:
         lines += [f"  {problem}" for problem in self.problems]
         for output in self.outputs if self.runs else ():
             if output.ok:
-                lines.append(f"  {output.name}: ok, largest error {output.max_error:.2g}")
+                error = f"largest error {output.max_error:.2g} on values up to {output.scale:.2g}"
+                lines.append(f"  {output.name}: ok, {error if output.max_error else 'identical'}")
             else:
                 lines.append(f"  {output.name}: differs in {len(output.problems)} of {self.runs} runs")
                 lines += [f"    {problem}" for problem in output.problems[:3]]

@@ -69,7 +69,7 @@ def _record(report: Report, verdict: Verdict, where: str) -> None:
         report.notes.append("some errors exceed the tolerance, though not what rounding does to the source itself")
     report.runs += 1
     for output, difference in zip(report.outputs, verdict.differences, strict=True):
-        output.max_error = max(output.max_error, difference.error)
+        output.max_error, output.scale = max((output.max_error, output.scale), (difference.error, difference.scale))
         if difference.problem is not None:
             output.problems.append(f"on {where}: {difference.problem}")
 
