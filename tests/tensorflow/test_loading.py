@@ -57,6 +57,7 @@ def test_a_saved_keras_model_keeps_its_order(tmp_path, kind):
     )
     assert_same(run(converted.proto, X, -X), [y.numpy() for y in model([X, -X])])
     assert converted.verify().ok
+    assert yobx.to_onnx(path).proto.SerializeToString() == converted.proto.SerializeToString()
 
 
 def test_signatures_can_be_chosen(tmp_path):
