@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import assert_same, floats, op_counts, run
+from tests.passes.support import optimised
+from tests.support import floats, op_counts
 from yobx.builder import GraphBuilder, shape_ops
 from yobx.builder.lowering.axes import reshape, size_of, vector
-from yobx.passes import run_passes
 
 
 def conv(g, x, channels=4):
@@ -14,16 +14,6 @@ def conv(g, x, channels=4):
     weights = floats(channels, g.get_shape(x)[-1], 3, 3) / 4
     y = g.op.Conv(g.op.Transpose(x, perm=[0, 3, 1, 2]), weights, pads=[1] * 4)
     return g.op.Transpose(y, perm=[0, 2, 3, 1])
-
-
-def optimised(g, *feeds):
-    """Runs the passes, and asserts that they change no result."""
-    before = g.to_onnx()
-    run_passes(g, 20)
-    after = g.to_onnx()
-    for feed in feeds:
-        assert_same(run(after, feed), run(before, feed), rtol=1e-4, atol=1e-4)
-    return after
 
 
 def squeeze_and_excite(g, x):

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import yobx
-from tests.passes.test_layout import optimised
+from tests.passes.support import optimised
 from tests.support import assert_same, floats, ints, op_counts, run
 from yobx import passes
 from yobx.builder import GraphBuilder, editor

@@ -77,3 +77,9 @@ def as_array(value: Any, dtype: DType | None = None) -> np.ndarray:
     if not is_float(dtype) and not np.array_equal(converted, array):
         raise ArgumentError(f"the constant {value!r} does not fit {dtype_name(dtype)}")
     return converted
+
+
+def as_bytes(strings: np.ndarray) -> np.ndarray:
+    """An array of strings, each of which may be held as text or as bytes, as UTF-8 bytes."""
+    items = [item.encode() if isinstance(item, str) else item for item in strings.reshape(-1).tolist()]
+    return np.array(items, object).reshape(strings.shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import cast
+from typing import Any, cast
 
 from yobx.builder.facts import Call, Fact, Node
 from yobx.builder.graph_builder import GraphBuilder
@@ -69,8 +69,11 @@ def refold(g: GraphBuilder, node: Node) -> list[str]:
     return [result.name for result in g._place(as_call(g, node), [], None, node)]
 
 
-def set_operand(g: GraphBuilder, node: Node, index: int, name: str) -> None:
-    node.replace_input_with(index, fact(g, name).value)
+def repeat_node(g: GraphBuilder, node: Node, operands: Sequence[Any], **attributes: Any) -> list[str]:
+    """Adds the node's operator on other operands, with some attributes replaced. Returns all its results."""
+    settings = node.settings | attributes
+    results = g.make_node(node.op_type, operands, len(node.outputs), domain=node.domain, **settings)
+    return [results] if isinstance(results, str) else list(results)
 
 
 def set_opset(g: GraphBuilder, opset: int, domain: str = "") -> None:

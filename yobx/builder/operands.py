@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnx import AttributeProto
 
 from yobx._errors import ArgumentError
-from yobx.builder.dtypes import INT64, DType, as_array, as_dtype, dtype_name, element_type
+from yobx.builder.dtypes import INT64, DType, as_array, as_bytes, as_dtype, dtype_name, element_type
 from yobx.builder.facts import Fact
 from yobx.builder.schemas import Schema
 
@@ -92,8 +92,7 @@ def ir_attribute(name: str, value: Any, schema: Schema | None) -> ir.Attr:
 def ir_tensor(array: np.ndarray, name: str | None = None) -> ir.TensorProtocol:
     if array.dtype.kind != "O":
         return ir.Tensor(array, name=name)
-    encoded = [text.encode() if isinstance(text, str) else text for text in array.reshape(-1).tolist()]
-    return ir.StringTensor(encoded, shape=ir.Shape(array.shape), name=name)
+    return ir.StringTensor(as_bytes(array).reshape(-1).tolist(), shape=ir.Shape(array.shape), name=name)
 
 
 def fingerprint(value: Any) -> Hashable:

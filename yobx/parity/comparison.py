@@ -9,7 +9,18 @@ import ml_dtypes
 import numpy as np
 
 from yobx._text import format_shape
-from yobx.builder.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, STRING, DType, as_dtype, dtype_name, is_float
+from yobx.builder.dtypes import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    STRING,
+    DType,
+    as_bytes,
+    as_dtype,
+    dtype_name,
+    is_float,
+)
 
 #: The error allowed, relative to a value plus the typical size of its neighbours.
 _TOLERANCES = {FLOAT64: 1e-9, FLOAT32: 5e-5, FLOAT16: 1e-2, BFLOAT16: 5e-2}
@@ -62,12 +73,13 @@ def compare(got: np.ndarray, want: np.ndarray, allowed: np.ndarray | float) -> D
     if got.shape != want.shape:
         return Difference(problem=f"shape {format_shape(got.shape)}, expected {format_shape(want.shape)}")
     if dtype == STRING:
-        got, want = _as_bytes(got), _as_bytes(want)
+        got, want = as_bytes(got), as_bytes(want)
     if not is_float(dtype):
         return Difference(problem=_describe(got, want, np.asarray(got != want, np.float64)))
+    got, want = got.astype(np.float64), want.astype(np.float64)
     errors = _errors(got, want)
-    problem = _describe(got.astype(np.float64), want.astype(np.float64), np.where(errors > allowed, errors, 0))
-    scale = np.abs(want.astype(np.float64)).max(initial=0, where=np.isfinite(want))
+    problem = _describe(got, want, np.where(errors > allowed, errors, 0))
+    scale = np.abs(want).max(initial=0, where=np.isfinite(want))
     return Difference(float(errors.max(initial=0)), problem, float(scale))
 
 
@@ -83,7 +95,7 @@ def rounding_noise(want: np.ndarray, variants: Sequence[np.ndarray], allowed: np
 
 def _errors(got: np.ndarray, want: np.ndarray) -> np.ndarray:
     """Absolute errors: 0 between equal infinities or two NaNs, and infinite where only one side is such."""
-    got, want = got.astype(np.float64), want.astype(np.float64)
+    got, want = np.asarray(got, np.float64), np.asarray(want, np.float64)
     same = (got == want) | (np.isnan(got) & np.isnan(want))
     with np.errstate(invalid="ignore", over="ignore"):
         return np.where(same, 0, np.nan_to_num(np.abs(got - want), nan=np.inf, posinf=np.inf))
@@ -105,8 +117,3 @@ def _describe(got: np.ndarray, want: np.ndarray, errors: np.ndarray) -> str | No
     index = np.unravel_index(np.argmax(errors), errors.shape)
     found, expected = (f"{x:.7g}" if isinstance(x, float) else repr(x) for x in (got.item(index), want.item(index)))
     return f"{count} of {want.size} values differ; at {list(map(int, index))} it is {found}, expected {expected}"
-
-
-def _as_bytes(array: np.ndarray) -> np.ndarray:
-    items = [item.encode() if isinstance(item, str) else item for item in array.reshape(-1).tolist()]
-    return np.array(items, object).reshape(array.shape)

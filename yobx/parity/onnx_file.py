@@ -29,6 +29,10 @@ from yobx.parity.reference import Port
 _HANDS_ON = {**dict.fromkeys((*REARRANGING, "Cast", "Pad"), slice(1)), "Concat": slice(None), "Where": slice(1, None)}
 
 
+class RunError(Exception):
+    """onnxruntime fails on these inputs."""
+
+
 class OnnxFile:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -49,7 +53,10 @@ class OnnxFile:
         return open_session(str(self._path))
 
     def run(self, feed: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-        return run_session(self.session, feed)
+        try:
+            return run_session(self.session, feed)
+        except Exception as error:  # onnxruntime's errors share no narrower base class.
+            raise RunError(brief(error)) from error
 
     @cached_property
     def _graph(self) -> GraphBuilder:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -15,7 +15,7 @@ from yobx.builder.dtypes import FLOAT32, as_array, dtype_name
 from yobx.builder.protocol import Dim
 from yobx.parity.comparison import Tolerance
 from yobx.parity.judging import Verdict, judge
-from yobx.parity.onnx_file import OnnxFile
+from yobx.parity.onnx_file import OnnxFile, RunError
 from yobx.parity.reference import Port, Reference, Sample, SourceError
 from yobx.parity.report import OutputReport, Report
 from yobx.parity.sampling import Sampler
@@ -42,24 +42,37 @@ def verify_file(
         report.notes.append("the file computes some float64 values in float32, so float32's tolerance applies")
     tolerance = Tolerance(rtol, atol, precisions)
     sigmoids = [file.sigmoid_outputs[index] for index in output_order]
-    sampler = _sampler(reference, file, ports, report) if feeds is None else None
-    for first in _given(reference, feeds, report) if sampler is None else _generated(sampler, report):
-        pairs = zip(reference.inputs, first.feed, strict=True)
-        where = ", ".join(f"{port.name}{format_shape(x.shape)}" for port, x in pairs) or "no inputs"
-        for sample in chain([first], sampler.with_other_values(first) if sampler else []):
-            try:
-                results = file.run({port.name: x for port, x in zip(ports, sample.feed, strict=True)})
-            except Exception as error:  # onnxruntime's errors share no narrower base class.
-                report.problems.append(f"onnxruntime fails on {where}, which the source accepts: {brief(error)}")
-                break
-            verdict = judge(reference, sample, [np.asarray(results[i]) for i in output_order], tolerance, sigmoids)
-            if not verdict.is_inconclusive:
-                _record(report, verdict, where)
-                break
-        else:
-            _record(report, verdict, where)
+
+    def attempt(sample: Sample) -> Verdict:
+        results = file.run({port.name: x for port, x in zip(ports, sample.feed, strict=True)})
+        return judge(reference, sample, [np.asarray(results[i]) for i in output_order], tolerance, sigmoids)
+
+    if feeds is None:
+        sampler = _sampler(reference, file, ports, report)
+        for sample in _generated(sampler, report):
+            _settle(report, reference, sample, sampler.with_other_values(sample), attempt)
+    else:
+        for sample in _given(reference, feeds, report):
+            _settle(report, reference, sample, (), attempt)
     report.notes = list(dict.fromkeys(report.notes))
     return report
+
+
+def _settle(
+    report: Report, reference: Reference, first: Sample, others: Iterable[Sample], attempt: Callable[[Sample], Verdict]
+) -> None:
+    """Records one run: the first conclusive verdict among samples of the same sizes, or else the last."""
+    pairs = zip(reference.inputs, first.feed, strict=True)
+    where = ", ".join(f"{port.name}{format_shape(x.shape)}" for port, x in pairs) or "no inputs"
+    for sample in chain([first], others):
+        try:
+            verdict = attempt(sample)
+        except RunError as error:
+            report.problems.append(f"onnxruntime fails on {where}, which the source accepts: {error}")
+            return
+        if not verdict.is_inconclusive:
+            break
+    _record(report, verdict, where)
 
 
 def _record(report: Report, verdict: Verdict, where: str) -> None:
@@ -94,7 +107,7 @@ def _pair(ours: list[str], theirs: list[str]) -> list[int]:
     return [plain.index(name) for name in ours] if sorted(ours) == sorted(plain) else list(range(len(ours)))
 
 
-def _given(reference: Reference, feeds: Any, report: Report) -> Iterator[Sample]:
+def _given(reference: Reference, feeds: Sequence[Any], report: Report) -> Iterator[Sample]:
     if not isinstance(feeds, list | tuple) or not all(isinstance(feed, list | tuple | Mapping) for feed in feeds):
         raise ArgumentError("feeds is a list of input lists, such as [[x]] for one run of a model with one input")
     if not feeds:

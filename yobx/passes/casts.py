@@ -33,7 +33,7 @@ def cancel_casts(g: GraphBuilder) -> None:
                     return operands[0]
                 twins[result.name] = operands[0]
             elif result.dtype != INT64 and None not in operands:
-                twins[result.name] = g.make_node(node.op_type, operands, **node.settings)
+                (twins[result.name],) = editor.repeat_node(g, node, operands)
         return _skip_exact_cast(g, node) if node.kind == "Cast" else None
 
     editor.sweep(g, rule)

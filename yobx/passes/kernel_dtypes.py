@@ -73,8 +73,7 @@ def _bridged(g: GraphBuilder, node: Node, schema: Schema, own: dict[str, DType],
     if any(dtype == FLOAT64 and used[variable] == FLOAT32 for variable, dtype in own.items()):
         g.warn(f"onnxruntime has no float64 kernel for {node.op_type}, so it runs in float32 and loses precision.")
     inputs = [x and g.op.Cast(x, to=used[schema.input_variable(i)]) for i, x in enumerate(node.operands)]
-    results = g.make_node(node.op_type, inputs, len(node.outputs), domain=node.domain, **node.settings)
-    pairs = zip([results] if isinstance(results, str) else results, node.results, strict=True)
+    pairs = zip(editor.repeat_node(g, node, inputs), node.results, strict=True)
     return [g.op.Cast(new, to=g.get_type(old)) for new, old in pairs]
 
 

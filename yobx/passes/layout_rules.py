@@ -46,10 +46,7 @@ class Layout:
         """The same operator on the stored values, with some operands and attributes replaced."""
         inputs = dict(enumerate(self.node.operands)) | dict(enumerate(self.stored)) | (operands or {})
         ordered = [inputs.get(index) for index in range(max(inputs) + 1)]
-        results = self.g.make_node(
-            self.node.op_type, ordered, len(self.node.outputs), **self.node.settings | attributes
-        )
-        return [results] if isinstance(results, str) else list(results)
+        return editor.repeat_node(self.g, self.node, ordered, **attributes)
 
     def without(self, stored_axes: Sequence[int]) -> Perm:
         """The pending permutation once these axes are gone."""

@@ -9,9 +9,10 @@ probability, but a logarithm, a root or a division turns it into a large error.
 from __future__ import annotations
 
 from yobx.builder import editor
-from yobx.builder.dtypes import FLOAT32
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.lowering.arithmetic import in_float32_or_wider
+from yobx.builder.protocol import GraphBuilderExtendedProtocol
 from yobx.builder.schemas import REARRANGING, REDUCTIONS
 
 #: For each operator that magnifies the errors of small values, the operand whose errors it magnifies.
@@ -31,12 +32,13 @@ def sharpen_sigmoids(g: GraphBuilder) -> None:
     def rule(g: GraphBuilder, node: Node) -> str | None:
         if node.kind != "Sigmoid" or node.results[0] not in sensitive:
             return None
-        (x,) = node.operands
-        dtype = g.get_type(x)
-        wide = g.op.Cast(x, to=FLOAT32) if dtype.itemsize < FLOAT32.itemsize else x
-        return g.op.Cast(g.op.Reciprocal(g.op.Add(g.op.Exp(g.op.Neg(wide)), 1)), to=dtype)
+        return in_float32_or_wider(g, _exact_sigmoid, node.operands[0])
 
     editor.sweep(g, rule)
+
+
+def _exact_sigmoid(g: GraphBuilderExtendedProtocol, x: str) -> str:
+    return g.op.Reciprocal(g.op.Add(g.op.Exp(g.op.Neg(x)), 1))
 
 
 def _has_scalar_constant(g: GraphBuilder, node: Node) -> bool:
