@@ -23,6 +23,7 @@ lint: $(VENV)/.installed-dev
 
 benchmark: $(VENV)/.installed-benchmark
 	$(BIN)/python -m benchmarks.conversion
+	$(BIN)/python -m benchmarks.latency
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

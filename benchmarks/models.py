@@ -126,6 +126,23 @@ def vision_transformer() -> Subject:
     return Subject(model, [[uniform((batch, 224, 224, 3))] for batch in (1, 2)])
 
 
+def bilstm_tagger() -> Subject:
+    tokens = keras.Input((None,), dtype="int32", name="tokens")
+    x = layers.Embedding(5000, 128)(tokens)
+    for _ in range(2):
+        x = layers.Bidirectional(layers.LSTM(128, return_sequences=True))(x)
+    model = as_if_trained(keras.Model(tokens, layers.Dense(17)(x)))
+    return Subject(model, [[_rng.integers(0, 5000, shape, np.int32)] for shape in ((1, 100), (4, 11))])
+
+
+def gru_forecaster() -> Subject:
+    series = keras.Input((None, 8), name="series")
+    x = layers.Conv1D(32, 3, padding="causal", dilation_rate=2, activation="relu")(series)
+    x = layers.GRU(64)(layers.GRU(64, return_sequences=True)(x))
+    model = as_if_trained(keras.Model(series, layers.Dense(3)(x)))
+    return Subject(model, [[uniform((1, 168, 8))], [uniform((5, 24, 8))]])
+
+
 MODELS: dict[str, Callable[[], Subject]] = {
     "resnet50": partial(application, applications.ResNet50),
     "mobilenet_v2": partial(application, applications.MobileNetV2),
@@ -137,4 +154,6 @@ MODELS: dict[str, Callable[[], Subject]] = {
     "text_encoder": text_encoder,
     "causal_decoder": causal_decoder,
     "vision_transformer": vision_transformer,
+    "bilstm_tagger": bilstm_tagger,
+    "gru_forecaster": gru_forecaster,
 }

@@ -49,7 +49,9 @@ class MinimalBuilder:
     def make_node(self, op_type, inputs, outputs=None, *, domain="", name=None, **attributes):
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
-        schema = onnx.defs.get_schema(op_type, self.opset)
+        if op_type in ("If", "Loop"):
+            return self._control_flow(op_type, inputs, outputs, attributes)
+        schema = onnx.defs.get_schema(op_type, 3 if domain else self.opset, domain)
         variables = [schema.inputs[min(i, len(schema.inputs) - 1)].type_str for i in range(len(inputs))]
         bound = {v: self.dtypes[x] for v, x in zip(variables, inputs, strict=True) if isinstance(x, str)}
         bound["tensor(int64)"] = np.dtype(np.int64)
@@ -59,7 +61,7 @@ class MinimalBuilder:
         if not isinstance(outputs, list):
             outputs = [self.unique_name(op_type) for _ in range(outputs or 1)]
         settings = {key: self._attribute(key, value) for key, value in attributes.items() if value is not None}
-        node = helper.make_node(op_type, inputs, outputs, **settings)
+        node = helper.make_node(op_type, inputs, outputs, domain=domain, **settings)
         self.nodes.append(node)
         shapes = self._infer_shapes(schema, node)
         for output in outputs:
@@ -69,6 +71,22 @@ class MinimalBuilder:
             self.annotate(output, dtype=dtype or bound.get(formal.type_str, fixed), shape=shapes.get(output))
             self.makers[output] = node
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _control_flow(self, op_type, inputs, outputs, bodies):
+        graphs = {key: helper.make_graph(body.nodes, key, body.inputs, body.outputs) for key, body in bodies.items()}
+        self.nodes.append(helper.make_node(op_type, [x or "" for x in inputs], outputs, **graphs))
+        results = [[info.name for info in body.outputs] for body in bodies.values()]
+        pairs = zip(*results, strict=True) if op_type == "If" else itertools.zip_longest(results[0][1:], inputs[2:])
+        for output, (one, other) in zip(outputs, pairs, strict=True):
+            shape, second = self.shapes[one], self.shapes.get(other)
+            if other is None:
+                shape = [None] * (1 + len(shape))
+            elif shape is None or second is None or len(shape) != len(second):
+                shape = None
+            else:
+                shape = [a if a == b else None for a, b in zip(shape, second, strict=True)]
+            self.annotate(output, dtype=self.dtypes[one], shape=shape)
+        return tuple(outputs)
 
     def get_type(self, value):
         return self.dtypes[value]
@@ -81,7 +99,7 @@ class MinimalBuilder:
 
     def get_constant(self, value):
         node = self.makers.get(value)
-        if node is None or node.op_type == "Loop":
+        if node is None or node.domain:
             return self.arrays.get(value)
         if node.op_type == "Shape" and None not in (self.shapes[node.input[0]] or ()):
             return None if self.shapes[node.input[0]] is None else np.array(self.shapes[node.input[0]], np.int64)
@@ -113,19 +131,21 @@ class MinimalBuilder:
     def to_onnx(self):
         graph = helper.make_graph(self.nodes, "main", self.inputs, self.outputs)
         graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in self.arrays.items())
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=9)
+        return helper.make_model(
+            graph,
+            opset_imports=[helper.make_opsetid("", self.opset), helper.make_opsetid("ai.onnx.ml", 3)],
+            ir_version=9,
+        )
 
     def _info(self, name):
         return helper.make_tensor_value_info(name, _element_type(self.dtypes[name]), self.shapes[name])
 
     def _attribute(self, key, value):
-        if isinstance(value, MinimalBuilder):
-            return helper.make_graph(value.nodes, key, value.inputs, value.outputs)
+        if key == "keys_strings":
+            return value
         return _element_type(value) if key == "to" else value if isinstance(value, str) else np.asarray(value).tolist()
 
     def _infer_shapes(self, schema, node):
-        if node.op_type == "Loop":
-            return {last: self.shapes[first] for first, last in zip(node.input[2:], node.output, strict=False)}
         names = list(filter(None, node.input))
         constants = {n: self.get_constant(n) for n in names if self.dtypes[n] == np.int64 and self.get_rank(n) == 1}
         constants = {n: numpy_helper.from_array(array) for n, array in constants.items() if array is not None}

@@ -53,6 +53,18 @@ def op_counts(model):
     return Counter(node.op_type for node in model.graph.node)
 
 
+def all_nodes(graph):
+    """Those in bodies too."""
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from all_nodes(attribute.g)
+
+
+def nested_op_counts(model):
+    return Counter(node.op_type for node in all_nodes(model.graph))
+
+
 def ports(infos):
     """Each input's or output's name and shape."""
     return {i.name: [d.dim_param or d.dim_value for d in i.type.tensor_type.shape.dim] for i in infos}

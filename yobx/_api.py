@@ -12,11 +12,11 @@ from typing import Any
 
 import onnx
 
-from yobx._errors import ArgumentError
+from yobx._errors import ArgumentError, ConversionError
 from yobx._result import ConvertedModel, finish
+from yobx._signatures import is_state_name
 from yobx._text import printable
 from yobx.builder.graph_builder import GraphBuilder
-from yobx.builder.protocol import CONVERTER_OPSET
 from yobx.parity import Report, verify_file
 from yobx.parity.onnx_file import OnnxFile
 from yobx.passes import check_pass_names
@@ -53,9 +53,7 @@ def to_onnx(
 
     with _collector_paused():
         traced = trace(source, inputs, dynamic_shapes, signature)
-        g = GraphBuilder(CONVERTER_OPSET)
-        build_graph(g, traced, extra_converters or {})
-        return finish(g, traced, opset, skip_passes)
+        return finish(build_graph(GraphBuilder, traced, extra_converters or {}), traced, opset, skip_passes)
 
 
 def convert_tf_function(
@@ -101,7 +99,15 @@ def verify(
     file = OnnxFile(Path(model))
     from yobx.tensorflow.frontend import trace
 
-    return verify_file(trace(source, inputs, None, signature, file.inputs), file, feeds, rtol=rtol, atol=atol)
+    ports = list(file.inputs)
+    while True:
+        try:
+            traced = trace(source, inputs, None, signature, ports)
+            break
+        except ConversionError:  # The file's last inputs may be state, which is no argument of the source.
+            if inputs is not None or not ports or not is_state_name(ports.pop().name, file.output_names):
+                raise
+    return verify_file(traced, file, feeds, rtol=rtol, atol=atol)
 
 
 def _check_exists(source: Any) -> None:

@@ -9,9 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 
 from yobx.builder import editor
+from yobx.builder.dtypes import as_texts
 from yobx.builder.export import ExportedModel, export
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.output.checking import check_model
@@ -29,6 +31,11 @@ class ConvertedModel:
         self._reference = reference
         #: Every way in which the model knowingly differs from its source.
         self.warnings = warnings
+        #: For each variable that the source assigns to, the name of its input and its value at conversion.
+        self.initial_state: dict[str, np.ndarray] = {
+            ports.input.name: as_texts(value)
+            for ports, value in zip(reference.state, reference.current_state(), strict=True)
+        }
 
     @cached_property
     def proto(self) -> onnx.ModelProto:

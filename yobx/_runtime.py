@@ -11,6 +11,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from yobx.builder.dtypes import as_texts
+
 _FATAL_ONLY = 4  # Errors arrive as exceptions, so logging them too would only repeat them.
 
 
@@ -28,16 +30,9 @@ def run_session(session: Any, feeds: Mapping[str, np.ndarray]) -> list[np.ndarra
     options = onnxruntime.RunOptions()
     options.log_severity_level = _FATAL_ONLY
     if all(entry.type != "tensor(bfloat16)" for entry in (*session.get_inputs(), *session.get_outputs())):
-        return list(session.run(None, {name: _as_text(array) for name, array in feeds.items()}, options))
+        return list(session.run(None, {name: as_texts(array) for name, array in feeds.items()}, options))
     values = {name: _to_value(array) for name, array in feeds.items()}
     return [_from_value(value) for value in session.run_with_ort_values(None, values, options)]
-
-
-def _as_text(array: np.ndarray) -> np.ndarray:
-    if array.dtype.kind != "O":
-        return array
-    texts = [item.decode() if isinstance(item, bytes) else item for item in array.flat]
-    return np.array(texts, object).reshape(array.shape)
 
 
 def _to_value(array: np.ndarray) -> Any:

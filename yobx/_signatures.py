@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,17 @@ def distinct_names(wanted: Sequence[str], taken: Iterable[str] = ()) -> list[str
         result.append(names.unique(name) if name in used else name)
         used.add(name)
     return result
+
+
+def state_names(variables: Sequence[str], taken: Sequence[str]) -> list[tuple[str, str]]:
+    """`NAME_in` and `NAME_out` for each variable."""
+    used = [name.rpartition("_")[0] for name in taken if name.endswith(("_in", "_out"))]
+    stems = distinct_names([re.sub(r"\W", "_", name) for name in variables], used)
+    return [(f"{stem}_in", f"{stem}_out") for stem in stems]
+
+
+def is_state_name(name: str, outputs: Sequence[str]) -> bool:
+    return name.endswith("_in") and f"{name.removesuffix('_in')}_out" in outputs
 
 
 def apply_dynamic_axes(name: str, shape: Shape, request: Any) -> Shape:

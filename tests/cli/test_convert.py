@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers
@@ -43,6 +44,22 @@ def test_a_real_run_is_quiet_and_gives_the_same_bytes_in_every_process(model, tm
     assert_same(run("out.onnx", floats(3, 8, 8, 3)), [model(floats(3, 8, 8, 3)).numpy()], atol=1e-4)
     assert invoke("model.keras", "-o", "again.onnx", "--no-verify").exit_code == 0
     assert (tmp_path / "out.onnx").read_bytes() == (tmp_path / "again.onnx").read_bytes()
+
+
+def test_state_is_in_the_summary_and_its_start_in_a_file_beside_the_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    module = tf.Module()
+    module.total, module.word = tf.Variable([1.0, 2.0], name="total"), tf.Variable("é", name="word")
+    module.step = tf.function(
+        lambda x: {"y": module.total.assign_add(x), "z": module.word.assign(module.word + "!")},
+        input_signature=[tf.TensorSpec([2])],
+    )
+    tf.saved_model.save(module, "saved", module.step)
+    result = invoke("saved", "-o", "out.onnx")
+    for part in ("input  total_in: float32[2]", "output word_out: string[]", "State: the last 2", "out.onnx.state.npz"):
+        assert part in result.stdout
+    state = np.load("out.onnx.state.npz")
+    assert_same(run("out.onnx", np.float32([3, 3]), *state.values())[2:], [np.float32([4, 5]), np.array("é!", object)])
 
 
 def test_a_terminal_shows_progress(model):

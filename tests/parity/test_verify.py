@@ -206,3 +206,14 @@ def test_integers_and_strings_must_be_equal_and_infinities_must_agree():
     assert differ(np.float32([np.inf, 1]), np.float32([-np.inf, 1]))
     assert not differ(np.float32([np.inf, np.nan]), np.float32([np.inf, np.nan]))
     assert not differ(np.array(["é"], object), np.array(["é".encode()], object))
+
+
+def test_generated_inputs_on_which_a_loop_never_ends_are_given_up():
+    def count_down(n):
+        while n != 0:  # Not for a negative number.
+            n -= 1
+        return n + 1
+
+    report = yobx.to_onnx(lambda n: tf.map_fn(count_down, n) * n, [tf.TensorSpec([None], tf.int64)]).verify()
+    assert report.ok, report
+    assert len(report.sizes["batch"]) > 1

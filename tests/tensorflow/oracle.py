@@ -74,8 +74,7 @@ def _constant_inputs(case):
 
 
 def _minimal_builder(case):
-    g = MinimalBuilder()
-    build_graph(g, trace(case.function, signature_of(case.feeds)), {})
+    g = build_graph(MinimalBuilder, trace(case.function, signature_of(case.feeds)), {})
     try:
         session = session_for(g.to_onnx())
     except (ort_errors.NotImplemented, ort_errors.InvalidGraph):  # Converters leave missing dtypes to a pass.
@@ -120,7 +119,7 @@ def chain(shape, *layers, dtype="float32"):
 def randomised(model):
     """Gives every float weight, biases and statistics too, a value that matters."""
     for seed, weight in enumerate(model.weights):
-        if "float" in weight.dtype:
+        if "float" in str(weight.dtype):
             low, high = (0.5, 1.5) if weight.name in ("moving_variance", "gamma") else (-0.5, 0.5)
-            weight.assign(floats(*weight.shape, low=low, high=high, dtype=weight.dtype, seed=seed))
+            weight.assign(floats(*weight.shape, low=low, high=high, dtype=tf.as_dtype(weight.dtype).name, seed=seed))
     return model

@@ -22,3 +22,9 @@ def test_a_flat_call_takes_other_captures():
 
 def test_paths_come_in_the_order_of_flatten():
     assert internals.flatten_with_paths([{"b": 1, "a": [2]}]) == [((0, "a", 0), 2), ((0, "b"), 1)]
+
+
+def test_a_captured_handle_tells_its_variables_declared_shape():
+    variable = tf.Variable([[1, 2]], shape=[None, 2])
+    function = tf.function(lambda: variable + 1).get_concrete_function()
+    assert internals.variable_spec(function.inputs[0]) == tf.TensorSpec([None, 2], tf.int32)

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import yobx
 from benchmarks import models
-from tests.support import assert_same, op_counts, run, session_for
+from tests.support import assert_same, nested_op_counts, op_counts, run, session_for
 
 pytestmark = pytest.mark.slow
 
@@ -35,6 +35,7 @@ def test_benchmark_models(name, tmp_path):
     assert_matches(converted, subject.model, subject.feeds, tmp_path)
     if name in ("resnet50", "mobilenet_v2", "mobilenet_v3_small", "efficientnet_b0", "densenet121"):
         assert op_counts(converted.proto)["Transpose"] <= 2
+    assert "Loop" not in nested_op_counts(converted.proto)
 
 
 @pytest.mark.parametrize("name", FAMILIES)

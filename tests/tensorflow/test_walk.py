@@ -1,6 +1,7 @@
 """Refusals, dropped ops and users' converters."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -63,16 +64,26 @@ def test_an_op_that_no_output_needs_does_not_stand_in_the_way():
     assert op_counts(check(unary(lambda x: [singular_values(x), -x][1], floats(2, 3, 3))).proto) == {"Neg": 1}
 
 
-@pytest.mark.parametrize("nest", [lambda f: f, tf.function])
-def test_an_assignment_is_refused_even_if_no_output_reads_it(nest):
-    calls = tf.Variable(0)
+def test_an_op_in_a_body_is_reported_once_with_the_path_to_it():
+    def step(y):
+        return tf.cond(y[0, 0, 0] > 0, lambda: y * singular_values(y)[..., None], lambda: y, name="branch")
 
-    def count(x):
-        calls.assign_add(1)
-        return x
+    def grow(x):
+        return tf.while_loop(lambda y: tf.size(y) < 99, lambda y: [tf.concat([step(y), y], 0)], [x], name="loop")[0]
 
-    assert "assigns to a variable" in str(refusal(lambda x: [nest(count)(x), x][1]))
-    assert calls.numpy() == 0
+    (found,) = refusal(chain((3, 3), layers.Lambda(tf.function(grow), name="layer", output_shape=(3, 3)))).refusals
+    assert re.fullmatch(r"sequential\w*/layer\w*/loop/branch/Svd", found.path)
+    assert found.line == f"test_walk.py:{singular_values.__code__.co_firstlineno + 1}"
+
+
+def test_ops_in_conditions_in_every_branch_and_beside_a_refused_operand_are_listed():
+    def function(x):
+        values = tf.linalg.eigvals(x)
+        branches = [lambda: tf.math.real(values), lambda: tf.linalg.eigvalsh(x)]
+        y = tf.switch_case(tf.shape(x)[0], branches)
+        return tf.while_loop(lambda y: tf.reduce_sum(singular_values(y)) < 9, lambda y: [2 * y], [y])
+
+    assert {r.op_type for r in refusal(function).refusals} >= {"Eig", "SelfAdjointEigV2", "Svd"}
 
 
 def test_python_is_refused_and_never_run():
@@ -101,7 +112,7 @@ def test_an_assignment_beside_an_assertion_is_not_dropped_with_it():
             calls.assign_add(1)
         return x
 
-    assert "assigns to a variable" in str(refusal(function))
+    assert len(yobx.to_onnx(function, SQUARES).initial_state) == 1
 
 
 def convert_l2_loss(g, sts, outputs, op):
@@ -167,8 +178,7 @@ def test_nodes_keep_their_source_op_and_values_their_source_tensor_through_the_p
     def function(x):
         return tf.tanh(tf.nn.conv2d(x, floats(1, 1, 3, 2), 1, "SAME", name="conv"), name="squash")
 
-    g = GraphBuilder()
-    build_graph(g, trace(function, [tf.TensorSpec([1, 4, 5, 3])]), {})
+    g = build_graph(GraphBuilder, trace(function, [tf.TensorSpec([1, 4, 5, 3])]), {})
     run_passes(g, 20)
     (node,) = (node for _, node in editor.walk(g) if node.kind == "Tanh")
     assert (node.origin.op_type, node.origin.path) == ("Tanh", "squash")

@@ -79,6 +79,18 @@ def as_array(value: Any, dtype: DType | None = None) -> np.ndarray:
     return converted
 
 
+def as_text(string: str | bytes) -> str:
+    try:
+        return string.decode() if isinstance(string, bytes) else string
+    except UnicodeDecodeError:
+        raise ArgumentError(f"ONNX's strings are UTF-8, and {string[:40]!r} is not") from None
+
+
+def as_texts(array: np.ndarray) -> np.ndarray:
+    """An array as onnxruntime takes it: if it holds strings, then as text."""
+    return np.array([*map(as_text, array.flat)], object).reshape(array.shape) if array.dtype == STRING else array
+
+
 def as_bytes(strings: np.ndarray) -> np.ndarray:
     """An array of strings, each of which may be held as text or as bytes, as UTF-8 bytes."""
     items = [item.encode() if isinstance(item, str) else item for item in strings.reshape(-1).tolist()]

@@ -7,11 +7,13 @@ from typing import Any, cast
 
 from yobx.builder.facts import Call, Fact, Node
 from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.inference import returned, runs_to_its_count
 from yobx.builder.liveness import bodies_of, live_nodes, nodes_of
 from yobx.builder.schemas import find_schema
 from yobx.builder.symbols import Symbols
 
 #: Looks at a node, and returns what replaces its results, or None to keep it. What it adds goes before the node.
+#: A result that nothing reads may be replaced by "".
 Rule = Callable[[GraphBuilder, Node], str | Sequence[str] | None]
 
 
@@ -32,12 +34,15 @@ def sweep(g: GraphBuilder, rule: Rule) -> None:
 
 def _replace(g: GraphBuilder, node: Node, replacements: Sequence[str]) -> None:
     for old_name, new_name in zip(node.results, replacements, strict=True):
+        if not new_name:
+            continue
         old, new = fact(g, old_name), fact(g, new_name)
         if old is new:
             return
         g.annotate(new_name, dtype=old.dtype, shape=old.shape)
         new.source = new.source or old.source
-        if not new.is_constant and old.shape is not None and new.value.graph is g._graph and not new.value.uses():
+        is_unread = not new.is_constant and new.value.graph is g._graph and not new.value.uses()
+        if is_unread and old.shape is not None and node.kind != "Loop":  # Of a Loop's results little is known.
             new.shape = old.shape  # Later nodes were inferred with these symbols.
         old.value.replace_all_uses_with(new.value)
     _remove(g, node)
@@ -107,6 +112,19 @@ def consumers(g: GraphBuilder, name: str) -> list[Node]:
 def is_output(node: Node) -> bool:
     """Whether this is the Identity that stands for a graph's output."""
     return node.outputs[0].is_graph_output()
+
+
+def inputs(g: GraphBuilder) -> list[str]:
+    return [fact.name for fact, _ in g._inputs]
+
+
+def outputs(g: GraphBuilder) -> list[str]:
+    """The values that the graph returns."""
+    return [returned(fact) for fact in g._outputs]
+
+
+def is_counted_loop(g: GraphBuilder, node: Node) -> bool:
+    return runs_to_its_count(as_call(g, node))
 
 
 def warnings(g: GraphBuilder) -> list[str]:

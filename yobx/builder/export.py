@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 PROTOBUF_LIMIT = 2**31 - 1
 #: Protobuf's tags and lengths around one weight take fewer bytes than this.
 _FRAMING = 32
+#: Protobuf reads 100 nested messages, and each subgraph takes three.
+_DEEPEST = 31
 
 
 @dataclass(frozen=True)
@@ -133,14 +135,18 @@ class _Writer:
                 precomputed.add(node)
         return precomputed
 
-    def _write_graph(self, proto: onnx.GraphProto, g: GraphBuilder, name: str) -> None:
+    def _write_graph(self, proto: onnx.GraphProto, g: GraphBuilder, name: str, depth: int = 0) -> None:
+        if depth > _DEEPEST:
+            raise ConversionError(
+                f"loops and branches are nested more than {_DEEPEST} deep, which protobuf cannot read"
+            )
         proto.name = name
         absorbed = self._name_outputs(g)
         for fact, declared in g._inputs:
             self._write_type(proto.input.add(name=fact.name), fact.dtype, declared, g)
         for node in nodes_of(g):
             if node in self._nodes and node not in absorbed:
-                self._write_node(proto.node.add(), node)
+                self._write_node(proto.node.add(), node, depth)
         for fact in g._outputs:
             self._write_type(proto.output.add(name=self._renamed.get(fact.name, fact.name)), fact.dtype, fact.shape, g)
 
@@ -164,7 +170,7 @@ class _Writer:
                     self._renamed[name] = self._values.names.unique(name)
         return absorbed
 
-    def _write_node(self, proto: onnx.NodeProto, node: Node) -> None:
+    def _write_node(self, proto: onnx.NodeProto, node: Node, depth: int) -> None:
         proto.op_type, proto.name = node.op_type, node.name or ""
         if node.domain:
             proto.domain = node.domain
@@ -177,7 +183,7 @@ class _Writer:
         bodies = bodies_of(node)
         for name, attribute in node.attributes.items():
             if attribute.type == ir.AttributeType.GRAPH:
-                self._write_graph(proto.attribute.add(name=name, type="GRAPH").g, next(bodies), name)
+                self._write_graph(proto.attribute.add(name=name, type="GRAPH").g, next(bodies), name, depth + 1)
             else:
                 ir.serde.serialize_attribute_into(proto.attribute.add(), attribute)
 

@@ -110,7 +110,7 @@ def _symbolic_elements(call: Call) -> Sizes:
         return call.elements(0)
     if op_type == "ReduceProd" and not call.attributes.get("noop_with_empty_axes"):
         return (symbols.product(call.elements(0)),)
-    if op_type in _ARITHMETIC:
+    if op_type in _ARITHMETIC and len(call.inputs) == 2:
         pairs = np.broadcast(_objects(call, 0), _objects(call, 1))
         return tuple(_ARITHMETIC[op_type](symbols, a, b) for a, b in pairs)
     if op_type not in MOVERS:
@@ -146,10 +146,20 @@ def _remainder(symbols: Symbols, a: Size, b: Size) -> Size:
     return remainder
 
 
+def _ordered(symbols: Symbols, a: Size, b: Size) -> tuple[Size, Size]:
+    """The smaller and the larger, where one is the other plus a size."""
+    for low, high in ((a, b), (b, a)):
+        if symbols.is_size(symbols.sum([high, symbols.product([-1, low])])):
+            return low, high
+    raise Unknown
+
+
 _ARITHMETIC: dict[str, Callable[[Symbols, Any, Any], Size]] = {
     "Add": lambda symbols, a, b: symbols.sum([a, b]),
     "Sub": lambda symbols, a, b: symbols.sum([a, symbols.product([-1, b])]),
     "Mul": lambda symbols, a, b: symbols.product([a, b]),
     "Div": _divide,
     "Mod": _remainder,
+    "Min": lambda symbols, a, b: _ordered(symbols, a, b)[0],
+    "Max": lambda symbols, a, b: _ordered(symbols, a, b)[1],
 }

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
 from yobx.builder.dtypes import FLOAT32, DType, as_dtype, element_type
-from yobx.builder.facts import Call, Fact, Unknown
+from yobx.builder.facts import Call, Fact, Node, Unknown
 from yobx.builder.operands import bind_type_variables, ir_attribute, ir_tensor
 from yobx.builder.schemas import Schema
 from yobx.builder.shape_rules import RULES
@@ -71,8 +71,25 @@ def _loop(call: Call) -> list[_Loose]:
     carried = call.inputs[2:]
     results = list(call.attributes["body"]._outputs)[1:]
     types = [_either(first, last) for first, last in zip(carried, results, strict=False) if first is not None]
-    # After no iteration a scan output is empty, whatever its elements' sizes would have been.
-    return types + [(s.dtype, None if s.shape is None else [None] * (1 + len(s.shape))) for s in results[len(types) :]]
+    count = (call.fact(0).elements() or (-1,))[0] if runs_to_its_count(call) else -1
+    length = count if call.symbols.is_size(count) else None
+    # After no iteration, a scan output has 0 for each size that its body does not declare.
+    return types + [
+        (scan.dtype, None if scan.shape is None else [length, *(s if isinstance(s, int) else None for s in scan.shape)])
+        for scan in results[len(types) :]
+    ]
+
+
+def runs_to_its_count(loop: Call) -> bool:
+    """Whether a Loop has a trip count, and no condition that could end it sooner."""
+    body = loop.attributes["body"]
+    starts = not loop.has(1) or (loop.fact(1).array is not None and bool(loop.fact(1).array))
+    return loop.has(0) and starts and returned(next(iter(body._outputs))) == body._inputs[1][0].name
+
+
+def returned(output: Fact) -> str:
+    """The value behind the Identity that stands for a graph's output."""
+    return cast(Node, output.value.producer()).operands[0]
 
 
 def _ask_onnx(call: Call, schema: Schema) -> list[_Loose]:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnx import AttributeProto
 
 from yobx._errors import ArgumentError
-from yobx.builder.dtypes import INT64, DType, as_array, as_bytes, as_dtype, dtype_name, element_type
+from yobx.builder.dtypes import INT64, DType, as_array, as_bytes, as_dtype, as_text, dtype_name, element_type
 from yobx.builder.facts import Fact
 from yobx.builder.schemas import Schema
 
@@ -20,8 +20,8 @@ _NORMALISERS: dict[int, Callable[[Any], Any]] = {
     AttributeProto.INTS: lambda values: tuple(map(int, values)),
     AttributeProto.FLOAT: float,
     AttributeProto.FLOATS: lambda values: tuple(map(float, values)),
-    AttributeProto.STRING: lambda value: value.decode() if isinstance(value, bytes) else value,
-    AttributeProto.STRINGS: tuple,
+    AttributeProto.STRING: as_text,
+    AttributeProto.STRINGS: lambda values: tuple(map(as_text, values)),
     AttributeProto.TENSOR: as_array,
 }
 

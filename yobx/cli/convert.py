@@ -17,6 +17,7 @@ from yobx.builder.dtypes import as_dtype, dtype_name
 from yobx.builder.inference import read_type
 from yobx.cli.terminal import working
 from yobx.output.atomic import check_writable
+from yobx.output.state import saving_state
 
 
 def convert(
@@ -42,9 +43,14 @@ def convert(
             if not report.ok:
                 raise ConversionError(f"nothing was written, since the check failed (--no-verify skips it)\n{report}")
         show(f"Writing {printable(output)}")
-        converted.save(output, external_data=external_data or None)
+        with saving_state(converted.initial_state, _state_path(output)):
+            converted.save(output, external_data=external_data or None)
     typer.echo("\n".join(map(printable, _summary(converted, output, opset))))
     typer.echo("Parity: not checked" if report is None else str(report))
+
+
+def _state_path(output: Path) -> Path:
+    return output.with_name(f"{output.name}.state.npz")
 
 
 def _check_distinct(source: Path, output: Path) -> None:
@@ -63,4 +69,9 @@ def _summary(converted: ConvertedModel, output: Path, opset: int) -> Iterator[st
         for info in infos:
             dtype, shape = read_type(info.type)
             yield f"  {role:<6} {info.name}: {dtype_name(as_dtype(dtype))}{format_shape(shape)}"
+    if converted.initial_state:
+        yield (
+            f"State: the last {len(converted.initial_state)} of the inputs and of the outputs are variables that the"
+            f" model assigns to. Start from {_state_path(output)}, and feed each NAME_out to the next call as NAME_in."
+        )
     yield from (f"Warning: {warning}" for warning in converted.warnings)

@@ -45,7 +45,7 @@ def judge(
     variants = []
     for seed in range(_VARIANTS):
         with suppress(SourceError):
-            variants.append(reference.run_perturbed(sample.feed, tolerance.epsilon, np.random.default_rng(seed)))
+            variants.append(reference.run_perturbed(sample, tolerance.epsilon, np.random.default_rng(seed)))
     noise = map(rounding_noise, sample.expected, [[v[i] for v in variants] for i in range(len(results))], allowed)
     lenient = differences([limit + extra for limit, extra in zip(allowed, noise, strict=True)])
     if not agree(lenient):

@@ -22,11 +22,25 @@ class Port:
 
 
 @dataclass(frozen=True)
+class StatePorts:
+    """The input that brings a variable's value to a call, and the name of the output that has it afterwards."""
+
+    input: Port
+    output: str
+
+
+@dataclass(frozen=True)
 class Sample:
-    """Inputs, and the source's outputs for them."""
+    """One call of the source."""
 
     feed: list[np.ndarray]
+    state: list[np.ndarray]
+    #: The outputs, followed by the next state.
     expected: list[np.ndarray]
+
+    @property
+    def next_state(self) -> list[np.ndarray]:
+        return self.expected[len(self.expected) - len(self.state) :]
 
     @property
     def is_telling(self) -> bool:
@@ -47,20 +61,35 @@ class SourceError(Exception):
     """The source does not accept these inputs."""
 
 
+class SourceTimeout(SourceError):
+    """The source did not finish on these inputs."""
+
+
 class Reference(Protocol):
     inputs: list[Port]
     output_names: list[str]
     #: The arrays that the user gave in place of a signature, by position; None for an input that had none.
     examples: list[np.ndarray | None]
 
+    @property
+    def state(self) -> list[StatePorts]:
+        """One entry for each variable that it assigns to."""
+
+    def current_state(self) -> list[np.ndarray]: ...
+
     def flatten(self, feed: Any) -> list[Any]:
         """One call's arguments, which may be nested, as one item per input."""
 
-    def run(self, feed: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """The flattened outputs. Raises `SourceError`."""
+    def run(
+        self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None = None
+    ) -> list[np.ndarray]:
+        """The flattened outputs, then the next state. It leaves the source as it is, and raises `SourceError`."""
 
-    def run_perturbed(self, feed: Sequence[np.ndarray], epsilon: float, rng: np.random.Generator) -> list[np.ndarray]:
+    def run_perturbed(self, sample: Sample, epsilon: float, rng: np.random.Generator) -> list[np.ndarray]:
         """As `run`, with `perturbed` inputs and `perturbed` copies of the weights."""
 
     def float_dtypes(self) -> set[DType]:
         """The floating-point dtypes that it computes in. The coarsest bounds its precision."""
+
+    def may_run_forever(self) -> bool:
+        """Whether it has a loop that only its data ends."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from yobx.builder.dtypes import is_float
-from yobx.parity.reference import Port, Reference, Sample, SourceError
+from yobx.parity.reference import Port, Reference, Sample, SourceError, SourceTimeout
 from yobx.parity.values import PIXELS, STYLES, Hints, Style, draw
 
 Sizes = dict[str, int]
@@ -18,6 +19,9 @@ Sizes = dict[str, int]
 _FIRST_SIZES = (7, 8, 12, 16, 32, 64, 96, 128, 224, 256, 512, 1024, 4096, 16000, 3, 4, 2, 5, 6, 9, 10, 1)
 _MAX_ELEMENTS = 1 << 24
 _MAX_SINGLE_AXIS_TRIALS = 16
+_LATER_CALLS = 4
+#: How many seconds a source that may never end gets: at first, and at least once it is known how long it takes.
+_FIRST_PATIENCE, _LEAST_PATIENCE = 30.0, 2.0
 
 
 class Sampler:
@@ -28,7 +32,13 @@ class Sampler:
     ) -> None:
         self._reference, self._ports, self._hints, self._fits = reference, ports, hints, fits
         self._rng = np.random.default_rng(0)
-        self._style = STYLES[0]
+        self._state = reference.current_state()
+        # A loop that its data ends most likely does so on small positive numbers.
+        self._seconds = _FIRST_PATIENCE if reference.may_run_forever() else None
+        self._styles = list(STYLES) if self._seconds is None else [STYLES[2], *STYLES[:2], *STYLES[3:]]
+        self._endless: set[Style] = set()
+        self._slowest = 0.0
+        self._style = self._styles[0]
         self._tried: set[tuple[int, ...]] = set()
         #: Axes at the same position of different inputs, which often must agree.
         self._groups: dict[int, list[str]] = defaultdict(list)
@@ -48,6 +58,7 @@ class Sampler:
             return
         sizes, sample = start
         yield sample
+        yield from self._later_calls(sample)
         yield from self.with_other_values(sample)
         groups = list(self._groups.values())
         ones = list(self._attempt(dict.fromkeys(sizes, 1)))
@@ -63,15 +74,23 @@ class Sampler:
         """Samples of the same sizes. A network shows a fault best on values like those that it was trained on."""
         has_image = any(is_float(x.dtype) and x.ndim > 3 for x in sample.feed)
         for style in (PIXELS, *STYLES[1::-1]) if has_image else STYLES[1::-1]:
-            other = self._run([x.shape for x in sample.feed], style)
+            other = self._run([x.shape for x in sample.feed], style, sample.state)
             if other is not None and all(np.isfinite(y).all() for y in other.expected if is_float(y.dtype)):
                 yield other
+
+    def _later_calls(self, sample: Sample) -> Iterator[Sample]:
+        """The calls that follow, each on the state that the one before left, for as long as the source accepts them."""
+        for _ in range(_LATER_CALLS if self._state else 0):
+            later = self._run([x.shape for x in sample.feed], self._style, sample.next_state)
+            if later is None:
+                return
+            yield (sample := later)
 
     def _example(self) -> Iterator[Sample]:
         feed = [example for example in self._reference.examples if example is not None]
         if feed and len(feed) == len(self._ports) and (sizes := self._example_sizes()) is not None:
             try:
-                sample = Sample(feed, self._reference.run(feed))
+                sample = Sample(feed, self._state, self._reference.run(feed, self._state))
             except SourceError:
                 return
             self._record(sizes)
@@ -106,7 +125,7 @@ class Sampler:
         dull: list[tuple[Sizes, Style, Sample]] = []
         for sizes in {tuple(start.values()): start for start in self._starts()}.values():
             shapes = self._shapes(sizes)
-            for style in STYLES if shapes is not None else ():
+            for style in self._styles if shapes is not None else ():
                 sample = self._run(shapes or [], style)
                 if sample is not None and sample.is_telling:
                     return self._adopt(sizes, style, sample)
@@ -159,14 +178,22 @@ class Sampler:
         is_huge = max(sizes.values(), default=0) > 8 and max(map(math.prod, shapes)) > _MAX_ELEMENTS
         return shapes if not is_huge and self._fits(shapes) else None
 
-    def _run(self, shapes: list[tuple[int, ...]], style: Style) -> Sample | None:
+    def _run(self, shapes: list[tuple[int, ...]], style: Style, state: list[np.ndarray] | None = None) -> Sample | None:
+        if style in self._endless:
+            return None
         inputs = zip(self._ports, shapes, self._hints, strict=True)
         feed = [draw(self._rng, port.dtype, shape, hints, style) for port, shape, hints in inputs]
+        state, start = state or self._state, time.monotonic()
         try:
-            return Sample(feed, self._reference.run(feed))
+            sample = Sample(feed, state, self._reference.run(feed, state, self._seconds))
         except SourceError as error:
             self.first_rejection = self.first_rejection or str(error)
+            if isinstance(error, SourceTimeout):
+                self._endless.add(style)
             return None
+        self._slowest = max(self._slowest, time.monotonic() - start)
+        self._seconds = self._seconds and max(_LEAST_PATIENCE, 20 * self._slowest)
+        return sample
 
     def _record(self, sizes: Sizes) -> None:
         if len(sizes) == len(self.sizes_seen):

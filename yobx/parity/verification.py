@@ -16,6 +16,7 @@ from yobx.builder.protocol import Dim
 from yobx.parity.comparison import Tolerance
 from yobx.parity.judging import Verdict, judge
 from yobx.parity.onnx_file import OnnxFile, RunError
+from yobx.parity.pairing import Pairing, mismatched_counts
 from yobx.parity.reference import Port, Reference, Sample, SourceError
 from yobx.parity.report import OutputReport, Report
 from yobx.parity.sampling import Sampler
@@ -30,25 +31,25 @@ def verify_file(
     rtol: float | None = None,
     atol: float | None = None,
 ) -> Report:
-    report = Report([OutputReport(name) for name in reference.output_names])
+    report = Report([OutputReport(name) for name in (*reference.output_names, *(s.output for s in reference.state))])
     report.problems = list(_structural_problems(reference, file))
     if report.problems:
         return report
-    ports = [file.inputs[i] for i in _pair([port.name for port in reference.inputs], [p.name for p in file.inputs])]
-    output_order = _pair(reference.output_names, file.output_names)
+    pairing = Pairing(reference, file)
+    for state in pairing.frozen:
+        report.notes.append(f"the source assigns to a variable, and the file has no input {state.input.name} for it")
     precisions = reference.float_dtypes()
     if FLOAT32 not in precisions and file.narrows_float64:
         precisions.add(FLOAT32)
         report.notes.append("the file computes some float64 values in float32, so float32's tolerance applies")
     tolerance = Tolerance(rtol, atol, precisions)
-    sigmoids = [file.sigmoid_outputs[index] for index in output_order]
+    sigmoids = [index is not None and file.sigmoid_outputs[index] for index in pairing.outputs]
 
     def attempt(sample: Sample) -> Verdict:
-        results = file.run({port.name: x for port, x in zip(ports, sample.feed, strict=True)})
-        return judge(reference, sample, [np.asarray(results[i]) for i in output_order], tolerance, sigmoids)
+        return judge(reference, sample, pairing.run(sample), tolerance, sigmoids)
 
     if feeds is None:
-        sampler = _sampler(reference, file, ports, report)
+        sampler = _sampler(reference, file, pairing.inputs, report)
         for sample in _generated(sampler, report):
             _settle(report, reference, sample, sampler.with_other_values(sample), attempt)
     else:
@@ -93,18 +94,7 @@ def _structural_problems(reference: Reference, file: OnnxFile) -> Iterator[str]:
     except Exception as error:  # onnxruntime's errors share no narrower base class.
         yield f"onnxruntime cannot load the file: {brief(error)}"
         return
-    for what, ours, theirs in (
-        ("inputs", reference.inputs, file.inputs),
-        ("outputs", reference.output_names, file.output_names),
-    ):
-        if len(ours) != len(theirs):
-            yield f"the file has {len(theirs)} {what}, and the source has {len(ours)}"
-
-
-def _pair(ours: list[str], theirs: list[str]) -> list[int]:
-    """For each of our names, its position among theirs: by name if all names match, and else in order."""
-    plain = [name if name in ours else name.removesuffix(":0") for name in theirs]
-    return [plain.index(name) for name in ours] if sorted(ours) == sorted(plain) else list(range(len(ours)))
+    yield from mismatched_counts(reference, file)
 
 
 def _given(reference: Reference, feeds: Sequence[Any], report: Report) -> Iterator[Sample]:
@@ -112,7 +102,7 @@ def _given(reference: Reference, feeds: Sequence[Any], report: Report) -> Iterat
         raise ArgumentError("feeds is a list of input lists, such as [[x]] for one run of a model with one input")
     if not feeds:
         report.problems.append("feeds is empty, so nothing was compared")
-    ports = reference.inputs
+    ports, state = reference.inputs, reference.current_state()
     for number, feed in enumerate(feeds):
         items = (
             [feed[p.name] for p in ports if p.name in feed] if isinstance(feed, Mapping) else reference.flatten(feed)
@@ -121,9 +111,12 @@ def _given(reference: Reference, feeds: Sequence[Any], report: Report) -> Iterat
             raise ArgumentError(f"feed {number} has {len(items)} of the inputs {[port.name for port in ports]}")
         arrays = [_as_input(item, port, number) for item, port in zip(items, ports, strict=True)]
         try:
-            yield Sample(arrays, reference.run(arrays))
+            sample = Sample(arrays, state, reference.run(arrays, state))
         except SourceError as error:
             report.problems.append(f"the source rejects feed {number}: {error}")
+        else:
+            state = sample.next_state
+            yield sample
 
 
 def _as_input(item: Any, port: Port, number: int) -> np.ndarray:

@@ -13,11 +13,13 @@ from yobx.passes.expands import guard_empty_expands
 from yobx.passes.kernel_dtypes import bridge_kernel_dtypes
 from yobx.passes.layout import sink_transposes
 from yobx.passes.opsets import retarget
+from yobx.passes.recurrent import fuse_recurrent_loops
 from yobx.passes.reshapes import simplify_reshapes
 from yobx.passes.sigmoids import sharpen_sigmoids
 
 #: In the order in which they run. The file is right without any of them.
 OPTIONAL_PASSES: dict[str, Callable[[GraphBuilder], None]] = {
+    "recurrent": fuse_recurrent_loops,
     "casts": cancel_casts,
     "layout": sink_transposes,
     "reshapes": simplify_reshapes,

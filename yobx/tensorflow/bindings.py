@@ -57,16 +57,30 @@ class Resource(Binding):
 
     def __init__(self, handle: Any, name: str) -> None:
         self.handle = handle
-        self._name = name
+        self.name = name
         self._value: str | None = None
+        self._table: tuple[np.ndarray, str] | None = None
 
     def check(self, g: Builder, tensor: tf.Tensor) -> None:
         if tensor.dtype != tf.resource:
             raise ConversionError(f"its converter gave a resource where TensorFlow has {tensor.dtype.name}")
 
-    def read(self, g: Builder, dtype: tf.DType) -> str:
-        """The variable's value, which is stored once however often it is read."""
+    def captured_value(self, g: Builder, dtype: tf.DType) -> str:
+        """What the variable holds now, which is stored once however often it is read."""
         if self._value is None:
             with tf.init_scope():
-                self._value = add_weight(g, self._name, tf.raw_ops.ReadVariableOp(resource=self.handle, dtype=dtype))
+                self._value = add_weight(g, self.name, tf.raw_ops.ReadVariableOp(resource=self.handle, dtype=dtype))
         return self._value
+
+    def captured_table(self, g: Builder, key_dtype: tf.DType, value_dtype: tf.DType) -> tuple[np.ndarray, str]:
+        """The table's keys, sorted since their own order varies, and its values."""
+        if self._table is None:
+            with tf.init_scope():
+                keys, values = tf.raw_ops.LookupTableExportV2(
+                    table_handle=self.handle, Tkeys=key_dtype, Tvalues=value_dtype
+                )
+                if tf.raw_ops.LookupTableSizeV2(table_handle=self.handle) != len(keys):
+                    raise ConversionError("its table is a DenseHashTable, whose empty places cannot be told from keys")
+            order = np.argsort(keys.numpy(), axis=0)
+            self._table = keys.numpy()[order], g.make_initializer(g.unique_name(self.name), values.numpy()[order])
+        return self._table

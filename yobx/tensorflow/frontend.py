@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import tensorflow as tf
 
@@ -19,8 +19,11 @@ from yobx.tensorflow.keras_sources import is_keras, keras_source
 from yobx.tensorflow.loading import load
 from yobx.tensorflow.registry import Converter
 from yobx.tensorflow.sources import function_source
+from yobx.tensorflow.state import capture_names
 from yobx.tensorflow.tracing import Traced
 from yobx.tensorflow.walk import Walk
+
+_B = TypeVar("_B", bound=Builder)
 
 
 def trace(
@@ -44,31 +47,53 @@ def trace(
     return Traced(source.fallback, resolve_arguments(source.fallback, inputs, dynamic_shapes, fallback_inputs))
 
 
-def build_graph(g: Builder, traced: Traced, extra_converters: Mapping[str, Converter]) -> None:
-    function = traced.function
-    inputs = [g.make_tensor_input(port.name, port.dtype, port.shape) for port in traced.inputs]
-    names = {id(variable.handle): variable.name.removesuffix(":0") for variable in function.graph.variables}
-    placeholders = function.inputs[len(inputs) :]
-    captures = [
-        partial(_capture, g, value, names.get(id(value), placeholder.op.name))
-        for value, placeholder in zip(function.captured_inputs, placeholders, strict=True)
-    ]
-    results = Walk(extra_converters).run(g, function.graph, [*inputs, *captures])
+def build_graph(new_builder: Callable[[], _B], traced: Traced, extra_converters: Mapping[str, Converter]) -> _B:
+    """Narrows the state of `traced` to the variables that can change: an assignment may be in a branch never taken."""
+    while True:
+        g = new_builder()
+        changed = _build(g, traced, extra_converters)
+        if len(changed) == len(traced.state):
+            return g
+        traced.assignments.narrow(changed)
+
+
+def _build(g: Builder, traced: Traced, extra_converters: Mapping[str, Converter]) -> set[int]:
+    """Returns the positions of the variables that change."""
+    function, assignments = traced.function, traced.assignments
+    inputs: list[Any] = [g.make_tensor_input(port.name, port.dtype, port.shape) for port in traced.inputs]
+    starts = [g.make_tensor_input(ports.input.name, ports.input.dtype, ports.input.shape) for ports in traced.state]
+    for value, name in zip(function.captured_inputs, capture_names(function), strict=True):
+        is_resource = isinstance(value, tf.Variable) or value.dtype == tf.resource
+        inputs.append(
+            Resource(getattr(value, "handle", value), name) if is_resource else partial(_store, g, value, name)
+        )
+    state = {inputs[variable.position]: start for variable, start in zip(assignments.state, starts, strict=True)}
+    variables, ignored = dict(state), [variable.position for variable in assignments.ignored]
+    results = Walk(extra_converters).run(g, function.graph, inputs, variables, ignored)
+    for resource in variables.keys() - state.keys():
+        raise ConversionError(f"cannot tell before it runs whether the function assigns to {resource.name!r}")
     for name, result in zip(traced.output_names, results, strict=True):
-        if not isinstance(result, str):
-            raise ConversionError(f"output {name!r} is not a tensor that an ONNX file can return")
-        if g.get_rank(result) is None:
-            raise ConversionError(f"output {name!r} has an unknown rank: state it with tf.ensure_shape or tf.reshape")
-        g.make_tensor_output(result, name=name)
-    for warning in traced.source.warnings:
+        _add_output(g, name, result)
+    for ports, resource in zip(traced.state, state, strict=True):
+        if g.get_rank(variables[resource]) != len(ports.input.shape or ()):
+            raise ConversionError(f"the variable {resource.name!r} is state, so it must keep its rank, and a known one")
+        _add_output(g, ports.output, variables[resource])
+    for warning in (*traced.source.warnings, *assignments.warnings):
         g.warn(warning)
+    return {
+        v.position for v, start in zip(assignments.state, starts, strict=True) if variables[inputs[v.position]] != start
+    }
 
 
-def _capture(g: Builder, value: Any, name: str) -> Any:
-    if isinstance(value, tf.Variable):
-        return Resource(value.handle, name)
-    if value.dtype == tf.resource:
-        return Resource(value, name)
+def _add_output(g: Builder, name: str, result: Any) -> None:
+    if not isinstance(result, str):
+        raise ConversionError(f"output {name!r} is not a tensor that an ONNX file can return")
+    if g.get_rank(result) is None:
+        raise ConversionError(f"output {name!r} has an unknown rank: state it with tf.ensure_shape or tf.reshape")
+    g.make_tensor_output(result, name=name)
+
+
+def _store(g: Builder, value: Any, name: str) -> str:
     if not is_plain(value.dtype) or not hasattr(value, "numpy"):
         raise ConversionError(f"the function captures {name!r}, a {value.dtype.name} tensor that cannot be stored")
     return add_weight(g, name, value)

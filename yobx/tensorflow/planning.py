@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from yobx.tensorflow.internals import function_graph
+from yobx.tensorflow.nesting import ASSIGNMENT, BRANCHES, CALLS, LOOPS, Aliases, arguments, bodies
 from yobx.tensorflow.registry import MATCHERS, Match
 
-CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+_NESTING = CALLS | LOOPS | BRANCHES
 #: Checks and logging, which an ONNX file cannot do. They are left out with a warning.
 DROPPED = frozenset({"Assert", "CheckNumerics", "CheckNumericsV2", "Print", "PrintV2"})
 #: Ops that TensorFlow calls stateful, though nothing depends on their running if their results go unused.
@@ -26,45 +26,47 @@ class Step:
     op: tf.Operation
     inputs: Collection[tf.Tensor]
     match: Match | None = None
-    #: For a call, the plan of the function that it calls.
-    callee: Plan | None = None
+    #: For a call, loop or branch, the plans of its functions, and the positions of the arguments that they need.
+    bodies: Sequence[Plan] = ()
+    live: Sequence[int] = ()
+
+    @property
+    def is_call(self) -> bool:
+        return bool(self.bodies) and self.op.type in CALLS
 
 
 @dataclass
 class Plan:
     graph: tf.Graph
+    #: The positions of the variables whose assignments are left out.
+    ignored: frozenset[int]
     steps: list[Step] = field(default_factory=list)
     #: The names of the tensors that the steps and the wanted results read.
     needed: set[str] = field(default_factory=set)
     dropped: list[tf.Operation] = field(default_factory=list)
 
-
-def bodies(op: tf.Operation) -> Iterator[tf.Graph]:
-    """The graphs of the functions that an op holds in its attributes."""
-    for definition in op.op_def.attr:
-        if definition.type in ("func", "list(func)"):
-            value = op.get_attr(definition.name)
-            for function in value if definition.type == "list(func)" else [value]:
-                if function.name:
-                    yield function_graph(op.graph, function.name)
+    @property
+    def needed_inputs(self) -> set[int]:
+        return {position for position, tensor in enumerate(self.graph.inputs) if tensor.name in self.needed}
 
 
 class Planner:
     def __init__(self, overridden: Collection[str]) -> None:
         #: Op types that have a user's converter, and so get no built-in treatment.
         self._overridden = overridden
-        self._plans: dict[tuple[tf.Graph, frozenset[int]], Plan] = {}
+        self._plans: dict[tuple[tf.Graph, frozenset[int], frozenset[int]], Plan] = {}
         self._kinds: dict[str, tuple[bool, bool]] = {}
+        self.aliases = Aliases()
 
-    def plan(self, graph: tf.Graph, wanted: Collection[int]) -> Plan:
+    def plan(self, graph: tf.Graph, wanted: Collection[int], ignored: Collection[int] = ()) -> Plan:
         """The plan that gives the graph's outputs at the positions `wanted`."""
-        key = graph, frozenset(wanted)
+        key = graph, frozenset(wanted), frozenset(ignored)
         if key not in self._plans:
-            self._plans[key] = self._make_plan(graph, wanted)
+            self._plans[key] = self._make_plan(*key)
         return self._plans[key]
 
-    def _make_plan(self, graph: tf.Graph, wanted: Collection[int]) -> Plan:
-        plan = Plan(graph, needed={graph.outputs[index].name for index in wanted})
+    def _make_plan(self, graph: tf.Graph, wanted: frozenset[int], ignored: frozenset[int]) -> Plan:
+        plan = Plan(graph, ignored, needed={graph.outputs[index].name for index in wanted})
         given = {tensor.op for tensor in graph.inputs}
         for op in reversed(_in_dependency_order(graph)):
             if op not in given and (step := self._step(op, plan)) is not None:
@@ -77,29 +79,48 @@ class Planner:
     def _step(self, op: tf.Operation, plan: Plan) -> Step | None:
         op_type = op.type
         used = [index for index, tensor in enumerate(op.outputs) if tensor.name in plan.needed]
-        if op_type in DROPPED and op_type not in self._overridden:
+        is_built_in = op_type not in self._overridden
+        if op_type in DROPPED and is_built_in:
             plan.dropped.append(op)
             return Step(op, op.inputs[:1]) if used else None
-        if op_type in CALLS and op_type not in self._overridden:
-            callee = self.plan(function_graph(op.graph, op.get_attr("f").name), used)
-            pairs = zip(op.inputs, callee.graph.inputs, strict=True)
-            return Step(op, [outer for outer, inner in pairs if inner.name in callee.needed], callee=callee)
-        if not used and not self._has_effects(op, plan):
+        if not used and op_type not in CALLS and not self._has_effects(op, plan):
             return None
+        if op_type in _NESTING and is_built_in:
+            return self._nested_step(op, used, self._ignored_inside(op, plan))
         match = MATCHERS[op_type](op) if op_type in MATCHERS else None
         if match is not None and not any(claimed.type in self._overridden for claimed in match.ops):
             return Step(op, match.inputs, match)
         return Step(op, op.inputs)
+
+    def _nested_step(self, op: tf.Operation, used: list[int], ignored: list[int]) -> Step:
+        if op.type in LOOPS:
+            condition_graph, body = bodies(op)
+            condition = self.plan(condition_graph, [0], ignored)
+            live = {*used, *condition.needed_inputs}
+            while more := self.plan(body, live, ignored).needed_inputs - live:  # What a live variable is made of.
+                live |= more
+            plans = [condition, self.plan(body, live, ignored)]
+        else:
+            plans = [self.plan(body, used, ignored) for body in bodies(op)]
+            live = {position for inner in plans for position in inner.needed_inputs}
+        given, selector = arguments(op), op.inputs[: op.type in BRANCHES]
+        return Step(op, [*selector, *(given[position] for position in live)], None, plans, sorted(live))
+
+    def _ignored_inside(self, op: tf.Operation, plan: Plan) -> list[int]:
+        given = arguments(op) if plan.ignored and op.type in _NESTING else []
+        return [position for position, tensor in enumerate(given) if self.aliases.input_behind(tensor) in plan.ignored]
 
     def _has_effects(self, op: tf.Operation, plan: Plan) -> bool:
         if op.type not in self._kinds:
             holds_functions = any("func" in definition.type for definition in op.op_def.attr)
             self._kinds[op.type] = op.op_def.is_stateful and not _ONLY_READS.fullmatch(op.type), holds_functions
         is_stateful, holds_functions = self._kinds[op.type]
+        if is_stateful and plan.ignored and ASSIGNMENT.fullmatch(op.type):
+            return self.aliases.input_behind(op.inputs[0]) not in plan.ignored
         if not is_stateful or not holds_functions:
             return is_stateful
         # `tf.debugging` wraps its Assert in an If, which has no other effect.
-        inner = [self.plan(body, ()) for body in bodies(op)]
+        inner = [self.plan(body, (), self._ignored_inside(op, plan)) for body in bodies(op)]
         if not inner or any(map(_does_something, inner)):
             return True
         plan.dropped += [dropped for body in inner for dropped in _all_dropped(body)]
@@ -107,22 +128,23 @@ class Planner:
 
 
 def _does_something(plan: Plan) -> bool:
-    return any(step.callee is None or _does_something(step.callee) for step in plan.steps)
+    return any(not step.is_call or _does_something(step.bodies[0]) for step in plan.steps)
 
 
 def _all_dropped(plan: Plan) -> list[tf.Operation]:
-    return plan.dropped + [op for step in plan.steps if step.callee for op in _all_dropped(step.callee)]
+    return plan.dropped + [op for step in plan.steps for body in step.bodies for op in _all_dropped(body)]
 
 
 def _in_dependency_order(graph: tf.Graph) -> list[tf.Operation]:
-    """The order of creation, mended where an op's input was rewired to a later op."""
+    """The order of creation, mended where an op must wait for a later one."""
     seen: set[tf.Operation] = set()
     order = []
     for root in graph.get_operations():
         stack = [] if root in seen else [root]
         seen.add(root)
         while stack:
-            waiting = next((tensor.op for tensor in stack[-1].inputs if tensor.op not in seen), None)
+            earlier = [*(tensor.op for tensor in stack[-1].inputs), *stack[-1].control_inputs]
+            waiting = next((op for op in earlier if op not in seen), None)
             if waiting is None:
                 order.append(stack.pop())
             else:

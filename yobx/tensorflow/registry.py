@@ -11,7 +11,8 @@ import tensorflow as tf
 from yobx._errors import ArgumentError
 from yobx.builder.protocol import GraphBuilderExtendedProtocol
 
-Converter = Callable[[GraphBuilderExtendedProtocol, dict[str, Any], list[str], tf.Operation], Any]
+#: The second argument is `sts`: a dict to users, and a `Scope` to the built-in converters.
+Converter = Callable[[GraphBuilderExtendedProtocol, Any, list[str], tf.Operation], Any]
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +17,14 @@ from yobx._errors import ConversionError
 from yobx._signatures import distinct_names
 from yobx._text import brief, format_shape, printable
 from yobx.builder.dtypes import DType
-from yobx.parity.reference import SourceError, perturbed
+from yobx.parity.reference import Sample, SourceError, SourceTimeout, StatePorts, perturbed
 from yobx.tensorflow.arguments import Input
 from yobx.tensorflow.bindings import is_plain, numpy_dtype
-from yobx.tensorflow.internals import call_flat, flatten_with_paths
-from yobx.tensorflow.planning import bodies
+from yobx.tensorflow.counting import Counting
+from yobx.tensorflow.internals import CancellationManager, call_flat, flatten_with_paths
+from yobx.tensorflow.nesting import LOOPS, Aliases, all_operations
 from yobx.tensorflow.sources import Source, key_name
+from yobx.tensorflow.state import Assignments
 
 
 class Traced:
@@ -34,6 +38,7 @@ class Traced:
         self.examples = [tensor.example for tensor in tensors]
         self.function = _trace(source, arguments, tensors)
         self.output_names = distinct_names(_output_names(source, self.function), [port.name for port in self.inputs])
+        self.assignments = Assignments(self.function, [*(port.name for port in self.inputs), *self.output_names])
 
     def flatten(self, feed: Any) -> list[Any]:
         if len(feed) == len(self.inputs) and not any(map(_holds_arrays, feed)):
@@ -43,34 +48,70 @@ class Traced:
             return [item for item, leaf in zip(items, self._leaves, strict=True) if isinstance(leaf, Input)]
         return items
 
-    def run_perturbed(self, feed: Sequence[np.ndarray], epsilon: float, rng: np.random.Generator) -> list[np.ndarray]:
-        copies = {
+    @property
+    def state(self) -> list[StatePorts]:
+        return self.assignments.ports
+
+    def current_state(self) -> list[np.ndarray]:
+        return [variable.value() for variable in self.assignments.state]
+
+    def run_perturbed(self, sample: Sample, epsilon: float, rng: np.random.Generator) -> list[np.ndarray]:
+        weights = {
             id(variable.handle): tf.Variable(perturbed(variable.numpy(), epsilon, rng))
             for variable in self.function.graph.variables
             if variable.dtype.is_floating
         }
-        captures = [copies[id(x)].handle if id(x) in copies else x for x in self.function.captured_inputs]
-        return self.run([perturbed(x, epsilon, rng) for x in feed], captures)
+        feed, state = ([perturbed(x, epsilon, rng) for x in arrays] for arrays in (sample.feed, sample.state))
+        return self._run(feed, state, None, weights)
 
-    def run(self, feed: Sequence[np.ndarray], captures: Sequence[tf.Tensor] | None = None) -> list[np.ndarray]:
+    def run(
+        self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None = None
+    ) -> list[np.ndarray]:
+        return self._run(feed, state, seconds, {})
+
+    def _run(
+        self,
+        feed: Sequence[np.ndarray],
+        state: Sequence[np.ndarray],
+        seconds: float | None,
+        copies: dict[int, tf.Variable],
+    ) -> list[np.ndarray]:
+        """Runs on copies of the variables that it assigns to, so the user's keep their values whatever happens."""
+        given = {variable.position: x for variable, x in zip(self.assignments.state, state, strict=True)}
+        for variable in self.assignments.all:
+            start = given[variable.position] if variable.position in given else variable.read()
+            copies[id(variable.handle)] = tf.Variable(start, dtype=variable.spec.dtype, shape=tf.TensorShape(None))
+        captures = [copies[id(x)].handle if id(x) in copies else x for x in self.function.captured_inputs]
         arguments = [tf.constant(x, tensor.dtype) for x, tensor in zip(feed, self.function.inputs, strict=False)]
-        try:
-            results = call_flat(self.function, arguments, captures)
-        except tf.errors.OpError as error:
-            lines = [line for line in error.message.splitlines() if line.strip() and "[[" not in line]
-            raise SourceError(brief(lines[-1] if lines else type(error).__name__)) from error
+        results = _call(partial(call_flat, self.function, arguments, captures), seconds)
         tensors = [y for y in tf.nest.flatten(results, expand_composites=True) if y is not None]
+        tensors += [copies[id(variable.handle)] for variable in self.assignments.state]
         return [np.asarray(y.numpy(), object if y.dtype == tf.string else None) for y in tensors]
 
     def float_dtypes(self) -> set[DType]:
-        found, graphs, seen = set[tf.DType](), [self.function.graph], set[tf.Graph]()
-        while graphs:
-            for op in graphs.pop().get_operations():
-                found.update(tensor.dtype for tensor in op.outputs)
-                new = [body for body in bodies(op) if body not in seen]
-                seen.update(new)
-                graphs += new
+        found = {tensor.dtype for op in all_operations(self.function.graph) for tensor in op.outputs}
         return {numpy_dtype(dtype) for dtype in found if dtype.is_floating and is_plain(dtype)}
+
+    def may_run_forever(self) -> bool:
+        aliases = Aliases()
+        return any(op.type in LOOPS and not Counting(op, aliases).limits for op in all_operations(self.function.graph))
+
+
+def _call(function: Callable[[], Any], seconds: float | None) -> Any:
+    manager = CancellationManager()
+    timer = threading.Timer(seconds or 0, manager.start_cancel)
+    try:
+        if seconds is None:
+            return function()
+        timer.start()
+        return manager.get_cancelable_function(function)()
+    except tf.errors.OpError as error:
+        if manager.is_cancelled:
+            raise SourceTimeout(f"the source was still running after {seconds:.0f} s") from None
+        lines = [line for line in error.message.splitlines() if line.strip() and "[[" not in line]
+        raise SourceError(brief(lines[-1] if lines else type(error).__name__)) from error
+    finally:
+        timer.cancel()
 
 
 def _holds_arrays(item: Any) -> bool:

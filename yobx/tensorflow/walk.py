@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,13 @@ from yobx.builder.dtypes import dtype_name
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.builder.protocol import Origin
 from yobx.tensorflow.bindings import Binding, Blocked, is_plain, numpy_dtype
-from yobx.tensorflow.planning import CALLS, Plan, Planner, Step, bodies
+from yobx.tensorflow.nesting import CALLS, bodies
+from yobx.tensorflow.planning import Planner, Step
 from yobx.tensorflow.registry import BUILT_IN, USER, Converter
+from yobx.tensorflow.scope import Scope, Shared, Variables
 
-_ASSIGNMENT = re.compile(r"Assign.*|Resource(Scatter|Apply|SparseApply|StridedSliceAssign|CountUpTo).*|RngReadAndSkip")
+_TAKES_LISTS = re.compile(r".*TensorList.*|Identity|IdentityN|StopGradient")
+_CHANGES_A_TABLE = re.compile(r"LookupTable(Insert|Remove|Import)V2")
 _PYTHON = frozenset({"EagerPyFunc", "PyFunc", "PyFuncStateless"})
 _NO_CONVERTER = "there is no converter for it"
 _YOBX = str(Path(__file__).parents[1])
@@ -40,61 +43,66 @@ class Walk:
         self._custom = {**USER, **extra_converters}
         self._converters = {**BUILT_IN, **self._custom}
         self._planner = Planner(self._custom.keys())
-        self._refusals: list[Refusal] = []
-        self._first_fault: Exception | None = None
-        self._dropped: dict[str, list[str]] = {}
+        self._shared = Shared(self._planner.aliases, self._follow)
+        self._faults: dict[Refusal, Exception] = {}
+        self._dropped: dict[str, dict[str, None]] = {}
 
-    def run(self, g: Builder, graph: tf.Graph, inputs: Sequence[Any]) -> list[Any]:
-        """Converts a function's graph. An input is a name, a binding, or a function that gives one if it is needed."""
-        plan = self._planner.plan(graph, range(len(graph.outputs)))
-        pairs = zip(inputs, graph.inputs, strict=True)
-        results = self._follow(g, plan, [x() if callable(x) and t.name in plan.needed else x for x, t in pairs], "")
-        if self._refusals:
-            missing = [refusal.op_type for refusal in self._refusals if refusal.reason == _NO_CONVERTER]
+    def run(
+        self, g: Builder, graph: tf.Graph, inputs: Sequence[Any], variables: Variables, ignored: Collection[int]
+    ) -> list[Any]:
+        """Converts a function's graph. An input is a name, a binding, or a function that gives one if it is needed.
+
+        What the graph assigns goes into `variables`, except for the inputs at the positions `ignored`.
+        """
+        plan = self._planner.plan(graph, range(len(graph.outputs)), ignored)
+        sts, pairs = Scope(self._shared, plan, variables), zip(inputs, graph.inputs, strict=True)
+        self._follow(g, sts, [x() if callable(x) and tensor.name in plan.needed else x for x, tensor in pairs])
+        if refusals := list(dict.fromkeys(self._shared.refusals)):
+            missing = [refusal.op_type for refusal in refusals if refusal.reason == _NO_CONVERTER]
             advice = _ADVICE.format(op_type=missing[0]) if missing else ""
-            raise UnsupportedOpsError(self._refusals, advice) from self._first_fault
+            raise UnsupportedOpsError(refusals, advice) from next(filter(None, map(self._faults.get, refusals)), None)
         for op_type, paths in self._dropped.items():
-            g.warn(f"Dropped {op_type} ({len(paths)}x, first at {printable(paths[0])}): the file does not run it.")
-        return results
+            first = printable(next(iter(paths)))
+            g.warn(f"Dropped {op_type} ({len(paths)}x, first at {first}): the file does not run it.")
+        return sts.results
 
-    def _follow(self, g: Builder, plan: Plan, inputs: Sequence[Any], prefix: str) -> list[Any]:
-        sts: dict[str, Any] = {tensor.name: value for tensor, value in zip(plan.graph.inputs, inputs, strict=True)}
-        for op in plan.dropped:
-            self._dropped.setdefault(op.type, []).append(prefix + op.name)
-        for step in plan.steps:
-            op = step.op
-            if step.callee is not None:
-                scope = prefix + op.name[: op.name.rfind("/") + 1]  # The call's own name says nothing.
-                results = self._follow(g, step.callee, [sts.get(tensor.name) for tensor in op.inputs], scope)
+    def _follow(self, g: Builder, sts: Scope, inputs: Sequence[Any]) -> None:
+        sts.update(zip((tensor.name for tensor in sts.plan.graph.inputs), inputs, strict=True))
+        for op in sts.plan.dropped:
+            self._dropped.setdefault(op.type, {})[sts.path(op)] = None
+        for step in sts.plan.steps:
+            sts.step, op = step, step.op
+            if step.is_call:
+                results = sts.enter(g, step.bodies[0], [sts.get(x.name) for x in op.inputs], sts.variables).results
             else:
-                results = self._convert(g, sts, step, plan, prefix + op.name)
+                results = self._convert(g, sts, step, sts.path(op))
             sts.update(zip((tensor.name for tensor in op.outputs), results, strict=True))
-        return [sts.get(tensor.name) for tensor in plan.graph.outputs]
 
-    def _convert(self, g: Builder, sts: dict[str, Any], step: Step, plan: Plan, path: str) -> list[Any]:
+    def _convert(self, g: Builder, sts: Scope, step: Step, path: str) -> list[Any]:
         op = step.op
         convert = step.match.convert if step.match else self._converters.get(op.type)
         if convert is None:
             self._refuse_missing(op, path)
-        elif not any(isinstance(sts.get(tensor.name, Blocked()), Blocked) for tensor in step.inputs):
+        elif step.bodies or not any(isinstance(sts.get(tensor.name, Blocked()), Blocked) for tensor in step.inputs):
             try:
                 with g.originating_from(Origin(op.type, path, partial(_user_line, op))):
-                    return self._apply(g, sts, convert, op, plan, path)
+                    return self._apply(g, sts, convert, op, path)
             except ConversionError as error:
-                self._refusals.append(Refusal(op.type, path, brief(error), _user_line(op)))
+                self._refuse(op, path, brief(error))
             except Exception as error:
-                self._first_fault = self._first_fault or error
-                reason = f"its converter raised {type(error).__name__}: {brief(error)}"
-                self._refusals.append(Refusal(op.type, path, reason, _user_line(op)))
+                self._refuse(op, path, f"its converter raised {type(error).__name__}: {brief(error)}")
+                self._faults[self._shared.refusals[-1]] = error
         return [_stand_in(g, tensor) for tensor in op.outputs]
 
-    def _apply(
-        self, g: Builder, sts: dict[str, Any], convert: Converter, op: tf.Operation, plan: Plan, path: str
-    ) -> list[Any]:
-        tensors = op.outputs
-        if op.type not in self._custom:
-            for tensor in tensors:
-                if tensor.name in plan.needed and tensor.dtype != tf.resource:
+    def _refuse(self, op: tf.Operation, path: str, reason: str) -> None:
+        self._shared.refusals.append(Refusal(op.type, path, reason, _user_line(op)))
+
+    def _apply(self, g: Builder, sts: Scope, convert: Converter, op: tf.Operation, path: str) -> list[Any]:
+        tensors, plan = op.outputs, sts.plan
+        if op.type not in self._custom and not sts.step.bodies:
+            bindings = (tf.resource, tf.variant) if _TAKES_LISTS.fullmatch(op.type) else (tf.resource,)
+            for tensor in (*(x for x in tensors if x.name in plan.needed), *sts.step.inputs):
+                if tensor.dtype not in bindings:
                     numpy_dtype(tensor.dtype)
         returned = convert(g, sts, [g.unique_name(f"{path}:{index}") for index in range(len(tensors))], op)
         results = list(returned) if isinstance(returned, list | tuple) else [] if returned is None else [returned]
@@ -114,12 +122,12 @@ class Walk:
         """Refuses an op that has no converter, and those in its bodies that have none either."""
         if op.type in _PYTHON:
             reason = "it calls Python, which an ONNX file cannot"
-        elif _ASSIGNMENT.fullmatch(op.type):
-            reason = "it assigns to a variable, and state is not supported"
+        elif _CHANGES_A_TABLE.fullmatch(op.type):
+            reason = "it changes a table, and only variables can be state"
         else:
             reason = _NO_CONVERTER
         if op.type not in CALLS:
-            self._refusals.append(Refusal(op.type, path, reason, _user_line(op)))
+            self._refuse(op, path, reason)
         for body in bodies(op):
             for step in self._planner.plan(body, range(len(body.outputs))).steps:
                 if step.op.type not in self._converters:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from yobx._errors import ArgumentError, ConversionError
+from yobx.builder.dtypes import STRING, DType
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 
 #: The bounds of a Slice that runs to the end, forwards and backwards.
@@ -90,6 +91,11 @@ def resolve_minus_one(g: Builder, x: str, shape: str) -> str:
 def filled(g: Builder, shape: str, value: str) -> str:
     """A tensor of `shape` that holds the scalar `value` everywhere, and is not stored."""
     return g.op.Expand(value, as_int64(g, shape))
+
+
+def zeros(g: Builder, shape: str, dtype: DType) -> str:
+    """Zeros, or empty strings."""
+    return filled(g, shape, g.constant("" if dtype == STRING else 0, dtype))
 
 
 def transpose_at_run_time(g: Builder, x: str, perm: str) -> str:

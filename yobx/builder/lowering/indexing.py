@@ -1,10 +1,12 @@
-"""Gathers that ONNX has no single operator for."""
+"""Gathers and scatters that ONNX has no single operator for."""
 
 from __future__ import annotations
 
 from functools import reduce
 
-from yobx.builder.lowering.axes import known_rank, reshape, size_of, vector
+from yobx._errors import ConversionError
+from yobx.builder.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from yobx.builder.lowering.axes import as_int64, known_rank, reshape, size_of, static_size_of, vector
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 
 
@@ -23,3 +25,40 @@ def gather_in_batches(g: Builder, x: str, indices: str, axis: int, batch_dims: i
     first, last = batch_dims + picked, axis + picked
     perm = [*range(batch_dims), *range(first, last), *range(batch_dims, first), *range(last, rank - 1 + picked)]
     return g.op.Transpose(result, perm=perm)
+
+
+def gather_nd(g: Builder, x: str, indices: str) -> str:
+    """The slices of `x` that the last axis of `indices` points to."""
+    rows, places = _as_rows(g, x, indices)
+    return g.op.Gather(rows, places)
+
+
+def scatter_nd(g: Builder, x: str, indices: str, updates: str, reduction: str | None = None) -> str:
+    """`x` with the slices that the last axis of `indices` points to replaced by `updates`, or combined with them."""
+    rows, places = _as_rows(g, x, indices)
+    return reshape(g, scatter_rows(g, rows, places, updates, reduction), g.op.Shape(x))
+
+
+def scatter_rows(g: Builder, x: str, places: str, updates: str, reduction: str | None = None) -> str:
+    """As `scatter_nd`, along the first axis. Repeated places are applied in order, which ScatterND does not promise."""
+    rest = [size_of(g, x, axis) for axis in range(1, known_rank(g, x))]
+    shape = vector(g, [g.op.Size(places), *rest])
+    updates = g.op.Expand(updates, shape) if g.get_rank(updates) == 0 else reshape(g, updates, shape)
+    places = g.op.Expand(g.op.Reshape(as_int64(g, places), [-1, *[1] * len(rest)]), shape)
+    dtype = g.get_type(x)
+    wide = FLOAT32 if reduction and dtype in (FLOAT16, BFLOAT16) else dtype  # Their kernels load, and then fail.
+    result = g.op.ScatterElements(g.op.Cast(x, to=wide), places, g.op.Cast(updates, to=wide), reduction=reduction)
+    return g.op.Cast(result, to=dtype)
+
+
+def _as_rows(g: Builder, x: str, indices: str) -> tuple[str, str]:
+    """`x` with the axes that `indices` spans merged into one, and the indices into that."""
+    depth = static_size_of(g, indices, -1)
+    if depth is None:
+        raise ConversionError("the last size of its indices must be known at conversion time")
+    sizes = [size_of(g, x, axis) for axis in range(known_rank(g, x))]
+    places = g.op.Expand(g.constant(0), g.op.Slice(g.op.Shape(indices), [0], [-1]))
+    for axis in range(depth):
+        coordinate = g.op.Gather(as_int64(g, indices), axis, axis=-1)
+        places = g.op.Add(g.op.Mul(places, sizes[axis]), coordinate) if axis else coordinate
+    return reshape(g, x, vector(g, [reduce(g.op.Mul, sizes[:depth], g.constant(1)), *sizes[depth:]])), places

@@ -10,6 +10,7 @@ import numpy as np
 
 from yobx.builder.dtypes import FLOAT32, is_float
 from yobx.builder.lowering.axes import as_int64, known_rank, rank_of, size_of, static_size_of, vector
+from yobx.builder.lowering.control import LoopBody
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 
 _LONGEST_UNROLLED_PRODUCT = 16
@@ -88,12 +89,9 @@ def _integer_product(g: Builder, x: str, axis: int) -> str:
     dtype = g.get_type(x)
     others: Sequence[Any] = [size_of(g, x, other) for other in range(known_rank(g, x)) if other != axis]
     ones = g.op.Expand(g.constant(1, dtype), vector(g, others))
-    body = g.make_subgraph()
-    index = body.make_tensor_input(g.unique_name("index"), np.int64, ())
-    body.make_tensor_output(body.make_tensor_input(g.unique_name("go_on"), np.bool_, ()))
-    product = body.make_tensor_input(g.unique_name("product"), dtype, g.get_shape(ones))
-    body.make_tensor_output(body.op.Mul(product, body.op.Gather(x, index, axis=axis)))
-    return g.op.Loop(size_of(g, x, axis), True, ones, body=body)
+    body = LoopBody(g)
+    product = body.g.op.Mul(body.carry(ones, g.get_shape(ones)), body.g.op.Gather(x, body.iteration, axis=axis))
+    return body.close(size_of(g, x, axis), None, [product])[0]
 
 
 def _reduce(g: Builder, op_type: str, x: str, axes: str, keepdims: bool) -> str:

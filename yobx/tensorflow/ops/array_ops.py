@@ -10,28 +10,21 @@ import tensorflow as tf
 
 from yobx._errors import ConversionError
 from yobx.builder import shape_ops
-from yobx.builder.dtypes import STRING, is_float
+from yobx.builder.dtypes import is_float
 from yobx.builder.lowering import axes
 from yobx.builder.lowering.axes import BEFORE_START, END, as_int64, known_ints, known_rank, size_of, vector
 from yobx.builder.lowering.indexing import gather_in_batches
 from yobx.tensorflow.bindings import numpy_dtype
 from yobx.tensorflow.ops.common import Builder, State, operands, register_table
-from yobx.tensorflow.ops.core_ops import read_variable
 from yobx.tensorflow.registry import built_in
-
-
-def _like(g: Builder, x: str, number: int) -> str:
-    dtype = g.get_type(x)
-    return g.op.Expand(g.constant("" if dtype == STRING else number, dtype), g.op.Shape(x))
-
 
 register_table(
     {
         "BroadcastTo": lambda g, x, shape: g.op.Expand(x, as_int64(g, shape)),
         "Fill": lambda g, shape, value: axes.filled(g, vector(g, [shape]), g.op.Reshape(value, [])),
-        "OnesLike": lambda g, x: _like(g, x, 1),
+        "OnesLike": lambda g, x: g.op.Expand(g.constant(1, g.get_type(x)), g.op.Shape(x)),
         "Tile": lambda g, x, counts: x if g.get_rank(x) == 0 else g.op.Tile(x, as_int64(g, counts)),
-        "ZerosLike": lambda g, x: _like(g, x, 0),
+        "ZerosLike": lambda g, x: axes.zeros(g, g.op.Shape(x), g.get_type(x)),
     }
 )
 
@@ -84,10 +77,10 @@ def convert_gather(g: Builder, sts: State, outputs: list[str], op: tf.Operation)
 
 @built_in("ResourceGather")
 def convert_resource_gather(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    handle, indices = operands(sts, op)
+    indices = sts[op.inputs[1].name]
     batch_dims = op.get_attr("batch_dims")
     batch_dims += known_rank(g, indices) if batch_dims < 0 else 0
-    return _gather(g, read_variable(g, handle, op.get_attr("dtype")), indices, batch_dims, batch_dims)
+    return _gather(g, sts.read(g, op.inputs[0], op.get_attr("dtype")), indices, batch_dims, batch_dims)
 
 
 def _gather(g: Builder, x: str, indices: str, axis: int, batch_dims: int) -> str:

@@ -9,9 +9,10 @@ import tensorflow as tf
 
 from yobx.builder.protocol import GraphBuilderExtendedProtocol
 from yobx.tensorflow.registry import Converter, built_in
+from yobx.tensorflow.scope import Scope
 
 Builder: TypeAlias = GraphBuilderExtendedProtocol
-State: TypeAlias = dict[str, Any]
+State: TypeAlias = Scope
 
 
 def operands(sts: State, op: tf.Operation) -> list[Any]:

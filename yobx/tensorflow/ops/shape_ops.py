@@ -84,11 +84,16 @@ def convert_cast(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -
 
 @built_in("StridedSlice")
 def convert_strided_slice(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    x, *bounds = operands(sts, op)
-    count = next((n for n in (static_size_of(g, bound, 0) for bound in bounds) if n is not None), None)
+    return strided_slice(g, sts, op, sts[op.inputs[0].name])
+
+
+def strided_slice(g: Builder, sts: State, op: tf.Operation, x: str) -> str:
+    """The part of `x` that the subscripts of `op` select."""
+    bounds = op.inputs[1:4]
+    count = next((n for n in (static_size_of(g, sts[bound.name], 0) for bound in bounds) if n is not None), None)
     if count is None:
         raise ConversionError("the number of its subscripts must be known at conversion time")
-    begin, end, strides = (_elements(g, bound, count) for bound in bounds)
+    begin, end, strides = (_elements(g, sts, bound, count) for bound in bounds)
     subscripts = list(_subscripts(op, count))
     ranges = []
     for s in (s for s in subscripts if s.kind == "range"):
@@ -126,12 +131,15 @@ def _subscripts(op: tf.Operation, count: int) -> Iterator[_Subscript]:
             result_axis += step * (kind != "index")
 
 
-def _elements(g: Builder, bounds: str, count: int) -> list[Any]:
+def _elements(g: Builder, sts: State, bounds: tf.Tensor, count: int) -> list[Any]:
     """Each element as a number where it is known, and else as an int64 scalar."""
-    known = g.get_constant(bounds)
+    known = g.get_constant(sts[bounds.name])
     if known is not None:
         return list(known.tolist())
-    values = [g.op.Gather(as_int64(g, bounds), index) for index in range(count)]
+    if bounds.op.type == "Pack":  # Its parts spare a loop's body the nodes that pack and unpack them.
+        values = [as_int64(g, part) for part in operands(sts, bounds.op)]
+    else:
+        values = [g.op.Gather(as_int64(g, sts[bounds.name]), index) for index in range(count)]
     return [value if (number := g.get_constant(value)) is None else int(number) for value in values]
 
 

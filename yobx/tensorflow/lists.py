@@ -1,0 +1,178 @@
+"""A TensorList as plain tensors: onnxruntime copies a whole sequence for each insertion."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+import tensorflow as tf
+
+from yobx._errors import ConversionError
+from yobx.builder.dtypes import DType
+from yobx.builder.lowering.axes import END, as_int64, known_rank, reshape, size_of, vector, zeros
+from yobx.builder.lowering.control import OuterSizes, same_sizes
+from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
+from yobx.builder.protocol import Shape
+from yobx.tensorflow.bindings import Binding
+
+
+@dataclass(frozen=True)
+class Write:
+    #: int32 of any shape, in the order of writing, where -1 writes nothing. None stands for 0, 1, 2, ...
+    indices: str | None
+    #: The shape of `indices`, followed by that of an element.
+    items: str
+
+    def explicit_indices(self, g: Builder) -> str:
+        return self.indices or g.op.Cast(g.op.Range(0, size_of(g, self.items, 0), 1), to=np.int32)
+
+    def element_shape(self, g: Builder) -> Shape:
+        shape = g.get_shape(self.items)
+        if shape is None:
+            raise ConversionError("the rank of a TensorArray's elements must be known at conversion time")
+        return shape[1 if self.indices is None else known_rank(g, self.indices) :]
+
+
+class Outside:
+    """Stands for the contents of a list while a loop's body is written as if it only added to them."""
+
+    was_read = False
+
+
+@dataclass(frozen=True)
+class TensorList(Binding):
+    dtype: DType
+    #: An int32 scalar.
+    length: str
+    #: The element shape that it was created with: -1 for an unknown size, or as a scalar for an unknown rank.
+    declared: str
+    #: The elements, stacked, with zeros for those never written. None while there are none to give them a shape.
+    rows: str | None = None
+    #: Where elements may differ in shape, `rows` is padded, and this holds each one's sizes, or -1 if it is unwritten.
+    sizes: str | None = None
+    #: Not yet in `rows`. They wait for a read, since each update copies `rows`.
+    writes: tuple[Write, ...] = ()
+    outside: Outside | None = None
+
+    def check(self, g: Builder, tensor: tf.Tensor) -> None:
+        if tensor.dtype != tf.variant:
+            raise ConversionError(f"its converter gave a list where TensorFlow has {tensor.dtype.name}")
+
+    def with_writes(self, *writes: Write) -> TensorList:
+        return replace(self, writes=self.writes + writes)
+
+    def settled(self, g: Builder) -> TensorList:
+        """The same list with no writes waiting."""
+        if self.outside is not None:
+            self.outside.was_read = True
+        result = replace(self, writes=(), outside=None)
+        for _, group in groupby(self.writes, lambda w: w if None in (shape := w.element_shape(g)) else shape):
+            result = result._written(g, list(group))
+        return result
+
+    def with_sizes(self, g: Builder) -> TensorList:
+        """A settled list with rows, in the form that lets its elements differ."""
+        assert self.rows is not None
+        return self if self.sizes is not None else replace(self, sizes=_sizes_of_rows(g, self.rows))
+
+    def with_blank_rows(self, g: Builder, like: TensorList, outer: OuterSizes) -> TensorList:
+        """A list with no element written, in a form that can take turns with `like`, which a body made of it."""
+        assert like.rows is not None
+        known = [outer.size(g, size) for size in Write(None, like.rows).element_shape(g)]
+        rows = zeros(g, vector(g, [self.length, *(1 if size is None else size for size in known)]), self.dtype)
+        if like.sizes is None and (None not in known or has_one_place(g, self)):
+            return replace(self, rows=rows)
+        return replace(self, rows=rows, sizes=g.op.Expand(g.constant(-1), vector(g, [self.length, len(known)])))
+
+    def resized(self, g: Builder, length: str) -> TensorList:
+        """A settled list, cut or extended with unwritten elements."""
+        if self.rows is None:
+            return replace(self, length=length)
+        size = as_int64(g, length)
+        rows = _grown(g, g.op.Slice(self.rows, [0], vector(g, [size])), 0, size)
+        sizes = self.sizes and g.op.Slice(self.sizes, [0], vector(g, [size]))
+        sizes = sizes and g.op.Pad(sizes, vector(g, [0, 0, g.op.Sub(size, size_of(g, sizes, 0)), 0]), -1)
+        return replace(self, length=length, rows=rows, sizes=sizes)
+
+    def element_sizes(self, g: Builder) -> str:
+        """`sizes`, where an unwritten element is like the others."""
+        assert self.sizes is not None
+        return g.op.Where(g.op.Less(self.sizes, 0), g.op.Max(g.op.ReduceMax(self.sizes, [0]), 0), self.sizes)
+
+    def picked(self, g: Builder, indices: str | None) -> str:
+        """Of a settled list with rows, the element at a scalar index, or those at a vector of them, or all."""
+        assert self.rows is not None
+        rows = self.rows if indices is None else g.op.Gather(self.rows, indices)
+        if self.sizes is None or known_rank(g, self.rows) == 1:
+            return rows
+        sizes = self.element_sizes(g) if indices is None else g.op.Gather(self.element_sizes(g), indices)
+        if known_rank(g, sizes) == 2:
+            sizes = g.op.ReduceMax(sizes, [0], keepdims=0)
+            sizes = g.op.Where(g.op.Less(sizes, 0), END, sizes)
+        axes = list(range(1 - known_rank(g, self.rows), 0))
+        return g.op.Slice(rows, [0] * len(axes), sizes, axes)
+
+    def _written(self, g: Builder, writes: Sequence[Write]) -> TensorList:
+        """With writes whose elements all have one shape."""
+        length = as_int64(g, self.length)
+        if self.rows is None and len(writes) == 1 and writes[0].indices is None:
+            return replace(self, rows=_grown(g, writes[0].items, 0, length))
+        indices = g.op.Concat(*(g.op.Reshape(w.explicit_indices(g), [-1]) for w in writes), axis=0)
+        items = g.op.Concat(*(_flat_items(g, write) for write in writes), axis=0)
+        rows = self.rows or g.op.Slice(items, [0], [0])
+        # Each place takes a row from the old ones, the new ones, or a blank one after those. Index -1 hits a spare.
+        old, places = size_of(g, rows, 0), g.op.Range(0, g.op.Add(length, 1), 1)
+        new = g.op.Add(g.op.Range(0, g.op.Size(indices), 1), old)
+        sources = g.op.ScatterElements(g.op.Where(g.op.Less(places, old), places, -1), indices, new)
+        sources = reshape(g, g.op.Slice(sources, [0], [-1]), vector(g, [length]))
+        shapes, sizes = [Write(None, x).element_shape(g) for x in (rows, items)], None
+        if self.sizes is not None or (self.rows is not None and not same_sizes(*shapes)):
+            if len(shapes[0]) != len(shapes[1]):
+                raise ConversionError("the elements of a TensorArray must all have the same rank")
+            pool = [self.sizes or _sizes_of_rows(g, rows), _sizes_of_rows(g, items), np.full((1, len(shapes[0])), -1)]
+            sizes = g.op.Gather(g.op.Concat(*pool, axis=0), sources)
+            for axis in range(1, 1 + len(shapes[0])):
+                size = g.op.Max(size_of(g, rows, axis), size_of(g, items, axis))
+                rows, items = _grown(g, rows, axis, size), _grown(g, items, axis, size)
+        blank = zeros(g, vector(g, [1, g.op.Slice(g.op.Shape(items), [1], [END])]), self.dtype)
+        return replace(self, rows=g.op.Gather(g.op.Concat(rows, items, blank, axis=0), sources), sizes=sizes)
+
+
+def has_one_place(g: Builder, items: TensorList) -> bool:
+    return bool(g.get_constant(items.length) == 1)
+
+
+def _flat_items(g: Builder, write: Write) -> str:
+    rank = known_rank(g, write.items)
+    leading = rank - len(write.element_shape(g))
+    if leading < 2:
+        return write.items if leading else g.op.Unsqueeze(write.items, [0])
+    sizes = [size_of(g, write.items, axis) for axis in range(leading, rank)]
+    return reshape(g, write.items, vector(g, [g.op.Size(write.explicit_indices(g)), *sizes]))
+
+
+def _sizes_of_rows(g: Builder, rows: str) -> str:
+    shape = g.op.Shape(rows)
+    return g.op.Expand(g.op.Slice(shape, [1], [END]), vector(g, [size_of(g, rows, 0), known_rank(g, rows) - 1]))
+
+
+def _grown(g: Builder, x: str, axis: int, size: str) -> str:
+    """`x`, filled up along one axis. Pad takes no strings."""
+    missing = g.op.Sub(size, size_of(g, x, axis))
+    if g.get_constant(missing) == 0:
+        return x
+    shape = [missing if other == axis else size_of(g, x, other) for other in range(known_rank(g, x))]
+    return g.op.Concat(x, zeros(g, vector(g, shape), g.get_type(x)), axis=axis)
+
+
+def values_in(bindings: Sequence[object]) -> list[str]:
+    """The ONNX values among these entries of `sts`, and those that lists hold."""
+    found = []
+    for entry in bindings:
+        if isinstance(entry, TensorList):
+            found += [*filter(None, [entry.rows]), *(write.items for write in entry.writes)]
+        elif isinstance(entry, str):
+            found.append(entry)
+    return found

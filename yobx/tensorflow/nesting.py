@@ -1,0 +1,86 @@
+"""How the ops that hold functions pass their inputs in, and which inputs a function returns or assigns to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from yobx.tensorflow.internals import function_graph
+
+CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+LOOPS = frozenset({"While", "StatelessWhile"})
+BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
+ASSIGNMENT = re.compile(r"Assign.*|Resource(Scatter|Apply|SparseApply|StridedSliceAssign|CountUpTo).*|RngReadAndSkip")
+
+
+def bodies(op: tf.Operation) -> Iterator[tf.Graph]:
+    """The graphs of the functions that an op holds in its attributes. A loop's condition comes before its body."""
+    for definition in op.op_def.attr:
+        if definition.type in ("func", "list(func)"):
+            value = op.get_attr(definition.name)
+            for function in value if definition.type == "list(func)" else [value]:
+                if function.name:
+                    yield function_graph(op.graph, function.name)
+
+
+def all_operations(graph: tf.Graph) -> Iterator[tf.Operation]:
+    """The ops of a graph and of every function that it reaches, each once."""
+    graphs, seen = [graph], {graph}
+    while graphs:
+        for op in graphs.pop().get_operations():
+            yield op
+            new = dict.fromkeys(body for body in bodies(op) if body not in seen)
+            seen.update(new)
+            graphs += new
+
+
+def arguments(op: tf.Operation) -> list[tf.Tensor]:
+    """The inputs of a call, loop or branch that line up with those of its functions."""
+    return list(op.inputs[op.type in BRANCHES :])
+
+
+def before_identities(tensor: tf.Tensor) -> tf.Tensor:
+    while tensor.op.type in ("Identity", "IdentityN", "StopGradient"):
+        tensor = tensor.op.inputs[tensor.value_index]
+    return tensor
+
+
+class Aliases:
+    """Follows tensors back to the inputs of their graph, and remembers what it found."""
+
+    def __init__(self) -> None:
+        self._positions: dict[tf.Graph, dict[str, int | None]] = {}
+        self._assigned: dict[tf.Graph, frozenset[int]] = {}
+
+    def input_behind(self, tensor: tf.Tensor) -> int | None:
+        """The position of the input that `tensor` merely repeats."""
+        tensor = before_identities(tensor)
+        if tensor.graph not in self._positions:
+            self._positions[tensor.graph] = {given.name: i for i, given in enumerate(tensor.graph.inputs)}
+        known = self._positions[tensor.graph]
+        if tensor.name not in known:
+            position = self.argument_behind(tensor.op, tensor.value_index)
+            known[tensor.name] = None if position is None else self.input_behind(arguments(tensor.op)[position])
+        return known[tensor.name]
+
+    def argument_behind(self, op: tf.Operation, index: int) -> int | None:
+        """The position of the argument that a call, loop or branch gives back as its result `index`."""
+        if op.type not in CALLS | LOOPS | BRANCHES:
+            return None
+        found = {self.input_behind(body.outputs[index]) for body in list(bodies(op))[op.type in LOOPS :]}
+        return found.pop() if len(found) == 1 and (op.type not in LOOPS or index in found) else None
+
+    def assigned(self, graph: tf.Graph) -> frozenset[int]:
+        """The positions of the inputs that are variables to which the graph may assign."""
+        if graph not in self._assigned:
+            handles = []
+            for op in graph.get_operations():
+                if ASSIGNMENT.fullmatch(op.type):
+                    handles += [tensor for tensor in op.inputs if tensor.dtype == tf.resource]
+                elif op.type in CALLS | LOOPS | BRANCHES:
+                    given = arguments(op)
+                    handles += [given[position] for body in bodies(op) for position in self.assigned(body)]
+            self._assigned[graph] = frozenset(p for p in map(self.input_behind, handles) if p is not None)
+        return self._assigned[graph]

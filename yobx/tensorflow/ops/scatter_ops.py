@@ -1,0 +1,111 @@
+"""Ops that pick or replace elements at places that are computed."""
+
+from __future__ import annotations
+
+import numpy as np
+import tensorflow as tf
+
+from yobx._errors import ConversionError
+from yobx.builder.dtypes import is_float
+from yobx.builder.lowering.axes import as_int64, known_rank, reshape, size_of, vector, zeros
+from yobx.builder.lowering.indexing import gather_nd, scatter_nd, scatter_rows
+from yobx.tensorflow.ops.common import Builder, State, attribute, operands
+from yobx.tensorflow.ops.shape_ops import strided_slice
+from yobx.tensorflow.registry import built_in
+
+_REDUCTIONS = {"Add": "add", "Sub": "add", "Mul": "mul", "Min": "min", "Max": "max"}
+
+
+def _check_policy(op: tf.Operation) -> None:
+    if attribute(op, "bad_indices_policy") == "IGNORE":
+        raise ConversionError("it ignores indices that are out of range, and ONNX does not")
+
+
+def scatter(g: Builder, op: tf.Operation, x: str, indices: str, updates: str) -> str:
+    """The end of the op's name says how an update is combined with what is there."""
+    _check_policy(op)
+    if known_rank(g, indices) == 1:  # Each index is then one for the first axis.
+        indices = g.op.Unsqueeze(indices, [1])
+    updates = g.op.Sub(0, updates) if op.type.endswith("Sub") else updates
+    reduction = _REDUCTIONS.get(op.type[-3:])
+    if reduction not in ("min", "max") or not is_float(g.get_type(x)):
+        return scatter_nd(g, x, indices, updates, reduction)
+    # TensorFlow keeps a NaN that is there and passes over one that comes. onnxruntime does the opposite.
+    updates = g.op.Where(g.op.IsNaN(updates), np.inf if reduction == "min" else -np.inf, updates)
+    return g.op.Where(g.op.IsNaN(x), x, scatter_nd(g, x, indices, updates, reduction))
+
+
+def assign_to_slice(g: Builder, sts: State, op: tf.Operation, x: str) -> str:
+    numbered = reshape(g, g.op.Range(0, g.op.Size(x), 1), g.op.Shape(x))
+    places = strided_slice(g, sts, op, numbered)
+    # An empty slice, such as one past the end of a full cache, takes a value of any shape.
+    shape = g.op.Where(g.op.Greater(g.op.Size(places), 0), g.op.Shape(places), 1)
+    values = g.op.Reshape(g.op.Expand(sts[op.inputs[4].name], shape), [-1])
+    return _replaced(g, x, places, g.op.Slice(values, [0], vector(g, [g.op.Size(places)])))
+
+
+def _replaced(g: Builder, x: str, places: str, values: str) -> str:
+    """`x` with `values` at some places of its flattened form."""
+    return reshape(g, scatter_rows(g, g.op.Reshape(x, [-1]), places, values), g.op.Shape(x))
+
+
+@built_in("GatherNd")
+def convert_gather_nd(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
+    _check_policy(op)
+    return gather_nd(g, *operands(sts, op))
+
+
+@built_in(*(f"TensorScatter{kind}" for kind in ("Update", "Add", "Sub", "Min", "Max")))
+def convert_tensor_scatter(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
+    return scatter(g, op, *operands(sts, op))
+
+
+@built_in("TensorStridedSliceUpdate")
+def convert_slice_update(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
+    return assign_to_slice(g, sts, op, sts[op.inputs[0].name])
+
+
+@built_in("XlaDynamicUpdateSlice")
+def convert_update_block(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
+    x, block, corner = operands(sts, op)
+    # A block that would stick out moves back in.
+    corner = g.op.Max(g.op.Min(as_int64(g, corner), g.op.Sub(g.op.Shape(x), g.op.Shape(block))), 0)
+    places = g.constant(0)
+    for axis in range(known_rank(g, x)):
+        along = g.op.Add(g.op.Range(0, size_of(g, block, axis), 1), g.op.Gather(corner, axis))
+        places = g.op.Add(g.op.Unsqueeze(g.op.Mul(places, size_of(g, x, axis)), [-1]), along)
+    return _replaced(g, x, places, block)
+
+
+def _as_list(g: Builder, x: str, indices: str) -> str:
+    """`x` with the leading axes that it shares with `indices` merged into one."""
+    rest = [size_of(g, x, axis) for axis in range(known_rank(g, indices), known_rank(g, x))]
+    return reshape(g, x, vector(g, [g.op.Size(indices), *rest]))
+
+
+@built_in("DynamicPartition")
+def convert_partition(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> list[str]:
+    x, partitions = operands(sts, op)
+    rows, flat = _as_list(g, x, partitions), g.op.Reshape(partitions, [-1])
+    return [g.op.Gather(rows, g.op.Squeeze(g.op.NonZero(g.op.Equal(flat, i)), [0])) for i in range(len(outputs))]
+
+
+@built_in("DynamicStitch", "ParallelDynamicStitch")
+def convert_stitch(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
+    values = operands(sts, op)
+    pairs = list(zip(values[: len(values) // 2], values[len(values) // 2 :], strict=True))
+    places = g.op.Concat(*(g.op.Reshape(indices, [-1]) for indices, _ in pairs), axis=0)
+    rows = g.op.Concat(*(_as_list(g, x, indices) for indices, x in pairs), axis=0)
+    count = g.op.Add(g.op.ReduceMax(g.op.Concat(g.constant([-1], np.int32), places, axis=0)), 1)
+    shape = vector(g, [count, *(size_of(g, rows, axis) for axis in range(1, known_rank(g, rows)))])
+    return scatter_rows(g, zeros(g, shape, g.get_type(rows)), places, rows)
+
+
+@built_in("ReverseSequence")
+def convert_reverse_sequence(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
+    x, lengths = operands(sts, op)
+    rank = known_rank(g, x)
+    leading = [op.get_attr("batch_dim") % rank, op.get_attr("seq_dim") % rank]
+    perm = [*leading, *(axis for axis in range(rank) if axis not in leading)]
+    flipped = g.op.ReverseSequence(g.op.Transpose(x, perm=perm), as_int64(g, lengths), batch_axis=0, time_axis=1)
+    return g.op.Transpose(flipped, perm=np.argsort(perm))

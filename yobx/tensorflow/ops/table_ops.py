@@ -1,0 +1,35 @@
+"""Lookups in a table that the function captures and does not change."""
+
+from __future__ import annotations
+
+import numpy as np
+import tensorflow as tf
+
+from yobx._errors import ConversionError
+from yobx.builder.lowering.axes import as_int64, reshape, vector
+from yobx.tensorflow.ops.common import Builder, State, operands
+from yobx.tensorflow.registry import built_in
+
+
+@built_in("LookupTableFindV2")
+def convert_find(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
+    _, wanted, default = operands(sts, op)
+    keys, values = sts.resource(op.inputs[0]).captured_table(g, op.inputs[1].dtype, op.inputs[2].dtype)
+    if keys.ndim != 1 or keys.dtype.kind not in "iO":
+        raise ConversionError("the keys of its table must be single strings or integers")
+    value_shape = list(g.get_shape(values) or ())[1:]
+    if not len(keys):
+        return g.op.Expand(default, vector(g, [g.op.Shape(wanted), *value_shape]))
+    listed = {"keys_strings" if keys.dtype.kind == "O" else "keys_int64s": keys.tolist()}
+    flat = g.op.Reshape(wanted if keys.dtype.kind == "O" else as_int64(g, wanted), [-1])
+    rows = g.op.LabelEncoder(flat, values_int64s=np.arange(len(keys)), default_int64=-1, domain="ai.onnx.ml", **listed)
+    g.annotate(rows, dtype=np.int64, shape=[None])
+    rows = reshape(g, rows, g.op.Shape(wanted))
+    is_missing = g.op.Unsqueeze(g.op.Less(rows, 0), [-1]) if value_shape else g.op.Less(rows, 0)
+    return g.op.Where(is_missing, default, g.op.Gather(values, rows))
+
+
+@built_in("LookupTableSizeV2")
+def convert_size(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
+    with tf.init_scope():
+        return g.constant(tf.raw_ops.LookupTableSizeV2(table_handle=sts.resource(op.inputs[0]).handle).numpy())

@@ -1,0 +1,76 @@
+"""`sts`, the state of the function that is being walked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+from yobx._errors import ConversionError, Refusal
+from yobx.builder.dtypes import DType
+from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
+from yobx.tensorflow.bindings import Resource
+from yobx.tensorflow.nesting import Aliases
+from yobx.tensorflow.planning import Plan, Step
+
+#: The value that each variable has at this point. One that is missing still has the value that was captured.
+Variables: TypeAlias = dict[Resource, str]
+
+
+@dataclass
+class Shared:
+    """What all the functions of one walk share."""
+
+    aliases: Aliases
+    follow: Callable[[Builder, Scope, Sequence[Any]], None]
+    refusals: list[Refusal] = field(default_factory=list)
+    #: For each loop, what turned out to change between its iterations.
+    changes: dict[tf.Operation, set[Hashable]] = field(default_factory=dict)
+
+
+class Scope(dict[str, Any]):
+    """Maps a tensor's name to its ONNX name or its binding."""
+
+    #: What is being converted.
+    step: Step
+
+    def __init__(self, shared: Shared, plan: Plan, variables: Variables, prefix: str = "", own_name: str = "") -> None:
+        super().__init__()
+        self.shared, self.plan, self.variables = shared, plan, variables
+        self._prefix, self._own_name = prefix, own_name
+
+    @property
+    def results(self) -> list[Any]:
+        return [self.get(tensor.name) for tensor in self.plan.graph.outputs]
+
+    def path(self, op: tf.Operation) -> str:
+        """The op's name, after those of the layers, loops and branches that lead to it."""
+        return self._prefix + op.name.removeprefix(self._own_name)
+
+    def enter(self, g: Builder, plan: Plan, inputs: Sequence[Any], variables: Variables) -> Scope:
+        """Converts a function of the current op into `g`. What it assigns goes into `variables`."""
+        op, path = self.step.op, self.path(self.step.op)
+        if self.step.is_call:  # A call's own name says nothing.
+            inner = Scope(self.shared, plan, variables, path[: path.rfind("/") + 1])
+        else:
+            inner = Scope(self.shared, plan, variables, f"{path}/", f"{op.name}/")
+        self.shared.follow(g, inner, inputs)
+        return inner
+
+    def resource(self, handle: tf.Tensor) -> Resource:
+        resource = self[handle.name]
+        if not isinstance(resource, Resource):
+            raise ConversionError("its variable or table must be one that the function captures")
+        return resource
+
+    def read(self, g: Builder, handle: tf.Tensor, dtype: tf.DType | DType) -> str:
+        return current_value(g, self.variables, self.resource(handle), dtype)
+
+    def assign(self, handle: tf.Tensor, value: str) -> None:
+        self.variables[self.resource(handle)] = value
+
+
+def current_value(g: Builder, variables: Variables, resource: Resource, dtype: tf.DType | DType) -> str:
+    return variables[resource] if resource in variables else resource.captured_value(g, tf.as_dtype(dtype))
