@@ -86,7 +86,24 @@ def slices(v, x):
     return x
 
 
-BODIES = [reads_around_assignments, in_a_branch, in_a_loop, in_a_condition, in_a_case, scatters, scatters_nd, slices]
+def put_back(v, x):
+    old = tf.identity(v)
+    y = v.assign(x[:2]) * 2
+    v.assign(old)
+    return y
+
+
+BODIES = [
+    put_back,
+    reads_around_assignments,
+    in_a_branch,
+    in_a_loop,
+    in_a_condition,
+    in_a_case,
+    scatters,
+    scatters_nd,
+    slices,
+]
 
 
 @pytest.mark.parametrize("body", BODIES)

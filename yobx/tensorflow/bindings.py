@@ -58,6 +58,7 @@ class Resource(Binding):
     def __init__(self, handle: Any, name: str) -> None:
         self.handle = handle
         self.name = name
+        self.was_assigned = False
         self._value: str | None = None
         self._table: tuple[np.ndarray, str] | None = None
 

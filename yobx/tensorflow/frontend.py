@@ -48,17 +48,17 @@ def trace(
 
 
 def build_graph(new_builder: Callable[[], _B], traced: Traced, extra_converters: Mapping[str, Converter]) -> _B:
-    """Narrows the state of `traced` to the variables that can change: an assignment may be in a branch never taken."""
+    """Narrows the state of `traced` to the variables that are assigned to: an assignment may be in a branch never taken."""
     while True:
         g = new_builder()
-        changed = _build(g, traced, extra_converters)
-        if len(changed) == len(traced.state):
+        assigned = _build(g, traced, extra_converters)
+        if len(assigned) == len(traced.state):
             return g
-        traced.assignments.narrow(changed)
+        traced.assignments.narrow(assigned)
 
 
 def _build(g: Builder, traced: Traced, extra_converters: Mapping[str, Converter]) -> set[int]:
-    """Returns the positions of the variables that change."""
+    """Returns the positions of the variables that it assigns to."""
     function, assignments = traced.function, traced.assignments
     inputs: list[Any] = [g.make_tensor_input(port.name, port.dtype, port.shape) for port in traced.inputs]
     starts = [g.make_tensor_input(ports.input.name, ports.input.dtype, ports.input.shape) for ports in traced.state]
@@ -80,9 +80,7 @@ def _build(g: Builder, traced: Traced, extra_converters: Mapping[str, Converter]
         _add_output(g, ports.output, variables[resource])
     for warning in (*traced.source.warnings, *assignments.warnings):
         g.warn(warning)
-    return {
-        v.position for v, start in zip(assignments.state, starts, strict=True) if variables[inputs[v.position]] != start
-    }
+    return {variable.position for variable in assignments.state if inputs[variable.position].was_assigned}
 
 
 def _add_output(g: Builder, name: str, result: Any) -> None:

@@ -50,8 +50,10 @@ class TensorList(Binding):
     declared: str
     #: The elements, stacked, with zeros for those never written. None while there are none to give them a shape.
     rows: str | None = None
-    #: Where elements may differ in shape, `rows` is padded, and this holds each one's sizes, or -1 if it is unwritten.
+    #: Each element's sizes, or -1 if it was never written. None where all were, in one shape.
     sizes: str | None = None
+    #: Whether elements may differ in shape. Then `rows` is padded, and reads need `sizes`.
+    is_ragged: bool = False
     #: Not yet in `rows`. They wait for a read, since each update copies `rows`.
     writes: tuple[Write, ...] = ()
     outside: Outside | None = None
@@ -73,7 +75,7 @@ class TensorList(Binding):
         return result
 
     def with_sizes(self, g: Builder) -> TensorList:
-        """A settled list with rows, in the form that lets its elements differ."""
+        """A settled list with rows, with its `sizes` spelled out."""
         assert self.rows is not None
         return self if self.sizes is not None else replace(self, sizes=_sizes_of_rows(g, self.rows))
 
@@ -82,9 +84,10 @@ class TensorList(Binding):
         assert like.rows is not None
         known = [outer.size(g, size) for size in Write(None, like.rows).element_shape(g)]
         rows = zeros(g, vector(g, [self.length, *(1 if size is None else size for size in known)]), self.dtype)
-        if like.sizes is None and (None not in known or has_one_place(g, self)):
+        if like.sizes is None and has_one_place(g, self):  # A write replaces all of it.
             return replace(self, rows=rows)
-        return replace(self, rows=rows, sizes=g.op.Expand(g.constant(-1), vector(g, [self.length, len(known)])))
+        sizes = g.op.Expand(g.constant(-1), vector(g, [self.length, len(known)]))
+        return replace(self, rows=rows, sizes=sizes, is_ragged=like.is_ragged or None in known)
 
     def resized(self, g: Builder, length: str) -> TensorList:
         """A settled list, cut or extended with unwritten elements."""
@@ -92,8 +95,8 @@ class TensorList(Binding):
             return replace(self, length=length)
         size = as_int64(g, length)
         rows = _grown(g, g.op.Slice(self.rows, [0], vector(g, [size])), 0, size)
-        sizes = self.sizes and g.op.Slice(self.sizes, [0], vector(g, [size]))
-        sizes = sizes and g.op.Pad(sizes, vector(g, [0, 0, g.op.Sub(size, size_of(g, sizes, 0)), 0]), -1)
+        sizes = g.op.Slice(self.with_sizes(g).sizes, [0], vector(g, [size]))
+        sizes = g.op.Pad(sizes, vector(g, [0, 0, g.op.Sub(size, size_of(g, sizes, 0)), 0]), -1)
         return replace(self, length=length, rows=rows, sizes=sizes)
 
     def element_sizes(self, g: Builder) -> str:
@@ -105,7 +108,7 @@ class TensorList(Binding):
         """Of a settled list with rows, the element at a scalar index, or those at a vector of them, or all."""
         assert self.rows is not None
         rows = self.rows if indices is None else g.op.Gather(self.rows, indices)
-        if self.sizes is None or known_rank(g, self.rows) == 1:
+        if not self.is_ragged:
             return rows
         sizes = self.element_sizes(g) if indices is None else g.op.Gather(self.element_sizes(g), indices)
         if known_rank(g, sizes) == 2:
@@ -116,28 +119,38 @@ class TensorList(Binding):
 
     def _written(self, g: Builder, writes: Sequence[Write]) -> TensorList:
         """With writes whose elements all have one shape."""
-        length = as_int64(g, self.length)
-        if self.rows is None and len(writes) == 1 and writes[0].indices is None:
-            return replace(self, rows=_grown(g, writes[0].items, 0, length))
-        indices = g.op.Concat(*(g.op.Reshape(w.explicit_indices(g), [-1]) for w in writes), axis=0)
-        items = g.op.Concat(*(_flat_items(g, write) for write in writes), axis=0)
+        length, write = as_int64(g, self.length), joined(g, writes)
+        if self.rows is None and write.indices is None:
+            rows = _grown(g, write.items, 0, length)
+            sizes = None if rows == write.items else replace(self, rows=write.items).resized(g, self.length).sizes
+            return replace(self, rows=rows, sizes=sizes)
+        indices, items = g.op.Reshape(write.explicit_indices(g), [-1]), _flat_items(g, write)
         rows = self.rows or g.op.Slice(items, [0], [0])
+        shapes = [Write(None, x).element_shape(g) for x in (rows, items)]
+        if len(shapes[0]) != len(shapes[1]):
+            raise ConversionError("the elements of a TensorArray must all have the same rank")
         # Each place takes a row from the old ones, the new ones, or a blank one after those. Index -1 hits a spare.
         old, places = size_of(g, rows, 0), g.op.Range(0, g.op.Add(length, 1), 1)
         new = g.op.Add(g.op.Range(0, g.op.Size(indices), 1), old)
         sources = g.op.ScatterElements(g.op.Where(g.op.Less(places, old), places, -1), indices, new)
         sources = reshape(g, g.op.Slice(sources, [0], [-1]), vector(g, [length]))
-        shapes, sizes = [Write(None, x).element_shape(g) for x in (rows, items)], None
-        if self.sizes is not None or (self.rows is not None and not same_sizes(*shapes)):
-            if len(shapes[0]) != len(shapes[1]):
-                raise ConversionError("the elements of a TensorArray must all have the same rank")
-            pool = [self.sizes or _sizes_of_rows(g, rows), _sizes_of_rows(g, items), np.full((1, len(shapes[0])), -1)]
-            sizes = g.op.Gather(g.op.Concat(*pool, axis=0), sources)
-            for axis in range(1, 1 + len(shapes[0])):
-                size = g.op.Max(size_of(g, rows, axis), size_of(g, items, axis))
-                rows, items = _grown(g, rows, axis, size), _grown(g, items, axis, size)
+        pool = [self.sizes or _sizes_of_rows(g, rows), _sizes_of_rows(g, items), np.full((1, len(shapes[0])), -1)]
+        sizes = g.op.Gather(g.op.Concat(*pool, axis=0), sources) if shapes[0] else None
+        is_ragged = self.is_ragged or (self.rows is not None and not same_sizes(*shapes))
+        for axis in range(1, 1 + len(shapes[0])) if is_ragged else ():
+            size = g.op.Max(size_of(g, rows, axis), size_of(g, items, axis))
+            rows, items = _grown(g, rows, axis, size), _grown(g, items, axis, size)
         blank = zeros(g, vector(g, [1, g.op.Slice(g.op.Shape(items), [1], [END])]), self.dtype)
-        return replace(self, rows=g.op.Gather(g.op.Concat(rows, items, blank, axis=0), sources), sizes=sizes)
+        rows = g.op.Gather(g.op.Concat(rows, items, blank, axis=0), sources)
+        return replace(self, rows=rows, sizes=sizes, is_ragged=is_ragged)
+
+
+def joined(g: Builder, writes: Sequence[Write]) -> Write:
+    """Writes whose elements all have one shape, as one."""
+    if len(writes) == 1:
+        return writes[0]
+    indices = g.op.Concat(*(g.op.Reshape(write.explicit_indices(g), [-1]) for write in writes), axis=0)
+    return Write(indices, g.op.Concat(*(_flat_items(g, write) for write in writes), axis=0))
 
 
 def has_one_place(g: Builder, items: TensorList) -> bool:

@@ -16,7 +16,7 @@ from yobx.builder.lowering.control import LoopBody, OuterSizes
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.builder.protocol import Shape
 from yobx.tensorflow.bindings import Blocked
-from yobx.tensorflow.lists import Outside, TensorList, Write
+from yobx.tensorflow.lists import Outside, TensorList, Write, joined
 
 #: In `changes`, gives up on every size.
 ALL_SIZES = "all sizes"
@@ -80,9 +80,11 @@ class LoopList:
         self._is_stacked = is_stacked
         self._is_blocked = False
         self._guessed_rank = 0
+        #: What one iteration writes, if that is all that it does.
+        self._write: Write | None = None
 
     def enter(self, attempt: Attempt) -> TensorList:
-        self._attempt, self._writes = attempt, list[Write]()
+        self._attempt, self._write = attempt, None
         self._length = Carried(attempt, (self._key, "length"), self._initial.length, may_stay=True)
         inner = TensorList(self._initial.dtype, self._length.inner, self._initial.declared)
         self._rows = self._sizes = self._outside = None
@@ -91,13 +93,16 @@ class LoopList:
             return replace(inner, outside=self._outside)
         self._initial = start = self._initial.settled(attempt.outer)
         if start.rows is not None:
-            start = start.with_sizes(attempt.outer) if (self._key, "ragged") in attempt.changes else start
+            start = start.with_sizes(attempt.outer) if (self._key, "has sizes") in attempt.changes else start
+            self._initial = start = replace(
+                start, is_ragged=start.is_ragged or (self._key, "ragged") in attempt.changes
+            )
             self._rows = Carried(attempt, (self._key, "rows"), start.rows or "")
             self._sizes = Carried(attempt, (self._key, "sizes"), start.sizes) if start.sizes else None
         elif 0 < self._guessed_rank <= _LARGEST_GUESSED_RANK:
             inner = replace(inner, declared=attempt.outer.constant([-1] * self._guessed_rank))
         rows, sizes = (part.inner if part else None for part in (self._rows, self._sizes))
-        return replace(inner, rows=rows, sizes=sizes)
+        return replace(inner, rows=rows, sizes=sizes, is_ragged=start.is_ragged)
 
     def leave(self, update: TensorList | Blocked, counters: Collection[str]) -> None:
         """`counters` are values of the body that differ in every iteration."""
@@ -109,7 +114,7 @@ class LoopList:
         self._length.leave(update.length)
         if self._outside is not None:
             if update.outside is self._outside and not self._outside.was_read and self._can_scan(update, counters):
-                self._writes = list(update.writes)
+                self._write = joined(g, update.writes) if update.writes else None
                 return
             attempt.note((self._key, "contents"))
             self._initial = self._initial.settled(attempt.outer)
@@ -139,44 +144,44 @@ class LoopList:
         if self._sizes is not None:
             self._sizes.leave(update.with_sizes(g).sizes or "")
         elif update.sizes is not None:
+            attempt.note((self._key, "has sizes"))
+        if update.is_ragged and not self._initial.is_ragged:
             attempt.note((self._key, "ragged"))
 
     def _can_scan(self, update: TensorList, counters: Collection[str]) -> bool:
         """A scan output must have the same shape in every iteration."""
         g, writes = self._attempt.body.g, update.writes
         if all(self._attempt.sizes.knows(g.get_shape(write.items)) for write in writes):
-            return True
+            return len({write.element_shape(g) for write in writes}) <= 1
         return self._is_stacked and len(writes) == 1 and writes[0].indices in (*counters, self._length.inner)
 
-    def scan(self, first_counter: Collection[str]) -> None:
-        """Asks for the scan outputs. `first_counter` are values that equal the iteration's number."""
-        g = self._attempt.body.g
-        self._writes = [
-            Write(None if write.indices in first_counter else write.explicit_indices(g), write.items)
-            for write in self._writes
-        ]
-        self._attempt.scans += [value for write in self._writes for value in (write.indices, write.items) if value]
+    def scan(self, iteration_numbers: Collection[str]) -> None:
+        """Asks for the scan outputs."""
+        if self._write is not None:
+            write, g = self._write, self._attempt.body.g
+            self._write = Write(None if write.indices in iteration_numbers else write.explicit_indices(g), write.items)
+            self._attempt.scans += filter(None, (self._write.indices, write.items))
 
     def final(self) -> Any:
         if self._is_blocked:
             return Blocked()
-        result = replace(self._initial, length=self._length.final)
+        result, write = replace(self._initial, length=self._length.final), self._write
         if self._outside is None:
             rows, sizes = (part.final if part else None for part in (self._rows, self._sizes))
             return replace(result, rows=rows, sizes=sizes)
-        return result.with_writes(
-            *(Write(w.indices and self._stack(w.indices), self._stack(w.items)) for w in self._writes)
-        )
+        if write is None:
+            return result
+        return result.with_writes(Write(write.indices and self._stack(write.indices), self._stack(write.items, True)))
 
-    def _stack(self, value: str) -> str:
+    def _stack(self, value: str, is_items: bool = False) -> str:
         """The scan output, with the sizes that onnxruntime sets to 0 when there was no iteration."""
-        attempt, g = self._attempt, self._attempt.outer
+        attempt, g, declared = self._attempt, self._attempt.outer, self._initial.declared
         stack, shape = attempt.stacks[value], attempt.body.g.get_shape(value) or ()
         if all(isinstance(size, int) for size in shape):
             return stack
+        found = g.op.Slice(g.op.Shape(stack), [1], [END])
+        if g.get_shape(declared) == (len(shape),) and is_items:
+            found = g.op.Max(found, declared)
         sizes = [attempt.sizes.size(g, size) for size in shape]
-        if None in sizes:
-            found = g.op.Slice(g.op.Shape(stack), [1], [END])
-            found = g.op.Max(found, self._initial.declared) if g.get_rank(self._initial.declared) == 1 else found
-            sizes = [g.op.Gather(found, axis) if size is None else size for axis, size in enumerate(sizes)]
+        sizes = [g.op.Gather(found, axis) if size is None else size for axis, size in enumerate(sizes)]
         return reshape(g, stack, vector(g, [size_of(g, stack, 0), *sizes]))

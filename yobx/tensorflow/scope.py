@@ -69,7 +69,8 @@ class Scope(dict[str, Any]):
         return current_value(g, self.variables, self.resource(handle), dtype)
 
     def assign(self, handle: tf.Tensor, value: str) -> None:
-        self.variables[self.resource(handle)] = value
+        resource = self.resource(handle)
+        self.variables[resource], resource.was_assigned = value, True
 
 
 def current_value(g: Builder, variables: Variables, resource: Resource, dtype: tf.DType | DType) -> str:

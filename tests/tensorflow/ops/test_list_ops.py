@@ -146,6 +146,23 @@ def in_branches(x):
     return items.write(0, x).concat()
 
 
+def later_iterations_overwrite(x):
+    items = array(x)
+    for i in tf.range(tf.shape(x)[0]):
+        items = items.write(i, x[i]).write(i + 1, -x[i])
+    return items.stack()
+
+
+def unwritten_takes_the_last_shape(x):
+    items = array(x, 3, infer_shape=False)
+    if tf.shape(x)[0] > 3:
+        items = items.write(1, x)
+    for _ in tf.range(tf.shape(x)[0] - 3):
+        items = items.write(1, items.read(1) * 2)
+    items = items.write(1, x[:1])
+    return items.stack(), items.read(0), items.concat()
+
+
 def iteration_numbers(x):
     items = tf.TensorArray(tf.int64, 0, dynamic_size=True, element_shape=[])
     for i in tf.range(tf.shape(x, tf.int64)[0]):
@@ -187,6 +204,8 @@ CASES = {
     "prefixes": unary(prefixes, *ANY_WIDTH),
     "shrinking_overwrites": unary(shrinking_overwrites, *ANY_WIDTH),
     "in_branches": unary(in_branches, *ANY_WIDTH),
+    "later_iterations_overwrite": unary(later_iterations_overwrite, *ANY_WIDTH),
+    "unwritten_takes_the_last_shape": unary(unwritten_takes_the_last_shape, *ANY_WIDTH),
     "iteration_numbers": unary(iteration_numbers, *ROWS, floats(0, 2)),
     "given_to_a_function": unary(given_to_a_function, *ROWS),
 }

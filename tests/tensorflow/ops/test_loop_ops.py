@@ -90,7 +90,19 @@ def per_row_loop(row):
     return tf.while_loop(lambda y: tf.reduce_sum(y * y) < 100, lambda y: [y * 2], [row])[0]
 
 
+def beam_search(start, steps):
+    beams, scores = start[:, None], tf.zeros(tf.shape(start))
+    for _ in tf.range(steps):
+        tf.autograph.experimental.set_loop_options(shape_invariants=[(beams, tf.TensorShape([None, None]))])
+        totals = scores[:, None] + tf.nn.log_softmax(tf.gather(WEIGHTS, beams[:, -1]))
+        best, places = tf.math.top_k(tf.reshape(totals, [-1]), tf.shape(start)[0])
+        beams = tf.concat([tf.gather(beams, places // 3), places[:, None] % 3], 1)
+        scores = tf.ensure_shape(best, scores.shape)
+    return beams, scores
+
+
 CASES = {
+    "beam_search": Case(beam_search, [[np.int32([0, 2]), np.int32(2)], [np.int32([1]), np.int32(5)]]),
     "for": Case(repeat, counts(3, 0, 1)),
     "negative_count": Case(lambda x, n: keras.ops.fori_loop(1, n, lambda i, y: y * 2, x), counts(-2, 3)),
     "from_two": Case(stepped(2, 1), counts(5, 2, 3)),

@@ -52,6 +52,13 @@ CASES = {
     "max_of_special_values": unary(
         lambda x: tf.tensor_scatter_nd_max(x, tf.range(15)[:, None], tf.roll(x, 1, 0)), SPECIAL, SPECIAL[::-1], opset=18
     ),
+    "scatter_nd": scattering(lambda x, at, updates: tf.scatter_nd(at, updates, tf.shape(x, tf.int64)), opset=16),
+    "where": unary(lambda x: (tf.where(x > 0), tf.where(x[0] * 0)), *CUBES, -CUBES[0]),
+    "where_special": unary(tf.where, SPECIAL, SPECIAL[:0]),
+    "top_k": unary(
+        lambda x: [*tf.math.top_k(x, 2), *tf.math.top_k(tf.cast(x, "int8"), tf.shape(x)[2])], *CUBES, CUBES[0][:0]
+    ),
+    "top_k_of_infinities": unary(lambda x: tuple(tf.math.top_k(x, 4)), SPECIAL[1:], np.float32([-np.inf] * 5)),
     "update_nothing": unary(lambda x: tf.tensor_scatter_nd_update(x, PLACES[:0], x[0, :0]), *CUBES),
     "update_slice": unary(update_slice, *CUBES),
     "update_block": Case(

@@ -135,6 +135,9 @@ class _Merger:
         one, other = lists
         if one.rows and other.rows and self.sides[0].get_rank(one.rows) != self.sides[1].get_rank(other.rows):
             raise ConversionError("the elements of a TensorArray must have the same rank in each branch")
-        names = ("length", "declared", "rows", "sizes")
-        parts = [self.merge(getattr(one, name), getattr(other, name)) for name in names]
-        return lambda joined: TensorList(one.dtype, *(part(joined) for part in parts))
+        parts = {
+            name: self.merge(getattr(one, name), getattr(other, name))
+            for name in ("length", "declared", "rows", "sizes")
+        }
+        merged = replace(one, is_ragged=one.is_ragged or other.is_ragged)
+        return lambda joined: replace(merged, **{name: part(joined) for name, part in parts.items()})

@@ -67,7 +67,9 @@ def convert_split(g: Builder, sts: State, outputs: list[str], op: tf.Operation) 
     places = g.op.Add(g.op.Unsqueeze(g.op.CumSum(lengths, 0, exclusive=1), [1]), offsets)
     others = g.op.Expand(vector(g, rest), vector(g, [count, len(rest)]))
     sizes = g.op.Concat(g.op.Unsqueeze(lengths, [1]), others, axis=1)
-    return replace(items, rows=g.op.Gather(x, g.op.Min(places, g.op.Sub(size_of(g, x, 0), 1))), sizes=sizes)
+    return replace(
+        items, rows=g.op.Gather(x, g.op.Min(places, g.op.Sub(size_of(g, x, 0), 1))), sizes=sizes, is_ragged=True
+    )
 
 
 def _write(g: Builder, items: TensorList, indices: str, values: str) -> TensorList:
@@ -151,7 +153,7 @@ def convert_concat(g: Builder, sts: State, outputs: list[str], op: tf.Operation)
     assert items.rows is not None
     count, width, *rest = (size_of(g, items.rows, axis) for axis in range(known_rank(g, items.rows)))
     joined = reshape(g, items.rows, vector(g, [g.op.Mul(count, width), *rest]))
-    if items.sizes is None:
+    if not items.is_ragged:
         return joined, g.op.Expand(width, vector(g, [count]))
     sizes = items.element_sizes(g)
     lengths = g.op.Gather(sizes, 0, axis=1)

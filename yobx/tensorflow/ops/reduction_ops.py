@@ -44,3 +44,12 @@ def convert_arg_extreme(g: Builder, sts: State, outputs: list[str], op: tf.Opera
 @built_in("Cumsum")
 def convert_cumsum(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     return g.op.CumSum(*operands(sts, op), exclusive=op.get_attr("exclusive"), reverse=op.get_attr("reverse"))
+
+
+@built_in("TopKV2")
+def convert_top_k(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> tuple[str, str]:
+    x, k = operands(sts, op)
+    if not op.get_attr("sorted"):
+        g.warn("With sorted=False, top_k gives its results in an order of TensorFlow's own. The file sorts them.")
+    values, indices = g.op.TopK(x, vector(g, [k]), outputs=2)
+    return values, g.op.Cast(indices, to=numpy_dtype(op.outputs[1].dtype))

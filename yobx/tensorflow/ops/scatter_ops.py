@@ -27,7 +27,7 @@ def scatter(g: Builder, op: tf.Operation, x: str, indices: str, updates: str) ->
     if known_rank(g, indices) == 1:  # Each index is then one for the first axis.
         indices = g.op.Unsqueeze(indices, [1])
     updates = g.op.Sub(0, updates) if op.type.endswith("Sub") else updates
-    reduction = _REDUCTIONS.get(op.type[-3:])
+    reduction = "add" if op.type == "ScatterNd" else _REDUCTIONS.get(op.type[-3:])
     if reduction not in ("min", "max") or not is_float(g.get_type(x)):
         return scatter_nd(g, x, indices, updates, reduction)
     # TensorFlow keeps a NaN that is there and passes over one that comes. onnxruntime does the opposite.
@@ -58,6 +58,17 @@ def convert_gather_nd(g: Builder, sts: State, outputs: list[str], op: tf.Operati
 @built_in(*(f"TensorScatter{kind}" for kind in ("Update", "Add", "Sub", "Min", "Max")))
 def convert_tensor_scatter(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     return scatter(g, op, *operands(sts, op))
+
+
+@built_in("ScatterNd")
+def convert_scatter_nd(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
+    indices, updates, shape = operands(sts, op)
+    return scatter(g, op, zeros(g, shape, g.get_type(updates)), indices, updates)
+
+
+@built_in("Where")
+def convert_where(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
+    return g.op.Transpose(g.op.NonZero(g.op.Cast(sts[op.inputs[0].name], to=np.bool_)), perm=[1, 0])
 
 
 @built_in("TensorStridedSliceUpdate")
