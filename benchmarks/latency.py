@@ -50,11 +50,11 @@ def medians(runs: list[Callable[[], object]]) -> list[float]:
 
 
 def add_rows(table: Table, name: str, subject: Subject) -> None:
-    loaded = sessions(subject)
+    loaded, oracle = sessions(subject), tf.function(subject.call, input_signature=subject.signature)
     for feed in subject.feeds:
         runs = [partial(s.run, None, {i.name: x for i, x in zip(s.get_inputs(), feed, strict=True)}) for s in loaded]
         for run in runs:
-            np.testing.assert_allclose(run()[0], tf.function(subject.call)(*feed), rtol=1e-3, atol=1e-3)
+            np.testing.assert_allclose(run()[0], oracle(*feed), rtol=1e-3, atol=1e-3)
         ours, peer = medians(runs)
         table.add_row(
             name, " x ".join(map(str, feed[0].shape)), f"{ours * 1e3:.2f}", f"{peer * 1e3:.2f}", f"{peer / ours:.1f}"

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from yobx._timing import stopping_after
 from yobx.builder.dtypes import as_texts
 
 _FATAL_ONLY = 4  # Errors arrive as exceptions, so logging them too would only repeat them.
@@ -25,14 +26,15 @@ def open_session(model: bytes | str, *, optimize: bool = True) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def run_session(session: Any, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-    """`session.run`, for bfloat16 and for strings that are held as bytes too."""
+def run_session(session: Any, feeds: Mapping[str, np.ndarray], seconds: float | None = None) -> list[np.ndarray]:
+    """`session.run` with a time limit, for bfloat16 and for strings that are held as bytes too."""
     options = onnxruntime.RunOptions()
     options.log_severity_level = _FATAL_ONLY
-    if all(entry.type != "tensor(bfloat16)" for entry in (*session.get_inputs(), *session.get_outputs())):
-        return list(session.run(None, {name: as_texts(array) for name, array in feeds.items()}, options))
-    values = {name: _to_value(array) for name, array in feeds.items()}
-    return [_from_value(value) for value in session.run_with_ort_values(None, values, options)]
+    with stopping_after(seconds, lambda: setattr(options, "terminate", True)):
+        if all(entry.type != "tensor(bfloat16)" for entry in (*session.get_inputs(), *session.get_outputs())):
+            return list(session.run(None, {name: as_texts(array) for name, array in feeds.items()}, options))
+        values = {name: _to_value(array) for name, array in feeds.items()}
+        return [_from_value(value) for value in session.run_with_ort_values(None, values, options)]
 
 
 def _to_value(array: np.ndarray) -> Any:

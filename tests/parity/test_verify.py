@@ -217,3 +217,12 @@ def test_generated_inputs_on_which_a_loop_never_ends_are_given_up():
     report = yobx.to_onnx(lambda n: tf.map_fn(count_down, n) * n, [tf.TensorSpec([None], tf.int64)]).verify()
     assert report.ok, report
     assert len(report.sizes["batch"]) > 1
+
+
+def test_a_file_whose_loop_never_ends_fails(monkeypatch):
+    def count_down(step):
+        return lambda n: tf.while_loop(lambda n: n != 0, lambda n: [n - step], [n])
+
+    monkeypatch.setattr("yobx._timing.FIRST_SECONDS", 0.0)
+    proto = yobx.to_onnx(count_down(2), [tf.TensorSpec([], tf.int64)]).proto
+    assert "still running" in str(yobx.verify(count_down(1), proto, feeds=[[3]]))

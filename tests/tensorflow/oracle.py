@@ -1,5 +1,6 @@
 """Converts a function in several ways, and compares each with TensorFlow."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import keras
@@ -75,9 +76,11 @@ def _constant_inputs(case):
 
 def _minimal_builder(case):
     g = build_graph(MinimalBuilder, trace(case.function, signature_of(case.feeds)), {})
-    try:
-        session = session_for(g.to_onnx())
-    except (ort_errors.NotImplemented, ort_errors.InvalidGraph):  # Converters leave missing dtypes to a pass.
+    session = None
+    if not any(np.asarray(x).dtype == object for x in case.feeds[0]):
+        with suppress(ort_errors.NotImplemented, ort_errors.InvalidGraph):
+            session = session_for(g.to_onnx())
+    if session is None:  # Converters leave missing dtypes, and what kernels get wrong on strings, to the passes.
         bridged = import_model(g.to_onnx())
         run_passes(bridged, 20, skip=OPTIONAL_PASSES)
         session = session_for(bridged.to_onnx())

@@ -52,9 +52,9 @@ class OnnxFile:
     def session(self) -> Any:
         return open_session(str(self._path))
 
-    def run(self, feed: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    def run(self, feed: Mapping[str, np.ndarray], seconds: float | None = None) -> list[np.ndarray]:
         try:
-            return run_session(self.session, feed)
+            return run_session(self.session, feed, seconds)
         except Exception as error:  # onnxruntime's errors share no narrower base class.
             raise RunError(brief(error)) from error
 

@@ -47,11 +47,13 @@ class Pairing:
         #: The position of each output and each next state among the file's outputs.
         self.outputs = [*order[:own], *map(state_outputs.get, reference.state)]
 
-    def run(self, sample: Sample) -> list[np.ndarray]:
+    def run(self, sample: Sample, seconds: float | None) -> list[np.ndarray]:
         """What the file gives for `sample.expected`."""
         feed = {port.name: x for port, x in zip(self.inputs, sample.feed, strict=True)}
         state = dict(zip(self._all_state, sample.state, strict=True))
-        results = self._file.run(feed | {port.name: state[ports] for ports, port in self._state_inputs.items()})
+        results = self._file.run(
+            feed | {port.name: state[ports] for ports, port in self._state_inputs.items()}, seconds
+        )
         unchanged = iter(state[ports] for ports in self.frozen)
         return [next(unchanged) if index is None else np.asarray(results[index]) for index in self.outputs]
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from yobx._timing import Patience
 from yobx.builder.dtypes import is_float
 from yobx.parity.reference import Port, Reference, Sample, SourceError, SourceTimeout
 from yobx.parity.values import PIXELS, STYLES, Hints, Style, draw
@@ -20,24 +20,25 @@ _FIRST_SIZES = (7, 8, 12, 16, 32, 64, 96, 128, 224, 256, 512, 1024, 4096, 16000,
 _MAX_ELEMENTS = 1 << 24
 _MAX_SINGLE_AXIS_TRIALS = 16
 _LATER_CALLS = 4
-#: How many seconds a source that may never end gets: at first, and at least once it is known how long it takes.
-_FIRST_PATIENCE, _LEAST_PATIENCE = 30.0, 2.0
 
 
 class Sampler:
     """Starts from sizes that the source accepts, and varies axes as independently as it allows."""
 
     def __init__(
-        self, reference: Reference, ports: list[Port], hints: list[Hints], fits: Callable[[list[tuple[int, ...]]], bool]
+        self,
+        reference: Reference,
+        ports: list[Port],
+        hints: list[Hints],
+        fits: Callable[[list[tuple[int, ...]]], bool],
+        patience: Patience,
     ) -> None:
         self._reference, self._ports, self._hints, self._fits = reference, ports, hints, fits
         self._rng = np.random.default_rng(0)
-        self._state = reference.current_state()
+        self._state, self._patience = reference.current_state(), patience
         # A loop that its data ends most likely does so on small positive numbers.
-        self._seconds = _FIRST_PATIENCE if reference.may_run_forever() else None
-        self._styles = list(STYLES) if self._seconds is None else [STYLES[2], *STYLES[:2], *STYLES[3:]]
+        self._styles = [STYLES[2], *STYLES[:2], *STYLES[3:]] if patience.for_source else list(STYLES)
         self._endless: set[Style] = set()
-        self._slowest = 0.0
         self._style = self._styles[0]
         self._tried: set[tuple[int, ...]] = set()
         #: Axes at the same position of different inputs, which often must agree.
@@ -90,7 +91,8 @@ class Sampler:
         feed = [example for example in self._reference.examples if example is not None]
         if feed and len(feed) == len(self._ports) and (sizes := self._example_sizes()) is not None:
             try:
-                sample = Sample(feed, self._state, self._reference.run(feed, self._state))
+                with self._patience.watching():
+                    sample = Sample(feed, self._state, self._reference.run(feed, self._state))
             except SourceError:
                 return
             self._record(sizes)
@@ -183,17 +185,15 @@ class Sampler:
             return None
         inputs = zip(self._ports, shapes, self._hints, strict=True)
         feed = [draw(self._rng, port.dtype, shape, hints, style) for port, shape, hints in inputs]
-        state, start = state or self._state, time.monotonic()
+        state = state or self._state
         try:
-            sample = Sample(feed, state, self._reference.run(feed, state, self._seconds))
+            with self._patience.watching():
+                return Sample(feed, state, self._reference.run(feed, state, self._patience.for_source))
         except SourceError as error:
             self.first_rejection = self.first_rejection or str(error)
             if isinstance(error, SourceTimeout):
                 self._endless.add(style)
             return None
-        self._slowest = max(self._slowest, time.monotonic() - start)
-        self._seconds = self._seconds and max(_LEAST_PATIENCE, 20 * self._slowest)
-        return sample
 
     def _record(self, sizes: Sizes) -> None:
         if len(sizes) == len(self.sizes_seen):

@@ -11,6 +11,7 @@ import numpy as np
 
 from yobx._errors import ArgumentError
 from yobx._text import brief, format_shape
+from yobx._timing import Patience
 from yobx.builder.dtypes import FLOAT32, as_array, dtype_name
 from yobx.builder.protocol import Dim
 from yobx.parity.comparison import Tolerance
@@ -45,15 +46,17 @@ def verify_file(
     tolerance = Tolerance(rtol, atol, precisions)
     sigmoids = [index is not None and file.sigmoid_outputs[index] for index in pairing.outputs]
 
+    patience = Patience(reference.may_run_forever())
+
     def attempt(sample: Sample) -> Verdict:
-        return judge(reference, sample, pairing.run(sample), tolerance, sigmoids)
+        return judge(reference, sample, pairing.run(sample, patience.for_file), tolerance, sigmoids)
 
     if feeds is None:
-        sampler = _sampler(reference, file, pairing.inputs, report)
+        sampler = _sampler(reference, file, pairing.inputs, report, patience)
         for sample in _generated(sampler, report):
             _settle(report, reference, sample, sampler.with_other_values(sample), attempt)
     else:
-        for sample in _given(reference, feeds, report):
+        for sample in _given(reference, feeds, report, patience):
             _settle(report, reference, sample, (), attempt)
     report.notes = list(dict.fromkeys(report.notes))
     return report
@@ -97,7 +100,7 @@ def _structural_problems(reference: Reference, file: OnnxFile) -> Iterator[str]:
     yield from mismatched_counts(reference, file)
 
 
-def _given(reference: Reference, feeds: Sequence[Any], report: Report) -> Iterator[Sample]:
+def _given(reference: Reference, feeds: Sequence[Any], report: Report, patience: Patience) -> Iterator[Sample]:
     if not isinstance(feeds, list | tuple) or not all(isinstance(feed, list | tuple | Mapping) for feed in feeds):
         raise ArgumentError("feeds is a list of input lists, such as [[x]] for one run of a model with one input")
     if not feeds:
@@ -111,7 +114,8 @@ def _given(reference: Reference, feeds: Sequence[Any], report: Report) -> Iterat
             raise ArgumentError(f"feed {number} has {len(items)} of the inputs {[port.name for port in ports]}")
         arrays = [_as_input(item, port, number) for item, port in zip(items, ports, strict=True)]
         try:
-            sample = Sample(arrays, state, reference.run(arrays, state))
+            with patience.watching():
+                sample = Sample(arrays, state, reference.run(arrays, state))
         except SourceError as error:
             report.problems.append(f"the source rejects feed {number}: {error}")
         else:
@@ -130,12 +134,14 @@ def _as_input(item: Any, port: Port, number: int) -> np.ndarray:
     return array
 
 
-def _sampler(reference: Reference, file: OnnxFile, theirs: list[Port], report: Report) -> Sampler:
+def _sampler(reference: Reference, file: OnnxFile, theirs: list[Port], report: Report, patience: Patience) -> Sampler:
     pairs = list(zip(reference.inputs, theirs, strict=True))
     hints = [Hints(a.name, file.id_limits.get(b.name), x) for (a, b), x in zip(pairs, reference.examples, strict=True)]
     names = [port.name for port in theirs]
     ports = _common_ports(pairs, report)
-    return Sampler(reference, ports, hints, lambda shapes: file.windows_fit(dict(zip(names, shapes, strict=True))))
+    return Sampler(
+        reference, ports, hints, lambda shapes: file.windows_fit(dict(zip(names, shapes, strict=True))), patience
+    )
 
 
 def _generated(sampler: Sampler, report: Report) -> Iterator[Sample]:

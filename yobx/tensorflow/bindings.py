@@ -80,8 +80,8 @@ class Resource(Binding):
                 keys, values = tf.raw_ops.LookupTableExportV2(
                     table_handle=self.handle, Tkeys=key_dtype, Tvalues=value_dtype
                 )
-                if tf.raw_ops.LookupTableSizeV2(table_handle=self.handle) != len(keys):
-                    raise ConversionError("its table is a DenseHashTable, whose empty places cannot be told from keys")
-            order = np.argsort(keys.numpy(), axis=0)
+            if keys.shape.rank != 1 or not (key_dtype.is_integer or key_dtype == tf.string):
+                raise ConversionError("its table must map single strings or integers, and not be a DenseHashTable")
+            order = np.argsort(keys.numpy())
             self._table = keys.numpy()[order], g.make_initializer(g.unique_name(self.name), values.numpy()[order])
         return self._table

@@ -48,7 +48,7 @@ def trace(
 
 
 def build_graph(new_builder: Callable[[], _B], traced: Traced, extra_converters: Mapping[str, Converter]) -> _B:
-    """Narrows the state of `traced` to the variables that are assigned to: an assignment may be in a branch never taken."""
+    """Takes out of the state of `traced` each variable whose assignments are all in branches that are never taken."""
     while True:
         g = new_builder()
         assigned = _build(g, traced, extra_converters)

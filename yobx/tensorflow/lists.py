@@ -1,4 +1,4 @@
-"""A TensorList as plain tensors: onnxruntime copies a whole sequence for each insertion."""
+"""A TensorList as plain tensors. An ONNX sequence has no unwritten elements, and no way to replace one."""
 
 from __future__ import annotations
 

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from yobx._errors import ConversionError
 from yobx._signatures import state_names
+from yobx._text import printable
 from yobx.parity.reference import Port, StatePorts
 from yobx.tensorflow.bindings import numpy_dtype
 from yobx.tensorflow.internals import variable_spec
@@ -83,6 +84,5 @@ class Assignments:
         statistics = [variable.name for variable in self.ignored if "moving_" in variable.name.rpartition("/")[2]]
         if not statistics:
             return []
-        return [
-            f"The file does not update {len(statistics)} moving statistics that no output reads, as {statistics[0]}."
-        ]
+        first = printable(statistics[0])
+        return [f"Dropped the updates of moving statistics ({len(statistics)}x, first {first}): no output reads them."]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -16,6 +15,7 @@ import tensorflow as tf
 from yobx._errors import ConversionError
 from yobx._signatures import distinct_names
 from yobx._text import brief, format_shape, printable
+from yobx._timing import stopping_after
 from yobx.builder.dtypes import DType
 from yobx.parity.reference import Sample, SourceError, SourceTimeout, StatePorts, perturbed
 from yobx.tensorflow.arguments import Input
@@ -99,19 +99,14 @@ class Traced:
 
 def _call(function: Callable[[], Any], seconds: float | None) -> Any:
     manager = CancellationManager()
-    timer = threading.Timer(seconds or 0, manager.start_cancel)
     try:
-        if seconds is None:
-            return function()
-        timer.start()
-        return manager.get_cancelable_function(function)()
+        with stopping_after(seconds, manager.start_cancel):
+            return manager.get_cancelable_function(function)()
+    except TimeoutError as error:
+        raise SourceTimeout(str(error)) from None
     except tf.errors.OpError as error:
-        if manager.is_cancelled:
-            raise SourceTimeout(f"the source was still running after {seconds:.0f} s") from None
         lines = [line for line in error.message.splitlines() if line.strip() and "[[" not in line]
         raise SourceError(brief(lines[-1] if lines else type(error).__name__)) from error
-    finally:
-        timer.cancel()
 
 
 def _holds_arrays(item: Any) -> bool:

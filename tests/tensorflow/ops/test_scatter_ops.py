@@ -39,7 +39,34 @@ VECTORS = tf.lookup.experimental.MutableHashTable(tf.string, tf.float32, [0.5, -
 VECTORS.insert(["elm", "fir"], floats(2, 2))
 NOTHING = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, 4)
 
+
+def words(*shape):
+    return np.array([f"word {n} of those too long to be held inline" for n in range(np.prod(shape))], object).reshape(
+        shape
+    )
+
+
+def move_strings(x):
+    gathers = [x[0], x[:, -1], tf.gather(x, [[1], [0]], axis=1), tf.gather_nd(x, [[0, 1]]), *tf.unstack(x[:2], 2)]
+    others = [
+        tf.transpose(x),
+        tf.tile(x, [2, 1, 2]),
+        x[::-1, 1:],
+        tf.broadcast_to(x[:1], tf.shape(x)),
+        tf.concat([x, x], 1),
+    ]
+    loops = [tf.map_fn(lambda row: row[::-1], x), tf.foldl(lambda _, row: row, x)]
+    return (
+        *gathers,
+        *others,
+        *loops,
+        tf.tensor_scatter_nd_update(x, [[1]], x[:1]),
+        tf.where([[True], [False]], x[0, :2], x[1, :2]),
+    )
+
+
 CASES = {
+    "strings": unary(move_strings, words(2, 3, 2), words(3, 2, 1)),
     "gather_nd": unary(
         lambda x: [tf.gather_nd(x, at) for at in (PLACES, PLACES[0], PLACES[:0], PLACES[:, None, :1])], *CUBES
     ),
@@ -84,3 +111,16 @@ def test_a_table_that_changes_is_refused():
     with pytest.raises(yobx.UnsupportedOpsError, match="changes a table"):
         yobx.to_onnx(function, [tf.TensorSpec([1, 2])])
     assert VECTORS.size() == 2
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda: tf.lookup.experimental.DenseHashTable(tf.string, tf.int64, -1, "<empty>", "<gone>"), "DenseHashTable"),
+        (lambda: table([b"\xff"], [1], -1), "UTF-8"),
+    ],
+)
+def test_other_tables_are_refused(make, reason):
+    lookup = make().lookup
+    with pytest.raises(yobx.UnsupportedOpsError, match=reason):
+        yobx.to_onnx(lambda x: lookup(x), [tf.TensorSpec([None], tf.string)])

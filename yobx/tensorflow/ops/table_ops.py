@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
-from yobx._errors import ConversionError
 from yobx.builder.lowering.axes import as_int64, reshape, vector
 from yobx.tensorflow.ops.common import Builder, State, operands
 from yobx.tensorflow.registry import built_in
@@ -15,8 +14,6 @@ from yobx.tensorflow.registry import built_in
 def convert_find(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     _, wanted, default = operands(sts, op)
     keys, values = sts.resource(op.inputs[0]).captured_table(g, op.inputs[1].dtype, op.inputs[2].dtype)
-    if keys.ndim != 1 or keys.dtype.kind not in "iO":
-        raise ConversionError("the keys of its table must be single strings or integers")
     value_shape = list(g.get_shape(values) or ())[1:]
     if not len(keys):
         return g.op.Expand(default, vector(g, [g.op.Shape(wanted), *value_shape]))

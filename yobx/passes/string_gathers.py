@@ -1,0 +1,33 @@
+"""Gathers strings one by one.
+
+    Gather(strings [n, k], rows)    becomes   Gather(strings [n * k], rows * k + [0, ..., k - 1])
+
+Of each slice that it picks, onnxruntime's kernel copies only the first string, and leaves the others empty.
+"""
+
+from __future__ import annotations
+
+from yobx.builder import editor
+from yobx.builder.dtypes import STRING
+from yobx.builder.facts import Node
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.lowering.axes import END, as_int64, reshape, vector
+
+
+def flatten_string_gathers(g: GraphBuilder) -> None:
+    editor.sweep(g, _rule)
+
+
+def _rule(g: GraphBuilder, node: Node) -> str | None:
+    if node.kind != "Gather" or editor.fact(g, node.operands[0]).dtype != STRING:
+        return None
+    (x, indices), axis = node.operands, node.settings.get("axis", 0)
+    sizes = g.get_shape(x)
+    if axis == -1 or (sizes is not None and all(size == 1 for size in sizes[axis + 1 :])):
+        return None
+    shape = g.op.Shape(x)
+    before, after = g.op.Slice(shape, [0], [axis]), g.op.Slice(shape, [axis + 1], [END])
+    outer, inner = (g.op.ReduceProd(part, keepdims=0) for part in (before, after))
+    rows = reshape(g, x, vector(g, [outer, g.op.Mul(g.op.Gather(shape, axis), inner)]))
+    places = g.op.Add(g.op.Mul(g.op.Reshape(as_int64(g, indices), [-1, 1]), inner), g.op.Range(0, inner, 1))
+    return reshape(g, g.op.Gather(rows, places, axis=1), vector(g, [before, g.op.Shape(indices), after]))
