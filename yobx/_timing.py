@@ -16,7 +16,12 @@ _SLACK = 20
 def stopping_after(seconds: float | None, stop: Callable[[], object]) -> Iterator[None]:
     """Calls `stop` from another thread if the block takes that long, and turns its error into `TimeoutError`."""
     expired = threading.Event()
-    timer = threading.Timer(seconds or 0, lambda: (expired.set(), stop()))
+
+    def expire() -> None:
+        expired.set()
+        stop()
+
+    timer = threading.Timer(seconds or 0, expire)
     if seconds is not None:
         timer.start()
     try:

@@ -1,6 +1,7 @@
 """These ops have no CPU kernel. The oracle is Keras: its own call of cuDNN is traced, and its layer runs without."""
 
-import keras
+import sys
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -29,7 +30,7 @@ def test_keras_traced_as_on_a_machine_with_a_gpu(kind, is_masked, monkeypatch):
         return layer(x, mask=tf.range(tf.shape(x)[1]) < lengths[:, None] if is_masked else None)
 
     with monkeypatch.context() as patch:
-        patch.setattr(keras.src.backend.tensorflow.rnn, "_is_gpu_available", lambda: True)
+        patch.setattr(sys.modules["keras.src.backend.tensorflow.rnn"], "_is_gpu_available", lambda: True)
         traced = tf.function(function).get_concrete_function(
             tf.TensorSpec([None, None, 3]), tf.TensorSpec([None], "int32")
         )

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import yobx
 from tests.support import SPECIAL, all_nodes, floats, ints, nested_op_counts, ports
 from tests.tensorflow.oracle import Case, check, every_way, unary
 
@@ -191,3 +192,20 @@ def test_a_check_in_a_body_is_dropped_with_one_warning():
 
     (warning,) = check(unary(function, *ROWS)).warnings
     assert "CheckNumerics (1x, first at map/while/CheckNumerics)" in warning
+
+
+def test_bodies_are_not_rewritten_at_every_level_of_nesting():
+    calls, conversions = tf.Variable(0), []
+
+    def nest(depth, items):
+        if not depth:
+            return items.write(calls.assign_add(1), tf.sin(tf.cast(items.size(), tf.float32)))
+        return tf.while_loop(lambda _: True, lambda y: [nest(depth - 1, y)], [items], maximum_iterations=1)[0]
+
+    def sin(g, sts, outputs, op):
+        conversions.append(op)
+        return g.op.Sin(sts[op.inputs[0].name])
+
+    function = tf.function(lambda: nest(12, tf.TensorArray(tf.float32, 0, True)).stack(), autograph=False)
+    assert yobx.to_onnx(function, extra_converters={"Sin": sin}).verify().ok
+    assert len(conversions) <= 2 * 12

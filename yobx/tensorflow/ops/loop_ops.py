@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from yobx._errors import ConversionError
+from yobx.builder.dtypes import DType
 from yobx.builder.lowering.axes import as_int64
 from yobx.builder.lowering.control import LoopBody, OuterSizes
 from yobx.tensorflow.bindings import Resource
@@ -21,6 +22,13 @@ from yobx.tensorflow.scope import current_value
 
 #: A size may depend on another through any number of iterations. After this many attempts all count as changing.
 _HOPEFUL_ATTEMPTS = 5
+
+
+class _Assignment(NamedTuple):
+    """The body assigns to the variable at this position."""
+
+    position: int
+    dtype: DType
 
 
 @built_in("While", "StatelessWhile")
@@ -47,8 +55,6 @@ class _Loop:
             for position in self._changing
             if isinstance(value := self._initial[position], TensorList)
         }
-        #: The dtype of each variable that the body assigns to.
-        self._assigned: dict[Resource, Any] = {}
 
     def convert(self) -> list[Any]:
         g, sts = self._g, self._sts
@@ -79,10 +85,11 @@ class _Loop:
             elif isinstance(inputs[position], str):
                 carried[position] = Carried(attempt, position, inputs[position])
                 inputs[position] = carried[position].inner
-        state = {
-            resource: Carried(attempt, self._key(resource), current_value(self._g, sts.variables, resource, dtype))
-            for resource, dtype in self._assigned.items()
-        }
+        state = {}
+        for position, dtype in sorted(change for change in self._changes if isinstance(change, _Assignment)):
+            resource = self._initial[position]
+            if isinstance(resource, Resource) and resource not in state:
+                state[resource] = Carried(attempt, position, current_value(self._g, sts.variables, resource, dtype))
         before = sts.variables | {resource: value.inner for resource, value in state.items()}
         variables = dict(before)
         results = sts.enter(g, self._body, inputs, variables).results
@@ -100,7 +107,7 @@ class _Loop:
             if resource in state:
                 state[resource].leave(value)
             elif value != before.get(resource):
-                self._assigned[resource], attempt.holds = g.get_type(value), False
+                attempt.note(_Assignment(self._initial.index(resource), g.get_type(value)))
         if not attempt.holds:
             return None
 
@@ -120,9 +127,6 @@ class _Loop:
         for value, final in zip(attempt.carried, results, strict=False):
             value.final = final
         attempt.stacks = dict(zip(scans, results[len(attempt.carried) :], strict=True))
-
-    def _key(self, resource: Resource) -> int:
-        return self._initial.index(resource)
 
     def _constant_step(self, position: int) -> int | None:
         if position not in self._counting.steps:
