@@ -9,7 +9,7 @@ from keras import layers
 
 import yobx
 from tests.support import assert_same, floats, nested_op_counts, run
-from tests.tensorflow.oracle import randomised
+from tests.tensorflow.oracle import expected, randomised
 from yobx.tensorflow.nesting import all_operations
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not support masking")
@@ -22,7 +22,8 @@ UNITS = 4
 @pytest.mark.parametrize("is_masked", [False, True])
 def test_keras_traced_as_on_a_machine_with_a_gpu(kind, is_masked, monkeypatch):
     # Without zeros for padding, Keras's outputs there depend on the device.
-    layer = layers.Bidirectional(getattr(layers, kind)(UNITS, return_sequences=True, return_state=True))
+    # Keras 3.10 cannot trace a GRU with return_state there.
+    layer = layers.Bidirectional(getattr(layers, kind)(UNITS, return_sequences=True, return_state=kind == "LSTM"))
     layer(floats(1, 1, 3))
     randomised(layer)
 
@@ -38,7 +39,7 @@ def test_keras_traced_as_on_a_machine_with_a_gpu(kind, is_masked, monkeypatch):
     proto = yobx.to_onnx(traced).proto
     assert nested_op_counts(proto)[kind] == 2
     for x, lengths in ((floats(3, 5, 3), np.int32([5, 1, 3])), (floats(1, 2, 3), np.int32([2]))):
-        assert_same(run(proto, x, lengths), function(tf.constant(x), tf.constant(lengths)), atol=1e-5)
+        assert_same(run(proto, x, lengths), expected(function, [x, lengths]), atol=1e-5)
 
 
 def canonical(layer):
