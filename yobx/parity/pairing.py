@@ -18,15 +18,14 @@ def _state_in_file(reference: Reference, file: OnnxFile) -> list[StatePorts]:
 
 
 def mismatched_counts(reference: Reference, file: OnnxFile) -> Iterator[str]:
-    extra, state = len(_state_in_file(reference, file)), len(reference.state)
+    extra = len(_state_in_file(reference, file))
+    of_state = f" and {len(reference.state)} of state" if reference.state else ""
     for what, ours, theirs in (
         ("inputs", reference.inputs, file.inputs),
         ("outputs", reference.output_names, file.output_names),
     ):
         if len(ours) + extra != len(theirs):
-            yield f"the file has {len(theirs)} {what}, and the source has {len(ours)}" + f" and {state} of state" * (
-                state > 0
-            )
+            yield f"the file has {len(theirs)} {what}, and the source has {len(ours)}{of_state}"
 
 
 class Pairing:
@@ -51,9 +50,8 @@ class Pairing:
         """What the file gives for `sample.expected`."""
         feed = {port.name: x for port, x in zip(self.inputs, sample.feed, strict=True)}
         state = dict(zip(self._all_state, sample.state, strict=True))
-        results = self._file.run(
-            feed | {port.name: state[ports] for ports, port in self._state_inputs.items()}, seconds
-        )
+        feed |= {port.name: state[ports] for ports, port in self._state_inputs.items()}
+        results = self._file.run(feed, seconds)
         unchanged = iter(state[ports] for ports in self.frozen)
         return [next(unchanged) if index is None else np.asarray(results[index]) for index in self.outputs]
 

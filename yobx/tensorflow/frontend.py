@@ -70,8 +70,8 @@ def _build(g: Builder, traced: Traced, extra_converters: Mapping[str, Converter]
     state = {inputs[variable.position]: start for variable, start in zip(assignments.state, starts, strict=True)}
     variables, ignored = dict(state), [variable.position for variable in assignments.ignored]
     results = Walk(extra_converters).run(g, function.graph, inputs, variables, ignored)
-    for resource in variables.keys() - state.keys():
-        raise ConversionError(f"cannot tell before it runs whether the function assigns to {resource.name!r}")
+    if unforeseen := [resource.name for resource in variables if resource not in state]:
+        raise ConversionError(f"cannot tell before it runs whether the function assigns to {unforeseen[0]!r}")
     for name, result in zip(traced.output_names, results, strict=True):
         _add_output(g, name, result)
     for ports, resource in zip(traced.state, state, strict=True):

@@ -86,7 +86,8 @@ class LoopList:
     def enter(self, attempt: Attempt) -> TensorList:
         self._attempt, self._write = attempt, None
         self._length = Carried(attempt, (self._key, "length"), self._initial.length, may_stay=True)
-        inner = TensorList(self._initial.dtype, self._length.inner, self._initial.declared)
+        self._declared = Carried(attempt, (self._key, "declared"), self._initial.declared, may_stay=True)
+        inner = TensorList(self._initial.dtype, self._length.inner, self._declared.inner)
         self._rows = self._sizes = self._outside = None
         if (self._key, "contents") not in attempt.changes:
             self._outside = Outside()
@@ -112,6 +113,8 @@ class LoopList:
             self._guess_again()
             return
         self._length.leave(update.length)
+        if self._rows is not None or not self._guessed_rank:
+            self._declared.leave(update.declared)
         if self._outside is not None:
             if update.outside is self._outside and not self._outside.was_read and self._can_scan(update, counters):
                 self._write = joined(g, update.writes) if update.writes else None
@@ -165,7 +168,7 @@ class LoopList:
     def final(self) -> Any:
         if self._is_blocked:
             return Blocked()
-        result, write = replace(self._initial, length=self._length.final), self._write
+        result, write = replace(self._initial, length=self._length.final, declared=self._declared.final), self._write
         if self._outside is None:
             rows, sizes = (part.final if part else None for part in (self._rows, self._sizes))
             return replace(result, rows=rows, sizes=sizes)

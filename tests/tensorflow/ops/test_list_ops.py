@@ -163,6 +163,14 @@ def unwritten_takes_the_last_shape(x):
     return items.stack(), items.read(0), items.concat()
 
 
+def replaced_in_a_loop(x):
+    def reserve(width):
+        return tf.raw_ops.TensorListReserve(element_shape=[width], num_elements=2, element_dtype=x.dtype)
+
+    _, items = tf.while_loop(lambda i, _: i < tf.shape(x)[0], lambda i, _: (i + 1, reserve(i)), (3, reserve(1)))
+    return tf.raw_ops.TensorListStack(input_handle=items, element_shape=[-1], element_dtype=x.dtype)
+
+
 def iteration_numbers(x):
     items = tf.TensorArray(tf.int64, 0, dynamic_size=True, element_shape=[])
     for i in tf.range(tf.shape(x, tf.int64)[0]):
@@ -206,6 +214,7 @@ CASES = {
     "in_branches": unary(in_branches, *ANY_WIDTH),
     "later_iterations_overwrite": unary(later_iterations_overwrite, *ANY_WIDTH),
     "unwritten_takes_the_last_shape": unary(unwritten_takes_the_last_shape, *ANY_WIDTH),
+    "replaced_in_a_loop": unary(replaced_in_a_loop, *ROWS),
     "iteration_numbers": unary(iteration_numbers, *ROWS, floats(0, 2)),
     "given_to_a_function": unary(given_to_a_function, *ROWS),
 }
