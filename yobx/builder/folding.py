@@ -130,6 +130,10 @@ def _objects(call: Call, index: int) -> np.ndarray:
     return np.array(call.elements(index), object).reshape((-1,) * len(call.shape(index)))
 
 
+def _subtract(symbols: Symbols, a: Size, b: Size) -> Size:
+    return symbols.sum([a, symbols.product([-1, b])])
+
+
 def _divide(symbols: Symbols, a: Size, b: Size) -> Size:
     if b == 0 or not (symbols.is_size(a) and symbols.is_size(b)):
         raise Unknown
@@ -149,14 +153,14 @@ def _remainder(symbols: Symbols, a: Size, b: Size) -> Size:
 def _ordered(symbols: Symbols, a: Size, b: Size) -> tuple[Size, Size]:
     """The smaller and the larger, where one is the other plus a size."""
     for low, high in ((a, b), (b, a)):
-        if symbols.is_size(symbols.sum([high, symbols.product([-1, low])])):
+        if symbols.is_size(_subtract(symbols, high, low)):
             return low, high
     raise Unknown
 
 
 _ARITHMETIC: dict[str, Callable[[Symbols, Any, Any], Size]] = {
     "Add": lambda symbols, a, b: symbols.sum([a, b]),
-    "Sub": lambda symbols, a, b: symbols.sum([a, symbols.product([-1, b])]),
+    "Sub": _subtract,
     "Mul": lambda symbols, a, b: symbols.product([a, b]),
     "Div": _divide,
     "Mod": _remainder,

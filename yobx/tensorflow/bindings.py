@@ -33,6 +33,12 @@ _PLAIN = {
 }
 
 
+def read_variable(handle: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    """What the variable holds now, without a copy."""
+    with tf.init_scope():
+        return tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)
+
+
 def add_weight(g: Builder, name: str, tensor: tf.Tensor) -> str:
     """Shares the tensor's memory. TensorFlow copies a variable before it writes to one that is shared: a snapshot."""
     array = np.asarray(tensor, numpy_dtype(tensor.dtype))
@@ -69,8 +75,7 @@ class Resource(Binding):
     def captured_value(self, g: Builder, dtype: tf.DType) -> str:
         """What the variable holds now, which is stored once however often it is read."""
         if self._value is None:
-            with tf.init_scope():
-                self._value = add_weight(g, self.name, tf.raw_ops.ReadVariableOp(resource=self.handle, dtype=dtype))
+            self._value = add_weight(g, self.name, read_variable(self.handle, dtype))
         return self._value
 
     def captured_table(self, g: Builder, key_dtype: tf.DType, value_dtype: tf.DType) -> tuple[np.ndarray, str]:

@@ -13,6 +13,7 @@ from yobx._errors import ConversionError
 from yobx.builder.dtypes import DType
 from yobx.builder.lowering.axes import END, as_int64, known_rank, reshape, size_of, vector, zeros
 from yobx.builder.lowering.control import OuterSizes, same_sizes
+from yobx.builder.lowering.indexing import one_row_per_index
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.builder.protocol import Shape
 from yobx.tensorflow.bindings import Binding
@@ -158,12 +159,11 @@ def has_one_place(g: Builder, items: TensorList) -> bool:
 
 
 def _flat_items(g: Builder, write: Write) -> str:
-    rank = known_rank(g, write.items)
-    leading = rank - len(write.element_shape(g))
-    if leading < 2:
-        return write.items if leading else g.op.Unsqueeze(write.items, [0])
-    sizes = [size_of(g, write.items, axis) for axis in range(leading, rank)]
-    return reshape(g, write.items, vector(g, [g.op.Size(write.explicit_indices(g)), *sizes]))
+    if write.indices is None or g.get_rank(write.indices) == 1:
+        return write.items
+    if g.get_rank(write.indices) == 0:
+        return g.op.Unsqueeze(write.items, [0])
+    return one_row_per_index(g, write.items, write.indices)
 
 
 def _sizes_of_rows(g: Builder, rows: str) -> str:

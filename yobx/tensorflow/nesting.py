@@ -12,6 +12,9 @@ from yobx.tensorflow.internals import function_graph
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 LOOPS = frozenset({"While", "StatelessWhile"})
 BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
+NESTING = CALLS | LOOPS | BRANCHES
+#: Each result is the input at the same position, whatever its dtype.
+IDENTITIES = frozenset({"Identity", "IdentityN", "StopGradient"})
 ASSIGNMENT = re.compile(r"Assign.*|Resource(Scatter|Apply|SparseApply|StridedSliceAssign|CountUpTo).*|RngReadAndSkip")
 
 
@@ -42,7 +45,7 @@ def arguments(op: tf.Operation) -> list[tf.Tensor]:
 
 
 def before_identities(tensor: tf.Tensor) -> tf.Tensor:
-    while tensor.op.type in ("Identity", "IdentityN", "StopGradient"):
+    while tensor.op.type in IDENTITIES:
         tensor = tensor.op.inputs[tensor.value_index]
     return tensor
 
@@ -61,13 +64,13 @@ class Aliases:
             self._positions[tensor.graph] = {given.name: i for i, given in enumerate(tensor.graph.inputs)}
         known = self._positions[tensor.graph]
         if tensor.name not in known:
-            position = self.argument_behind(tensor.op, tensor.value_index)
+            position = self._argument_behind(tensor.op, tensor.value_index)
             known[tensor.name] = None if position is None else self.input_behind(arguments(tensor.op)[position])
         return known[tensor.name]
 
-    def argument_behind(self, op: tf.Operation, index: int) -> int | None:
+    def _argument_behind(self, op: tf.Operation, index: int) -> int | None:
         """The position of the argument that a call, loop or branch gives back as its result `index`."""
-        if op.type not in CALLS | LOOPS | BRANCHES:
+        if op.type not in NESTING:
             return None
         found = {self.input_behind(body.outputs[index]) for body in list(bodies(op))[op.type in LOOPS :]}
         return found.pop() if len(found) == 1 and (op.type not in LOOPS or index in found) else None
@@ -79,7 +82,7 @@ class Aliases:
             for op in graph.get_operations():
                 if ASSIGNMENT.fullmatch(op.type):
                     handles += [tensor for tensor in op.inputs if tensor.dtype == tf.resource]
-                elif op.type in CALLS | LOOPS | BRANCHES:
+                elif op.type in NESTING:
                     given = arguments(op)
                     handles += [given[position] for body in bodies(op) for position in self.assigned(body)]
             self._assigned[graph] = frozenset(p for p in map(self.input_behind, handles) if p is not None)

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from yobx.tensorflow.nesting import ASSIGNMENT, BRANCHES, CALLS, LOOPS, Aliases, arguments, bodies
+from yobx.tensorflow.nesting import ASSIGNMENT, BRANCHES, CALLS, LOOPS, NESTING, Aliases, arguments, bodies
 from yobx.tensorflow.registry import MATCHERS, Match
 
-_NESTING = CALLS | LOOPS | BRANCHES
 #: Checks and logging, which an ONNX file cannot do. They are left out with a warning.
 DROPPED = frozenset({"Assert", "CheckNumerics", "CheckNumericsV2", "Print", "PrintV2"})
 #: Ops that TensorFlow calls stateful, though nothing depends on their running if their results go unused.
@@ -85,7 +84,7 @@ class Planner:
             return Step(op, op.inputs[:1]) if used else None
         if not used and op_type not in CALLS and not self._has_effects(op, plan):
             return None
-        if op_type in _NESTING and is_built_in:
+        if op_type in NESTING and is_built_in:
             return self._nested_step(op, used, self._ignored_inside(op, plan))
         match = MATCHERS[op_type](op) if op_type in MATCHERS else None
         if match is not None and not any(claimed.type in self._overridden for claimed in match.ops):
@@ -107,7 +106,7 @@ class Planner:
         return Step(op, [*selector, *(given[position] for position in live)], None, plans, sorted(live))
 
     def _ignored_inside(self, op: tf.Operation, plan: Plan) -> list[int]:
-        given = arguments(op) if plan.ignored and op.type in _NESTING else []
+        given = arguments(op) if plan.ignored and op.type in NESTING else []
         return [position for position, tensor in enumerate(given) if self.aliases.input_behind(tensor) in plan.ignored]
 
     def _has_effects(self, op: tf.Operation, plan: Plan) -> bool:

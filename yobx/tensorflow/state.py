@@ -13,7 +13,7 @@ from yobx._errors import ConversionError
 from yobx._signatures import state_names
 from yobx._text import printable
 from yobx.parity.reference import Port, StatePorts
-from yobx.tensorflow.bindings import numpy_dtype
+from yobx.tensorflow.bindings import numpy_dtype, read_variable
 from yobx.tensorflow.internals import variable_spec
 from yobx.tensorflow.nesting import Aliases
 from yobx.tensorflow.planning import Planner
@@ -22,7 +22,7 @@ from yobx.tensorflow.planning import Planner
 _BOOKKEEPING = re.compile(r"(.*/)?(seed_generator_state|moving_mean|moving_variance)")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Assigned:
     """A variable that the function may assign to."""
 
@@ -33,8 +33,7 @@ class Assigned:
     spec: tf.TensorSpec
 
     def read(self) -> tf.Tensor:
-        with tf.init_scope():
-            return tf.raw_ops.ReadVariableOp(resource=self.handle, dtype=self.spec.dtype)
+        return read_variable(self.handle, self.spec.dtype)
 
     def value(self) -> np.ndarray:
         return np.array(self.read().numpy(), numpy_dtype(self.spec.dtype))
@@ -70,14 +69,13 @@ class Assignments:
             if len(unread) == len(self.ignored):
                 break
             self.ignored = unread
-        ignored = {variable.position for variable in self.ignored}
-        self.state = [variable for variable in self.all if variable.position not in ignored]
-        pairs = zip(self.state, state_names([variable.name for variable in self.state], taken_names), strict=True)
-        self.ports = [StatePorts(variable.port(name_in), name_out) for variable, (name_in, name_out) in pairs]
+        ignored = set(self.ignored)
+        state = [variable for variable in self.all if variable not in ignored]
+        pairs = zip(state, state_names([variable.name for variable in state], taken_names), strict=True)
+        self.state = {variable: StatePorts(variable.port(name), output) for variable, (name, output) in pairs}
 
     def narrow(self, positions: set[int]) -> None:
-        self.ports = [ports for ports, v in zip(self.ports, self.state, strict=True) if v.position in positions]
-        self.state = [variable for variable in self.state if variable.position in positions]
+        self.state = {variable: ports for variable, ports in self.state.items() if variable.position in positions}
 
     @property
     def warnings(self) -> list[str]:

@@ -50,7 +50,7 @@ class Traced:
 
     @property
     def state(self) -> list[StatePorts]:
-        return self.assignments.ports
+        return list(self.assignments.state.values())
 
     def current_state(self) -> list[np.ndarray]:
         return [variable.value() for variable in self.assignments.state]
@@ -77,9 +77,9 @@ class Traced:
         copies: dict[int, tf.Variable],
     ) -> list[np.ndarray]:
         """Runs on copies of the variables that it assigns to, so the user's keep their values whatever happens."""
-        given = {variable.position: x for variable, x in zip(self.assignments.state, state, strict=True)}
+        given = dict(zip(self.assignments.state, state, strict=True))
         for variable in self.assignments.all:
-            start = given[variable.position] if variable.position in given else variable.read()
+            start = given[variable] if variable in given else variable.read()
             copies[id(variable.handle)] = tf.Variable(start, dtype=variable.spec.dtype, shape=tf.TensorShape(None))
         captures = [copies[id(x)].handle if id(x) in copies else x for x in self.function.captured_inputs]
         arguments = [tf.constant(x, tensor.dtype) for x, tensor in zip(feed, self.function.inputs, strict=False)]

@@ -17,12 +17,11 @@ from yobx.builder.dtypes import dtype_name
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.builder.protocol import Origin
 from yobx.tensorflow.bindings import Binding, Blocked, is_plain, numpy_dtype
-from yobx.tensorflow.nesting import CALLS, bodies
+from yobx.tensorflow.nesting import CALLS, IDENTITIES, bodies
 from yobx.tensorflow.planning import Planner, Step
 from yobx.tensorflow.registry import BUILT_IN, USER, Converter
 from yobx.tensorflow.scope import Scope, Shared, Variables
 
-_TAKES_LISTS = re.compile(r".*TensorList.*|Identity|IdentityN|StopGradient")
 _CHANGES_A_TABLE = re.compile(r"LookupTable(Insert|Remove|Import)V2")
 _PYTHON = frozenset({"EagerPyFunc", "PyFunc", "PyFuncStateless"})
 _NO_CONVERTER = "there is no converter for it"
@@ -100,7 +99,8 @@ class Walk:
     def _apply(self, g: Builder, sts: Scope, convert: Converter, op: tf.Operation, path: str) -> list[Any]:
         tensors, plan = op.outputs, sts.plan
         if op.type not in self._custom and not sts.step.bodies:
-            bindings = (tf.resource, tf.variant) if _TAKES_LISTS.fullmatch(op.type) else (tf.resource,)
+            takes_lists = "TensorList" in op.type or op.type in IDENTITIES
+            bindings = (tf.resource, tf.variant) if takes_lists else (tf.resource,)
             for tensor in (*(x for x in tensors if x.name in plan.needed), *sts.step.inputs):
                 if tensor.dtype not in bindings:
                     numpy_dtype(tensor.dtype)

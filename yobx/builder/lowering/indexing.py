@@ -51,6 +51,12 @@ def scatter_rows(g: Builder, x: str, places: str, updates: str, reduction: str |
     return g.op.Cast(result, to=dtype)
 
 
+def one_row_per_index(g: Builder, x: str, indices: str) -> str:
+    """`x` with the leading axes that it shares with `indices` merged into one."""
+    rest = [size_of(g, x, axis) for axis in range(known_rank(g, indices), known_rank(g, x))]
+    return reshape(g, x, vector(g, [g.op.Size(indices), *rest]))
+
+
 def _as_rows(g: Builder, x: str, indices: str) -> tuple[str, str]:
     """`x` with the axes that `indices` spans merged into one, and the indices into that."""
     depth = static_size_of(g, indices, -1)

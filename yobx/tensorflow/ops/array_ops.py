@@ -22,7 +22,7 @@ register_table(
     {
         "BroadcastTo": lambda g, x, shape: g.op.Expand(x, as_int64(g, shape)),
         "Fill": lambda g, shape, value: axes.filled(g, vector(g, [shape]), g.op.Reshape(value, [])),
-        "OnesLike": lambda g, x: g.op.Expand(g.constant(1, g.get_type(x)), g.op.Shape(x)),
+        "OnesLike": lambda g, x: axes.filled(g, g.op.Shape(x), g.constant(1, g.get_type(x))),
         "Tile": lambda g, x, counts: x if g.get_rank(x) == 0 else g.op.Tile(x, as_int64(g, counts)),
         "ZerosLike": lambda g, x: axes.zeros(g, g.op.Shape(x), g.get_type(x)),
     }

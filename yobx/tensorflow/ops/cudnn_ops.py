@@ -6,6 +6,7 @@ before the state's.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from itertools import accumulate
 
@@ -76,7 +77,7 @@ def _cells(g: Builder, mode: str, params: str, units: int, widths: list[int]) ->
     gates = len(order)
     matrices = [[units, width] for features in widths for width in (features, units) for _ in order]
     shapes = matrices + [[units]] * len(matrices)
-    ends = list(accumulate((shape[0] * (shape[1:] or [1])[0] for shape in shapes), initial=0))
+    ends = list(accumulate(map(math.prod, shapes), initial=0))
     if (static_size_of(g, params, 0) or ends[-1]) < ends[-1]:
         raise ConversionError(f"it needs {ends[-1]} parameters, and has {static_size_of(g, params, 0)}")
     pieces = [g.op.Reshape(g.op.Slice(params, [ends[i]], [ends[i + 1]]), shape) for i, shape in enumerate(shapes)]

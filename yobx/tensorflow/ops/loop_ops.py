@@ -38,7 +38,7 @@ def convert_while(g: Builder, sts: State, outputs: list[str], op: tf.Operation) 
 
 class _Loop:
     def __init__(self, g: Builder, sts: State, op: tf.Operation) -> None:
-        self._g, self._sts, self._op = g, sts, op
+        self._g, self._sts = g, sts
         self._condition, self._body = sts.step.bodies
         self._counting = Counting(op, sts.shared.aliases)
         self._changes = sts.shared.changes.setdefault(op, set())

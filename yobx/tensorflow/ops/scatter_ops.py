@@ -8,7 +8,7 @@ import tensorflow as tf
 from yobx._errors import ConversionError
 from yobx.builder.dtypes import is_float
 from yobx.builder.lowering.axes import as_int64, known_rank, reshape, size_of, vector, zeros
-from yobx.builder.lowering.indexing import gather_nd, scatter_nd, scatter_rows
+from yobx.builder.lowering.indexing import gather_nd, one_row_per_index, scatter_nd, scatter_rows
 from yobx.tensorflow.ops.common import Builder, State, attribute, operands
 from yobx.tensorflow.ops.shape_ops import strided_slice
 from yobx.tensorflow.registry import built_in
@@ -88,16 +88,10 @@ def convert_update_block(g: Builder, sts: State, outputs: list[str], op: tf.Oper
     return _replaced(g, x, places, block)
 
 
-def _as_list(g: Builder, x: str, indices: str) -> str:
-    """`x` with the leading axes that it shares with `indices` merged into one."""
-    rest = [size_of(g, x, axis) for axis in range(known_rank(g, indices), known_rank(g, x))]
-    return reshape(g, x, vector(g, [g.op.Size(indices), *rest]))
-
-
 @built_in("DynamicPartition")
 def convert_partition(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> list[str]:
     x, partitions = operands(sts, op)
-    rows, flat = _as_list(g, x, partitions), g.op.Reshape(partitions, [-1])
+    rows, flat = one_row_per_index(g, x, partitions), g.op.Reshape(partitions, [-1])
     return [g.op.Gather(rows, g.op.Squeeze(g.op.NonZero(g.op.Equal(flat, i)), [0])) for i in range(len(outputs))]
 
 
@@ -106,7 +100,7 @@ def convert_stitch(g: Builder, sts: State, outputs: list[str], op: tf.Operation)
     values = operands(sts, op)
     pairs = list(zip(values[: len(values) // 2], values[len(values) // 2 :], strict=True))
     places = g.op.Concat(*(g.op.Reshape(indices, [-1]) for indices, _ in pairs), axis=0)
-    rows = g.op.Concat(*(_as_list(g, x, indices) for indices, x in pairs), axis=0)
+    rows = g.op.Concat(*(one_row_per_index(g, x, indices) for indices, x in pairs), axis=0)
     count = g.op.Add(g.op.ReduceMax(g.op.Concat(g.constant([-1], np.int32), places, axis=0)), 1)
     shape = vector(g, [count, *(size_of(g, rows, axis) for axis in range(1, known_rank(g, rows)))])
     return scatter_rows(g, zeros(g, shape, g.get_type(rows)), places, rows)

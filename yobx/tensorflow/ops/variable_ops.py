@@ -32,7 +32,6 @@ def convert_shape(g: Builder, sts: State, outputs: list[str], op: tf.Operation) 
 
 @built_in("AssignVariableOp")
 def convert_assign(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> None:
-    numpy_dtype(op.inputs[1].dtype)
     sts.assign(op.inputs[0], sts[op.inputs[1].name])
 
 
