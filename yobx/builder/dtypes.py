@@ -74,7 +74,7 @@ def as_array(value: Any, dtype: DType | None = None) -> np.ndarray:
         return array
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
-    if not is_float(dtype) and not np.array_equal(converted, array):
+    if not is_float(dtype) and dtype.kind != "c" and not np.array_equal(converted, array):
         raise ArgumentError(f"the constant {value!r} does not fit {dtype_name(dtype)}")
     return converted
 

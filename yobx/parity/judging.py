@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from yobx.builder.dtypes import as_dtype
 from yobx.parity.comparison import Difference, Tolerance, compare, rounding_noise
 from yobx.parity.reference import Reference, Sample, SourceError
 
 _VARIANTS = 3
+#: How often a file runs again to show that the shape of a random output is random too.
+_REDRAWS = 20
 #: Where rounding needs more than this many times the tolerance, a run shows nothing either way.
 _MOST_NOISE = 200
 #: onnxruntime's float32 Sigmoid is this exact in absolute terms, however small its result.
@@ -25,6 +28,21 @@ class Verdict:
     is_noisy: bool = False
     #: Rounding explains so much that a fault could hide in it. Unless other values settle it, the run fails.
     is_inconclusive: bool = False
+
+
+def excusing_draws(sample: Sample, run: Callable[[], list[np.ndarray]], is_random: Sequence[bool]) -> list[np.ndarray]:
+    """The file's results, with the source's own in place of each random one that has the right dtype and shape."""
+    results = run()
+    for index in np.flatnonzero(is_random):
+        got, want = results[index], sample.expected[index]
+        varies = (run()[index].shape != got.shape for _ in range(_REDRAWS))
+        if (
+            as_dtype(got.dtype) == as_dtype(want.dtype)
+            and got.ndim == want.ndim
+            and (got.shape == want.shape or any(varies))
+        ):
+            results[index] = want
+    return results
 
 
 def judge(

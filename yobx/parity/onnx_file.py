@@ -21,7 +21,7 @@ from yobx.builder.facts import SMALL, Unknown
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.importing import import_model
 from yobx.builder.inference import read_type
-from yobx.builder.schemas import REARRANGING
+from yobx.builder.schemas import RANDOM, REARRANGING
 from yobx.builder.shape_rules import window_geometry
 from yobx.parity.reference import Port
 
@@ -101,6 +101,12 @@ class OnnxFile:
             found.append(name in producers and producers[name].op_type == "Sigmoid")
         return found
 
+    @cached_property
+    def random_outputs(self) -> list[bool]:
+        """For each output, whether it follows from a random operator."""
+        tainted = _tainted(self._model.graph, set())
+        return [name in tainted for name in self.output_names]
+
     def windows_fit(self, shapes: Mapping[str, Sequence[int]]) -> bool:
         """Whether each convolution and pool gets at least one window at these input shapes.
 
@@ -109,6 +115,19 @@ class OnnxFile:
         if not any(isinstance(size, str) for size, _ in _windows(self._graph)):
             return True
         return all(size >= least for size, least in _windows(self._import(shapes)) if isinstance(size, int))
+
+
+def _tainted(graph: onnx.GraphProto, tainted: set[str]) -> set[str]:
+    """Adds the values that follow from random ones. One that a body touches taints all that its node gives."""
+    for node in graph.node:
+        count = len(tainted)
+        for attribute in node.attribute:
+            _tainted(attribute.g, tainted)
+        draws = node.op_type in RANDOM and (node.op_type != "Dropout" or len(node.input) > 2)
+        returned = (output.name for attribute in node.attribute for output in attribute.g.output)
+        if draws or len(tainted) > count or not tainted.isdisjoint([*node.input, *returned]):
+            tainted.update(filter(None, node.output))
+    return tainted
 
 
 def _windows(g: GraphBuilder) -> list[tuple[int | str, int]]:

@@ -80,6 +80,9 @@ class Reference(Protocol):
     def flatten(self, feed: Any) -> list[Any]:
         """One call's arguments, which may be nested, as one item per input."""
 
+    def make_valid(self, feed: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray] | None:
+        """Random inputs, where those that form a ragged or sparse tensor fit together. None if they cannot."""
+
     def run(
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None = None
     ) -> list[np.ndarray]:
@@ -90,6 +93,9 @@ class Reference(Protocol):
 
     def float_dtypes(self) -> set[DType]:
         """The floating-point dtypes that it computes in. The coarsest bounds its precision."""
+
+    def is_random(self) -> bool:
+        """Whether it draws random values anywhere."""
 
     def may_run_forever(self) -> bool:
         """Whether it has a loop that only its data ends."""

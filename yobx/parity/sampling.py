@@ -184,7 +184,10 @@ class Sampler:
         if style in self._endless:
             return None
         inputs = zip(self._ports, shapes, self._hints, strict=True)
-        feed = [draw(self._rng, port.dtype, shape, hints, style) for port, shape, hints in inputs]
+        drawn = [draw(self._rng, port.dtype, shape, hints, style) for port, shape, hints in inputs]
+        feed = self._reference.make_valid(drawn, self._rng)
+        if feed is None:
+            return None
         state = state or self._state
         try:
             with self._patience.watching():

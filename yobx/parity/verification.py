@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -15,7 +16,7 @@ from yobx._timing import Patience
 from yobx.builder.dtypes import FLOAT32, as_array, dtype_name
 from yobx.builder.protocol import Dim
 from yobx.parity.comparison import Tolerance
-from yobx.parity.judging import Verdict, judge
+from yobx.parity.judging import Verdict, excusing_draws, judge
 from yobx.parity.onnx_file import OnnxFile, RunError
 from yobx.parity.pairing import Pairing, mismatched_counts
 from yobx.parity.reference import Port, Reference, Sample, SourceError
@@ -48,8 +49,15 @@ def verify_file(
 
     patience = Patience(reference.may_run_forever())
 
+    # Both must draw: a file that is random where its source is not is wrong, and so is the reverse.
+    is_random = [index is not None and file.random_outputs[index] for index in pairing.outputs]
+    is_random = is_random if any(is_random) and reference.is_random() else [False] * len(is_random)
+    for output, draws in zip(report.outputs, is_random, strict=True):
+        output.compared_by_value = not draws
+
     def attempt(sample: Sample) -> Verdict:
-        return judge(reference, sample, pairing.run(sample, patience.for_file), tolerance, sigmoids)
+        results = excusing_draws(sample, partial(pairing.run, sample, patience.for_file), is_random)
+        return judge(reference, sample, results, tolerance, sigmoids)
 
     if feeds is None:
         sampler = _sampler(reference, file, pairing.inputs, report, patience)

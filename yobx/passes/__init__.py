@@ -16,7 +16,7 @@ from yobx.passes.opsets import retarget
 from yobx.passes.recurrent import fuse_recurrent_loops
 from yobx.passes.reshapes import simplify_reshapes
 from yobx.passes.sigmoids import sharpen_sigmoids
-from yobx.passes.string_gathers import flatten_string_gathers
+from yobx.passes.strings import move_strings
 
 #: In the order in which they run. The file is right without any of them.
 OPTIONAL_PASSES: dict[str, Callable[[GraphBuilder], None]] = {
@@ -40,7 +40,7 @@ def run_passes(g: GraphBuilder, opset: int, skip: Collection[str] = ()) -> None:
     steps = {name: run for name, run in OPTIONAL_PASSES.items() if name not in skip}
     steps |= {
         "sigmoids": sharpen_sigmoids,
-        "string_gathers": flatten_string_gathers,
+        "strings": move_strings,
         "opset": lambda g: retarget(g, opset),
         "expands": guard_empty_expands,
         "kernel_dtypes": bridge_kernel_dtypes,

@@ -41,6 +41,8 @@ _CHOOSERS = frozenset(
 )
 #: These give the same bits for int64 as for uint64.
 _SIGN_BLIND = frozenset({"CumSum", "Einsum", "Neg", "NonZero", "Trilu", "Where"})
+#: These only compare, so uint64 may pass as int64 once half its range is taken off.
+_ORDER_ONLY = frozenset({"ArgMax", "ArgMin", "ReduceMax", "ReduceMin", "TopK", "Unique"})
 #: Kernels that are listed, and fail or go wrong when they run.
 _BROKEN = frozenset({("GRU", FLOAT64), ("LSTM", FLOAT64)})
 #: Their dtypes come from attributes or bodies, and their kernels take every dtype.
@@ -72,9 +74,13 @@ def bridge_kernel_dtypes(g: GraphBuilder) -> None:
 def _bridged(g: GraphBuilder, node: Node, schema: Schema, own: dict[str, DType], used: dict[str, DType]) -> list[str]:
     if any(dtype == FLOAT64 and used[variable] == FLOAT32 for variable, dtype in own.items()):
         g.warn(f"onnxruntime has no float64 kernel for {node.op_type}, so it runs in float32 and loses precision.")
-    inputs = [x and g.op.Cast(x, to=used[schema.input_variable(i)]) for i, x in enumerate(node.operands)]
+
+    def shifted(x: str) -> str:
+        return g.op.Add(x, np.uint64(2**63)) if node.op_type in _ORDER_ONLY and g.get_type(x) == np.uint64 else x
+
+    inputs = [x and g.op.Cast(shifted(x), to=used[schema.input_variable(i)]) for i, x in enumerate(node.operands)]
     pairs = zip(editor.repeat_node(g, node, inputs), node.results, strict=True)
-    return [g.op.Cast(new, to=g.get_type(old)) for new, old in pairs]
+    return [shifted(g.op.Cast(new, to=g.get_type(old))) for new, old in pairs]
 
 
 @cache
@@ -99,7 +105,7 @@ def _stand_ins(op_type: str, dtype: DType) -> list[DType]:
     names = _WIDER.get(dtype.name, "").split()
     if dtype == FLOAT64:
         names.append("float32")
-    elif dtype == np.uint64 and op_type in _SIGN_BLIND:
+    elif dtype == np.uint64 and op_type in _SIGN_BLIND | _ORDER_ONLY:
         names.append("int64")
     elif dtype.kind in "iub" and op_type in _CHOOSERS:
         names += [name for name in ("float32", "float64") if np.dtype(name).itemsize > dtype.itemsize]

@@ -1,13 +1,14 @@
 """Retargets a graph from the opset that converters write to the one that was asked for.
 
-Every difference between opsets lives here. Added dtypes need no rule: `kernel_dtypes` runs next and bridges them.
+Every difference between opsets lives here, and in `opset_expansions`. Added dtypes need no rule: `kernel_dtypes` runs
+next and bridges them.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import onnx
@@ -20,6 +21,7 @@ from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.lowering.axes import END, as_int64, resolve_minus_one
 from yobx.builder.protocol import CONVERTER_OPSET
 from yobx.builder.schemas import REDUCTIONS, find_schema
+from yobx.passes.opset_expansions import expand, is_plain_dft
 from yobx.passes.refusals import refusal
 
 OLDEST_OPSET = 13
@@ -51,7 +53,7 @@ def retarget(g: GraphBuilder, opset: int) -> None:
     written = g.opset
     if opset == written:
         return
-    refusals: list[Refusal] = []
+    refusals: dict[Refusal, int] = {}
 
     def rule(g: GraphBuilder, node: Node) -> str | Sequence[str] | None:
         if node.domain:
@@ -65,13 +67,16 @@ def retarget(g: GraphBuilder, opset: int) -> None:
             needed = _first_opset(node, opset, written)
         if needed != opset:
             reason = f"it needs ONNX's {node.op_type} of opset {needed}, and opset {opset} was asked for"
-            refusals.append(refusal(node, reason))
+            refusals[refusal(node, reason)] = needed
         return None
 
+    editor.sweep(g, partial(expand, opset=opset))
+    editor.remove_dead_nodes(g)
     editor.set_opset(g, opset)
     editor.sweep(g, rule)
     if refusals:
-        raise UnsupportedOpsError(list(dict.fromkeys(refusals)))
+        advice = f"The lowest opset that holds this model is {max(refusals.values())}." if opset < written else ""
+        raise UnsupportedOpsError(list(refusals), advice)
 
 
 def _first_opset(node: Node, opset: int, written: int) -> int:
@@ -124,6 +129,10 @@ def _shape(g: GraphBuilder, node: Node) -> str:
     return g.op.Slice(g.op.Shape(*node.operands), [node.settings.get("start", 0)], [node.settings.get("end", END)])
 
 
+def _dft(g: GraphBuilder, node: Node) -> str | None:
+    return g.op.DFT(node.operands[0], axis=1, **node.settings) if g.opset >= 17 and is_plain_dft(g, node) else None
+
+
 def _gelu(g: GraphBuilder, node: Node) -> str:
     (x,) = node.operands
     if node.settings.get("approximate") == "tanh":
@@ -155,6 +164,7 @@ def _split(g: GraphBuilder, node: Node) -> str | Sequence[str]:
 #: For each operator, the opset below which it must be rewritten.
 _LOWERINGS: dict[str, tuple[int, _Lowering]] = {
     **dict.fromkeys(REDUCTIONS - {"ReduceSum"}, (18, _reduce)),
+    "DFT": (20, _dft),
     "Gelu": (20, _gelu),
     "HardSwish": (14, lambda g, n: g.op.Mul(*n.operands, g.op.HardSigmoid(*n.operands, alpha=1 / 6, beta=0.5))),
     "Mish": (18, lambda g, n: g.op.Mul(*n.operands, g.op.Tanh(g.op.Softplus(*n.operands)))),

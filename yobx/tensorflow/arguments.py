@@ -15,7 +15,8 @@ from yobx._text import format_shape
 from yobx.builder.dtypes import as_array
 from yobx.builder.protocol import Shape
 from yobx.parity import Port
-from yobx.tensorflow.bindings import is_plain, numpy_dtype
+from yobx.tensorflow.bindings import as_pairs, is_plain, stored_type
+from yobx.tensorflow.borders import COMPOSITES, as_plain, part_names, spec_of
 from yobx.tensorflow.internals import flatten_with_paths
 from yobx.tensorflow.sources import Source, key_name, spec_name
 
@@ -33,7 +34,26 @@ class Input:
         return tf.TensorSpec([size if isinstance(size, int) else None for size in self.shape], self.dtype)
 
     def port(self) -> Port:
-        return Port(self.name, numpy_dtype(self.dtype), self.shape)
+        return Port(self.name, *stored_type(self.dtype, self.shape))
+
+    @property
+    def parts(self) -> list[Input]:
+        return [self]
+
+
+@dataclass
+class Composite:
+    """A ragged or sparse tensor among the arguments."""
+
+    declared: tf.TypeSpec
+    parts: list[Input]
+
+    def spec(self) -> tf.TypeSpec:
+        return self.declared
+
+
+def tensors_in(leaves: Sequence[Any]) -> list[Input]:
+    return [part for leaf in leaves if isinstance(leaf, Input | Composite) for part in leaf.parts]
 
 
 @dataclass(frozen=True)
@@ -63,7 +83,7 @@ def resolve_arguments(source: Source, inputs: Any, dynamic_shapes: Any, fallback
     if len(declared) != len(leaves):
         raise ArgumentError(f"the model takes {len(declared)} input(s), and {len(leaves)} were given")
     resolved = [_resolve(source, path, leaf, own) for (path, leaf), own in zip(leaves, declared, strict=True)]
-    tensors = [leaf for leaf in resolved if isinstance(leaf, Input)]
+    tensors = tensors_in(resolved)
     if resolved and not tensors:
         raise ArgumentError(f"there is no tensor among the inputs {inputs!r}: give a tf.TensorSpec or an example array")
     names = distinct_names([tensor.name for tensor in tensors])
@@ -130,8 +150,10 @@ def _resolve(source: Source, path: Sequence[Any], given: _Given, own: Any) -> An
     parameter = source.parameters[path[0]] if path[0] < len(source.parameters) else f"input_{path[0]}"
     name = given.name or spec_name(own) or key_name(path) or "_".join(map(str, [parameter, *path[1:]]))
     name = name.removesuffix(":0")
-    if isinstance(leaf, tf.TypeSpec | tf.RaggedTensor | tf.SparseTensor) and not isinstance(leaf, tf.TensorSpec):
-        raise ArgumentError(f"input {name!r} is a {type(leaf).__name__}, and only dense tensors are supported")
+    if isinstance(leaf, COMPOSITES):
+        return _composite(name, leaf, given.axes)
+    if isinstance(leaf, tf.TypeSpec) and not isinstance(leaf, tf.TensorSpec):
+        raise ArgumentError(f"input {name!r} is a {type(leaf).__name__}, and not a dense, ragged or sparse tensor")
     is_example = (hasattr(leaf, "numpy") and tf.is_tensor(leaf)) or isinstance(
         leaf, np.ndarray | np.generic | int | float
     )
@@ -143,9 +165,25 @@ def _resolve(source: Source, path: Sequence[Any], given: _Given, own: Any) -> An
         spec = tf.TensorSpec(_reconciled(name, spec.shape, own.shape, is_example, source.enforces_sizes), spec.dtype)
     if spec.shape.rank is None:
         raise ArgumentError(f"input {name!r} has an unknown rank: give it a shape, with None for each dynamic axis")
-    if not is_plain(spec.dtype):
+    if not is_plain(spec.dtype.real_dtype):
         raise ArgumentError(f"input {name!r} has dtype {spec.dtype.name}, which is not supported")
-    return Input(name, spec.dtype, apply_dynamic_axes(name, tuple(spec.shape.as_list()), given.axes), example)
+    shape = apply_dynamic_axes(name, tuple(spec.shape.as_list()), given.axes)
+    return Input(name, spec.dtype, shape, None if example is None else as_pairs(example))
+
+
+def _composite(name: str, leaf: Any, axes: Any) -> Composite:
+    spec = spec_of(leaf)
+    if spec.shape.rank is None or not is_plain(spec.dtype.real_dtype):
+        raise ArgumentError(f"input {name!r} needs a known rank, and a dtype that ONNX has")
+    shape = [size if isinstance(size, int) else None for size in apply_dynamic_axes(name, tuple(spec.shape), axes)]
+    if isinstance(spec, tf.SparseTensorSpec):
+        spec = tf.SparseTensorSpec(shape, spec.dtype)
+    else:
+        spec = tf.RaggedTensorSpec(shape, spec.dtype, spec.ragged_rank, spec.row_splits_dtype)
+    own = tf.nest.flatten(spec, expand_composites=True)
+    examples = [None] * len(own) if isinstance(leaf, tf.TypeSpec) else as_plain(leaf)
+    parts = zip(part_names(name, spec), own, examples, strict=True)
+    return Composite(spec, [Input(part, x.dtype, tuple(x.shape.as_list()), example) for part, x, example in parts])
 
 
 def _reconciled(name: str, given: Any, own: Any, is_example: bool, enforced: bool) -> Any:
@@ -162,6 +200,6 @@ def _example(name: str, leaf: Any, own: Any) -> np.ndarray:
     """A copy, in the dtype that the source declares if it declares one."""
     value = leaf.numpy() if hasattr(leaf, "numpy") else leaf
     try:
-        return as_array(value, None if own is None else numpy_dtype(own.dtype)).copy()
+        return as_array(value, None if own is None else np.dtype(own.dtype.as_numpy_dtype)).copy()
     except ValueError:
         raise ArgumentError(f"the example for input {name!r} does not fit its dtype, {own.dtype.name}") from None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import tensorflow as tf
 from yobx._errors import ConversionError
 from yobx.builder.blob import for_blob
 from yobx.builder.dtypes import DType
+from yobx.builder.protocol import Dim, Shape
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 
 
@@ -33,6 +36,16 @@ _PLAIN = {
 }
 
 
+def stored_type(dtype: tf.DType, shape: Sequence[Dim] | None) -> tuple[DType, Shape | None]:
+    """The dtype and shape of a tensor's ONNX value. A complex one has its two parts along one more axis."""
+    return numpy_dtype(dtype.real_dtype), None if shape is None else (*shape, *[2] * dtype.is_complex)
+
+
+def as_pairs(array: np.ndarray) -> np.ndarray:
+    """A complex array as it is stored; any other as it is."""
+    return np.asarray(array, order="C")[..., None].view(array.real.dtype) if array.dtype.kind == "c" else array
+
+
 def read_variable(handle: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     """What the variable holds now, without a copy."""
     with tf.init_scope():
@@ -41,7 +54,7 @@ def read_variable(handle: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
 
 def add_weight(g: Builder, name: str, tensor: tf.Tensor) -> str:
     """Shares the tensor's memory. TensorFlow copies a variable before it writes to one that is shared: a snapshot."""
-    array = np.asarray(tensor, numpy_dtype(tensor.dtype))
+    array = as_pairs(np.asarray(tensor, None if tensor.dtype.is_complex else numpy_dtype(tensor.dtype)))
     if tensor.dtype != tf.string:
         array = for_blob(array, array.shape).context(tensor).make_tensor()
     return g.make_initializer(g.unique_name(name), array)
@@ -58,13 +71,22 @@ class Blocked(Binding):
     """The result of an op that was refused, where not even a stand-in value can be made."""
 
 
+@dataclass(frozen=True)
+class Kept(Binding):
+    """An optional value, in which a branch keeps a result for its gradient. It is None in the other branches."""
+
+    value: Any = None
+
+
 class Resource(Binding):
     """A captured variable or table."""
 
     def __init__(self, handle: Any, name: str) -> None:
         self.handle = handle
         self.name = name
-        self.was_assigned = False
+        self.was_assigned = self.was_looked_up = False
+        #: Fills a new table as the function itself fills this one, given the dtypes of its keys and values.
+        self.fill: Callable[[tf.DType, tf.DType], Any] | None = None
         self._value: str | None = None
         self._table: tuple[np.ndarray, str] | None = None
 
@@ -80,11 +102,13 @@ class Resource(Binding):
 
     def captured_table(self, g: Builder, key_dtype: tf.DType, value_dtype: tf.DType) -> tuple[np.ndarray, str]:
         """The table's keys, sorted since their own order varies, and its values."""
+        if self.handle is None and self.fill is None:
+            raise ConversionError("its table must be filled before it is looked up")
+        self.was_looked_up = True
         if self._table is None:
             with tf.init_scope():
-                keys, values = tf.raw_ops.LookupTableExportV2(
-                    table_handle=self.handle, Tkeys=key_dtype, Tvalues=value_dtype
-                )
+                handle = self.handle if self.fill is None else self.fill(key_dtype, value_dtype)
+                keys, values = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=key_dtype, Tvalues=value_dtype)
             if keys.shape.rank != 1 or not (key_dtype.is_integer or key_dtype == tf.string):
                 raise ConversionError("its table must map single strings or integers, and not be a DenseHashTable")
             order = np.argsort(keys.numpy())

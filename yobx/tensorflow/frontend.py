@@ -92,6 +92,6 @@ def _add_output(g: Builder, name: str, result: Any) -> None:
 
 
 def _store(g: Builder, value: Any, name: str) -> str:
-    if not is_plain(value.dtype) or not hasattr(value, "numpy"):
+    if not is_plain(value.dtype.real_dtype) or not hasattr(value, "numpy"):
         raise ConversionError(f"the function captures {name!r}, a {value.dtype.name} tensor that cannot be stored")
     return add_weight(g, name, value)

@@ -15,7 +15,10 @@ BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 NESTING = CALLS | LOOPS | BRANCHES
 #: Each result is the input at the same position, whatever its dtype.
 IDENTITIES = frozenset({"Identity", "IdentityN", "StopGradient"})
-ASSIGNMENT = re.compile(r"Assign.*|Resource(Scatter|Apply|SparseApply|StridedSliceAssign|CountUpTo).*|RngReadAndSkip")
+ASSIGNMENT = re.compile(
+    r"Assign.*|Resource(Scatter|Apply|SparseApply|StridedSliceAssign|CountUpTo).*"
+    r"|RngReadAndSkip|RngSkip|Stateful(Uniform|StandardNormal|TruncatedNormal|RandomBinomial).*"
+)
 
 
 def bodies(op: tf.Operation) -> Iterator[tf.Graph]:

@@ -16,7 +16,8 @@ DROPPED = frozenset({"Assert", "CheckNumerics", "CheckNumericsV2", "Print", "Pri
 #: Ops that TensorFlow calls stateful, though nothing depends on their running if their results go unused.
 _ONLY_READS = re.compile(
     r"ReadVariableOp|ResourceGather(Nd)?|VariableShape|VarIsInitializedOp|VarHandleOp|Timestamp|DisableCopyOnRead"
-    r"|LookupTable(Find|Size|Export)V2|Random.*|TruncatedNormal|Multinomial|CudnnRNN.*"
+    r"|LookupTable(Find|Size|Export)V2|Random.*|.*TruncatedNormal|Multinomial|CudnnRNN.*|Empty|NoOp"
+    r"|SampleDistortedBoundingBox.*|.*CandidateSampler|Fractional.*Pool"
 )
 
 

@@ -26,7 +26,11 @@ class Match:
 
 
 BUILT_IN: dict[str, Converter] = {}
+#: Those for ops that take or give complex values.
+COMPLEX: dict[str, Converter] = {}
 USER: dict[str, Converter] = {}
+#: The ops whose converters may draw random values.
+RANDOM: set[str] = set()
 MATCHERS: dict[str, Callable[[tf.Operation], Match | None]] = {}
 
 

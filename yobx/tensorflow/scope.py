@@ -28,6 +28,8 @@ class Shared:
     refusals: list[Refusal] = field(default_factory=list)
     #: For each loop, what turned out to change between its iterations.
     changes: dict[tf.Operation, set[Hashable]] = field(default_factory=dict)
+    #: The parts that each complex value was put together from, so that the next op need not take it apart.
+    parts: dict[str, tuple[str, str]] = field(default_factory=dict)
 
 
 class Scope(dict[str, Any]):
@@ -40,6 +42,10 @@ class Scope(dict[str, Any]):
         super().__init__()
         self.shared, self.plan, self.variables = shared, plan, variables
         self._prefix, self._own_name = prefix, own_name
+        #: False inside a branch or a loop.
+        self.always_runs = True
+        #: What each stateless random op gave, by its seed and inputs.
+        self.draws: dict[Hashable, Any] = {}
 
     @property
     def results(self) -> list[Any]:
@@ -56,6 +62,7 @@ class Scope(dict[str, Any]):
             inner = Scope(self.shared, plan, variables, path[: path.rfind("/") + 1])
         else:
             inner = Scope(self.shared, plan, variables, f"{path}/", f"{op.name}/")
+        inner.always_runs = self.always_runs and self.step.is_call
         self.shared.follow(g, inner, inputs)
         return inner
 

@@ -18,8 +18,8 @@ from yobx.tensorflow.internals import variable_spec
 from yobx.tensorflow.nesting import Aliases
 from yobx.tensorflow.planning import Planner
 
-#: What Keras updates on the side. It is state only if a result depends on it.
-_BOOKKEEPING = re.compile(r"(.*/)?(seed_generator_state|moving_mean|moving_variance)")
+#: What Keras and `tf.random.Generator` update on the side. It is state only if a result depends on it.
+_BOOKKEEPING = re.compile(r"(.*/)?(seed_generator_state|StateVar|moving_mean|moving_variance)")
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,11 +18,13 @@ from yobx._text import brief, format_shape, printable
 from yobx._timing import stopping_after
 from yobx.builder.dtypes import DType
 from yobx.parity.reference import Sample, SourceError, SourceTimeout, StatePorts, perturbed
-from yobx.tensorflow.arguments import Input
-from yobx.tensorflow.bindings import is_plain, numpy_dtype
+from yobx.tensorflow.arguments import Composite, Input, tensors_in
+from yobx.tensorflow.bindings import as_pairs, is_plain, numpy_dtype
+from yobx.tensorflow.borders import COMPOSITES, as_plain, as_tensor, fitted_together, part_names
 from yobx.tensorflow.counting import Counting
 from yobx.tensorflow.internals import CancellationManager, call_flat, flatten_with_paths
 from yobx.tensorflow.nesting import LOOPS, Aliases, all_operations
+from yobx.tensorflow.registry import RANDOM
 from yobx.tensorflow.sources import Source, key_name
 from yobx.tensorflow.state import Assignments
 
@@ -33,7 +35,7 @@ class Traced:
     def __init__(self, source: Source, arguments: list[Any]) -> None:
         self.source = source
         self._leaves = tf.nest.flatten(arguments)
-        tensors = [leaf for leaf in self._leaves if isinstance(leaf, Input)]
+        tensors = tensors_in(self._leaves)
         self.inputs = [tensor.port() for tensor in tensors]
         self.examples = [tensor.example for tensor in tensors]
         self.function = _trace(source, arguments, tensors)
@@ -41,12 +43,18 @@ class Traced:
         self.assignments = Assignments(self.function, [*(port.name for port in self.inputs), *self.output_names])
 
     def flatten(self, feed: Any) -> list[Any]:
-        if len(feed) == len(self.inputs) and not any(map(_holds_arrays, feed)):
-            return list(feed)
-        items = tf.nest.flatten(self.source.align(list(feed)))
-        if len(items) == len(self._leaves):
-            return [item for item, leaf in zip(items, self._leaves, strict=True) if isinstance(leaf, Input)]
-        return items
+        items = list(feed)
+        if len(items) != len(self.inputs) or any(map(_holds_arrays, items)):
+            items = tf.nest.flatten(self.source.align(items))
+            if len(items) == len(self._leaves):
+                items = [item for item, leaf in zip(items, self._leaves, strict=True) if tensors_in([leaf])]
+        return [array for item in items for array in as_plain(item)]
+
+    def make_valid(self, feed: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray] | None:
+        specs = [
+            spec for spec in tf.nest.flatten(self.function.structured_input_signature) if isinstance(spec, tf.TypeSpec)
+        ]
+        return fitted_together(specs, feed, rng)
 
     @property
     def state(self) -> list[StatePorts]:
@@ -82,15 +90,18 @@ class Traced:
             start = given[variable] if variable in given else variable.read()
             copies[id(variable.handle)] = tf.Variable(start, dtype=variable.spec.dtype, shape=tf.TensorShape(None))
         captures = [copies[id(x)].handle if id(x) in copies else x for x in self.function.captured_inputs]
-        arguments = [tf.constant(x, tensor.dtype) for x, tensor in zip(feed, self.function.inputs, strict=False)]
+        arguments = [as_tensor(x, tensor.dtype) for x, tensor in zip(feed, self.function.inputs, strict=False)]
         results = _call(partial(call_flat, self.function, arguments, captures), seconds)
         tensors = [y for y in tf.nest.flatten(results, expand_composites=True) if y is not None]
         tensors += [copies[id(variable.handle)] for variable in self.assignments.state]
-        return [np.asarray(y.numpy(), object if y.dtype == tf.string else None) for y in tensors]
+        return [as_pairs(np.asarray(y.numpy(), object if y.dtype == tf.string else None)) for y in tensors]
 
     def float_dtypes(self) -> set[DType]:
-        found = {tensor.dtype for op in all_operations(self.function.graph) for tensor in op.outputs}
+        found = {tensor.dtype.real_dtype for op in all_operations(self.function.graph) for tensor in op.outputs}
         return {numpy_dtype(dtype) for dtype in found if dtype.is_floating and is_plain(dtype)}
+
+    def is_random(self) -> bool:
+        return any(op.type in RANDOM for op in all_operations(self.function.graph))
 
     def may_run_forever(self) -> bool:
         aliases = Aliases()
@@ -125,7 +136,9 @@ def _trace(source: Source, arguments: list[Any], tensors: list[Input]) -> Any:
         return call(*given)
 
     try:
-        nests = tf.nest.map_structure(lambda leaf: leaf.spec() if isinstance(leaf, Input) else leaf, arguments)
+        nests = tf.nest.map_structure(
+            lambda leaf: leaf.spec() if isinstance(leaf, Input | Composite) else leaf, arguments
+        )
         return tf.function(model, autograph=source.needs_autograph).get_concrete_function(*nests)
     except Exception as error:
         inputs = ", ".join(f"{printable(x.name)}: {x.dtype.name}{format_shape(x.shape)}" for x in tensors)
@@ -144,9 +157,11 @@ def _output_names(source: Source, function: Any) -> list[str]:
     names = []
     for index, (path, leaf) in enumerate(leaves):
         name = key_name(path) or (own[index] if own else f"output_{index}")
-        if not isinstance(leaf, tf.Tensor | tf.TensorSpec | tf.Variable):
-            raise ConversionError(f"output {name!r} is a {type(leaf).__name__}, and only dense tensors are supported")
-        names.append(name)
+        if not isinstance(leaf, tf.Tensor | tf.TensorSpec | tf.Variable) and not isinstance(leaf, COMPOSITES):
+            raise ConversionError(
+                f"output {name!r} is a {type(leaf).__name__}, and not a dense, ragged or sparse tensor"
+            )
+        names += part_names(name, leaf)
     if not names:
         raise ConversionError("the model returns no tensor, so there is nothing to convert")
     return names

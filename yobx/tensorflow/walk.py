@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -16,15 +15,13 @@ from yobx._text import brief, format_shape, printable
 from yobx.builder.dtypes import dtype_name
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.builder.protocol import Origin
-from yobx.tensorflow.bindings import Binding, Blocked, is_plain, numpy_dtype
+from yobx.tensorflow.bindings import Binding, Blocked, is_plain, numpy_dtype, stored_type
+from yobx.tensorflow.limits import NO_CONVERTER, reason_against
 from yobx.tensorflow.nesting import CALLS, IDENTITIES, bodies
 from yobx.tensorflow.planning import Planner, Step
-from yobx.tensorflow.registry import BUILT_IN, USER, Converter
+from yobx.tensorflow.registry import BUILT_IN, COMPLEX, USER, Converter
 from yobx.tensorflow.scope import Scope, Shared, Variables
 
-_CHANGES_A_TABLE = re.compile(r"LookupTable(Insert|Remove|Import)V2")
-_PYTHON = frozenset({"EagerPyFunc", "PyFunc", "PyFuncStateless"})
-_NO_CONVERTER = "there is no converter for it"
 _YOBX = str(Path(__file__).parents[1])
 _FRAMEWORKS = (str(Path(tf.__file__).parent), str(Path(keras.__file__).parent))
 _ADVICE = """
@@ -57,7 +54,7 @@ class Walk:
         sts, pairs = Scope(self._shared, plan, variables), zip(inputs, graph.inputs, strict=True)
         self._follow(g, sts, [x() if callable(x) and tensor.name in plan.needed else x for x, tensor in pairs])
         if refusals := list(dict.fromkeys(self._shared.refusals)):
-            missing = [refusal.op_type for refusal in refusals if refusal.reason == _NO_CONVERTER]
+            missing = [refusal.op_type for refusal in refusals if refusal.reason.startswith(NO_CONVERTER)]
             advice = _ADVICE.format(op_type=missing[0]) if missing else ""
             raise UnsupportedOpsError(refusals, advice) from next(filter(None, map(self._faults.get, refusals)), None)
         for op_type, paths in self._dropped.items():
@@ -99,10 +96,11 @@ class Walk:
     def _apply(self, g: Builder, sts: Scope, convert: Converter, op: tf.Operation, path: str) -> list[Any]:
         tensors, plan = op.outputs, sts.plan
         if op.type not in self._custom and not sts.step.bodies:
-            takes_lists = "TensorList" in op.type or op.type in IDENTITIES
-            bindings = (tf.resource, tf.variant) if takes_lists else (tf.resource,)
+            bindings = (tf.resource, tf.variant) if _takes_variants(op) else (tf.resource,)
             for tensor in (*(x for x in tensors if x.name in plan.needed), *sts.step.inputs):
-                if tensor.dtype not in bindings:
+                if tensor.dtype.is_complex and op.type in COMPLEX:
+                    convert = COMPLEX[op.type]
+                elif tensor.dtype not in bindings:
                     numpy_dtype(tensor.dtype)
         returned = convert(g, sts, [g.unique_name(f"{path}:{index}") for index in range(len(tensors))], op)
         results = list(returned) if isinstance(returned, list | tuple) else [] if returned is None else [returned]
@@ -120,24 +118,21 @@ class Walk:
 
     def _refuse_missing(self, op: tf.Operation, path: str) -> None:
         """Refuses an op that has no converter, and those in its bodies that have none either."""
-        if op.type in _PYTHON:
-            reason = "it calls Python, which an ONNX file cannot"
-        elif _CHANGES_A_TABLE.fullmatch(op.type):
-            reason = "it changes a table, and only variables can be state"
-        else:
-            reason = _NO_CONVERTER
         if op.type not in CALLS:
-            self._refuse(op, path, reason)
+            self._refuse(op, path, reason_against(op.type))
         for body in bodies(op):
             for step in self._planner.plan(body, range(len(body.outputs))).steps:
                 if step.op.type not in self._converters:
                     self._refuse_missing(step.op, f"{path}/{step.op.name}")
 
 
+def _takes_variants(op: tf.Operation) -> bool:
+    return op.type.startswith(("TensorList", "EmptyTensorList", "Optional")) or op.type in IDENTITIES
+
+
 def _check_value(g: Builder, value: str, tensor: tf.Tensor, source: str) -> None:
     """Compares a result with what TensorFlow inferred, which catches most faults at the op that has them."""
-    dtype, shape = numpy_dtype(tensor.dtype), g.get_shape(value)
-    expected = None if tensor.shape.rank is None else tensor.shape.as_list()
+    (dtype, expected), shape = stored_type(tensor.dtype, _sizes(tensor)), g.get_shape(value)
     if shape is not None and expected is not None:
         differ = (isinstance(a, int) and b is not None and a != b for a, b in zip(shape, expected, strict=True))
         if len(shape) != len(expected) or any(differ):
@@ -151,10 +146,13 @@ def _check_value(g: Builder, value: str, tensor: tf.Tensor, source: str) -> None
 
 def _stand_in(g: Builder, tensor: tf.Tensor) -> Any:
     """Takes the place of a refused op's result, so that the walk can go on and report the later ops too."""
-    if not is_plain(tensor.dtype):
+    if not is_plain(tensor.dtype.real_dtype):
         return Blocked()
-    shape = None if tensor.shape.rank is None else tensor.shape.as_list()
-    return g.make_tensor_input(g.unique_name("refused"), numpy_dtype(tensor.dtype), shape)
+    return g.make_tensor_input(g.unique_name("refused"), *stored_type(tensor.dtype, _sizes(tensor)))
+
+
+def _sizes(tensor: tf.Tensor) -> list[int | None] | None:
+    return None if tensor.shape.rank is None else tensor.shape.as_list()
 
 
 def _user_line(op: tf.Operation) -> str | None:

@@ -36,6 +36,22 @@ def floor_div(g: Builder, x: str, y: str) -> str:
     return g.op.Sub(quotient, g.op.Cast(rounded_up, to=dtype))
 
 
+def truncate(g: Builder, x: str) -> str:
+    return g.op.Mul(g.op.Sign(x), g.op.Floor(g.op.Abs(x)))
+
+
+def round_half_away(g: Builder, x: str) -> str:
+    """As C's `round`. Adding a half first would itself round."""
+    whole = truncate(g, x)
+    return g.op.Add(whole, truncate(g, g.op.Mul(g.op.Sub(x, whole), 2)))
+
+
+def log_add_exp(g: Builder, x: str, y: str) -> str:
+    larger = g.op.Max(x, y)
+    total = g.op.Add(larger, log1p(g, g.op.Exp(g.op.Sub(g.op.Min(x, y), larger))))
+    return g.op.Where(g.op.IsInf(larger), larger, total)
+
+
 def integer_power(g: Builder, x: str, y: str) -> str:
     """Squares and multiplies, which wraps as the frameworks do. onnxruntime's Pow may round to a double."""
     dtype, known = g.get_type(x), g.get_constant(y)

@@ -103,12 +103,12 @@ def transpose_at_run_time(g: Builder, x: str, perm: str) -> str:
     shape = g.op.Shape(x)
     result_shape = g.op.Gather(shape, perm)
     places = g.op.Unsqueeze(g.op.Range(0, g.op.Size(x), 1), [1])
-    coordinates = g.op.Mod(g.op.Div(places, _strides(g, result_shape)), g.op.Max(result_shape, 1))
-    sources = g.op.ReduceSum(g.op.Mul(coordinates, g.op.Gather(_strides(g, shape), perm)), [1], keepdims=0)
+    coordinates = g.op.Mod(g.op.Div(places, strides(g, result_shape)), g.op.Max(result_shape, 1))
+    sources = g.op.ReduceSum(g.op.Mul(coordinates, g.op.Gather(strides(g, shape), perm)), [1], keepdims=0)
     return reshape(g, g.op.Gather(g.op.Reshape(x, [-1]), sources), result_shape)
 
 
-def _strides(g: Builder, shape: str) -> str:
+def strides(g: Builder, shape: str) -> str:
     axes = g.op.Range(0, g.op.Size(shape), 1)
     later = g.op.Greater(axes, g.op.Unsqueeze(axes, [1]))
     return g.op.ReduceProd(g.op.Where(later, g.op.Max(shape, 1), 1), [1], keepdims=0)

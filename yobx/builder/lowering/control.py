@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from yobx.builder.lowering.axes import size_of
+from yobx.builder.lowering.axes import as_int64, known_rank, positive_axis, size_of
 from yobx.builder.protocol import Dim
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 
@@ -90,3 +90,22 @@ class OuterSizes:
     def size(self, g: Builder, size: Dim) -> int | str | None:
         """A number, or an int64 scalar; None for a size that only the body has."""
         return size_of(g, *self._places[size]) if size in self._places else size if isinstance(size, int) else None
+
+
+def along_axis(g: Builder, x: str, axis: str, lower: Callable[[Builder, int], Sequence[str]]) -> list[str]:
+    """`lower(g, axis)` for an axis of `x`. One that is unknown until run time chooses among branches."""
+    known = g.get_constant(axis)
+    if known is not None:
+        return list(lower(g, positive_axis(g, x, known.item())))
+    rank = known_rank(g, x)
+    chosen = g.op.Mod(g.op.Reshape(as_int64(g, axis), []), rank)
+
+    def from_axis(g: Builder, first: int) -> list[str]:
+        if first == rank - 1:
+            return list(lower(g, first))
+        sides = g.make_subgraph(), g.make_subgraph()
+        pairs = list(zip(lower(sides[0], first), from_axis(sides[1], first + 1), strict=True))
+        joined = join_branches(g, g.op.Equal(chosen, first), *sides, pairs)
+        return [joined[pair] for pair in pairs]
+
+    return from_axis(g, 0)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from functools import reduce
 
-from yobx._errors import ConversionError
 from yobx.builder.dtypes import BFLOAT16, FLOAT16, FLOAT32
-from yobx.builder.lowering.axes import as_int64, known_rank, reshape, size_of, static_size_of, vector
+from yobx.builder.lowering.axes import END, as_int64, known_rank, reshape, size_of, static_size_of, strides, vector
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 
 
@@ -29,13 +28,14 @@ def gather_in_batches(g: Builder, x: str, indices: str, axis: int, batch_dims: i
 
 def gather_nd(g: Builder, x: str, indices: str) -> str:
     """The slices of `x` that the last axis of `indices` points to."""
-    rows, places = _as_rows(g, x, indices)
-    return g.op.Gather(rows, places)
+    rows, places, slice_shape = _as_rows(g, x, indices)
+    found = g.op.Gather(rows, places)
+    return found if slice_shape is None else reshape(g, found, vector(g, [g.op.Shape(places), slice_shape]))
 
 
 def scatter_nd(g: Builder, x: str, indices: str, updates: str, reduction: str | None = None) -> str:
     """`x` with the slices that the last axis of `indices` points to replaced by `updates`, or combined with them."""
-    rows, places = _as_rows(g, x, indices)
+    rows, places, _ = _as_rows(g, x, indices)
     return reshape(g, scatter_rows(g, rows, places, updates, reduction), g.op.Shape(x))
 
 
@@ -57,14 +57,20 @@ def one_row_per_index(g: Builder, x: str, indices: str) -> str:
     return reshape(g, x, vector(g, [g.op.Size(indices), *rest]))
 
 
-def _as_rows(g: Builder, x: str, indices: str) -> tuple[str, str]:
-    """`x` with the axes that `indices` spans merged into one, and the indices into that."""
+def _as_rows(g: Builder, x: str, indices: str) -> tuple[str, str, str | None]:
+    """`x` with the axes that `indices` spans merged into one, and the indices into that.
+
+    Where the rank of a slice is unknown, each is flattened, and the third result is its shape.
+    """
     depth = static_size_of(g, indices, -1)
-    if depth is None:
-        raise ConversionError("the last size of its indices must be known at conversion time")
+    if depth is None or g.get_rank(x) is None:
+        split = vector(g, [size_of(g, indices, -1)])
+        outer, inner = g.op.Slice(g.op.Shape(x), [0], split), g.op.Slice(g.op.Shape(x), split, [END])
+        places = g.op.ReduceSum(g.op.Mul(as_int64(g, indices), strides(g, outer)), [-1], keepdims=0)
+        return reshape(g, x, vector(g, [g.op.ReduceProd(outer), g.op.ReduceProd(inner)])), places, inner
     sizes = [size_of(g, x, axis) for axis in range(known_rank(g, x))]
     places = g.op.Expand(g.constant(0), g.op.Slice(g.op.Shape(indices), [0], [-1]))
     for axis in range(depth):
         coordinate = g.op.Gather(as_int64(g, indices), axis, axis=-1)
         places = g.op.Add(g.op.Mul(places, sizes[axis]), coordinate) if axis else coordinate
-    return reshape(g, x, vector(g, [reduce(g.op.Mul, sizes[:depth], g.constant(1)), *sizes[depth:]])), places
+    return reshape(g, x, vector(g, [reduce(g.op.Mul, sizes[:depth], g.constant(1)), *sizes[depth:]])), places, None

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from yobx._errors import ConversionError
 from yobx.builder import shape_ops
-from yobx.builder.dtypes import is_float
+from yobx.builder.dtypes import STRING, is_float
 from yobx.builder.lowering import axes
-from yobx.builder.lowering.axes import BEFORE_START, END, as_int64, known_ints, known_rank, size_of, vector
+from yobx.builder.lowering.axes import BEFORE_START, END, as_int64, known_rank, size_of, vector
+from yobx.builder.lowering.control import along_axis
 from yobx.builder.lowering.indexing import gather_in_batches
+from yobx.builder.lowering.terms import Term, arange, call, maximum, minimum, where
 from yobx.tensorflow.bindings import numpy_dtype
-from yobx.tensorflow.ops.common import Builder, State, operands, register_table
+from yobx.tensorflow.ops.common import Builder, Op, State, formula, operands, register_table
 from yobx.tensorflow.registry import built_in
 
 register_table(
@@ -29,27 +29,33 @@ register_table(
 )
 
 
-@built_in("ConcatV2")
-def convert_concat(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    *tensors, axis = operands(sts, op)
-    return shape_ops.cat(g, tensors, *known_ints(g, axis, "the axis"))
+@built_in("Concat", "ConcatV2")
+def convert_concat(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> list[str]:
+    tensors = operands(sts, op)
+    axis = tensors.pop(0 if op.type == "Concat" else -1)
+    ranked = max(tensors, key=lambda x: g.get_rank(x) or 0)
+    return along_axis(g, ranked, axis, lambda g, axis: [shape_ops.cat(g, tensors, axis)])
 
 
 @built_in("Split")
-def convert_split(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> tuple[str, ...]:
+def convert_split(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> list[str]:
     axis, x = operands(sts, op)
-    return tuple(shape_ops.chunk(g, x, len(outputs), *known_ints(g, axis, "the axis")))
+    return along_axis(g, x, axis, lambda g, axis: shape_ops.chunk(g, x, len(outputs), axis))
 
 
 @built_in("SplitV")
-def convert_split_v(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> Any:
-    x, sizes, axis_value = operands(sts, op)
-    (axis,), sizes = known_ints(g, axis_value, "the axis"), as_int64(g, sizes)
-    known = g.get_constant(sizes)
-    if known is None or -1 in known:
-        rest = g.op.Sub(size_of(g, x, axis), g.op.ReduceSum(g.op.Max(sizes, 0), keepdims=0))
-        sizes = g.op.Where(g.op.Less(sizes, 0), rest, sizes)
-    return g.op.Split(x, sizes, axis=axes.positive_axis(g, x, axis), outputs=outputs)
+def convert_split_v(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> list[str]:
+    x, given, axis = operands(sts, op)
+
+    def split(g: Builder, axis: int) -> Any:
+        sizes = as_int64(g, given)
+        known = g.get_constant(sizes)
+        if known is None or -1 in known:
+            rest = g.op.Sub(size_of(g, x, axis), g.op.ReduceSum(g.op.Max(sizes, 0), keepdims=0))
+            sizes = g.op.Where(g.op.Less(sizes, 0), rest, sizes)
+        return g.op.Split(x, sizes, axis=axis, outputs=len(outputs)) if len(outputs) > 1 else [x]
+
+    return along_axis(g, x, axis, split)
 
 
 @built_in("Unpack")
@@ -72,7 +78,7 @@ def convert_gather(g: Builder, sts: State, outputs: list[str], op: tf.Operation)
     x, indices, *rest = operands(sts, op)
     if not rest:
         return _gather(g, x, indices, 0, 0)
-    return _gather(g, x, indices, known_ints(g, rest[0], "the axis")[0], op.get_attr("batch_dims"))
+    return along_axis(g, x, rest[0], lambda g, axis: [_gather(g, x, indices, axis, op.get_attr("batch_dims"))])[0]
 
 
 @built_in("ResourceGather")
@@ -86,7 +92,7 @@ def convert_resource_gather(g: Builder, sts: State, outputs: list[str], op: tf.O
 def _gather(g: Builder, x: str, indices: str, axis: int, batch_dims: int) -> str:
     batch_dims += known_rank(g, indices) if batch_dims < 0 else 0
     if batch_dims:
-        return gather_in_batches(g, x, as_int64(g, indices), axis % known_rank(g, x), batch_dims)
+        return gather_in_batches(g, x, as_int64(g, indices), max(axis % known_rank(g, x), batch_dims), batch_dims)
     indices = indices if g.get_type(indices) == np.int32 else as_int64(g, indices)
     return g.op.Gather(x, indices, axis=axes.positive_axis(g, x, axis))
 
@@ -104,35 +110,58 @@ def onnx_pads(g: Builder, pairs: str) -> str:
 
 @built_in("MirrorPad")
 def convert_mirror_pad(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    x, paddings = operands(sts, op)
-    if op.get_attr("mode") == b"REFLECT":
-        return g.op.Pad(x, onnx_pads(g, paddings), mode="reflect")
-    known = g.get_constant(paddings)
-    for axis in range(known_rank(g, x)):
-        if known is None or known[axis].any():
-            before, after = (g.op.Gather(g.op.Gather(as_int64(g, paddings), axis), side) for side in (0, 1))
-            size = size_of(g, x, axis)
-            places = g.op.Range(g.op.Neg(before), g.op.Add(size, after), 1)
-            places = g.op.Max(places, g.op.Sub(-1, places))
-            x = g.op.Gather(x, g.op.Min(places, g.op.Sub(g.op.Sub(g.op.Mul(size, 2), 1), places)), axis=axis)
-    return x
+    x, paddings = (Term(g, name) for name in operands(sts, op))
+    if op.get_attr("mode") == b"REFLECT" and x.dtype != STRING:
+        return g.op.Pad(x.name, onnx_pads(g, paddings.name), mode="reflect")
+    for axis in range(x.rank):
+        before, after = paddings.int64()[axis, 0], paddings.int64()[axis, 1]
+        if (before + after).known != 0:
+            x = x.take(mirrored_places(op, x.size(axis), before, after), axis)
+    return x.name
 
 
-@built_in("ReverseV2")
+def mirrored_places(op: Op, size: Term, before: Term, after: Term) -> Term:
+    """The source of each element of a padded axis."""
+    places, edge = arange(before + size + after) - before, int(op.get_attr("mode") == b"SYMMETRIC")
+    places = maximum(places, -edge - places)
+    return minimum(places, 2 * size - 2 + edge - places)
+
+
+@built_in("Reverse", "ReverseV2")
 def convert_reverse(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    x, chosen = operands(sts, op)
-    count = axes.static_size_of(g, chosen, 0)
-    if count is None:
-        raise ConversionError("the number of its axes must be known at conversion time")
-    return g.op.Slice(x, [-1] * count, [BEFORE_START] * count, as_int64(g, chosen), [-1] * count) if count else x
+    x, chosen = (Term(g, name) for name in operands(sts, op))
+    count = chosen.static_size(0)
+    if op.type == "ReverseV2" and count is not None:
+        bounds = [-1] * count, [BEFORE_START] * count, chosen.int64().name, [-1] * count
+        return g.op.Slice(x.name, *bounds) if count else x.name
+    for axis in range(x.rank):
+        is_reversed = chosen[axis] if op.type == "Reverse" else (chosen % x.rank).equals(axis).any()
+        x = x.take(where(is_reversed, arange(x.size(axis))[::-1], arange(x.size(axis))), axis)
+    return x.name
 
 
 @built_in("Roll")
 def convert_roll(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    x, shifts, chosen = operands(sts, op)
-    for index, axis in enumerate(known_ints(g, chosen, "the axes")):
-        x = shape_ops.roll(g, x, g.op.Gather(vector(g, [shifts]), index), axis)
-    return x
+    x, shifts, chosen = (Term(g, name) for name in operands(sts, op))
+    shifts, chosen = shifts.int64().flat(), chosen.int64().flat()
+    if chosen.known is None:
+        pairs = [(where((chosen % x.rank).equals(axis), shifts, 0).sum(), axis) for axis in range(x.rank)]
+    else:
+        pairs = [(shifts[index], axis) for index, axis in enumerate(chosen.known.tolist())]
+    for shift, axis in pairs:
+        x = call(shape_ops.roll, x, shift, axis)
+    return x.name
+
+
+@formula("LinSpace")
+def convert_linspace(op: Op, start: Term, stop: Term, count: Term) -> Term:
+    places, last = arange(count).cast(start.dtype), (count - 1).cast(start.dtype)
+    return where(places.equals(0), start, places.equals(last), stop, start + (stop - start) / last * places)
+
+
+@built_in("Empty")
+def convert_empty(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
+    return axes.zeros(g, sts[op.inputs[0].name], numpy_dtype(op.outputs[0].dtype))
 
 
 @built_in("Range")
@@ -166,31 +195,3 @@ def convert_band_part(g: Builder, sts: State, outputs: list[str], op: tf.Operati
             width = g.op.Where(g.op.Less(limit, 0), 2**40, as_int64(g, limit))
             x = g.op.Trilu(x, g.op.Neg(width) if upper else width, upper=upper)
     return x
-
-
-@built_in("SpaceToBatchND")
-def convert_space_to_batch(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    x, block_shape, paddings = operands(sts, op)
-    blocks, rank = known_ints(g, block_shape, "the block shape"), known_rank(g, x)
-    count = len(blocks)
-    x = g.op.Pad(x, onnx_pads(g, g.op.Pad(paddings, [1, 0, rank - 1 - count, 0])))
-    batch, *sizes = (size_of(g, x, axis) for axis in range(rank))
-    outer, rest = [g.op.Div(size, block) for size, block in zip(sizes, blocks, strict=False)], sizes[count:]
-    x = axes.reshape(g, x, vector(g, [batch, *(n for pair in zip(outer, blocks, strict=True) for n in pair), *rest]))
-    perm = [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), *range(2 * count + 1, rank + count)]
-    result_shape = vector(g, [g.op.Mul(batch, math.prod(blocks)), *outer, *rest])
-    return axes.reshape(g, g.op.Transpose(x, perm=perm), result_shape)
-
-
-@built_in("BatchToSpaceND")
-def convert_batch_to_space(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    x, block_shape, crops = operands(sts, op)
-    blocks, rank = known_ints(g, block_shape, "the block shape"), known_rank(g, x)
-    count = len(blocks)
-    batch, sizes = g.op.Div(size_of(g, x, 0), math.prod(blocks)), [size_of(g, x, axis) for axis in range(1, rank)]
-    x = axes.reshape(g, x, vector(g, [*blocks, batch, *sizes]))
-    perm = [count, *(axis for i in range(count) for axis in (count + 1 + i, i)), *range(2 * count + 1, rank + count)]
-    grown = [g.op.Mul(size, block) for size, block in zip(sizes, blocks, strict=False)]
-    x = axes.reshape(g, g.op.Transpose(x, perm=perm), vector(g, [batch, *grown, *sizes[count:]]))
-    before, after = (g.op.Gather(as_int64(g, crops), side, axis=1) for side in (0, 1))
-    return g.op.Slice(x, before, g.op.Sub(vector(g, grown), after), list(range(1, count + 1)))

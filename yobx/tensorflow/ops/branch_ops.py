@@ -15,7 +15,7 @@ from yobx.builder.dtypes import STRING
 from yobx.builder.lowering.axes import rank_of, vector, zeros
 from yobx.builder.lowering.control import OuterSizes, join_branches
 from yobx.builder.lowering.reductions import reduce_any
-from yobx.tensorflow.bindings import Blocked
+from yobx.tensorflow.bindings import Blocked, Kept
 from yobx.tensorflow.lists import TensorList, Write, values_in
 from yobx.tensorflow.nesting import arguments
 from yobx.tensorflow.ops.common import Builder, State
@@ -98,11 +98,22 @@ class _Merger:
             return lambda joined: joined[one, other]
         if one == other:
             return lambda joined: one
+        if isinstance(one, Kept) and isinstance(other, Kept):
+            inner = self.merge(*(self._kept(side, a, b) for side, a, b in ((0, one, other), (1, other, one))))
+            return lambda joined: Kept(inner(joined))
         if isinstance(one, Blocked) or isinstance(other, Blocked):
             return lambda joined: Blocked()
         if not isinstance(one, TensorList) or not isinstance(other, TensorList):
             raise ConversionError("which variable or table it gives must be known at conversion time")
         return self._merge_writes(one, other) or self._merge_contents(one, other)
+
+    def _kept(self, side: int, own: Kept, other: Kept) -> Any:
+        """A branch that keeps nothing gives the least that has the other's dtype and rank."""
+        if own.value is not None or not isinstance(other.value, str):
+            return own.value or other.value
+        g, theirs = self.sides[side], self.sides[1 - side]
+        sizes = [size if isinstance(size, int) else 0 for size in theirs.get_shape(other.value) or ()]
+        return zeros(g, vector(g, sizes), theirs.get_type(other.value))
 
     def _merge_writes(self, one: TensorList, other: TensorList) -> Callable[[_Joined], TensorList] | None:
         """Keeps a loop's list write-only: where one branch writes, the other writes zeros to nowhere."""

@@ -1,111 +1,97 @@
-"""Convolutions and pools. Each wraps a channels-first operator in Transposes, which the layout pass removes."""
+"""Convolutions and their gradients.
+
+Each wraps a channels-first operator in Transposes, which the layout pass removes. What that operator cannot do, such
+as a kernel whose size is unknown until run time, is a product with patches of the input.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
-import tensorflow as tf
-
 from yobx._errors import ConversionError
-from yobx.builder.lowering import windows
-from yobx.builder.lowering.axes import as_int64, known_ints, static_size_of
-from yobx.tensorflow.ops.common import Builder, State, attribute, operands, to_channels_first, to_channels_last
+from yobx.builder.lowering import patches, windows
+from yobx.builder.lowering.terms import Term, call, product, vector
+from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands
+from yobx.tensorflow.ops.layouts import Layout
 from yobx.tensorflow.registry import built_in
 
 
-class _Layout:
-    """Reads an op's per-axis attributes, and moves its data to channels-first and back."""
-
-    def __init__(self, op: tf.Operation) -> None:
-        self._op = op
-        data_format = attribute(op, "data_format", "NDHWC")
-        if data_format == "NCHW_VECT_C":
-            raise ConversionError("its data format NCHW_VECT_C is not supported")
-        self.rank = len(data_format)
-        self.channels = data_format.index("C")
-        self.spatial = [axis for axis in range(1, self.rank) if axis != self.channels]
-
-    def enter(self, g: Builder, x: str) -> str:
-        return x if self.channels == 1 else to_channels_first(g, x, self.rank)
-
-    def leave(self, g: Builder, x: str) -> str:
-        return x if self.channels == 1 else to_channels_last(g, x, self.rank)
-
-    def spatial_part(self, values: Sequence[int], what: str) -> list[int]:
-        if values[0] != 1 or values[self.channels] != 1:
-            raise ConversionError(f"its {what} must be 1 on the batch and channel axes")
-        return [values[axis] for axis in self.spatial]
-
-    def window(self, kernel: Sequence[int], strides: Sequence[int] | None = None) -> windows.Window:
-        op = self._op
-        pairs = attribute(op, "explicit_paddings") or [0] * 2 * self.rank
-        explicit = [pairs[2 * axis + side] for side in (0, 1) for axis in self.spatial]
-        return windows.Window(
-            kernel,
-            self.spatial_part(strides or op.get_attr("strides"), "strides"),
-            self.spatial_part(attribute(op, "dilations", [1] * self.rank), "dilations"),
-            "same" if op.get_attr("padding") == b"SAME" else explicit,
-        )
+def _is_depthwise(op: Op) -> bool:
+    return op.type.startswith("Depthwise")
 
 
-def _filter_shape(g: Builder, filters: str, rank: int) -> list[Any]:
-    """(*kernel, inputs, outputs), where the kernel's sizes are numbers and the others may be None."""
-    shape = [static_size_of(g, filters, axis) for axis in range(rank)]
-    if None in shape[:-2]:
-        raise ConversionError("the size of its kernel must be known at conversion time")
-    return shape
+def _is_plain(op: Op, filters: Term) -> bool:
+    """Whether ONNX's operators can take these filters."""
+    needed = filters.rank - (1 if _is_depthwise(op) else 2)
+    return not op.outputs[0].dtype.is_integer and all(filters.static_size(axis) is not None for axis in range(needed))
 
 
-def _outputs_first(g: Builder, filters: str, rank: int) -> str:
-    return g.op.Transpose(filters, perm=[rank - 1, rank - 2, *range(rank - 2)])
+def _outputs_first(op: Op, filters: Term, channels: int | None) -> tuple[Term, list[Any], int]:
+    """The filters as ONNX has them, the kernel's sizes, and the number of groups."""
+    *kernel, per_group, _ = (filters.static_size(axis) for axis in range(filters.rank))
+    if _is_depthwise(op):
+        filters, channels, per_group = filters.reshape(*kernel, 1, -1), per_group, 1
+    elif channels is None or per_group is None:
+        filters.g.warn("A convolution whose channel count is unknown until run time is taken to have one group.")
+        channels = per_group = 1
+    rank = filters.rank
+    return filters.transpose(rank - 1, rank - 2, *range(rank - 2)), kernel, (channels or 0) // per_group
 
 
-def _groups(g: Builder, channels: int | None, per_group: int | None) -> int:
-    if channels is None or per_group is None:
-        g.warn("A convolution whose channel count is unknown until run time is taken to have one group.")
-        return 1
-    return channels // per_group
+def _groups(op: Op, channels: Term, per_group: Term) -> Term:
+    return channels if _is_depthwise(op) else channels / per_group
 
 
-@built_in("Conv2D", "Conv3D")
-def convert_convolution(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    (x, filters), layout = operands(sts, op), _Layout(op)
-    *kernel, per_group, _ = _filter_shape(g, filters, layout.rank)
-    groups = _groups(g, static_size_of(g, x, layout.channels), per_group)
-    weights = _outputs_first(g, filters, layout.rank)
-    return layout.leave(g, windows.convolve(g, layout.enter(g, x), weights, layout.window(kernel), groups))
+def _by_group(op: Op, filters: Term, channels: Term) -> Term:
+    *kernel, inputs, outputs = filters.sizes
+    groups = _groups(op, channels, inputs)
+    return filters.reshape(
+        product(kernel), channels / groups, groups, outputs if _is_depthwise(op) else outputs / groups
+    )
 
 
-@built_in("DepthwiseConv2dNative")
-def convert_depthwise_convolution(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    (x, filters), layout = operands(sts, op), _Layout(op)
-    *kernel, channels, _ = _filter_shape(g, filters, layout.rank)
-    if channels is None:
-        raise ConversionError("the number of its channels must be known at conversion time")
-    weights = _outputs_first(g, g.op.Reshape(filters, [*kernel, 1, -1]), layout.rank)
-    return layout.leave(g, windows.convolve(g, layout.enter(g, x), weights, layout.window(kernel), channels))
+def _ranked(g: Builder, layout: Layout, *values: str) -> list[Term]:
+    for value in values:
+        g.annotate(value, shape=[None] * layout.rank)
+    return [Term(g, value) for value in values]
 
 
-@built_in("Conv2DBackpropInput", "Conv3DBackpropInputV2")
-def convert_transposed_convolution(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    (result_shape, filters, x), layout = operands(sts, op), _Layout(op)
-    *kernel, per_group, _ = _filter_shape(g, filters, layout.rank)
-    if static_size_of(g, result_shape, 0) == len(kernel):  # Only the spatial sizes are given.
-        sizes, groups = [g.op.Gather(as_int64(g, result_shape), i) for i in range(len(kernel))], 1
-    else:
-        sizes = [g.op.Gather(as_int64(g, result_shape), axis) for axis in layout.spatial]
-        channels = g.get_constant(g.op.Gather(result_shape, layout.channels))
-        inferred = op.outputs[0].shape.with_rank(layout.rank)[layout.channels]
-        groups = _groups(g, inferred if channels is None else int(channels), per_group)
-    weights, window = _outputs_first(g, filters, layout.rank), layout.window(kernel)
-    return layout.leave(g, windows.convolve_transposed(g, layout.enter(g, x), weights, window, sizes, groups))
+@built_in("Conv", "Conv2D", "Conv3D", "DepthwiseConv2dNative")
+def convert_convolution(g: Builder, sts: State, outputs: list[str], op: Op) -> str:
+    if attribute(op, "batch_dims", 1) != 1:
+        raise ConversionError("it must have one batch axis")
+    layout = Layout(op)
+    x, filters = _ranked(g, layout, *operands(sts, op))
+    if not _is_plain(op, filters):
+        places = layout.patches(x.shape, layout.window(filters.sizes[:-2]))
+        y = patches.convolve(places, layout.to_last(x), _by_group(op, filters, x.size(layout.channels)))
+        return layout.from_last(y).name
+    weights, kernel, groups = _outputs_first(op, filters, x.static_size(layout.channels))
+    y = call(windows.convolve, x.move(layout.channels, 1), weights, layout.window(kernel), groups)
+    return y.move(1, layout.channels).name
 
 
-@built_in("MaxPool", "MaxPoolV2", "MaxPool3D", "AvgPool", "AvgPool3D")
-def convert_pool(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    (x, *settings), layout = operands(sts, op), _Layout(op)
-    sizes, strides = [known_ints(g, s, "its window") for s in settings] or map(op.get_attr, ("ksize", "strides"))
-    pool = windows.max_pool if op.type.startswith("Max") else windows.average_pool
-    window = layout.window(layout.spatial_part(sizes, "window"), strides)
-    return layout.leave(g, pool(g, layout.enter(g, x), window))
+@built_in("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput")
+def convert_transposed_convolution(g: Builder, sts: State, outputs: list[str], op: Op) -> str:
+    layout, (result_shape, *values) = Layout(op), operands(sts, op)
+    (filters, x), shape = _ranked(g, layout, *values), Term(g, result_shape).int64()
+    if shape.static_size(0) == layout.rank - 2:  # Only the spatial sizes are given.
+        sizes = [x.size(0), *(shape[axis] for axis in range(layout.rank - 2))]
+        shape = vector(*sizes[: layout.channels], filters.size(-2), *sizes[layout.channels :])
+    if not _is_plain(op, filters):
+        places = layout.patches(shape, layout.window(filters.sizes[:-2]))
+        y = patches.input_gradient(places, layout.to_last(x), _by_group(op, filters, shape[layout.channels]))
+        return layout.from_last(y).name
+    known, inferred = shape[layout.channels].known, op.outputs[0].shape.with_rank(layout.rank)[layout.channels]
+    weights, kernel, groups = _outputs_first(op, filters, inferred if known is None else int(known))
+    sizes = [shape[axis] for axis in layout.spatial]
+    y = call(windows.convolve_transposed, x.move(layout.channels, 1), weights, layout.window(kernel), sizes, groups)
+    return y.move(1, layout.channels).name
+
+
+@formula("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter")
+def convert_filter_gradient(op: Op, x: Term, shape: Term, dy: Term) -> Term:
+    layout = Layout(op)
+    sizes = [shape.int64()[axis] for axis in range(layout.rank)]
+    places, x = layout.patches(x.shape, layout.window(sizes[:-2])), layout.to_last(x)
+    return patches.filter_gradient(places, x, layout.to_last(dy), _groups(op, x.size(-1), sizes[-2])).reshape(*sizes)

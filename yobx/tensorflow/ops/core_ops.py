@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from yobx.builder.lowering.axes import filled
+from yobx.tensorflow.bindings import as_pairs, stored_type
 from yobx.tensorflow.ops.common import Builder, State, operands
 from yobx.tensorflow.registry import built_in
 
@@ -19,8 +20,10 @@ def convert_const(g: Builder, sts: State, outputs: list[str], op: tf.Operation) 
     stored = [values for field, values in proto.ListFields() if field.name.endswith(("_val", "_content"))]
     if math.prod(shape) > 1 and all(len(values) == 1 for values in stored):  # One value stands for all.
         proto.ClearField("tensor_shape")
-        return filled(g, g.constant(shape), g.constant(tf.make_ndarray(proto)))
-    return g.constant(tf.make_ndarray(proto))
+        return filled(
+            g, g.constant(stored_type(op.outputs[0].dtype, shape)[1]), g.constant(as_pairs(tf.make_ndarray(proto)))
+        )
+    return g.constant(as_pairs(tf.make_ndarray(proto)))
 
 
 @built_in("Identity", "StopGradient", "PreventGradient", "Snapshot", "GuaranteeConst", "EnsureShape", "DeepCopy")

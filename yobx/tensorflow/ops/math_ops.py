@@ -41,6 +41,10 @@ def _truncate_mod(g: Builder, x: str, y: str) -> str:
     return g.op.Mod(x, y, fmod=1) if is_float(g.get_type(x)) else g.op.Sub(x, g.op.Mul(g.op.Div(x, y), y))
 
 
+def _truncate_div(g: Builder, x: str, y: str) -> str:
+    return arithmetic.truncate(g, g.op.Div(x, y)) if is_float(g.get_type(x)) else g.op.Div(x, y)
+
+
 def _pow(g: Builder, x: str, y: str) -> str:
     return g.op.Pow(x, y) if is_float(g.get_type(x)) else arithmetic.integer_power(g, x, y)
 
@@ -52,6 +56,7 @@ def _rounded_once(function: Callable[[Builder, str], str]) -> Callable[[Builder,
 register_table(
     {
         **{name: name for name in _SAME_NAME},
+        "AccumulateNV2": lambda g, *xs: reduce(g.op.Add, xs),
         "Add": _add,
         "AddN": lambda g, *xs: reduce(g.op.Add, xs),
         "AddV2": _add,
@@ -84,6 +89,7 @@ register_table(
         "SelectV2": "Where",
         "Square": _square,
         "SquaredDifference": lambda g, x, y: _square(g, g.op.Sub(x, y)),
+        "TruncateDiv": _truncate_div,
         "TruncateMod": _truncate_mod,
     }
 )
@@ -96,6 +102,11 @@ def convert_equal(g: Builder, sts: State, outputs: list[str], op: tf.Operation) 
         g.warn("`==` and `!=` on shapes that do not broadcast give a scalar in TensorFlow, and an error in the file.")
     equal = g.op.Equal(x, y)
     return equal if op.type == "Equal" else g.op.Not(equal)
+
+
+@built_in("ApproximateEqual")
+def convert_approximate_equal(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
+    return g.op.Less(g.op.Abs(g.op.Sub(*operands(sts, op))), op.get_attr("tolerance"))
 
 
 def _surely_broadcast(g: Builder, x: str, y: str) -> bool:

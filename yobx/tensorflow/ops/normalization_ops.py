@@ -6,7 +6,8 @@ import tensorflow as tf
 
 from yobx.builder.lowering.axes import known_rank
 from yobx.builder.lowering.reductions import reduce_mean
-from yobx.tensorflow.ops.common import Builder, State, attribute, operands
+from yobx.builder.lowering.terms import Term, arange
+from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands
 from yobx.tensorflow.registry import built_in
 
 
@@ -40,9 +41,21 @@ def convert_batch_norm(g: Builder, sts: State, outputs: list[str], op: tf.Operat
     factor = g.op.Div(scale, g.op.Sqrt(g.op.Add(variance, op.get_attr("epsilon"))))
     # Subtracting first keeps the digits of values that lie close to a large mean.
     scaled = g.op.Mul(g.op.Sub(wide, _per_channel(g, op, x, mean)), _per_channel(g, op, x, factor))
-    return g.op.Cast(g.op.Add(scaled, _per_channel(g, op, x, offset)), to=g.get_type(x)), *running
+    y = g.op.Cast(g.op.Add(scaled, _per_channel(g, op, x, offset)), to=g.get_type(x))
+    return y, *running, mean, variance, *[g.constant(0, g.get_type(scale))] * (len(outputs) - 5)  # For its gradient.
 
 
 def _averaged(g: Builder, op: tf.Operation, old: str, new: str) -> str:
     weight = op.get_attr("exponential_avg_factor")
     return new if weight == 1 else g.op.Add(g.op.Mul(old, 1 - weight), g.op.Mul(new, weight))
+
+
+def across_channels(op: Op, x: Term) -> Term:
+    """The sum over each channel's neighbours. ONNX's LRN keeps a running one, which a large value spoils."""
+    radius = op.get_attr("depth_radius")
+    return x.pad(3, radius, radius).take(arange(x.size(3))[:, None] + list(range(2 * radius + 1)), 3).sum(4)
+
+
+@formula("LRN")
+def convert_response_norm(op: Op, x: Term) -> Term:
+    return x * (op.get_attr("bias") + op.get_attr("alpha") * across_channels(op, x * x)) ** -op.get_attr("beta")

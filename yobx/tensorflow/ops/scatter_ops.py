@@ -9,7 +9,8 @@ from yobx._errors import ConversionError
 from yobx.builder.dtypes import is_float
 from yobx.builder.lowering.axes import as_int64, known_rank, reshape, size_of, vector, zeros
 from yobx.builder.lowering.indexing import gather_nd, one_row_per_index, scatter_nd, scatter_rows
-from yobx.tensorflow.ops.common import Builder, State, attribute, operands
+from yobx.builder.lowering.terms import Term, call
+from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands
 from yobx.tensorflow.ops.shape_ops import strided_slice
 from yobx.tensorflow.registry import built_in
 
@@ -64,6 +65,12 @@ def convert_tensor_scatter(g: Builder, sts: State, outputs: list[str], op: tf.Op
 def convert_scatter_nd(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     indices, updates, shape = operands(sts, op)
     return scatter(g, op, zeros(g, shape, g.get_type(updates)), indices, updates)
+
+
+@formula("InplaceUpdate", "InplaceAdd", "InplaceSub")
+def convert_row_update(op: Op, x: Term, rows: Term, updates: Term) -> Term:
+    updates = 0 - updates if op.type == "InplaceSub" else updates
+    return call(scatter_rows, x, rows, updates, None if op.type == "InplaceUpdate" else "add")
 
 
 @built_in("Where")

@@ -1,12 +1,14 @@
-"""Lookups in a table that the function captures and does not change."""
+"""Lookups in a table whose contents are known at conversion time."""
 
 from __future__ import annotations
 
 import numpy as np
 import tensorflow as tf
 
+from yobx._errors import ConversionError
 from yobx.builder.lowering.axes import as_int64, reshape, vector
-from yobx.tensorflow.ops.common import Builder, State, operands
+from yobx.tensorflow.bindings import Resource
+from yobx.tensorflow.ops.common import Builder, State, operands, run_eagerly
 from yobx.tensorflow.registry import built_in
 
 
@@ -28,5 +30,29 @@ def convert_find(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -
 
 @built_in("LookupTableSizeV2")
 def convert_size(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
+    table = sts.resource(op.inputs[0])
+    if table.fill is not None:
+        raise ConversionError("its table must be filled outside the function")
+    table.was_looked_up = True
     with tf.init_scope():
-        return g.constant(tf.raw_ops.LookupTableSizeV2(table_handle=sts.resource(op.inputs[0]).handle).numpy())
+        return g.constant(tf.raw_ops.LookupTableSizeV2(table_handle=table.handle).numpy())
+
+
+@built_in("HashTableV2")
+def convert_new_table(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> Resource:
+    return Resource(None, op.name)
+
+
+@built_in("LookupTableImportV2", "InitializeTableV2", "InitializeTableFromTextFileV2")
+def convert_fill(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> None:
+    """A table that is created inside a function is filled there too. A copy of it is filled now."""
+    table, values = sts.resource(op.inputs[0]), [g.get_constant(sts[tensor.name]) for tensor in op.inputs[1:]]
+    if not sts.always_runs or table.was_looked_up or any(value is None for value in values):
+        raise ConversionError("it must fill its table with constants, outside branches and loops, before any lookup")
+
+    def fill(key_dtype: tf.DType, value_dtype: tf.DType) -> tf.Tensor:
+        handle = tf.raw_ops.AnonymousHashTable(key_dtype=key_dtype, value_dtype=value_dtype)
+        run_eagerly(op, [handle, *values])
+        return handle
+
+    table.fill = fill

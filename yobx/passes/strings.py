@@ -1,8 +1,9 @@
-"""Gathers strings one by one.
+"""Moves strings one by one.
 
     Gather(strings [n, k], rows)    becomes   Gather(strings [n * k], rows * k + [0, ..., k - 1])
+    Pad(strings, pads)              becomes   Gather(strings, Pad(their places, pads))
 
-Of each slice that it picks, onnxruntime's kernel copies only the first string, and leaves the others empty.
+Of each slice that it picks, onnxruntime's Gather copies only the first string. Its Pad and Trilu take no strings.
 """
 
 from __future__ import annotations
@@ -14,13 +15,26 @@ from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.lowering.axes import END, as_int64, reshape, vector
 
 
-def flatten_string_gathers(g: GraphBuilder) -> None:
+def move_strings(g: GraphBuilder) -> None:
     editor.sweep(g, _rule)
 
 
 def _rule(g: GraphBuilder, node: Node) -> str | None:
-    if node.kind != "Gather" or editor.fact(g, node.operands[0]).dtype != STRING:
+    if node.kind not in ("Gather", "Pad", "Trilu") or editor.fact(g, node.operands[0]).dtype != STRING:
         return None
+    return _gather(g, node) if node.kind == "Gather" else _by_places(g, node)
+
+
+def _by_places(g: GraphBuilder, node: Node) -> str:
+    """Place 0 is the string that fills."""
+    x, *rest = node.operands
+    fill = rest[1] if len(rest) > 1 and rest[1] else g.constant("", STRING)
+    places = reshape(g, g.op.Range(1, g.op.Add(g.op.Size(x), 1), 1), g.op.Shape(x))
+    (moved,) = editor.repeat_node(g, node, [places, *rest[:1], None, *rest[2:]])
+    return g.op.Gather(g.op.Concat(g.op.Reshape(fill, [1]), g.op.Reshape(x, [-1]), axis=0), moved)
+
+
+def _gather(g: GraphBuilder, node: Node) -> str | None:
     (x, indices), axis = node.operands, node.settings.get("axis", 0)
     sizes = g.get_shape(x)
     if axis == -1 or (sizes is not None and all(size == 1 for size in sizes[axis + 1 :])):

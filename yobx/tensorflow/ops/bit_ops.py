@@ -1,0 +1,38 @@
+"""Ops on the bits of numbers."""
+
+from __future__ import annotations
+
+from yobx.builder.lowering import bits
+from yobx.builder.lowering.terms import Term
+from yobx.tensorflow.bindings import numpy_dtype
+from yobx.tensorflow.ops.common import Op, formula, register_formulas, register_table
+
+register_table({name: name for name in ("BitwiseAnd", "BitwiseOr", "BitwiseXor")})
+register_formulas(
+    {
+        "Invert": lambda x: -1 - x.int64(),
+        "LeftShift": lambda x, y: bits.shift_left(x, y.clip(0, 8 * x.dtype.itemsize - 1)),
+        "PopulationCount": lambda x: bits.digits(x, 1).int64().sum(-1),
+        "RightShift": lambda x, y: bits.shift_right(x, y.clip(0, 8 * x.dtype.itemsize - 1)),
+    }
+)
+
+
+@formula("NextAfter")
+def convert_next_after(op: Op, x: Term, towards: Term) -> Term:
+    return bits.next_after(x, towards, numpy_dtype(op.outputs[0].dtype))
+
+
+@formula("Bitcast")
+def convert_bitcast(op: Op, x: Term) -> Term:
+    source, target = numpy_dtype(op.inputs[0].dtype), numpy_dtype(op.outputs[0].dtype)
+    if source == target:
+        return x
+    if op.inputs[0].dtype.is_floating:
+        x.g.warn("ONNX cannot read the bits of a NaN: Bitcast gives those of the positive quiet NaN for every one.")
+    x = bits.to_bits(x, source)
+    if source.itemsize > target.itemsize:
+        x = bits.digits(x, 8 * target.itemsize)
+    elif source.itemsize < target.itemsize:
+        x = bits.from_digits(x, 8 * source.itemsize, target)
+    return bits.from_bits(x.cast(f"u{target.itemsize}"), target)

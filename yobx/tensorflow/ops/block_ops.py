@@ -1,0 +1,55 @@
+"""Ops that move blocks of space into the batch or the channels, and back."""
+
+from __future__ import annotations
+
+from yobx._errors import ConversionError
+from yobx.builder.lowering.terms import Term, node, product
+from yobx.tensorflow.ops.common import Op, attribute, formula
+
+
+def _blocks(op: Op, settings: tuple[Term, ...]) -> list[Term]:
+    """The size of a block along each spatial axis."""
+    if len(settings) == 1:
+        return [settings[0].constant(op.get_attr("block_size"), "int64")] * 2
+    count = settings[0].static_size(0) or settings[1].static_size(0)
+    if count is None:
+        raise ConversionError("the number of its spatial axes must be known at conversion time")
+    return [settings[0].int64()[axis] for axis in range(count)]
+
+
+@formula("SpaceToBatch", "SpaceToBatchND")
+def convert_space_to_batch(op: Op, x: Term, *settings: Term) -> Term:
+    blocks, rank = _blocks(op, settings), x.rank
+    count = len(blocks)
+    pairs = settings[-1].int64().reshape(count, 2).pad(0, 1, rank - 1 - count)
+    batch, *sizes = (x := node("Pad", x, pairs.T.flat())).sizes
+    outer, rest = [size / block for size, block in zip(sizes, blocks, strict=False)], sizes[count:]
+    x = x.reshape(batch, *(n for pair in zip(outer, blocks, strict=True) for n in pair), *rest)
+    x = x.transpose(*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), *range(2 * count + 1, rank + count))
+    return x.reshape(batch * product(blocks), *outer, *rest)
+
+
+@formula("BatchToSpace", "BatchToSpaceND")
+def convert_batch_to_space(op: Op, x: Term, *settings: Term) -> Term:
+    blocks, rank, crops = _blocks(op, settings), x.rank, settings[-1].int64()
+    count, batch, sizes = len(blocks), x.size(0) / product(blocks), x.sizes[1:]
+    woven = (axis for i in range(count) for axis in (count + 1 + i, i))
+    x = x.reshape(*blocks, batch, *sizes).transpose(count, *woven, *range(2 * count + 1, rank + count))
+    x = x.reshape(batch, *(size * block for size, block in zip(sizes, blocks, strict=False)), *sizes[count:])
+    return node("Slice", x, crops[:, 0], x.shape[1 : count + 1] - crops[:, 1], list(range(1, count + 1)))
+
+
+@formula("SpaceToDepth", "DepthToSpace")
+def convert_space_and_depth(op: Op, x: Term) -> Term:
+    data_format, block = attribute(op, "data_format"), op.get_attr("block_size")
+    if data_format not in ("NHWC", "NCHW"):
+        raise ConversionError(f"its data format {data_format} is not supported")
+    batch, height, width, channels = (x := x.move(data_format.index("C"), 3)).sizes
+    if op.type == "SpaceToDepth":
+        split, result = (height / block, block, width / block, block, channels), (height / block, width / block)
+        depth = channels * block**2
+    else:
+        depth = channels / block**2
+        split, result = (height, width, block, block, depth), (height * block, width * block)
+    x = x.reshape(batch, *split).transpose(0, 1, 3, 2, 4, 5).reshape(batch, *result, depth)
+    return x.move(3, data_format.index("C"))

@@ -1,0 +1,190 @@
+"""Ops on complex tensors, whose ONNX values hold the real and the imaginary part along one more axis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import tensorflow as tf
+
+from yobx._errors import ConversionError
+from yobx.builder.lowering.complex_numbers import Complex
+from yobx.builder.lowering.terms import Term, broadcast, where
+from yobx.tensorflow.bindings import numpy_dtype
+from yobx.tensorflow.ops.common import Builder, Op, State
+from yobx.tensorflow.registry import BUILT_IN, COMPLEX, Converter, built_in
+
+#: These do the same to both parts.
+_LINEAR = """Add AddN AddV2 BatchToSpaceND BiasAdd BroadcastTo ConcatV2 Cumsum DepthToSpace Diag DiagPart
+    DynamicPartition DynamicStitch ExpandDims Fill Gather GatherNd GatherV2 MatrixBandPart MatrixDiagPartV3 MatrixDiagV3
+    MatrixSetDiagV3 Mean MirrorPad Neg OneHot Pack Pad PadV2 Reshape ReverseSequence ReverseV2 Roll ScatterNd
+    SegmentMean SegmentSum Select SelectV2 Slice SpaceToBatchND SpaceToDepth Split SplitV Squeeze StridedSlice
+    StridedSliceGrad Sub Sum TensorScatterAdd TensorScatterSub TensorScatterUpdate TensorStridedSliceUpdate Tile
+    Transpose Unpack UnsortedSegmentSum ZerosLike"""
+#: These hand the stored value on, and those read only the shape.
+_WHOLE = "Const EnsureShape Identity IdentityN PreventGradient ReadVariableOp Snapshot StopGradient"
+_SIZES = "Rank Shape ShapeN Size"
+
+
+def complex_formula(*op_types: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Registers `function(op, *inputs)`, which takes and gives a `Complex` for each complex tensor."""
+
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def convert(g: Builder, sts: State, outputs: list[str], op: Op) -> str:
+            return _stored(sts, op.outputs[0], function(op, *(_operand(g, sts, tensor) for tensor in op.inputs)))
+
+        COMPLEX.update(dict.fromkeys(op_types, convert))
+        built_in(*(op_type for op_type in op_types if op_type not in BUILT_IN))(convert)
+        return function
+
+    return register
+
+
+def _operand(g: Builder, sts: State, tensor: tf.Tensor) -> Any:
+    name = sts[tensor.name]
+    if not tensor.dtype.is_complex:
+        return Term(g, name)
+    parts = sts.shared.parts.get(name)
+    return Complex.from_pairs(Term(g, name)) if parts is None else Complex(Term(g, parts[0]), Term(g, parts[1]))
+
+
+def _stored(sts: State, tensor: tf.Tensor, result: Complex | Term) -> str:
+    dtype = numpy_dtype(tensor.dtype.real_dtype)
+    if isinstance(result, Term):
+        return result.cast(dtype).name
+    result = result.map(lambda part: part.cast(dtype))
+    for part in result if tensor.shape.rank is not None else ():
+        part.g.annotate(part.name, shape=tensor.shape.as_list())
+    name = result.pairs().name
+    sts.shared.parts[name] = result.real.name, result.imag.name
+    return name
+
+
+def _on_parts(g: Builder, sts: State, op: Op, *sides: int) -> list[Term]:
+    """Runs the op's converter for real tensors, on the real (0) or the imaginary (1) part of each complex input."""
+    whole = {tensor.name: sts[tensor.name] for tensor in op.inputs if tensor.dtype.is_complex}
+    parts = [_operand(g, sts, tensor) for tensor in op.inputs if tensor.dtype.is_complex]
+    given = [tensor.name for tensor in op.inputs if tensor.dtype.is_complex]
+    chosen = zip(given, parts, sides * len(parts), strict=False)
+    sts.update({name: part[side].name for name, part, side in chosen})
+    try:
+        results = BUILT_IN[op.type](g, sts, [g.unique_name("part") for _ in op.outputs], op)
+    finally:
+        sts.update(whole)
+    return [Term(g, name) for name in ([results] if isinstance(results, str) else results)]
+
+
+def _linear(g: Builder, sts: State, outputs: list[str], op: Op) -> list[str]:
+    sign = -1 if op.type == "ConjugateTranspose" else 1
+    parts = zip(op.outputs, _on_parts(g, sts, op, 0), _on_parts(g, sts, op, 1), strict=True)
+    return [_stored(sts, tensor, Complex(real, imag if sign > 0 else -imag)) for tensor, real, imag in parts]
+
+
+def _sizes(g: Builder, sts: State, outputs: list[str], op: Op) -> list[str]:
+    return [size.name for size in _on_parts(g, sts, op, 0)]
+
+
+def _whole(g: Builder, sts: State, outputs: list[str], op: Op) -> Any:
+    return BUILT_IN[op.type](g, sts, outputs, op)
+
+
+_KINDS: dict[str, Converter] = {f"{_LINEAR} ConjugateTranspose": _linear, _SIZES: _sizes, _WHOLE: _whole}
+COMPLEX.update({op_type: convert for op_types, convert in _KINDS.items() for op_type in op_types.split()})
+
+
+def _real(like: Complex, value: float) -> Complex:
+    return Complex(like.real.constant(value), like.real.constant(0))
+
+
+def _unless(condition: Term, replacement: float, z: Complex) -> Complex:
+    return Complex(where(condition, replacement, z.real), where(condition, 0, z.imag))
+
+
+def _equal(a: Complex, b: Complex) -> Term:
+    return a.real.equals(b.real) & a.imag.equals(b.imag)
+
+
+def _cosh(x: Term) -> Term:
+    return (x.exp() + (-x).exp()) / 2
+
+
+def _sinh(x: Term) -> Term:
+    return where(abs(x) < 1e-3, x + x * x * x / 6, (x.exp() - (-x).exp()) / 2)
+
+
+def _tanh(z: Complex) -> Complex:
+    a, b = (2 * z.real).clip(-80, 80), 2 * z.imag
+    return Complex(_sinh(a), b.sin()).map(lambda part: part / (_cosh(a) + b.cos()))
+
+
+def _power(z: Complex, w: Complex) -> Complex:
+    return _unless(w.is_zero(), 1, _unless(z.is_zero() & (w.real > 0), 0, w.times(z.log()).exp()))
+
+
+def _in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *inputs: function(*(z.map(Term.float64) for z in inputs))
+
+
+_ROWS: dict[str, Callable[..., Any]] = {
+    "Angle": Complex.angle,
+    "Complex": lambda real, imag: Complex(*broadcast(real, imag)),
+    "ComplexAbs": Complex.size,
+    "Conj": lambda z: z.conjugate(),
+    "Cos": _in_float64(lambda z: Complex(z.real.cos() * _cosh(z.imag), -z.real.sin() * _sinh(z.imag))),
+    "Div": Complex.over,
+    "DivNoNan": lambda a, b: _unless(b.is_zero(), 0, a.over(b)),
+    "Equal": _equal,
+    "Exp": Complex.exp,
+    "Imag": lambda z: z.imag,
+    "Log": _in_float64(Complex.log),
+    "Mul": Complex.times,
+    "MulNoNan": lambda a, b: _unless(b.is_zero(), 0, a.times(b)),
+    "NotEqual": lambda a, b: ~_equal(a, b),
+    "OnesLike": lambda z: _real(z, 1).map(lambda part: part.expand(z.real.shape)),
+    "Pow": _in_float64(_power),
+    "Real": lambda z: z.real,
+    "RealDiv": Complex.over,
+    "Reciprocal": lambda z: _real(z, 1).over(z),
+    "Rsqrt": lambda z: _real(z, 1).over(z.sqrt()),
+    "Sign": lambda z: _unless(z.is_zero(), 0, z.map(lambda part: part / z.size())),
+    "Sin": _in_float64(lambda z: Complex(z.real.sin() * _cosh(z.imag), z.real.cos() * _sinh(z.imag))),
+    "Sqrt": Complex.sqrt,
+    "Square": lambda z: z.times(z),
+    "SquaredDifference": lambda a, b: Complex.from_real((a.real - b.real) ** 2.0 + (a.imag - b.imag) ** 2.0),
+    "Tanh": _in_float64(_tanh),
+}
+for _op_type, _row in _ROWS.items():
+    complex_formula(_op_type)(lambda op, *inputs, row=_row: row(*inputs))
+
+
+@complex_formula("Cast")
+def convert_cast(op: Op, x: Complex | Term) -> Complex | Term:
+    target = op.outputs[0].dtype
+    if isinstance(x, Term):
+        return Complex.from_real(x.cast(numpy_dtype(target.real_dtype)))
+    return x if target.is_complex else ~x.is_zero() if target == tf.bool else x.real
+
+
+@complex_formula("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
+def convert_matmul(op: Op, a: Complex, b: Complex) -> Complex:
+    def factor(z: Complex, flag: str) -> Complex:
+        if not op.get_attr(flag):
+            return z
+        return (z.conjugate() if flag.startswith("adj") else z).map(lambda part: part.T)
+
+    flags = ("transpose_a", "transpose_b") if op.type == "MatMul" else ("adj_x", "adj_y")
+    return factor(a, flags[0]).times(factor(b, flags[1]), lambda x, y: x @ y)
+
+
+def _einsum(g: Builder, sts: State, outputs: list[str], op: Op) -> Any:
+    if len(op.inputs) == 1:
+        return _linear(g, sts, outputs, op)
+    if op.inputs[0] is op.inputs[1]:
+        raise ConversionError("its two complex operands must be different tensors: pass one through tf.identity")
+    ac, ad, bc, bd = (_on_parts(g, sts, op, one, other)[0] for one in (0, 1) for other in (0, 1))
+    return _stored(sts, op.outputs[0], Complex(ac - bd, ad + bc))
+
+
+COMPLEX["Einsum"] = _einsum

@@ -1,0 +1,123 @@
+"""What `GradientTape` emits for activations, normalisations and ops that move elements."""
+
+from __future__ import annotations
+
+from itertools import accumulate
+
+from yobx.builder.lowering.axes import zeros
+from yobx.builder.lowering.segments import reduce_segments
+from yobx.builder.lowering.terms import Term, arange, maximum, where
+from yobx.tensorflow.bindings import Kept, stored_type
+from yobx.tensorflow.ops.array_ops import mirrored_places
+from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, register_formulas
+from yobx.tensorflow.ops.normalization_ops import across_channels
+from yobx.tensorflow.ops.scatter_ops import assign_to_slice
+from yobx.tensorflow.registry import built_in
+
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+register_formulas(
+    {
+        "EluGrad": lambda dy, y: where(y < 0, dy * (y + 1), dy),
+        "InvGrad": lambda y, dy: -dy * y * y,
+        "ReciprocalGrad": lambda y, dy: -dy * y * y,
+        "Relu6Grad": lambda dy, x: dy * ((x > 0) & (x < 6)).cast(dy.dtype),
+        "ReluGrad": lambda dy, x: dy * (x > 0).cast(dy.dtype),
+        "RsqrtGrad": lambda y, dy: -0.5 * (dy * y) * (y * y),
+        "SeluGrad": lambda dy, y: dy * where(y < 0, y + _SELU_SCALE * _SELU_ALPHA, _SELU_SCALE),
+        "SigmoidGrad": lambda y, dy: dy * y * (1 - y),
+        "SoftplusGrad": lambda dy, x: dy / ((-x).exp() + 1),
+        "SoftsignGrad": lambda dy, x: dy / ((abs(x) + 1) * (abs(x) + 1)),
+        "SqrtGrad": lambda y, dy: where(dy.equals(0), 0, 0.5 * dy / y),
+        "TanhGrad": lambda y, dy: dy * (1 - y * y),
+    }
+)
+
+
+@formula("LeakyReluGrad")
+def convert_leaky_relu_gradient(op: Op, dy: Term, x: Term) -> Term:
+    return where(x > 0, dy, dy * op.get_attr("alpha"))
+
+
+def _channel_axis(op: Op, x: Term) -> int:
+    return 1 if attribute(op, "data_format").startswith("NC") else x.rank - 1
+
+
+@formula("BiasAddGrad")
+def convert_bias_gradient(op: Op, dy: Term) -> Term:
+    return dy.sum(*(axis for axis in range(dy.rank) if axis != _channel_axis(op, dy)))
+
+
+@formula("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3")
+def convert_batch_norm_gradient(
+    op: Op, dy: Term, x: Term, scale: Term, mean: Term, variance: Term, *_: Term
+) -> list[Term]:
+    channels, others = _channel_axis(op, x), range(x.rank - 1)
+    dy, x, spread = dy.move(channels, -1), x.move(channels, -1), (variance + op.get_attr("epsilon")).sqrt()
+    normal = (x - mean) / spread
+    d_scale, d_offset = (dy * normal).sum(*others), dy.sum(*others)
+    if op.get_attr("is_training"):
+        dy = dy - (d_offset + normal * d_scale) / (x.count / x.size(-1)).cast(x.dtype)
+    return [(dy * (scale / spread)).move(-1, channels), d_scale, d_offset, scale[:0], scale[:0]]
+
+
+@formula("LRNGrad")
+def convert_response_norm_gradient(op: Op, dy: Term, x: Term, y: Term) -> Term:
+    alpha, beta = op.get_attr("alpha"), op.get_attr("beta")
+    norm = op.get_attr("bias") + alpha * across_channels(op, x * x)
+    return dy * norm**-beta - 2 * alpha * beta * x * across_channels(op, dy * y / norm)
+
+
+def _aligned(one: Term, other: Term) -> list[Term]:
+    rank = maximum(one.size(0), other.size(0))
+    return [shape.pad(0, rank - shape.size(0), 0, 1) for shape in (one, other)]
+
+
+@formula("BroadcastArgs")
+def convert_broadcast_shape(op: Op, *shapes: Term) -> Term:
+    one, other = _aligned(*shapes)
+    return where(one.equals(1), other, one)
+
+
+@formula("BroadcastGradientArgs")
+def convert_broadcast_axes(op: Op, *shapes: Term) -> list[Term]:
+    one, other = _aligned(*shapes)
+    differ = (~one.equals(other)).any() | ~shapes[0].size(0).equals(shapes[1].size(0))
+    return [(shape.equals(1) & differ).nonzero() for shape in (one, other)]
+
+
+@formula("ConcatOffset")
+def convert_concat_offset(op: Op, axis: Term, *shapes: Term) -> list[Term]:
+    rank = shapes[0].size(0)
+    is_joined = arange(rank).equals(axis.int64() % rank).cast(shapes[0].dtype)
+    return list(accumulate((shape * is_joined for shape in shapes[:-1]), initial=shapes[0] * 0))
+
+
+@built_in("StridedSliceGrad")
+def convert_slice_gradient(g: Builder, sts: State, outputs: list[str], op: Op) -> str:
+    return assign_to_slice(g, sts, op, zeros(g, sts[op.inputs[0].name], g.get_type(sts[op.inputs[4].name])))
+
+
+@formula("MirrorPadGrad")
+def convert_mirror_pad_gradient(op: Op, dy: Term, paddings: Term) -> Term:
+    for axis in range(dy.rank):
+        before, after = paddings.int64()[axis, 0], paddings.int64()[axis, 1]
+        size = dy.size(axis) - before - after
+        if (before + after).known != 0:
+            dy = reduce_segments(dy.move(axis, 0), mirrored_places(op, size, before, after), size).move(0, axis)
+    return dy
+
+
+@built_in("OptionalFromValue", "OptionalNone")
+def convert_keep(g: Builder, sts: State, outputs: list[str], op: Op) -> Kept:
+    (value,) = [sts[tensor.name] for tensor in op.inputs] or [None]
+    return Kept(value)
+
+
+@built_in("OptionalGetValue", "FakeParam")
+def convert_kept_value(g: Builder, sts: State, outputs: list[str], op: Op) -> object:
+    if op.inputs and sts[op.inputs[0].name].value is not None:
+        return sts[op.inputs[0].name].value
+    y = op.outputs[0]  # Only a branch that does not run reads it.
+    dtype, shape = stored_type(y.dtype, y.shape.as_list() if y.shape.rank else [])
+    return zeros(g, g.constant([size or 0 for size in shape or ()], "int64"), dtype)

@@ -1,0 +1,129 @@
+"""Inverses, determinants, factorisations and solves."""
+
+from __future__ import annotations
+
+from yobx._errors import ConversionError
+from yobx.builder.lowering import matrices
+from yobx.builder.lowering.iteration import loop
+from yobx.builder.lowering.terms import Term, minimum, nodes, vector, where
+from yobx.tensorflow.ops.common import Op, formula, register_formulas
+from yobx.tensorflow.ops.diagonal_ops import Band
+
+register_formulas(
+    {
+        "Cholesky": lambda x: matrices.cholesky(x.float64()),
+        "Cross": lambda a, b: a[..., [1, 2, 0]] * b[..., [2, 0, 1]] - a[..., [2, 0, 1]] * b[..., [1, 2, 0]],
+    }
+)
+
+
+def _operand(op: Op, x: Term) -> Term:
+    return x.float64().T if op.get_attr("adjoint") else x.float64()
+
+
+@formula("MatrixInverse")
+def convert_inverse(op: Op, x: Term) -> Term:
+    return matrices.inverse(_operand(op, x))
+
+
+@formula("MatrixSolve")
+def convert_solve(op: Op, x: Term, right: Term) -> Term:
+    return matrices.solve(_operand(op, x), right.float64())
+
+
+@formula("MatrixTriangularSolve", "BandedTriangularSolve")
+def convert_triangular_solve(op: Op, x: Term, right: Term) -> Term:
+    lower = op.get_attr("lower")
+    if op.type.startswith("Banded"):
+        size, width = x.size(-1), x.size(-2) - 1
+        limits = (-width, width * 0) if lower else (width * 0, width)
+        x = Band(*limits, size, size, "LEFT_RIGHT").fill(x, x.constant(0))
+    return matrices.solve_triangular(_operand(op, x), right.float64(), lower != op.get_attr("adjoint"))
+
+
+@formula("MatrixSolveLs")
+def convert_least_squares(op: Op, x: Term, right: Term, penalty: Term) -> Term:
+    if not op.get_attr("fast"):
+        raise ConversionError("with fast=False it decides the matrix's rank by a threshold, which is not reproduced")
+    x, right = x.float64(), right.float64()
+    # Both forms are computed, each on an identity where the other is the one for this shape.
+    is_tall = x.size(-2) >= x.size(-1)
+    grams = [(x.T @ x, is_tall), (x @ x.T, ~is_tall)]
+    tall, wide = (where(used, y, 0) + matrices.identity(y, y.size(-1)) * where(used, penalty, 1) for y, used in grams)
+    return where(is_tall, matrices.solve(tall, x.T @ right), x.T @ matrices.solve(wide, right))
+
+
+@formula("MatrixDeterminant", "LogMatrixDeterminant")
+def convert_determinant(op: Op, x: Term) -> Term | list[Term]:
+    factors, _, sign = matrices.eliminate(x.float64())
+    pivots = matrices.diagonal(factors)
+    if op.type == "MatrixDeterminant":
+        return sign * pivots.prod(-1)
+    size = abs(pivots).log().sum(-1)
+    return [
+        where(abs(size) < float("inf"), sign * pivots.sign().prod(-1), 0),
+        where(size.is_nan(), -float("inf"), size),
+    ]
+
+
+@formula("Lu")
+def convert_lu(op: Op, x: Term) -> tuple[Term, ...]:
+    return matrices.eliminate(x.float64())[:2]
+
+
+@formula("Qr")
+def convert_qr(op: Op, x: Term) -> tuple[Term, Term]:
+    return matrices.householder_qr(x.float64(), op.get_attr("full_matrices"))
+
+
+@formula("MatrixSquareRoot")
+def convert_square_root(op: Op, x: Term) -> Term:
+    """By Denman and Beavers's iteration."""
+    x = x.float64()
+
+    def step(i: Term, root: Term, inverse: Term, before: Term) -> list[Term]:
+        return [(root + matrices.inverse(inverse)) / 2, (inverse + matrices.inverse(root)) / 2, root]
+
+    def moves(root: Term, inverse: Term, before: Term) -> Term:
+        return (abs(root - before).sum(-2, -1) > 1e-12 * abs(root).sum(-2, -1)).any()
+
+    root, _, _ = loop(100, [x, matrices.identity(x, x.size(-1)), x * 0], step, as_long_as=moves)
+    return root
+
+
+def _without_vectors(op: Op, flag: str) -> None:
+    if op.get_attr(flag):
+        raise ConversionError(
+            "the signs of its vectors come from the steps of TensorFlow's solver; values alone convert"
+        )
+
+
+@formula("Svd")
+def convert_singular_values(op: Op, x: Term) -> Term:
+    _without_vectors(op, "compute_uv")
+    count = minimum(x.size(-2), x.size(-1))
+    return nodes("TopK", 2, matrices.singular_values(x.float64()), vector(count))[0]
+
+
+@formula("SelfAdjointEigV2")
+def convert_eigenvalues(op: Op, x: Term) -> Term:
+    """Once a shift has made them all positive, they are the singular values."""
+    _without_vectors(op, "compute_v")
+    lower, ones = matrices.triangle(x.float64(), upper=False), matrices.identity(x.float64(), x.size(-1))
+    x = lower + (lower * (1 - ones)).T
+    shift = (x * x).sum(-2, -1, keepdims=True).sqrt()
+    values = matrices.singular_values(x + shift * ones) - shift[..., 0]
+    return nodes("TopK", 2, values, vector(x.size(-1)), largest=0)[0]
+
+
+@formula("TridiagonalMatMul")
+def convert_tridiagonal_product(op: Op, above: Term, middle: Term, below: Term, x: Term) -> Term:
+    later, earlier = (above.T[..., :-1, :] * x[..., 1:, :]), (below.T[..., 1:, :] * x[..., :-1, :])
+    return middle.T * x + later.pad(-2, 0, 1) + earlier.pad(-2, 1, 0)
+
+
+@formula("TridiagonalSolve")
+def convert_tridiagonal_solve(op: Op, diagonals: Term, right: Term) -> Term:
+    size, one = diagonals.size(-1), diagonals.constant(1, "int64")
+    x = Band(-one, one, size, size, "LEFT_RIGHT").fill(diagonals, diagonals.constant(0))
+    return matrices.solve(x.float64(), right.float64())

@@ -1,0 +1,83 @@
+"""Ops that rank, search and find distinct values."""
+
+from __future__ import annotations
+
+import math
+
+from yobx._errors import ConversionError
+from yobx.builder.lowering import segments
+from yobx.builder.lowering.iteration import loop
+from yobx.builder.lowering.searching import distinct, search_sorted
+from yobx.builder.lowering.terms import Term, arange, concat, nodes, product, vector, where
+from yobx.tensorflow.ops.common import Op, formula, register_formulas
+
+register_formulas(
+    {
+        "InvertPermutation": lambda x: segments.scatter(x.int64(), x, arange(x.size(0))),
+        "LowerBound": lambda rows, values: search_sorted(rows, values, right=False),
+        "UnravelIndex": lambda places, shape: segments.unravel(places, shape).move(-1, 0),
+        "UpperBound": lambda rows, values: search_sorted(rows, values, right=True),
+    }
+)
+
+
+@formula("Bucketize")
+def convert_bucketize(op: Op, x: Term) -> Term:
+    x = x if x.dtype.kind == "f" else x.float32()
+    return search_sorted(x.constant(op.get_attr("boundaries")), x, right=True)
+
+
+@formula("Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2")
+def convert_unique(op: Op, x: Term, chosen: Term | None = None) -> list[Term]:
+    axis = 0 if chosen is None or x.rank == 1 else chosen.known_ints("the axis")[0]
+    rows = x.move(axis, 0)
+    firsts, inverse, counts = distinct(rows if x.rank == 1 else rows.reshape(rows.size(0), product(rows.sizes[1:])))
+    return [x.take(firsts, axis), inverse, counts]
+
+
+@formula("ListDiff")
+def convert_difference(op: Op, x: Term, unwanted: Term) -> list[Term]:
+    firsts, inverse, _ = distinct(concat([unwanted, x]))
+    places = (firsts.take(inverse)[unwanted.size(0) :] >= unwanted.size(0)).nonzero()
+    return [x.take(places), places]
+
+
+@formula("NthElement")
+def convert_nth_element(op: Op, x: Term, n: Term) -> Term:
+    return nodes("TopK", 2, x, vector(n + 1), largest=op.get_attr("reverse"))[0][..., -1]
+
+
+@formula("ApproxTopK")
+def convert_approximate_top_k(op: Op, x: Term) -> list[Term]:
+    """On a CPU, TensorFlow's is exact too."""
+    if not op.get_attr("aggregate_to_topk"):
+        raise ConversionError("with aggregate_to_topk=False its result depends on the device")
+    settings = {"axis": op.get_attr("reduction_dimension"), "largest": op.get_attr("is_max_k")}
+    return nodes("TopK", 2, x, [op.get_attr("k")], **settings)
+
+
+@formula("InTopK", "InTopKV2")
+def convert_in_top_k(op: Op, scores: Term, targets: Term, k: Term | None = None) -> Term:
+    is_target = arange(scores.size(1)).equals(targets.int64()[:, None])
+    better = (scores > where(is_target, scores, 0).sum(1, keepdims=True)).int64().sum(1)
+    is_valid = is_target.any(1) & ~(~(abs(scores) < math.inf)).any(1)
+    return is_valid & (better < (op.get_attr("k") if k is None else k.int64()))
+
+
+@formula("IsotonicRegression")
+def convert_isotonic_regression(op: Op, x: Term) -> list[Term]:
+    """Pools neighbouring blocks wherever the later one's mean is not the smaller, until none is left."""
+    flat, columns = x.float64().flat(), arange(x.count) % x.size(-1)
+
+    def means(starts: Term) -> Term:
+        blocks = starts.int64().cumsum() - 1
+        sums, sizes = segments.reduce_segments(flat, blocks, x.count), segments.count_segments(blocks, x.count)
+        return sums.take(blocks) / sizes.take(blocks).float64()
+
+    def pool(i: Term, starts: Term, changed: Term) -> list[Term]:
+        values = means(starts)
+        kept = starts & (columns.equals(0) | ~(concat([values[:1], values[:-1]]) <= values))
+        return [kept, (kept ^ starts).any()]
+
+    starts, _ = loop(None, [columns >= 0, x.count > 0], pool, as_long_as=lambda starts, changed: changed)
+    return [means(starts).reshape(x.shape), starts.int64().reshape(x.shape).cumsum(-1) - 1]

@@ -1,0 +1,55 @@
+"""Special functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from yobx.builder.lowering import arithmetic, bessel, gamma, special
+from yobx.builder.lowering.complex_numbers import atan2
+from yobx.builder.lowering.terms import Term, call, where
+from yobx.tensorflow.ops.common import register_formulas
+
+
+def _in_float64(function: Callable[..., Term]) -> Callable[..., Term]:
+    return lambda *inputs: function(*(x.float64() for x in inputs))
+
+
+def _bessel_functions(order: int) -> dict[str, Callable[[Term], Term]]:
+    return {
+        f"BesselI{order}": lambda x: bessel.scaled_i(x, order) * abs(x).exp(),
+        f"BesselI{order}e": lambda x: bessel.scaled_i(x, order),
+        f"BesselJ{order}": lambda x: bessel.j(x, order),
+        f"BesselK{order}": lambda x: bessel.scaled_k(x, order) * (-x).exp(),
+        f"BesselK{order}e": lambda x: bessel.scaled_k(x, order),
+        f"BesselY{order}": lambda x: bessel.y(x, order),
+    }
+
+
+_FUNCTIONS: dict[str, Callable[..., Term]] = {
+    **_bessel_functions(0),
+    **_bessel_functions(1),
+    "Betainc": gamma.incomplete_beta,
+    "Dawsn": special.dawson,
+    "Digamma": gamma.digamma,
+    "Erfinv": special.erfinv,
+    "Expint": special.exponential_integral,
+    "FresnelCos": lambda x: special.fresnel(x)[0],
+    "FresnelSin": lambda x: special.fresnel(x)[1],
+    "Igamma": lambda a, x: where(x.equals(0), 0, gamma.incomplete_gamma(a, x)[0]),
+    "Igammac": lambda a, x: gamma.incomplete_gamma(a, x)[1],
+    "Lgamma": gamma.lgamma,
+    "Ndtri": special.ndtri,
+    "Polygamma": gamma.polygamma,
+    "Spence": special.spence,
+    "Zeta": gamma.zeta,
+}
+
+register_formulas(
+    {
+        **{op_type: _in_float64(function) for op_type, function in _FUNCTIONS.items()},
+        "Atan2": lambda y, x: atan2(y, x),
+        "Xdivy": lambda x, y: where(x.equals(0), 0, x / y),
+        "Xlog1py": lambda x, y: where(x.equals(0), 0, x * call(arithmetic.log1p, y)),
+        "Xlogy": lambda x, y: where(x.equals(0), 0, x * y.log()),
+    }
+)
