@@ -18,7 +18,7 @@ class MinimalBuilder:
 
     def __init__(self, outer=None):
         self.nodes, self.inputs, self.outputs = [], [], []
-        for table in ("dtypes", "shapes", "arrays", "makers"):
+        for table in ("dtypes", "shapes", "arrays", "makers", "folded"):
             setattr(self, table, getattr(outer, table) if outer else {})
         self.counter = outer.counter if outer else itertools.count()
         self.op = _Ops(self)
@@ -64,9 +64,9 @@ class MinimalBuilder:
         node = helper.make_node(op_type, inputs, outputs, domain=domain, **settings)
         self.nodes.append(node)
         shapes = self._infer_shapes(schema, node)
-        for output in outputs:
-            formal = schema.outputs[0]
-            fixed = np.dtype(bool if set(formal.types) == {"tensor(bool)"} else np.int64)
+        for index, output in enumerate(outputs):
+            formal = schema.outputs[min(index, len(schema.outputs) - 1)]
+            fixed = np.dtype({("tensor(bool)",): bool, ("tensor(string)",): object}.get(tuple(formal.types), np.int64))
             dtype = helper.tensor_dtype_to_np_dtype(settings["to"]) if op_type == "Cast" else None
             self.annotate(output, dtype=dtype or bound.get(formal.type_str, fixed), shape=shapes.get(output))
             self.makers[output] = node
@@ -98,8 +98,13 @@ class MinimalBuilder:
         return self.shapes[value]
 
     def get_constant(self, value):
+        if value not in self.folded:
+            self.folded[value] = self._evaluate(value)
+        return self.folded[value]
+
+    def _evaluate(self, value):
         node = self.makers.get(value)
-        if node is None or node.domain:
+        if node is None or node.domain or node.op_type.startswith(("Random", "String", "Regex")):
             return self.arrays.get(value)
         if node.op_type == "Shape" and None not in (self.shapes[node.input[0]] or ()):
             return None if self.shapes[node.input[0]] is None else np.array(self.shapes[node.input[0]], np.int64)

@@ -21,6 +21,10 @@ def ints(*shape, low=-9, high=10, dtype=np.int32, seed=0):
     return np.asarray(_rng(shape, seed).integers(low, high, shape)).astype(dtype)
 
 
+def texts(*items):
+    return np.array(items, object)
+
+
 def session_for(model):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
@@ -36,17 +40,17 @@ def run(model, *feed):
 
 def assert_same(got, want, rtol=1e-5, atol=1e-6):
     assert len(got) == len(want)
-    for a, b in zip(got, want, strict=True):
+    for index, (a, b) in enumerate(zip(got, want, strict=True)):
         a, b = np.asarray(a), np.asarray(b)
-        assert a.shape == b.shape
+        assert a.shape == b.shape, f"output {index}"
         if b.dtype.kind in "OSU":
             assert list(a.flat) == [text.decode() if isinstance(text, bytes) else text for text in b.flat]
             continue
         assert a.dtype == b.dtype
         if b.dtype.kind == "f":
-            np.testing.assert_allclose(a.astype(np.float64), b.astype(np.float64), rtol, atol)
+            np.testing.assert_allclose(a.astype(np.float64), b.astype(np.float64), rtol, atol, err_msg=f"output {index}")
         else:
-            np.testing.assert_array_equal(a, b)
+            np.testing.assert_array_equal(a, b, err_msg=f"output {index}")
 
 
 def op_counts(model):

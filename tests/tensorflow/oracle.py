@@ -46,7 +46,13 @@ def signature_of(feeds, unknown=False):
 
 
 def expected(function, feed):
-    return [np.asarray(y) for y in tf.nest.flatten(function(*map(tf.constant, feed)))]
+    return [stored(y) for y in tf.nest.flatten(function(*map(tf.constant, feed)), expand_composites=True)]
+
+
+def stored(x):
+    """As it crosses the model's border."""
+    x = np.asarray(x)
+    return np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x
 
 
 def check(case, *, opset=20, unknown=False, **options):
@@ -59,7 +65,7 @@ def check(case, *, opset=20, unknown=False, **options):
 def _compare(case, session):
     oracle = tf.function(case.function, input_signature=signature_of(case.feeds))
     for feed in case.feeds:
-        assert_same(run(session, *feed), expected(oracle, feed), case.rtol, case.atol)
+        assert_same(run(session, *map(stored, feed)), expected(oracle, feed), case.rtol, case.atol)
 
 
 def _each_feed_static(case):
@@ -100,6 +106,7 @@ WAYS = {
     "constant": _constant_inputs,
     "minimal_builder": _minimal_builder,
     "oldest_opset": _oldest_opset,
+    "opset_18": lambda case: check(case, opset=max(case.opset, 18)),
     "newest_opset": lambda case: check(case, opset=newest_opset(), unknown=case.takes_unknown_sizes),
 }
 
