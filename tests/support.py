@@ -48,7 +48,9 @@ def assert_same(got, want, rtol=1e-5, atol=1e-6):
             continue
         assert a.dtype == b.dtype
         if b.dtype.kind == "f":
-            np.testing.assert_allclose(a.astype(np.float64), b.astype(np.float64), rtol, atol, err_msg=f"output {index}")
+            np.testing.assert_allclose(
+                a.astype(np.float64), b.astype(np.float64), rtol, atol, err_msg=f"output {index}"
+            )
         else:
             np.testing.assert_array_equal(a, b, err_msg=f"output {index}")
 

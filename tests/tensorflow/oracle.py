@@ -30,6 +30,8 @@ class Case:
     opset: int = 13
     #: False where the op needs some sizes at conversion time.
     takes_unknown_sizes: bool = True
+    #: True where onnxruntime's optimiser goes wrong without the `guards` pass.
+    needs_guards: bool = False
 
 
 def unary(function, *inputs, **options):
@@ -83,7 +85,7 @@ def _constant_inputs(case):
 def _minimal_builder(case):
     g = build_graph(MinimalBuilder, trace(case.function, signature_of(case.feeds)), {})
     session = None
-    if not any(np.asarray(x).dtype == object for x in case.feeds[0]):
+    if not case.needs_guards and not any(np.asarray(x).dtype == object for x in case.feeds[0]):
         with suppress(ort_errors.NotImplemented, ort_errors.InvalidGraph):
             session = session_for(g.to_onnx())
     if session is None:  # Converters leave missing dtypes, and what kernels get wrong on strings, to the passes.

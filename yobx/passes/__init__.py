@@ -9,7 +9,7 @@ from yobx.builder import editor
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.passes.casts import cancel_casts
 from yobx.passes.duplicates import merge_duplicates
-from yobx.passes.expands import guard_empty_expands
+from yobx.passes.guards import guard_nodes
 from yobx.passes.kernel_dtypes import bridge_kernel_dtypes
 from yobx.passes.layout import sink_transposes
 from yobx.passes.opsets import retarget
@@ -42,7 +42,7 @@ def run_passes(g: GraphBuilder, opset: int, skip: Collection[str] = ()) -> None:
         "sigmoids": sharpen_sigmoids,
         "strings": move_strings,
         "opset": lambda g: retarget(g, opset),
-        "expands": guard_empty_expands,
+        "guards": guard_nodes,
         "kernel_dtypes": bridge_kernel_dtypes,
     }
     for name, run in steps.items():

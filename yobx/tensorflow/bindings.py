@@ -73,7 +73,10 @@ class Blocked(Binding):
 
 @dataclass(frozen=True)
 class Kept(Binding):
-    """An optional value, in which a branch keeps a result for its gradient. It is None in the other branches."""
+    """A variant that holds one tensor: a row of a ragged tensor, or a result that a branch keeps for its gradient.
+
+    It holds None in the other branches.
+    """
 
     value: Any = None
 

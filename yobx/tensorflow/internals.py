@@ -3,22 +3,52 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.eager.cancellation import CancellationManager
+from tensorflow.python.framework.function import _DefinedFunction
+from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 from tensorflow.python.ops.handle_data_util import get_resource_handle_data
 from tensorflow.python.util import nest
 
 __all__ = ["CancellationManager", "SavedModel", "call_flat", "flatten_with_paths", "function_graph", "variable_spec"]
+
+_REBUILT: WeakKeyDictionary[Any, tf.Graph] = WeakKeyDictionary()
 
 
 def function_graph(graph: tf.Graph, name: str) -> tf.Graph:
     """The live graph of a function that an op of `graph` calls, with its shapes."""
     while (function := graph._get_function(name)) is None:
         graph = graph.outer_graph
+    if isinstance(function, _DefinedFunction):  # TensorFlow 1's kind, as in `tf.nn.ctc_loss`, keeps only a definition.
+        if function not in _REBUILT:
+            with graph.as_default():
+                _REBUILT[function] = function_def_to_graph(_with_plain_calls(graph, function.definition))
+        return _REBUILT[function]
     return function.graph
+
+
+def _with_plain_calls(graph: tf.Graph, original: Any) -> Any:
+    """A copy of a FunctionDef. An op whose type is a function's name becomes a PartitionedCall."""
+    definition, renamed = deepcopy(original), {}
+    for node in definition.node_def:
+        if (function := graph._get_function(node.op)) is not None:
+            signature = function.cached_definition.signature
+            node.attr.clear()
+            node.attr["f"].func.name, node.op = node.op, "StatefulPartitionedCall"
+            node.attr["Tin"].list.type.extend(arg.type for arg in signature.input_arg)
+            node.attr["Tout"].list.type.extend(arg.type for arg in signature.output_arg)
+            renamed |= {
+                f"{node.name}:{y.name}:0": f"{node.name}:output:{i}" for i, y in enumerate(signature.output_arg)
+            }
+    for node in definition.node_def:
+        node.input[:] = [renamed.get(name, name) for name in node.input]
+    definition.ret.update({result: renamed.get(name, name) for result, name in definition.ret.items()})
+    return definition
 
 
 def call_flat(function: Any, arguments: Sequence[tf.Tensor], captures: Sequence[tf.Tensor] | None = None) -> Any:

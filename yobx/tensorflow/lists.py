@@ -84,7 +84,7 @@ class TensorList(Binding):
         """A list with no element written, in a form that can take turns with `like`, which a body made of it."""
         assert like.rows is not None
         known = [outer.size(g, size) for size in Write(None, like.rows).element_shape(g)]
-        rows = zeros(g, vector(g, [self.length, *(1 if size is None else size for size in known)]), self.dtype)
+        rows = zeros(g, vector(g, [self.length, *(1 if n is None else n for n in known)]), g.get_type(like.rows))
         if like.sizes is None and has_one_place(g, self):  # A write replaces all of it.
             return replace(self, rows=rows)
         sizes = g.op.Expand(g.constant(-1), vector(g, [self.length, len(known)]))
@@ -141,7 +141,7 @@ class TensorList(Binding):
         for axis in range(1, 1 + len(shapes[0])) if is_ragged else ():
             size = g.op.Max(size_of(g, rows, axis), size_of(g, items, axis))
             rows, items = _grown(g, rows, axis, size), _grown(g, items, axis, size)
-        blank = zeros(g, vector(g, [1, g.op.Slice(g.op.Shape(items), [1], [END])]), self.dtype)
+        blank = zeros(g, vector(g, [1, g.op.Slice(g.op.Shape(items), [1], [END])]), g.get_type(items))
         rows = g.op.Gather(g.op.Concat(rows, items, blank, axis=0), sources)
         return replace(self, rows=rows, sizes=sizes, is_ragged=is_ragged)
 

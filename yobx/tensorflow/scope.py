@@ -30,6 +30,8 @@ class Shared:
     changes: dict[tf.Operation, set[Hashable]] = field(default_factory=dict)
     #: The parts that each complex value was put together from, so that the next op need not take it apart.
     parts: dict[str, tuple[str, str]] = field(default_factory=dict)
+    #: The values for which TensorFlow's inferred shape may be wrong.
+    misinferred: set[str] = field(default_factory=set)
 
 
 class Scope(dict[str, Any]):

@@ -96,7 +96,7 @@ class Walk:
     def _apply(self, g: Builder, sts: Scope, convert: Converter, op: tf.Operation, path: str) -> list[Any]:
         tensors, plan = op.outputs, sts.plan
         if op.type not in self._custom and not sts.step.bodies:
-            bindings = (tf.resource, tf.variant) if _takes_variants(op) else (tf.resource,)
+            bindings = (tf.resource, tf.variant) if sts.step.match or _takes_variants(op) else (tf.resource,)
             for tensor in (*(x for x in tensors if x.name in plan.needed), *sts.step.inputs):
                 if tensor.dtype.is_complex and op.type in COMPLEX:
                     convert = COMPLEX[op.type]
@@ -107,11 +107,14 @@ class Walk:
         if len(results) > len(tensors):
             raise ConversionError(f"its converter gave {len(results)} results, and the op has {len(tensors)}")
         results += [None] * (len(tensors) - len(results))
+        doubted = self._shared.misinferred
+        if _is_misinferred(op) or (doubted and any(_is_among(sts.get(x.name), doubted) for x in op.inputs)):
+            doubted.update(result for result in results if isinstance(result, str))
         for index, (tensor, result) in enumerate(zip(tensors, results, strict=True)):
             if isinstance(result, Binding):
                 result.check(g, tensor)
             elif isinstance(result, str):
-                _check_value(g, result, tensor, f"{path}:{index}")
+                _check_value(g, result, tensor.dtype, None if result in doubted else _sizes(tensor), f"{path}:{index}")
             elif tensor.name in plan.needed:
                 raise ConversionError(f"its converter gave no value name for output {index}")
         return results
@@ -127,12 +130,24 @@ class Walk:
 
 
 def _takes_variants(op: tf.Operation) -> bool:
-    return op.type.startswith(("TensorList", "EmptyTensorList", "Optional")) or op.type in IDENTITIES
+    kinds = "TensorList", "EmptyTensorList", "Optional", "RaggedTensorToVariant", "RaggedTensorFromVariant"
+    return op.type.startswith(kinds) or op.type in IDENTITIES
 
 
-def _check_value(g: Builder, value: str, tensor: tf.Tensor, source: str) -> None:
+def _is_misinferred(op: tf.Operation) -> bool:
+    """Whether TensorFlow's shape function is known to disagree with its kernel."""
+    if op.type in ("MatrixDiagV2", "MatrixDiagV3"):  # It computes with the -1 of an unknown length.
+        return not op.inputs[0].shape[-1:].is_fully_defined() and any((_sizes(op.outputs[0]) or [])[-2:])
+    return op.type in ("ExtractVolumePatches", "FractionalAvgPool", "FractionalMaxPool")
+
+
+def _is_among(entry: Any, names: Collection[str]) -> bool:
+    return isinstance(entry, str) and entry in names
+
+
+def _check_value(g: Builder, value: str, own_dtype: tf.DType, sizes: list[int | None] | None, source: str) -> None:
     """Compares a result with what TensorFlow inferred, which catches most faults at the op that has them."""
-    (dtype, expected), shape = stored_type(tensor.dtype, _sizes(tensor)), g.get_shape(value)
+    (dtype, expected), shape = stored_type(own_dtype, sizes), g.get_shape(value)
     if shape is not None and expected is not None:
         differ = (isinstance(a, int) and b is not None and a != b for a, b in zip(shape, expected, strict=True))
         if len(shape) != len(expected) or any(differ):

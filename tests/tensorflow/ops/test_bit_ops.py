@@ -10,7 +10,9 @@ NUMBERS = np.r_[SPECIAL[1:], 1e-37, 3e38, 65504, 0.25 - 2**-26, floats(20)].asty
 
 
 def patterns(count, dtype, seed=0):
-    return np.r_[np.frombuffer(np.random.default_rng(seed).bytes(count * dtype.itemsize), dtype), np.iinfo(dtype).min].astype(dtype)
+    return np.r_[
+        np.frombuffer(np.random.default_rng(seed).bytes(count * dtype.itemsize), dtype), np.iinfo(dtype).min
+    ].astype(dtype)
 
 
 def bitwise(x, y):

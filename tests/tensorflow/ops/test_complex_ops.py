@@ -14,11 +14,32 @@ def complexes(*shape, dtype=np.complex64, seed=0):
 
 
 def arithmetic(a, b):
-    return a + b, a - b, a * b, a / b, -a, a**b, a == b, a != a, tf.math.divide_no_nan(a, b * 0), tf.math.squared_difference(a, b)
+    return (
+        a + b,
+        a - b,
+        a * b,
+        a / b,
+        -a,
+        a**b,
+        a == b,
+        a != a,
+        tf.math.divide_no_nan(a, b * 0),
+        tf.math.squared_difference(a, b),
+    )
 
 
 def functions(z):
-    unary_ones = (tf.abs, tf.math.angle, tf.math.real, tf.math.imag, tf.math.conj, tf.exp, tf.math.log, tf.sqrt, tf.sign)
+    unary_ones = (
+        tf.abs,
+        tf.math.angle,
+        tf.math.real,
+        tf.math.imag,
+        tf.math.conj,
+        tf.exp,
+        tf.math.log,
+        tf.sqrt,
+        tf.sign,
+    )
     more = (tf.square, tf.math.reciprocal, tf.math.rsqrt, tf.sin, tf.cos, tf.tanh, tf.ones_like, tf.zeros_like)
     return [function(z) for function in (*unary_ones, *more)]
 

@@ -20,7 +20,12 @@ FEEDS = [*([boxes(n), floats(n)] for n in (25, 1, 0)), [ODD, np.float32([1, 1, 0
 def plain(boxes, scores):
     settings = {"boxes": boxes, "scores": scores, "max_output_size": 9, "iou_threshold": 0.5}
     padded = R.NonMaxSuppressionV4(score_threshold=0.25, pad_to_max_output_size=True, **settings)
-    return I.non_max_suppression(boxes, scores, 4), I.non_max_suppression(boxes, scores, 0), R.NonMaxSuppressionV2(**settings), padded
+    return (
+        I.non_max_suppression(boxes, scores, 4),
+        I.non_max_suppression(boxes, scores, 0),
+        R.NonMaxSuppressionV2(**settings),
+        padded,
+    )
 
 
 def soft(boxes, scores):

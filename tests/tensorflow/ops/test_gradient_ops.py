@@ -30,13 +30,27 @@ def of_layers(shape, steps, *shapes, training=False):
 
 def activations(x):
     names = "relu relu6 leaky_relu elu selu softplus softsign tanh sigmoid gelu silu softmax log_softmax mish"
-    return [keras.activations.get(name)(x * 4) for name in names.split()], tf.sqrt(x + 3), tf.math.rsqrt(x + 3), 1 / (x + 3), tf.math.reciprocal(x + 3)
+    return (
+        [keras.activations.get(name)(x * 4) for name in names.split()],
+        tf.sqrt(x + 3),
+        tf.math.rsqrt(x + 3),
+        1 / (x + 3),
+        tf.math.reciprocal(x + 3),
+    )
 
 
 def moves(x):
     padded = [tf.pad(x, [[1, 0], [1, 1]], mode) for mode in ("CONSTANT", "REFLECT", "SYMMETRIC")]
     picked = x[::-1, 1], x[..., None, :2], tf.gather(x, [1, 1, 0]), tf.gather(x, [0, 0], axis=1)
-    return padded, picked, tf.concat([x, x * x], -1), tf.tile(x, [2, 1]), x * x[:1] + x[:, :1], tf.reduce_max(x, 0), tf.reduce_mean(x, 1)
+    return (
+        padded,
+        picked,
+        tf.concat([x, x * x], -1),
+        tf.tile(x, [2, 1]),
+        x * x[:1] + x[:, :1],
+        tf.reduce_max(x, 0),
+        tf.reduce_mean(x, 1),
+    )
 
 
 def pools(x):
@@ -46,7 +60,11 @@ def pools(x):
 def fused_norms(x):
     scale, offset, mean, variance = (tf.constant(floats(2, low=0.5, seed=seed)) for seed in range(4))
     norm = tf.compat.v1.nn.fused_batch_norm
-    return norm(x, scale, offset)[0], norm(x, scale, offset, mean, variance, is_training=False)[0], N.lrn(x, 1, 2.0, 0.3, 0.75)
+    return (
+        norm(x, scale, offset)[0],
+        norm(x, scale, offset, mean, variance, is_training=False)[0],
+        N.lrn(x, 1, 2.0, 0.3, 0.75),
+    )
 
 
 def forces(x):

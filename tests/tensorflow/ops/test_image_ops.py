@@ -7,34 +7,60 @@ from tests.tensorflow.oracle import Case, every_way, unary
 I, R = tf.image, tf.raw_ops  # noqa: E741
 IMAGES = [floats(2, 9, 12, 3, low=0, high=1), floats(1, 4, 5, 3, low=0, high=1), floats(1, 1, 2, 3, low=0, high=1)]
 METHODS = ("bilinear", "nearest", "bicubic", "area", "lanczos3", "lanczos5", "gaussian", "mitchellcubic")
-COLOURS = np.float32([[[[0, 0, 0], [1, 1, 1], [0.5, 0.5, 0.2], [0.1, 0.7, 0.7], [1, 0, 1], [200, 30, 90], [-1, -2, 0.5]]]])
+COLOURS = np.float32(
+    [[[[0, 0, 0], [1, 1, 1], [0.5, 0.5, 0.2], [0.1, 0.7, 0.7], [1, 0, 1], [200, 30, 90], [-1, -2, 0.5]]]]
+)
 
 
 def resized(method):
     def resize(x, size):
         return [I.resize(x, size, method, antialias=flag) for flag in (False, True)]
 
-    return Case(resize, [[x, np.int32(size)] for x in IMAGES for size in ((3, 4), (7, 13))] + [[IMAGES[0], np.int32([1, 1])]], atol=5e-6)
+    return Case(
+        resize,
+        [[x, np.int32(size)] for x in IMAGES for size in ((3, 4), (7, 13))] + [[IMAGES[0], np.int32([1, 1])]],
+        atol=5e-6,
+    )
 
 
 def old_resizes(x):
     resizes = R.ResizeBicubic, R.ResizeArea, R.ResizeNearestNeighbor, R.ResizeBilinear
-    return [f(images=x, size=size, align_corners=flag) for f in resizes for flag in (True, False) for size in ((1, 7), (6, 3))]
+    return [
+        f(images=x, size=size, align_corners=flag)
+        for f in resizes
+        for flag in (True, False)
+        for size in ((1, 7), (6, 3))
+    ]
 
 
 def crops(x, boxes, chosen):
-    return [I.crop_and_resize(x, boxes, chosen, size, method, 7.0) for method in ("bilinear", "nearest") for size in ((3, 4), (1, 1))]
+    return [
+        I.crop_and_resize(x, boxes, chosen, size, method, 7.0)
+        for method in ("bilinear", "nearest")
+        for size in ((3, 4), (1, 1))
+    ]
 
 
 def warps(x, transforms):
     settings = {"images": x, "transforms": transforms, "output_shape": [6, 7], "fill_value": 3.0}
     modes = ("CONSTANT", "REFLECT", "WRAP", "NEAREST")
-    return [R.ImageProjectiveTransformV3(interpolation=how, fill_mode=mode, **settings) for how in ("NEAREST", "BILINEAR") for mode in modes]
+    return [
+        R.ImageProjectiveTransformV3(interpolation=how, fill_mode=mode, **settings)
+        for how in ("NEAREST", "BILINEAR")
+        for mode in modes
+    ]
 
 
 def colours(x):
     hsv = I.rgb_to_hsv(x)
-    return hsv, I.hsv_to_rgb(hsv), I.adjust_hue(x, 0.3), I.adjust_hue(x, -0.8), I.adjust_saturation(x, 1.7), I.adjust_contrast(x, 0.4)
+    return (
+        hsv,
+        I.hsv_to_rgb(hsv),
+        I.adjust_hue(x, 0.3),
+        I.adjust_hue(x, -0.8),
+        I.adjust_saturation(x, 1.7),
+        I.adjust_contrast(x, 0.4),
+    )
 
 
 def glimpses(x, offsets):

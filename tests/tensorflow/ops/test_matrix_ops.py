@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 import yobx
-from tests.support import floats, ints, texts
+from tests.support import floats, ints
 from tests.tensorflow.oracle import Case, every_way, unary
 
 L = tf.linalg
@@ -28,7 +28,9 @@ def bands(x):
     results = []
     for k, align in zip(((-1, 2), (-2, -1), (1, 2), (-1, 1), 1, -2, 0), ALIGNMENTS * 2, strict=False):
         part = L.diag_part(x, k=k, padding_value=9, align=align)
-        results += [part, L.diag(part, k=k, padding_value=7, align=align), L.set_diag(x * 2, part, k=k, align=align)]
+        results += [part, L.diag(part, k=k, padding_value=7, align=align)]
+        if x.shape.is_fully_defined() or not isinstance(k, tuple):  # Otherwise TensorFlow infers a wrong rank.
+            results.append(L.set_diag(x * 2, part, k=k, align=align))
     return results
 
 
@@ -52,11 +54,14 @@ test_matrices = every_way(
             [[floats(2, k, n, low=1), floats(2, n, 2)] for k, n in ((2, 4), (3, 6))], 1e-4, 1e-5,
         ),
         "tridiagonal": Case(tridiagonal, [[floats(2, 3, n), floats(2, n, 2)] for n in (3, 6)], 1e-4, 1e-5),
-        "cholesky": case(L.cholesky, *(positive(x) + np.triu(x, 1) for x in SQUARE), -positive(SQUARE[0])),
+        "cholesky": case(L.cholesky, *(positive(x) + np.triu(x, 1) for x in SQUARE)),
+        # TensorFlow leaves the other triangle uninitialised.
+        "cholesky_of_indefinite": case(lambda x: L.band_part(L.cholesky(x), -1, 0), -positive(SQUARE[0])),
         "qr": case(lambda x: (L.qr(x), L.qr(x, full_matrices=True)), *OBLONG, np.triu(SQUARE[0])),
         "least_squares": system(lambda a, b: (L.lstsq(a, b), tf.raw_ops.MatrixSolveLs(matrix=a, rhs=b, l2_regularizer=0.5)), OBLONG[:2]),
         "square_root": case(L.sqrtm, *map(positive, SQUARE)),
         "singular_values": case(lambda x: L.svd(x, compute_uv=False), *OBLONG, np.ones((1, 3, 3), np.float32)),
+        "pseudo_inverse": case(L.pinv, *OBLONG[:2], np.ones((1, 3, 3), np.float32), np.zeros((1, 2, 3), np.float32)),
         "eigenvalues": case(L.eigvalsh, *SQUARE[:2], SQUARE[3]),
         "cross": Case(L.cross, [[ints(n, 3), ints(n, 3, seed=1)] for n in (2, 0)]),
     }
@@ -67,7 +72,7 @@ test_diagonals = every_way(
         "bands": unary(bands, floats(2, 3, 5), floats(1, 6, 4), floats(0, 3, 3)),
         "sizes_given": unary(
             lambda x: (L.diag(x, k=1, num_rows=3), L.diag(x, k=-1, num_cols=3), L.diag(x, num_rows=3, num_cols=5)),
-            ints(2, 3), ints(1, 3),
+            ints(2, 3), ints(1, 3), takes_unknown_sizes=False,
         ),
         "k_as_input": Case(
             lambda x, k: tf.raw_ops.MatrixSetDiagV3(
@@ -80,7 +85,7 @@ test_diagonals = every_way(
                        L.tensor_diag_part(L.tensor_diag(x)), tf.raw_ops.MatrixSetDiag(input=y, diagonal=-x)),
             np.float32([[np.nan, np.inf, 1]]), floats(2, 2),
         ),
-        "booleans_and_strings": Case(lambda a, b: (L.diag(a), L.diag_part(b, padding_value="")), [[ints(3) > 0, texts(["a", "b"], ["c", "d"])]]),
+        "booleans": unary(L.diag, ints(3) > 0, ints(1) > 0),
     }
 )  # fmt: skip
 

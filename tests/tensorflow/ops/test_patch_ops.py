@@ -10,11 +10,18 @@ PADDINGS = ("SAME", "VALID")
 
 
 def morphology(x, filters):
-    return [f(x, filters, [1, 2, 1, 1], padding, "NHWC", [1, 1, 2, 1]) for f in (N.dilation2d, N.erosion2d) for padding in PADDINGS]
+    return [
+        f(x, filters, [1, 2, 1, 1], padding, "NHWC", [1, 1, 2, 1])
+        for f in (N.dilation2d, N.erosion2d)
+        for padding in PADDINGS
+    ]
 
 
 def any_kernel(x, filters):
-    y = N.conv2d(x, filters, [1, 2], "SAME", dilations=[2, 1]), N.depthwise_conv2d(x[..., :2], filters, [1] * 4, "VALID")
+    y = (
+        N.conv2d(x, filters, [1, 2], "SAME", dilations=[2, 1]),
+        N.depthwise_conv2d(x[..., :2], filters, [1] * 4, "VALID"),
+    )
     whole = tf.concat([filters, -filters], 2)
     return y, N.conv2d_transpose(N.conv2d(x, whole, 2, "SAME"), whole, tf.shape(x), 2)
 
@@ -45,6 +52,7 @@ test_patches = every_way(
         "blocks_as_input": Case(
             lambda x, blocks, pads: (y := tf.space_to_batch_nd(x, blocks[:2], tf.reshape(pads, [2, 2])), tf.batch_to_space(y, blocks[:2], [[0, 1], [1, 0]])),
             [[IMAGES[0], np.int32([2, 3]), np.int32([[1, 0], [0, 1]])], [IMAGES[1], np.int32([3, 1]), np.int32([[0, 0], [2, 0]])]],
+            takes_unknown_sizes=False,
         ),
     }
 )  # fmt: skip

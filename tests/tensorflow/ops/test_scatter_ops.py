@@ -71,15 +71,15 @@ CASES = {
         lambda x: [tf.gather_nd(x, at) for at in (PLACES, PLACES[0], PLACES[:0], PLACES[:, None, :1])], *CUBES
     ),
     "update": scattering(tf.tensor_scatter_nd_update),
-    "add": scattering(tf.tensor_scatter_nd_add, opset=16),
-    "add_half": scattering(tf.tensor_scatter_nd_add, np.float16, opset=16, rtol=1e-2, atol=1e-2),
-    "sub": scattering(tf.tensor_scatter_nd_sub, np.int32, opset=16),
-    "min": scattering(tf.tensor_scatter_nd_min, opset=18),
-    "max": scattering(tf.tensor_scatter_nd_max, np.int64, opset=18),
+    "add": scattering(tf.tensor_scatter_nd_add),
+    "add_half": scattering(tf.tensor_scatter_nd_add, np.float16, rtol=1e-2, atol=1e-2),
+    "sub": scattering(tf.tensor_scatter_nd_sub, np.int32),
+    "min": scattering(tf.tensor_scatter_nd_min),
+    "max": scattering(tf.tensor_scatter_nd_max, np.int64),
     "max_of_special_values": unary(
-        lambda x: tf.tensor_scatter_nd_max(x, tf.range(15)[:, None], tf.roll(x, 1, 0)), SPECIAL, SPECIAL[::-1], opset=18
+        lambda x: tf.tensor_scatter_nd_max(x, tf.range(15)[:, None], tf.roll(x, 1, 0)), SPECIAL, SPECIAL[::-1]
     ),
-    "scatter_nd": scattering(lambda x, at, updates: tf.scatter_nd(at, updates, tf.shape(x, tf.int64)), opset=16),
+    "scatter_nd": scattering(lambda x, at, updates: tf.scatter_nd(at, updates, tf.shape(x, tf.int64))),
     "where": unary(lambda x: (tf.where(x > 0), tf.where(x[0] * 0)), *CUBES, -CUBES[0]),
     "where_special": unary(tf.where, SPECIAL, SPECIAL[:0]),
     "top_k": unary(

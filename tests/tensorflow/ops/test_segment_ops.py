@@ -17,6 +17,11 @@ def unsorted(x, ids, count):
     return [getattr(M, f"unsorted_segment_{kind}")(x, ids, count) for kind in ("sum", "prod", "min", "max")]
 
 
+def second_versions(x, ids):
+    functions = R.SegmentSumV2, R.SegmentProdV2, R.SegmentMaxV2, R.SegmentMinV2
+    return [f(data=x, segment_ids=ids, num_segments=6) for f in functions]
+
+
 def picked(x, picks, ids):
     functions = tf.sparse.segment_sum, tf.sparse.segment_mean, tf.sparse.segment_sqrt_n
     return [f(x, picks, ids, num_segments=count) for f in functions for count in (None, 6)]
@@ -36,7 +41,7 @@ test_segments = every_way(
         "sorted_integers": Case(in_order, [[ints(len(ids)), ids] for ids in SORTED]),
         "sorted_not_finite": Case(in_order, [[NOT_FINITE, np.int64([0, 0, 1, 1, 2, 2, 3, 3])]]),
         "second_versions": Case(
-            lambda x, ids: [f(data=x, segment_ids=ids, num_segments=6) for f in (R.SegmentSumV2, R.SegmentProdV2, R.SegmentMaxV2, R.SegmentMinV2)],
+            tf.function(second_versions, jit_compile=True),  # Only XLA has kernels for them.
             [[floats(len(ids), 2), ids] for ids in SORTED[:2]],
         ),
         **{

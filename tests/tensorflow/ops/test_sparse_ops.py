@@ -14,7 +14,9 @@ def holey(*shape, seed=0):
 
 
 def on_sparse(function, **options):
-    return unary(lambda x: function(S.from_dense(x), x), holey(4, 6), holey(3, 2), np.zeros((2, 2), np.float32), **options)
+    return unary(
+        lambda x: function(S.from_dense(x), x), holey(4, 6), holey(3, 2), np.zeros((2, 2), np.float32), **options
+    )
 
 
 def on_ragged(function):
@@ -26,12 +28,17 @@ def on_ragged(function):
 
 def sets(a, b):
     functions = tf.sets.union, tf.sets.intersection, tf.sets.difference, lambda a, b: tf.sets.difference(a, b, False)
-    return [f(a, b) for f in functions], tf.sets.union(a, S.from_dense(b)), tf.sets.intersection(S.from_dense(a), S.from_dense(b)), tf.sets.size(S.from_dense(a))
+    return (
+        [f(a, b) for f in functions],
+        tf.sets.union(a, S.from_dense(b)),
+        tf.sets.intersection(S.from_dense(a), S.from_dense(b)),
+        tf.sets.size(S.from_dense(a)),
+    )
 
 
 def nested(x):
     twice = tf.RaggedTensor.from_row_splits(x, tf.stack([0, 1, 1, x.nrows()]), validate=False)
-    return twice.to_tensor(), twice.to_tensor(5.0, [2, 1, 3, 2]), twice.to_sparse(), tf.gather(twice, [2, 0, 2])
+    return twice.to_tensor(), twice.to_tensor(5.0, shape=[2, 1, 3, 2]), twice.to_sparse(), tf.gather(twice, [2, 0, 2])
 
 
 test_sparse = every_way(
@@ -56,13 +63,17 @@ test_ragged = every_way(
             lambda a, b: (tf.ragged.range(a), tf.ragged.range(a, b, 2), tf.ragged.range(a, b, -3), tf.ragged.range(tf.cast(a, tf.float32), 2.2, 0.75)),
             [[ints(n), ints(n, seed=1)] for n in (7, 0)],
         ),
-        "to_dense": on_ragged(lambda x: (x.to_tensor(), x.to_tensor([7.0, 8.0], [5, 2, 2]), x.to_tensor(shape=[1, None, None]), x.to_sparse())),
+        "to_dense": on_ragged(lambda x: (x.to_tensor(), x.to_tensor([7.0, 8.0], shape=[5, 2, 2]), x.to_tensor(shape=[1, None, None]), x.to_sparse())),
         "from_row_ids": Case(
             lambda x, rows: tf.RaggedTensor.from_value_rowids(x, rows, 4, validate=False).to_tensor("-"),
             [[texts(*"abcde"[: len(rows)]), np.int64(rows)] for rows in ([0, 2, 2, 2, 3], [1])],
         ),
         "gather": on_ragged(lambda x: (tf.gather(x, [1, 0, 0]), tf.gather(x, [[1], [0]]), x[:, :2], x[1])),
         "arithmetic": on_ragged(lambda x: (tf.reduce_sum(x, 1), tf.reduce_max(x, 1), tf.reduce_mean(x, 1), tf.concat([x, x * 2], 1))),
+        "map": on_ragged(lambda x: (tf.map_fn(lambda row: row[::-1] * row, x), tf.map_fn(tf.reduce_sum, x, fn_output_signature=tf.float32))),
+        "map_to_ragged": unary(
+            lambda x: tf.map_fn(tf.range, x, fn_output_signature=tf.RaggedTensorSpec([None], tf.int32)), np.int32([3, 0, 2]), np.int32([1]),
+        ),
         "nested": on_ragged(nested),
     }
 )  # fmt: skip

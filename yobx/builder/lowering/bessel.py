@@ -60,4 +60,4 @@ def j(x: Term, order: int) -> Term:
 
 def y(x: Term, order: int) -> Term:
     near = 2 * (x / 2).log() * _series(x, order, -1, 18) - _series(x, order, -1, 18, second_kind=True)
-    return where(x.equals(0), -math.inf, x > 4, _waves(x, order)[1], (near - 2 / x if order else near) / math.pi)
+    return where(x <= 0, -math.inf, x > 4, _waves(x, order)[1], (near - 2 / x if order else near) / math.pi)

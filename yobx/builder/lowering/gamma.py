@@ -40,7 +40,8 @@ def digamma(x: Term) -> Term:
     z = shifted + _FAR
     series = polynomial(1 / (z * z), [0, *(float(bernoulli(n) / n) for n in _ORDERS)])
     result = z.log() - 0.5 / z - series - (1 / (shifted[..., None] + list(range(_FAR)))).sum(-1)
-    return where(_is_pole(x), NAN, x < 0, result - math.pi * _turn(x).cos() / _turn(x).sin(), result)
+    reflected = result - math.pi * _turn(x).cos() / _turn(x).sin()
+    return where(x.equals(0), -INF, _is_pole(x), NAN, x < 0, reflected, result)
 
 
 def zeta(x: Term, q: Term) -> Term:
@@ -105,7 +106,9 @@ def incomplete_beta(a: Term, b: Term, x: Term) -> Term:
     start = 1 / (1 - (p + q) * t / (p + 1))
     fraction = loop(_MOST_STEPS, [start, a.constant(1).expand(a.shape), start], descend, as_long_as=_moves)[0]
     small = (lgamma(a + b) - lgamma(a) - lgamma(b) + p * t.log() + q * (1 - t).log()).exp() * fraction / p
-    return where(~is_valid, NAN, is_mirrored, 1 - small, small)
+    is_undefined = (a < 0) | (b < 0) | (x < 0) | (x > 1) | (a.equals(0) & b.equals(0))
+    inside = where(~is_valid, NAN, is_mirrored, 1 - small, small)
+    return where(is_undefined, NAN, a.equals(0), 1, b.equals(0) | x.equals(0), 0, x.equals(1), 1, inside)
 
 
 def _lentz(value: Term, c: Term, d: Term, numerator: Term, denominator: Term | int) -> list[Term]:

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from yobx.builder.lowering.iteration import loop
-from yobx.builder.lowering.terms import Term, arange, concat, maximum, minimum, node, where
+from yobx.builder.lowering.terms import Term, arange, concat, maximum, minimum, node, nodes, where
 
 
 def identity(like: Term, size: Term) -> Term:
@@ -114,15 +114,16 @@ def householder_qr(x: Term, full: bool) -> tuple[Term, Term]:
     return q, triangle(r.cut(-2, 0, width), upper=True)
 
 
-def singular_values(x: Term) -> Term:
-    """Unsorted, one for each column. Jacobi's rotations make the columns orthogonal."""
+def orthogonalised(x: Term, height: Term) -> Term:
+    """By Jacobi's rotations of the columns, until their first `height` rows are orthogonal. The rest go along."""
     width = x.size(-1)
     columns = arange(width)
 
     def rotate(i: Term, x: Term, worst: Term) -> list[Term]:
         partners = (i - columns) % width  # Each round pairs all columns off, and `width` rounds hold every pair.
         other = x.take(partners, -1)
-        own, theirs, shared = ((a * b).sum(-2, keepdims=True) for a, b in ((x, x), (other, other), (x, other)))
+        one, two = x[..., :height, :], other[..., :height, :]
+        own, theirs, shared = ((a * b).sum(-2, keepdims=True) for a, b in ((one, one), (two, two), (one, two)))
         skew = where(partners.equals(columns) | (shared * shared < 1e-300), 0, abs(shared) / (own * theirs).sqrt())
         cotangent = (theirs - own) / (2 * shared)
         sign = where(cotangent.equals(0), (partners - columns).sign().float64(), cotangent.sign())
@@ -132,5 +133,20 @@ def singular_values(x: Term) -> Term:
     def sweep(i: Term, x: Term, worst: Term) -> list[Term]:
         return loop(width, [x, worst * 0], rotate)
 
-    x, _ = loop(60, [x, width.constant(1)], sweep, as_long_as=lambda x, worst: worst > 0)
+    return loop(60, [x, width.constant(1)], sweep, as_long_as=lambda x, worst: worst > 0)[0]
+
+
+def singular_values(x: Term) -> Term:
+    """Unsorted, one for each column."""
+    x = orthogonalised(x, x.size(-2))
     return (x * x).sum(-2).sqrt()
+
+
+def thin_svd(x: Term) -> tuple[Term, Term, Term]:
+    """The values in descending order, and the left and right vectors. A left one is zero where its value is."""
+    height, width = x.sizes[-2:]
+    both = orthogonalised(concat([x, identity(x, width)], -2), height)
+    scaled = both[..., :height, :]
+    values, order = nodes("TopK", 2, (scaled * scaled).sum(-2).sqrt(), minimum(height, width)[None])
+    both = both.pick(order[..., None, :].expand(height + width, 1), -1)
+    return values, both[..., :height, :] / maximum(values[..., None, :], 1e-300), both[..., height:, :]

@@ -38,7 +38,7 @@ def dawson(x: Term) -> Term:
         size = 3 / t - 3
         return integral(lambda s: np.exp(s * (s - 2 * size)), min(size, 50 / size)).real * (2 * size + 1 / size)
 
-    return fitted(ratio, 3 / (3 + abs(x)), 0, 1, 56) / (2 * x + 1 / x)
+    return fitted(ratio, 3 / (3 + abs(x)), 0, 1, 88) / (2 * x + 1 / x)
 
 
 def exponential_integral(x: Term) -> Term:

@@ -13,7 +13,7 @@ import numpy as np
 
 from yobx.builder.dtypes import STRING
 from yobx.builder.lowering.iteration import loop
-from yobx.builder.lowering.searching import argsort, places_among_equals, search_sorted
+from yobx.builder.lowering.searching import places_among_equals, search_sorted
 from yobx.builder.lowering.segments import members, scatter, splits_of
 from yobx.builder.lowering.terms import Term, arange, concat, node, nodes, where
 
@@ -119,11 +119,6 @@ class Pieces(NamedTuple):
         start = [texts, self.owners, places_among_equals(self.owners)]
         texts, owners, _ = loop(None, start, halve, as_long_as=lambda t, o, p: (p > 0).any(), resizes=True)
         return scatter(texts.zeros(count), owners, texts)
-
-
-def join_segments(texts: Term, ids: Term, count: Term, separator: Term) -> Term:
-    order = argsort(ids)
-    return Pieces(texts.take(order), ids.take(order)).joined(count, separator)
 
 
 def translate(x: Term, replacements: Mapping[str, str]) -> Term:

@@ -34,6 +34,7 @@ from yobx.tensorflow.ops import (  # noqa: F401
     random_ops,
     reduction_ops,
     regex_ops,
+    sampler_ops,
     scatter_ops,
     search_ops,
     segment_ops,

@@ -23,6 +23,7 @@ register_table(
         "BroadcastTo": lambda g, x, shape: g.op.Expand(x, as_int64(g, shape)),
         "Fill": lambda g, shape, value: axes.filled(g, vector(g, [shape]), g.op.Reshape(value, [])),
         "OnesLike": lambda g, x: axes.filled(g, g.op.Shape(x), g.constant(1, g.get_type(x))),
+        "ParallelConcat": lambda g, *xs: shape_ops.cat(g, xs, 0),
         "Tile": lambda g, x, counts: x if g.get_rank(x) == 0 else g.op.Tile(x, as_int64(g, counts)),
         "ZerosLike": lambda g, x: axes.zeros(g, g.op.Shape(x), g.get_type(x)),
     }

@@ -8,11 +8,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from yobx._errors import ConversionError
 from yobx.builder.lowering.complex_numbers import Complex
-from yobx.builder.lowering.terms import Term, broadcast, where
+from yobx.builder.lowering.terms import Term, broadcast, call, where
 from yobx.tensorflow.bindings import numpy_dtype
-from yobx.tensorflow.ops.common import Builder, Op, State
+from yobx.tensorflow.ops.common import Builder, Op, State, attribute
+from yobx.tensorflow.ops.linalg_ops import einsum
 from yobx.tensorflow.registry import BUILT_IN, COMPLEX, Converter, built_in
 
 #: These do the same to both parts.
@@ -62,13 +62,10 @@ def _stored(sts: State, tensor: tf.Tensor, result: Complex | Term) -> str:
     return name
 
 
-def _on_parts(g: Builder, sts: State, op: Op, *sides: int) -> list[Term]:
+def _on_parts(g: Builder, sts: State, op: Op, side: int) -> list[Term]:
     """Runs the op's converter for real tensors, on the real (0) or the imaginary (1) part of each complex input."""
     whole = {tensor.name: sts[tensor.name] for tensor in op.inputs if tensor.dtype.is_complex}
-    parts = [_operand(g, sts, tensor) for tensor in op.inputs if tensor.dtype.is_complex]
-    given = [tensor.name for tensor in op.inputs if tensor.dtype.is_complex]
-    chosen = zip(given, parts, sides * len(parts), strict=False)
-    sts.update({name: part[side].name for name, part, side in chosen})
+    sts.update({tensor.name: _operand(g, sts, tensor)[side].name for tensor in op.inputs if tensor.dtype.is_complex})
     try:
         results = BUILT_IN[op.type](g, sts, [g.unique_name("part") for _ in op.outputs], op)
     finally:
@@ -178,13 +175,9 @@ def convert_matmul(op: Op, a: Complex, b: Complex) -> Complex:
     return factor(a, flags[0]).times(factor(b, flags[1]), lambda x, y: x @ y)
 
 
-def _einsum(g: Builder, sts: State, outputs: list[str], op: Op) -> Any:
-    if len(op.inputs) == 1:
-        return _linear(g, sts, outputs, op)
-    if op.inputs[0] is op.inputs[1]:
-        raise ConversionError("its two complex operands must be different tensors: pass one through tf.identity")
-    ac, ad, bc, bd = (_on_parts(g, sts, op, one, other)[0] for one in (0, 1) for other in (0, 1))
-    return _stored(sts, op.outputs[0], Complex(ac - bd, ad + bc))
+@complex_formula("Einsum")
+def convert_einsum(op: Op, z: Complex, other: Complex | None = None) -> Complex:
+    def contract(*parts: Term) -> Term:
+        return call(einsum, attribute(op, "equation"), parts)
 
-
-COMPLEX["Einsum"] = _einsum
+    return z.map(contract) if other is None else z.times(other, contract)

@@ -68,7 +68,7 @@ def convert_convolution(g: Builder, sts: State, outputs: list[str], op: Op) -> s
         return layout.from_last(y).name
     weights, kernel, groups = _outputs_first(op, filters, x.static_size(layout.channels))
     y = call(windows.convolve, x.move(layout.channels, 1), weights, layout.window(kernel), groups)
-    return y.move(1, layout.channels).name
+    return layout.from_first(y).name
 
 
 @built_in("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput")
@@ -86,7 +86,7 @@ def convert_transposed_convolution(g: Builder, sts: State, outputs: list[str], o
     weights, kernel, groups = _outputs_first(op, filters, inferred if known is None else int(known))
     sizes = [shape[axis] for axis in layout.spatial]
     y = call(windows.convolve_transposed, x.move(layout.channels, 1), weights, layout.window(kernel), sizes, groups)
-    return y.move(1, layout.channels).name
+    return layout.from_first(y).name
 
 
 @formula("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter")

@@ -83,7 +83,7 @@ def convert_diag_part(op: Op, x: Term, k: Term | None = None, padding: Term | No
 def convert_set_diag(op: Op, x: Term, packed: Term, k: Term | None = None) -> Term:
     lower, upper, _ = _limits(x, k)
     band = Band(lower, upper, x.size(-2), x.size(-1), attribute(op, "align", "LEFT_LEFT"))
-    return band.fill(packed if packed.rank == x.rank else packed[..., None, :], x)
+    return band.fill(packed.reshape(*x.sizes[:-2], upper - lower + 1, band.longest), x)
 
 
 @formula("Diag")

@@ -19,6 +19,8 @@ def _axes(op: Op, rank: int, chosen: tuple[Term, ...]) -> list[int]:
     axes = [axis % rank for axis in chosen[0].known_ints("the axes")]
     if axes != list(range(rank - len(axes), rank)):
         raise ConversionError("it must transform the last axes, in order")
+    if op.inputs[1].shape != [len(axes)]:
+        raise ConversionError("it must have one length for each of its axes")
     return axes
 
 

@@ -15,7 +15,7 @@ _BICUBIC_STEPS = 1024
 
 
 def _scale(op: Op, before: Term, after: Term) -> Term:
-    shift = (after > 1).int64() if op.get_attr("align_corners") else 0
+    shift = ((after > 1) & (before > 1)).int64() if op.get_attr("align_corners") else 0
     return (before - shift).float32() / (after - shift).float32()
 
 

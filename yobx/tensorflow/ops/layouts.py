@@ -52,7 +52,10 @@ class Layout:
         return self._ranked(x).move(self.channels, -1)
 
     def from_last(self, x: Term) -> Term:
-        return x.move(-1, self.channels)
+        return self._ranked(x).move(-1, self.channels)
+
+    def from_first(self, x: Term) -> Term:
+        return self._ranked(x).move(1, self.channels)
 
     def _ranked(self, x: Term) -> Term:
         x.g.annotate(x.name, shape=[None] * self.rank)

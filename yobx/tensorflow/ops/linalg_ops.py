@@ -9,7 +9,7 @@ import tensorflow as tf
 from yobx._errors import ConversionError
 from yobx.builder.lowering.axes import known_rank, size_of, vector
 from yobx.tensorflow.bindings import numpy_dtype
-from yobx.tensorflow.ops.common import Builder, State, operands
+from yobx.tensorflow.ops.common import Builder, State, attribute, operands
 from yobx.tensorflow.registry import built_in
 
 
@@ -27,8 +27,11 @@ def convert_matmul(g: Builder, sts: State, outputs: list[str], op: tf.Operation)
 
 @built_in("Einsum")
 def convert_einsum(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    inputs = operands(sts, op)
-    left, _, result = op.get_attr("equation").decode().replace(" ", "").partition("->")
+    return einsum(g, attribute(op, "equation"), operands(sts, op))
+
+
+def einsum(g: Builder, equation: str, inputs: list[str]) -> str:
+    left, _, result = equation.replace(" ", "").partition("->")
     terms = left.split(",")
     if len(set(labels := result.replace("...", ""))) < len(labels):
         raise ConversionError("its result repeats a label, which ONNX's Einsum does not allow")

@@ -9,15 +9,17 @@ import tensorflow as tf
 
 from yobx._errors import ConversionError
 from yobx.builder.lowering.axes import END, as_int64, known_rank, reshape, size_of, vector, zeros
-from yobx.tensorflow.bindings import numpy_dtype
+from yobx.tensorflow.bindings import Kept, numpy_dtype
 from yobx.tensorflow.lists import TensorList, Write, has_one_place
 from yobx.tensorflow.ops.common import Builder, State, attribute, operands
 from yobx.tensorflow.registry import built_in
 
 
 def _new(g: Builder, op: tf.Operation, length: str, element_shape: str) -> TensorList:
-    dtype = numpy_dtype(op.get_attr("element_dtype"))
-    return TensorList(dtype, g.op.Cast(length, to=np.int32), as_int64(g, element_shape))
+    dtype = op.get_attr("element_dtype")
+    if dtype == tf.variant:  # It holds the rows of a ragged tensor, whose dtype and shape come with them.
+        dtype, element_shape = tf.float32, g.constant(-1)
+    return TensorList(numpy_dtype(dtype), g.op.Cast(length, to=np.int32), as_int64(g, element_shape))
 
 
 def _settled(g: Builder, sts: State, op: tf.Operation) -> TensorList:
@@ -52,6 +54,8 @@ def convert_empty(g: Builder, sts: State, outputs: list[str], op: tf.Operation) 
 @built_in("TensorListFromTensor")
 def convert_from_tensor(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> TensorList:
     x, element_shape = operands(sts, op)
+    if isinstance(x, TensorList):
+        return x
     known_rank(g, x)
     return replace(_new(g, op, size_of(g, x, 0), element_shape), rows=x)
 
@@ -59,8 +63,13 @@ def convert_from_tensor(g: Builder, sts: State, outputs: list[str], op: tf.Opera
 @built_in("TensorListSplit")
 def convert_split(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> TensorList:
     x, element_shape, lengths = operands(sts, op)
+    return split(g, x, lengths, element_shape)
+
+
+def split(g: Builder, x: str, lengths: str, element_shape: str) -> TensorList:
     count, rest = size_of(g, lengths, 0), [size_of(g, x, axis) for axis in range(1, known_rank(g, x))]
-    items, known = _new(g, op, count, element_shape), g.get_constant(lengths)
+    items = TensorList(g.get_type(x), g.op.Cast(count, to=np.int32), as_int64(g, element_shape))
+    known = g.get_constant(lengths)
     if known is not None and len(set(known.tolist())) == 1:
         return replace(items, rows=reshape(g, x, vector(g, [count, known[0], *rest])))
     offsets = g.op.Range(0, g.op.Max(g.op.ReduceMax(lengths, keepdims=0), 0), 1)
@@ -84,7 +93,9 @@ def _write(g: Builder, items: TensorList, indices: str, values: str) -> TensorLi
 @built_in("TensorListSetItem")
 def convert_set_item(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> TensorList:
     items, index, item = operands(sts, op)
-    index = g.op.Reshape(index, [])
+    index, item = g.op.Reshape(index, []), item.value if isinstance(item, Kept) else item
+    if not isinstance(item, str):
+        raise ConversionError("the elements of a TensorArray must be tensors")
     if attribute(op, "resize_if_index_out_of_bounds"):
         items = replace(items, length=g.op.Max(items.length, g.op.Add(index, 1)))
     elif has_one_place(g, items):
@@ -126,8 +137,10 @@ def convert_element_shape(g: Builder, sts: State, outputs: list[str], op: tf.Ope
 
 
 @built_in("TensorListGetItem")
-def convert_get_item(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
+def convert_get_item(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str | Kept:
     _, index, element_shape = operands(sts, op)
+    if op.outputs[0].dtype == tf.variant:
+        return Kept(_readable(g, sts, op, None, tf.TensorShape([None])).picked(g, g.op.Reshape(index, [])))
     return _readable(g, sts, op, element_shape, op.outputs[0].shape).picked(g, g.op.Reshape(index, []))
 
 
@@ -139,8 +152,10 @@ def convert_pop_back(g: Builder, sts: State, outputs: list[str], op: tf.Operatio
 
 
 @built_in("TensorListStack", "TensorListGather")
-def convert_stack(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
+def convert_stack(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str | TensorList:
     _, *indices, element_shape = operands(sts, op)
+    if op.outputs[0].dtype == tf.variant and not indices:
+        return _settled(g, sts, op)
     return _readable(g, sts, op, element_shape, op.outputs[0].shape[1:]).picked(g, indices[0] if indices else None)
 
 
@@ -150,6 +165,11 @@ def convert_concat(g: Builder, sts: State, outputs: list[str], op: tf.Operation)
     if leading is not None and g.get_shape(leading) != (0,):
         raise ConversionError("it gives sizes for elements that were never written")
     items = _readable(g, sts, op, element_shape, op.outputs[0].shape.with_rank_at_least(1) or tf.TensorShape([0]))
+    return concatenated(g, items)
+
+
+def concatenated(g: Builder, items: TensorList) -> tuple[str, str]:
+    """The elements of a settled list along their first axis, and the length of each."""
     assert items.rows is not None
     count, width, *rest = (size_of(g, items.rows, axis) for axis in range(known_rank(g, items.rows)))
     joined = reshape(g, items.rows, vector(g, [g.op.Mul(count, width), *rest]))

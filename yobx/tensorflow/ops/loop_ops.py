@@ -153,7 +153,7 @@ class _Loop:
     def _is_stacked(self, tensor: tf.Tensor) -> bool:
         return any(
             user.outputs[0].name in self._sts.plan.needed
-            and (user.type == "TensorListStack" or self._is_stacked(user.outputs[0]))
+            and (user.outputs[0].dtype != tf.variant or self._is_stacked(user.outputs[0]))
             for user in tensor.consumers()
             if user.type in ("TensorListStack", "Identity", "StopGradient")
         )

@@ -6,7 +6,7 @@ from yobx._errors import ConversionError
 from yobx.builder.lowering import matrices
 from yobx.builder.lowering.iteration import loop
 from yobx.builder.lowering.terms import Term, minimum, nodes, vector, where
-from yobx.tensorflow.ops.common import Op, formula, register_formulas
+from yobx.tensorflow.ops.common import Op, attribute, formula, register_formulas
 from yobx.tensorflow.ops.diagonal_ops import Band
 
 register_formulas(
@@ -91,24 +91,37 @@ def convert_square_root(op: Op, x: Term) -> Term:
     return root
 
 
-def _without_vectors(op: Op, flag: str) -> None:
-    if op.get_attr(flag):
-        raise ConversionError(
-            "the signs of its vectors come from the steps of TensorFlow's solver; values alone convert"
-        )
+def _without_vectors(op: Op) -> None:
+    if any(
+        tensor.consumers() for tensor in op.outputs[1:] if attribute(op, "compute_uv") or attribute(op, "compute_v")
+    ):
+        raise ConversionError("the signs of its vectors come from the steps of TensorFlow's solver; its values convert")
+
+
+def _only_for_pseudo_inverse(op: Op) -> bool:
+    """Whether the vectors go only into `(v / s) @ u.T`, where their signs cancel."""
+    (_, u, v), users = op.outputs, [tensor.consumers() for tensor in op.outputs[1:]]
+    if op.get_attr("full_matrices") or any(len(each) != 1 for each in users):
+        return False
+    (product,), (quotient,) = users
+    if quotient.type != "RealDiv" or quotient.inputs[0] is not v or quotient.outputs[0].consumers() != [product]:
+        return False
+    flags = [attribute(product, name) for name in ("transpose_a", "adj_x", "transpose_b", "adj_y")]
+    return "MatMul" in product.type and product.inputs[1] is u and not any(flags[:2]) and any(flags[2:])
 
 
 @formula("Svd")
-def convert_singular_values(op: Op, x: Term) -> Term:
-    _without_vectors(op, "compute_uv")
-    count = minimum(x.size(-2), x.size(-1))
-    return nodes("TopK", 2, matrices.singular_values(x.float64()), vector(count))[0]
+def convert_svd(op: Op, x: Term) -> Term | tuple[Term, ...]:
+    if op.get_attr("compute_uv") and _only_for_pseudo_inverse(op):
+        return matrices.thin_svd(x.float64())
+    _without_vectors(op)
+    return nodes("TopK", 2, matrices.singular_values(x.float64()), vector(minimum(x.size(-2), x.size(-1))))[0]
 
 
 @formula("SelfAdjointEigV2")
 def convert_eigenvalues(op: Op, x: Term) -> Term:
     """Once a shift has made them all positive, they are the singular values."""
-    _without_vectors(op, "compute_v")
+    _without_vectors(op)
     lower, ones = matrices.triangle(x.float64(), upper=False), matrices.identity(x.float64(), x.size(-1))
     x = lower + (lower * (1 - ones)).T
     shift = (x * x).sum(-2, -1, keepdims=True).sqrt()

@@ -29,7 +29,7 @@ def convert_pool(g: Builder, sts: State, outputs: list[str], op: Op) -> str:
     if any(setting.known is None for setting in settings) or x.dtype == np.int64:
         return layout.from_last(layout.patches(x.shape, window).of(layout.to_last(x), lowest(x)).max(-2)).name
     pool = windows.max_pool if op.type.startswith("Max") else windows.average_pool
-    return call(pool, x.move(layout.channels, 1), window).move(1, layout.channels).name
+    return layout.from_first(call(pool, x.move(layout.channels, 1), window)).name
 
 
 def _largest(patches: Patches, x: Term, with_batch: bool = True) -> Term:

@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import tensorflow as tf
+
+from yobx._errors import ConversionError
 from yobx.builder.lowering import segments
 from yobx.builder.lowering.searching import places_among_equals
 from yobx.builder.lowering.segments import members, reduce_segments, span, splits_of
 from yobx.builder.lowering.terms import Term, arange, broadcast, concat, maximum, product, stack, vector, where
-from yobx.tensorflow.ops.common import Op, formula
+from yobx.tensorflow.bindings import Kept, numpy_dtype
+from yobx.tensorflow.lists import TensorList
+from yobx.tensorflow.ops import list_ops
+from yobx.tensorflow.ops.common import Builder, Op, State, formula, operands
+from yobx.tensorflow.registry import Match, built_in, matcher
+
+_ONLY_DENSE_ROWS = "the rows that it packs or unpacks must be dense, as in `map_fn` over one ragged axis"
 
 
 def _lengths(splits: Term) -> Term:
@@ -66,3 +77,34 @@ def convert_to_sparse(op: Op, *inputs: Term) -> list[Term]:
         inner = segments.unravel(arange(values.count), values.shape)
         indices = concat([indices.take(inner[:, 0]), inner[:, 1:]], 1)
     return [indices, values.flat(), vector(*sizes, *values.sizes[1:])]
+
+
+@built_in("RaggedTensorToVariant")
+def convert_pack(g: Builder, sts: State, outputs: list[str], op: Op) -> Kept | TensorList:
+    """A vector of rows is a list."""
+    *levels, values = operands(sts, op)
+    if len(levels) != op.get_attr("batched_input"):
+        raise ConversionError(_ONLY_DENSE_ROWS)
+    return list_ops.split(g, values, _lengths(Term(g, levels[0])).name, g.constant(-1)) if levels else Kept(values)
+
+
+@matcher("Shape")
+def match_row_count(op: Op) -> Match | None:
+    (rows,) = op.inputs
+    if rows.dtype != tf.variant or rows.op.type != "RaggedTensorToVariant" or rows.shape.rank != 1:
+        return None
+    dtype = numpy_dtype(op.outputs[0].dtype)
+    return Match([op], [rows], lambda g, sts, outputs, op: Term(g, sts[rows.name].length).cast(dtype)[None].name)
+
+
+@built_in("RaggedTensorFromVariant")
+def convert_unpack(g: Builder, sts: State, outputs: list[str], op: Op) -> Any:
+    (packed,) = operands(sts, op)
+    if op.get_attr("output_ragged_rank") != isinstance(packed, TensorList):
+        raise ConversionError(_ONLY_DENSE_ROWS)
+    if isinstance(packed, Kept):
+        return packed.value
+    if packed.rows is None:
+        raise ConversionError("it unpacks rows that were never written")
+    values, lengths = list_ops.concatenated(g, packed)
+    return splits_of(Term(g, lengths)).cast(numpy_dtype(op.outputs[0].dtype)).name, values

@@ -66,7 +66,7 @@ def convert_in_top_k(op: Op, scores: Term, targets: Term, k: Term | None = None)
 
 @formula("IsotonicRegression")
 def convert_isotonic_regression(op: Op, x: Term) -> list[Term]:
-    """Pools neighbouring blocks wherever the later one's mean is not the smaller, until none is left."""
+    """Pools neighbouring blocks wherever the later one's mean is the larger, until none is left."""
     flat, columns = x.float64().flat(), arange(x.count) % x.size(-1)
 
     def means(starts: Term) -> Term:
@@ -76,7 +76,7 @@ def convert_isotonic_regression(op: Op, x: Term) -> list[Term]:
 
     def pool(i: Term, starts: Term, changed: Term) -> list[Term]:
         values = means(starts)
-        kept = starts & (columns.equals(0) | ~(concat([values[:1], values[:-1]]) <= values))
+        kept = starts & (columns.equals(0) | ~(concat([values[:1], values[:-1]]) < values))
         return [kept, (kept ^ starts).any()]
 
     starts, _ = loop(None, [columns >= 0, x.count > 0], pool, as_long_as=lambda starts, changed: changed)

@@ -134,18 +134,18 @@ def convert_reduction(op: Op, indices: Term, values: Term, shape: Term, axes: Te
         totals = reduce_segments(values, groups, firsts.size(0))
     else:
         totals = scatter(values.take(firsts), groups, values, "max")
-    kept = arange(rank) if op.get_attr("keep_dims") else _kept_axes(is_reduced, axes)
+    kept = arange(rank) if op.get_attr("keep_dims") else _kept_axes(is_reduced, axes, op.inputs[2].shape.num_elements())
     if op.type.endswith("Sparse"):
         return [indices.take(firsts).take(kept, 1), totals, shape.take(kept)]
     return scatter(totals.zeros(shape.prod()), ravel(indices.take(firsts), shape), totals).reshape(shape.take(kept))
 
 
-def _kept_axes(is_reduced: Term, axes: Term) -> Term:
+def _kept_axes(is_reduced: Term, axes: Term, rank: int | None) -> Term:
     """As a constant where it can be, so that the result has a rank."""
-    known, rank = axes.known, is_reduced.static_size(0)
+    known = axes.known
     if known is None or rank is None:
         return (~is_reduced).nonzero()
-    return axes.constant([axis for axis in range(rank) if axis not in known % rank], "int64")
+    return axes.constant([axis for axis in range(rank) if axis not in known.reshape(-1) % rank], "int64")
 
 
 @formula("SparseSoftmax")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
+from yobx.builder.dtypes import FLOAT64
 from yobx.builder.lowering import arithmetic, bessel, gamma, special
 from yobx.builder.lowering.complex_numbers import atan2
 from yobx.builder.lowering.terms import Term, call, where
@@ -21,13 +23,19 @@ def _bessel_functions(order: int) -> dict[str, Callable[[Term], Term]]:
         f"BesselJ{order}": lambda x: bessel.j(x, order),
         f"BesselK{order}": lambda x: bessel.scaled_k(x, order) * (-x).exp(),
         f"BesselK{order}e": lambda x: bessel.scaled_k(x, order),
-        f"BesselY{order}": lambda x: bessel.y(x, order),
     }
+
+
+def _bessel_y1(x: Term) -> Term:
+    """In float32, TensorFlow has NaN at zero."""
+    y = bessel.y(x.float64(), 1)
+    return y if x.dtype == FLOAT64 else where(x.equals(0), math.nan, y)
 
 
 _FUNCTIONS: dict[str, Callable[..., Term]] = {
     **_bessel_functions(0),
     **_bessel_functions(1),
+    "BesselY0": lambda x: bessel.y(x, 0),
     "Betainc": gamma.incomplete_beta,
     "Dawsn": special.dawson,
     "Digamma": gamma.digamma,
@@ -48,6 +56,7 @@ register_formulas(
     {
         **{op_type: _in_float64(function) for op_type, function in _FUNCTIONS.items()},
         "Atan2": lambda y, x: atan2(y, x),
+        "BesselY1": _bessel_y1,
         "Xdivy": lambda x, y: where(x.equals(0), 0, x / y),
         "Xlog1py": lambda x, y: where(x.equals(0), 0, x * call(arithmetic.log1p, y)),
         "Xlogy": lambda x, y: where(x.equals(0), 0, x * y.log()),

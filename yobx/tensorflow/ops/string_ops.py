@@ -9,9 +9,9 @@ import tensorflow as tf
 from yobx._errors import ConversionError
 from yobx.builder.dtypes import STRING, as_text
 from yobx.builder.lowering import text
-from yobx.builder.lowering.searching import places_among_equals
-from yobx.builder.lowering.segments import members, span, splits_of
-from yobx.builder.lowering.terms import Term, arange, concat, maximum, product, stack, vector, where
+from yobx.builder.lowering.searching import argsort, places_among_equals
+from yobx.builder.lowering.segments import count_segments, members, span, splits_of
+from yobx.builder.lowering.terms import Term, arange, concat, maximum, minimum, product, stack, vector, where
 from yobx.builder.lowering.text import Pieces, append, literal
 from yobx.tensorflow.ops.common import Op, attribute, formula
 
@@ -70,8 +70,10 @@ def convert_segment_join(op: Op, x: Term, ids: Term, count: Term) -> Term:
     rest = x.sizes[ids.rank :]
     width = x.constant(1, "int64") * product(rest)
     owners = (ids.int64().flat()[:, None] * width + arange(width)).flat()
-    separator = literal(x, attribute(op, "separator"))
-    return text.join_segments(x.flat(), owners, count.int64() * width, separator).reshape(count, *rest)
+    order = argsort(owners)
+    pieces = Pieces(x.flat().take(order), owners.take(order))
+    pieces = pieces.only(pieces.count_so_far(~pieces.texts.equals(literal(x, ""))) > 0)  # No separator comes first.
+    return pieces.joined(count.int64() * width, literal(x, attribute(op, "separator"))).reshape(count, *rest)
 
 
 def _as_sparse(pieces: Pieces, x: Term) -> list[Term]:
@@ -96,10 +98,12 @@ def convert_split(op: Op, x: Term, given: Term) -> list[Term]:
     pieces = Pieces.whole(x).isolate(_SPACES)
     is_word = text.position_in(pieces.texts, _SPACES) < 0
     words = pieces.count_so_far(is_word)
-    is_start = is_word & (words <= most + 1)
-    groups = Pieces(pieces.texts, is_start.int64().cumsum() - 1).only(is_word | (words > most))
-    owners = pieces.only(is_start).owners
-    return _as_sparse(Pieces(groups.joined(owners.size(0)), owners), x)
+    counts = count_segments(where(is_word, pieces.owners, -1), x.count)
+    counts = where(counts < most, counts, most + 1)  # The rest of the string counts even where it is empty.
+    slots = counts.cumsum(exclusive=True).take(pieces.owners) + minimum(words, most + 1) - 1
+    owners, _ = members(counts)
+    texts = Pieces(pieces.texts, slots).only(is_word | (words > most)).joined(owners.size(0))
+    return _as_sparse(Pieces(texts, owners), x)
 
 
 @formula("StringSplit")
@@ -121,7 +125,7 @@ def convert_ngrams(op: Op, words: Term, splits: Term) -> list[Term]:
     sizes = concat([lengths.constant(widths).expand(lengths.size(0), 1), (lengths + 2 * asked)[:, None]], 1)
     counts = maximum(lengths[:, None] + [2 * pad - width + 1 for pad, width in zip(pads, widths, strict=True)], 0)
     is_short = counts.sum(1).equals(0) & (lengths > 0) & op.get_attr("preserve_short_sequences")
-    counts = concat([counts, is_short.int64()[:, None]], 1)
+    counts = concat([counts, is_short.int64()[:, None]], 1) * minimum(words.count, 1)  # No words give no padding.
     cells, offsets = members(counts.flat())
     grams, along = members(sizes.flat().take(cells))
     rows, columns = (cells / (len(widths) + 1)).take(grams), (cells % (len(widths) + 1)).take(grams)

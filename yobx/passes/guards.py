@@ -1,0 +1,58 @@
+"""Rewrites the nodes that onnxruntime's optimiser or ONNX's checker mishandles.
+
+Expand(x, [3, 0])    becomes   Expand(x[:, :0], [3, 0])    the optimiser reads the 0 as "no larger", and drops the node
+Add(x, 1e-60)        becomes   Sum(x, 1e-60)               it rounds a float64 scalar to float32, and drops a 0 or a 1
+TopK(x, 0)           becomes   x[..., :0]                  the checker wants a positive k
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from yobx.builder import editor
+from yobx.builder.dtypes import FLOAT64
+from yobx.builder.facts import Node
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.lowering.axes import zeros
+
+
+def guard_nodes(g: GraphBuilder) -> None:
+    editor.sweep(g, lambda g, node: _RULES[node.kind](g, node) if node.kind in _RULES else None)
+
+
+def _empty_expand(g: GraphBuilder, node: Node) -> str | None:
+    x, shape = node.operands
+    sizes, rank = editor.fact(g, shape).elements() or (), g.get_rank(x) or 0
+    axes = [axis for axis in range(-min(rank, len(sizes)), 0) if sizes[axis] == 0]
+    return g.op.Expand(g.op.Slice(x, [0] * len(axes), [0] * len(axes), axes), shape) if axes else None
+
+
+def _empty_top_k(g: GraphBuilder, node: Node) -> Sequence[str] | None:
+    x, k = node.operands
+    if g.get_constant(k) != 0:
+        return None
+    values = g.op.Slice(x, [0], [0], [node.settings.get("axis", -1)])
+    return values, zeros(g, g.op.Shape(values), np.dtype(np.int64))
+
+
+def _nearly_neutral(g: GraphBuilder, node: Node) -> str | None:
+    neutral = int(node.kind in ("Mul", "Div"))
+    facts = [editor.fact(g, name) for name in node.operands]
+    scalars = [
+        g.get_constant(x) for x, f in zip(node.operands, facts, strict=True) if f.dtype == FLOAT64 and f.size == 1
+    ]
+    if not any(c is not None and c != neutral and abs(c) < 2 and c.astype(np.float32) == neutral for c in scalars):
+        return None
+    x, y = node.operands
+    if neutral:
+        return g.make_node(node.op_type, [g.op.Neg(x), g.op.Neg(y)])
+    return g.op.Sum(x, y if node.kind == "Add" else g.op.Neg(y))
+
+
+_RULES: dict[str, Callable[[GraphBuilder, Node], str | Sequence[str] | None]] = {
+    "Expand": _empty_expand,
+    "TopK": _empty_top_k,
+    **dict.fromkeys(("Add", "Div", "Mul", "Sub"), _nearly_neutral),
+}
