@@ -119,7 +119,7 @@ def test_a_failed_check_writes_nothing_unless_it_is_skipped(model, tmp_path, mon
 def test_a_refusal_names_its_cause_and_loses_nothing(model, tmp_path, arguments, message):
     (tmp_path / "half.keras").write_bytes((tmp_path / "model.keras").read_bytes()[:2000])
     (tmp_path / "out.onnx").write_text("earlier")
-    svd = tf.function(lambda x: tf.linalg.svd(x)[0]).get_concrete_function(tf.TensorSpec([3, 3]))
+    svd = tf.function(lambda x: tf.linalg.svd(x)[1]).get_concrete_function(tf.TensorSpec([3, 3]))
     tf.saved_model.save(tf.Module(), "unsupported", svd)
     before = {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()}
     result = invoke("-o", "out.onnx", *arguments)

@@ -60,7 +60,7 @@ def test_functions(make):
 
 def test_python_control_flow_and_nested_calls_with_captures():
     weight, offset = tf.Variable(floats(3, 3)), tf.constant(floats(200, 3))
-    inner = tf.function(lambda x: (x @ weight, tf.linalg.svd(x, compute_uv=False)))
+    inner = tf.function(lambda x: (x @ weight, tf.linalg.svd(x)[1]))
 
     def outer(x):
         for _ in range(len(x.shape)):
@@ -226,9 +226,8 @@ def test_a_weight_is_not_copied():
         (lambda: yobx.to_onnx(lambda x: x, [(2, 3)]), "no tensor among"),
         (lambda: yobx.to_onnx(lambda x: {"y": tf.squeeze(x)}, [SPEC]), "'y' has an unknown rank"),
         (lambda: yobx.to_onnx(lambda x: None, [SPEC]), "returns no tensor"),
-        (lambda: yobx.to_onnx(lambda x: x, [tf.TensorSpec([1], tf.complex64)]), "complex64"),
-        (lambda: yobx.to_onnx(lambda x: x, [tf.RaggedTensorSpec([None, None])]), "only dense tensors"),
-        (lambda: yobx.to_onnx(lambda x: tf.sparse.from_dense(x), [SPEC]), "only dense tensors"),
+        (lambda: yobx.to_onnx(lambda x: x, [tf.TensorSpec([1], tf.qint8)]), "qint8"),
+        (lambda: yobx.to_onnx(lambda x: x, [tf.TensorArraySpec()]), "not a dense, ragged or sparse"),
         (lambda: yobx.to_onnx(chain((3,), layers.Dense(2)), [SPEC, SPEC]), "takes 1 input"),
         (lambda: yobx.to_onnx(chain((4,), layers.Dense(2)), [X]), r"the model takes \[\?, 4\]"),
         (lambda: yobx.to_onnx(lambda x: x, [X], dynamic_shapes=({2: "n"},)), "axis 2"),

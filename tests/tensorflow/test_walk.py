@@ -19,8 +19,8 @@ from yobx.tensorflow.frontend import build_graph, trace
 SQUARES = [tf.TensorSpec([None, 3, 3], name="x")]
 
 
-def singular_values(x):
-    return tf.linalg.svd(x, compute_uv=False)
+def singular_vector(x):
+    return tf.linalg.svd(x)[1][..., 0]
 
 
 def refusal(function, **options):
@@ -32,9 +32,9 @@ def refusal(function, **options):
 def test_one_error_lists_every_op_with_counts_layers_and_advice():
     model = chain(
         (3, 3),
-        layers.Lambda(lambda x: x * singular_values(x)[..., None], name="first"),
-        layers.Lambda(tf.function(lambda x: tf.linalg.eigvalsh(x)[..., None] * x), name="second"),
-        layers.Lambda(singular_values, name="third"),
+        layers.Lambda(lambda x: x * singular_vector(x)[..., None], name="first"),
+        layers.Lambda(tf.function(lambda x: tf.linalg.eigh(x)[1][..., 0][..., None] * x), name="second"),
+        layers.Lambda(singular_vector, name="third"),
     )
     error = refusal(model)
     text = str(error)
@@ -55,33 +55,33 @@ def test_one_error_lists_every_op_with_counts_layers_and_advice():
 def test_ops_behind_a_refused_value_and_inside_bodies_are_listed_too():
     def function(x):
         values = tf.math.real(tf.linalg.eigvals(x))
-        return values, tf.data.Dataset.range(3).reduce(x, lambda y, _: y * singular_values(y)[..., None])
+        return values, tf.data.Dataset.range(3).reduce(x, lambda y, _: tf.math.real(tf.linalg.logm(tf.complex(y, y))))
 
-    assert {"Eig", "ReduceDataset", "Svd"} <= {r.op_type for r in refusal(function).refusals}
+    assert {"Eig", "ReduceDataset", "MatrixLogarithm"} <= {r.op_type for r in refusal(function).refusals}
 
 
 def test_an_op_that_no_output_needs_does_not_stand_in_the_way():
-    assert op_counts(check(unary(lambda x: [singular_values(x), -x][1], floats(2, 3, 3))).proto) == {"Neg": 1}
+    assert op_counts(check(unary(lambda x: [singular_vector(x), -x][1], floats(2, 3, 3))).proto) == {"Neg": 1}
 
 
 def test_an_op_in_a_body_is_reported_once_with_the_path_to_it():
     def step(y):
-        return tf.cond(y[0, 0, 0] > 0, lambda: y * singular_values(y)[..., None], lambda: y, name="branch")
+        return tf.cond(y[0, 0, 0] > 0, lambda: y * singular_vector(y)[..., None], lambda: y, name="branch")
 
     def grow(x):
         return tf.while_loop(lambda y: tf.size(y) < 99, lambda y: [tf.concat([step(y), y], 0)], [x], name="loop")[0]
 
     (found,) = refusal(chain((3, 3), layers.Lambda(tf.function(grow), name="layer", output_shape=(3, 3)))).refusals
     assert re.fullmatch(r"sequential\w*/layer\w*/loop/branch/Svd", found.path)
-    assert found.line == f"test_walk.py:{singular_values.__code__.co_firstlineno + 1}"
+    assert found.line == f"test_walk.py:{singular_vector.__code__.co_firstlineno + 1}"
 
 
 def test_ops_in_conditions_in_every_branch_and_beside_a_refused_operand_are_listed():
     def function(x):
         values = tf.linalg.eigvals(x)
-        branches = [lambda: tf.math.real(values), lambda: tf.linalg.eigvalsh(x)]
+        branches = [lambda: tf.math.real(values), lambda: tf.linalg.eigh(x)[1][..., 0]]
         y = tf.switch_case(tf.shape(x)[0], branches)
-        return tf.while_loop(lambda y: tf.reduce_sum(singular_values(y)) < 9, lambda y: [2 * y], [y])
+        return tf.while_loop(lambda y: tf.reduce_sum(singular_vector(y)) < 9, lambda y: [2 * y], [y])
 
     assert {r.op_type for r in refusal(function).refusals} >= {"Eig", "SelfAdjointEigV2", "Svd"}
 
@@ -94,7 +94,7 @@ def test_python_is_refused_and_never_run():
 
 def test_checks_and_prints_are_dropped_with_a_warning():
     def function(x):
-        tf.debugging.assert_less(singular_values(x), 100.0)
+        tf.debugging.assert_less(singular_vector(x), 100.0)
         tf.print("shape", tf.shape(x))
         return tf.debugging.check_numerics(-x, "negated")
 

@@ -10,9 +10,11 @@ import typer
 
 from yobx._version import VERSION
 from yobx.cli.convert import convert
+from yobx.cli.ops import ops
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(convert)
+app.command()(ops)
 
 
 def _show_version(wanted: bool) -> None:

@@ -23,6 +23,7 @@ from yobx.passes.refusals import refusal
 
 _Binding = tuple[tuple[str, DType], ...]
 
+_NO_END = 2**31 - 1
 #: Each of these holds every value of the key.
 _WIDER = {
     "bool": "uint8 int32 int64",
@@ -58,8 +59,12 @@ def bridge_kernel_dtypes(g: GraphBuilder) -> None:
             return None
         variables = {schema.input_variable(i): editor.fact(g, x).dtype for i, x in enumerate(node.operands) if x}
         binding = tuple((variable, dtype) for variable, dtype in variables.items() if dtype is not None)
-        bridge = _find_bridge(node.op_type, node.domain, schema.since, binding)
-        if bridge is None:
+        version = node.op_type, node.domain, schema.since
+        bridge = _find_bridge(*version, binding)
+        if bridge is None and _kernels()[node.domain, node.op_type] and not _kernels_for(*version):
+            reason = f"onnxruntime has no {node.op_type} kernel at opset {g.opset}: ask for opset {schema.since - 1}"
+            refusals.append(refusal(node, reason))
+        elif bridge is None:
             dtypes = ", ".join(dict.fromkeys(dtype_name(dtype) for _, dtype in binding))
             refusals.append(refusal(node, f"onnxruntime has no {node.op_type} kernel for {dtypes}"))
         elif bridge != binding:
@@ -88,7 +93,7 @@ def _find_bridge(op_type: str, domain: str, since: int, binding: _Binding) -> _B
     """The nearest dtypes that a kernel takes."""
     schema = find_schema(op_type, domain, since)
     assert schema is not None
-    kernels = [k for k in _kernels()[domain, op_type] if k.version_range[0] <= since <= k.version_range[1]]
+    kernels = _kernels_for(op_type, domain, since)
     choices = [[(variable, other) for other in _stand_ins(op_type, dtype)] for variable, dtype in binding]
     for candidate in itertools.product(*choices):
         if any(dtype not in schema.allowed[variable] or (op_type, dtype) in _BROKEN for variable, dtype in candidate):
@@ -99,6 +104,12 @@ def _find_bridge(op_type: str, domain: str, since: int, binding: _Binding) -> _B
         if schema.is_function and not kernels and all(dtype == FLOAT32 for _, dtype in candidate if is_float(dtype)):
             return candidate
     return None
+
+
+def _kernels_for(op_type: str, domain: str, since: int) -> list[Any]:
+    """A kernel whose range of versions has no end serves only its first."""
+    ranges = ((kernel, *kernel.version_range) for kernel in _kernels()[domain, op_type])
+    return [kernel for kernel, first, last in ranges if first == since or first < since <= last < _NO_END]
 
 
 def _stand_ins(op_type: str, dtype: DType) -> list[DType]:

@@ -10,8 +10,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from yobx.tensorflow.borders import COMPOSITES
 from yobx.tensorflow.internals import flatten_with_paths
-from yobx.tensorflow.sources import Source, by_name, key_name, positional_parameters, takes_any_count
+from yobx.tensorflow.sources import Source, by_name, key_name, positional_parameters, spec_name, takes_any_count
 
 _AUTOMATIC_INPUT_NAME = re.compile(r"(keras_tensor|input_layer)(_\d+)?")
 
@@ -26,11 +27,12 @@ def keras_source(model: Any) -> Source:
         return _layer_source(model)
     is_sequential = not hasattr(model, "output_names")
     structure = model.inputs[0] if is_sequential and len(model.inputs) == 1 else model.input
-    specs = [tf.TensorSpec(x.shape, x.dtype, key_name(path) or x.name) for path, x in flatten_with_paths(structure)]
-    names = [spec.name for spec in specs]
+    named = [(key_name(path) or x.name, x) for path, x in flatten_with_paths(structure)]
+    names, specs = [name for name, _ in named], [_spec(name, x) for name, x in named]
     source = Source(
         lambda *xs: model(tf.nest.pack_sequence_as(structure, xs), training=False),
         specs,
+        names,
         output_names=_sequential_output_names(model) if is_sequential else list(model.output_names),
         align=lambda entries: by_name(entries, names),
         needs_autograph=not isinstance(model, keras.Layer),
@@ -39,10 +41,21 @@ def keras_source(model: Any) -> Source:
     return _with_any_batch(source, model, specs[0]) if is_sequential and len(specs) == 1 else source
 
 
+def _spec(name: str, x: Any) -> tf.TypeSpec:
+    if isinstance(own := getattr(x, "type_spec", None), COMPOSITES):  # As tf-keras says it.
+        return own
+    if getattr(x, "sparse", False):
+        return tf.SparseTensorSpec(x.shape, x.dtype)
+    if getattr(x, "ragged", False):
+        return tf.RaggedTensorSpec(x.shape, x.dtype, x.ragged_rank, x.row_splits_dtype or tf.int64)
+    return tf.TensorSpec(x.shape, x.dtype, name)
+
+
 def _with_any_batch(source: Source, model: Any, spec: tf.TensorSpec) -> Source:
     """A Sequential without an Input records the size of the first batch that it saw, though it takes any."""
     is_stateful = any(getattr(layer, "stateful", False) for layer in model.layers)
-    if is_stateful or spec.shape[:1].as_list() in ([], [None]) or not _AUTOMATIC_INPUT_NAME.fullmatch(spec.name):
+    is_unnamed = _AUTOMATIC_INPUT_NAME.fullmatch(spec_name(spec) or "")
+    if is_stateful or spec.shape[:1].as_list() in ([], [None]) or not is_unnamed:
         return source
     return replace(source, inputs=[tf.TensorSpec([None, *spec.shape[1:]], spec.dtype, spec.name)], fallback=source)
 

@@ -1,18 +1,88 @@
-"""What the converters ask of an op, and why some ops have none. `yobx ops` and docs/ops.md are made from this."""
+"""What the converters ask of an op, and why some ops have none. `yobx ops` and docs/ops.md are made from this.
+
+Each key is a list of op types, in which * stands for any text.
+"""
 
 from __future__ import annotations
 
-import re
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
 
 NO_CONVERTER = "there is no converter for it"
 
-#: Op types, as patterns, with what stands against them.
+LIMITS = {
+    "Add AddV2": "on strings, needs opset 20",
+    "All Any Max Mean Min Prod": "axes that are computed at run time need opset 18",
+    "ApproxTopK": "needs aggregate_to_topk=True",
+    "AsString": "only integers and booleans, without a width",
+    "Assert CheckNumerics* Print*": "dropped, with a warning",
+    "BatchToSpaceND SpaceToBatchND": "the number of spatial axes must be known",
+    "Bitcast": "reads every NaN as the positive quiet one, with a warning",
+    "CTCLoss": "only the default handling of repeated labels, and not its gradient",
+    "Cast": "not with Truncate=True to a narrower float",
+    "Conv": "one batch axis",
+    "Conv Conv2D Conv3D": "a channel count that is unknown is taken to mean one group, with a warning",
+    "CudnnRNN CudnnRNNV?": "known sizes, linear input, no projection and no dropout between layers",
+    "DepthToSpace SpaceToDepth MaxPool MaxPoolV2": "not in the format NCHW_VECT_C",
+    "Einsum": "at most 26 labels, and none twice in the result",
+    "ExtractGlimpse*": 'noise must be "zero" or "uniform"',
+    "*FFTND": "the last axes, in order, with a length for each",
+    "*FFT*": "below opset 17, takes time quadratic in the length",
+    "FixedUnigramCandidateSampler": "unigrams as a list, in one shard",
+    "GatherNd ScatterNd TensorScatter*": 'not with bad_indices_policy="IGNORE"',
+    "HashTableV2 InitializeTable* LookupTableImportV2": "filled with constants, outside branches and loops",
+    "LookupTableFindV2": "keys must be single strings or integers, and the table no DenseHashTable",
+    "MatrixSolveLs": "needs fast=True",
+    "RaggedTensor*Variant": "the rows must be dense, as in map_fn over one ragged axis",
+    "ReduceJoin": "constant axes",
+    "*Regex*": "a constant pattern",
+    "*RegexReplace": "a fixed string, or one class that holds or leaves out at most 200 characters, with +, ^ or $",
+    "SelfAdjointEigV2": "only the values: the signs of the vectors come from the steps of TensorFlow's solver",
+    "SobolSample": "constant arguments",
+    "SparseCross": "only hashed crosses of dense integers",
+    "StringLower StringUpper": 'not with encoding="utf-8", which needs a locale in ONNX',
+    "StringSplit": "constant ASCII delimiters",
+    "StringSplitV2": "a constant separator",
+    "StringToHashBucketFast": "only of integers that were just made strings, as in Keras's Hashing",
+    "Svd": "only the values, or as part of pinv: the signs of the vectors come from the steps of TensorFlow's solver",
+    "TensorList*": "elements must be tensors of one known rank, and not complex",
+    "TopK TopKV2": "always sorted, with a warning for sorted=False",
+    "Unique*V2": "a constant axis",
+    "*Regex* ReduceJoin StringJoin StringL* StringNGrams StringS* StringUpper UnsortedSegmentJoin": "needs opset 20",
+}
+
 REFUSED = {
-    "EagerPyFunc|PyFunc(Stateless)?": "it calls Python, which an ONNX file cannot",
-    "LookupTable(Insert|Remove)V2": "it changes a table, and only variables can be state",
-    "Eig|MatrixLogarithm": f"{NO_CONVERTER}: the order and the signs of its results come from TensorFlow's solver",
+    "EagerPyFunc PyFunc PyFuncStateless": "it calls Python, which an ONNX file cannot",
+    "LookupTableInsert* LookupTableRemoveV2 LearnedUnigramCandidateSampler": (
+        "it changes a table, and only variables can be state"
+    ),
+    "Eig": "the order of its values and the signs of its vectors come from the steps of TensorFlow's solver",
+    "MatrixLogarithm": "it rests on a complex Schur decomposition, which ONNX lacks",
+    "CTCBeamSearchDecoder": "it searches a tree of prefixes, which ONNX has no operator for; greedy decoding converts",
+    "GenerateBoundingBoxProposals": "TensorFlow runs it only on a GPU",
+    "*Jpeg* DecodeBmp DecodeGif DecodeImage DecodeJxl DecodeWebP *codePng *codeWav": (
+        "onnxruntime has no codecs, and its strings hold only UTF-8"
+    ),
+    "Fingerprint SparseCrossHashed StringToHashBucket StringToHashBucketStrong Decode*Raw *codeBase64": (
+        "ONNX cannot read the bytes of a string"
+    ),
+    "Substr Unicode*": "ONNX can cut a string only at a fixed separator, and cannot read its characters",
+    "DecodeCSV DecodeJSONExample *codeProto* Parse* Serialize* Deserialize* StringFormat": (
+        "ONNX has no operator that parses or formats data"
+    ),
+    "Dequantize QuantizeV2 Quantized* Requantiz* Uniform*uantize*": (
+        "TensorFlow's quantised dtypes are not supported; fake quantisation converts"
+    ),
+    "*Dataset* *Iterator* *Queue*": "it belongs to an input pipeline: pass the data as an input instead",
+    "MatchingFiles ReadFile Restore* Save* WriteFile *Summary*": "it reads or writes files, which an ONNX file cannot",
+    "ResourceApply* ResourceSparseApply*": "it is an optimiser's step, and not part of inference",
+    "Collective* Nccl* *TPU*": "it needs several devices or a TPU",
 }
 
 
+def entries_for(op_type: str, table: Mapping[str, str]) -> list[str]:
+    return [text for key, text in table.items() if any(fnmatchcase(op_type, pattern) for pattern in key.split())]
+
+
 def reason_against(op_type: str) -> str:
-    return next((reason for pattern, reason in REFUSED.items() if re.fullmatch(pattern, op_type)), NO_CONVERTER)
+    return next(iter(entries_for(op_type, REFUSED)), NO_CONVERTER)

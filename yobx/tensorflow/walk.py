@@ -16,7 +16,7 @@ from yobx.builder.dtypes import dtype_name
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.builder.protocol import Origin
 from yobx.tensorflow.bindings import Binding, Blocked, is_plain, numpy_dtype, stored_type
-from yobx.tensorflow.limits import NO_CONVERTER, reason_against
+from yobx.tensorflow.limits import reason_against
 from yobx.tensorflow.nesting import CALLS, IDENTITIES, bodies
 from yobx.tensorflow.planning import Planner, Step
 from yobx.tensorflow.registry import BUILT_IN, COMPLEX, USER, Converter
@@ -54,8 +54,8 @@ class Walk:
         sts, pairs = Scope(self._shared, plan, variables), zip(inputs, graph.inputs, strict=True)
         self._follow(g, sts, [x() if callable(x) and tensor.name in plan.needed else x for x, tensor in pairs])
         if refusals := list(dict.fromkeys(self._shared.refusals)):
-            missing = [refusal.op_type for refusal in refusals if refusal.reason.startswith(NO_CONVERTER)]
-            advice = _ADVICE.format(op_type=missing[0]) if missing else ""
+            missing = [refusal.op_type for refusal in refusals if refusal.op_type not in self._converters]
+            advice = _ADVICE.format(op_type=(missing or [refusals[0].op_type])[0])
             raise UnsupportedOpsError(refusals, advice) from next(filter(None, map(self._faults.get, refusals)), None)
         for op_type, paths in self._dropped.items():
             first = printable(next(iter(paths)))

@@ -22,6 +22,20 @@ test_cases = every_way(
         ),
         "split": unary(lambda x: (tf.split(x, 2, -1), tf.split(x, [1, -1, 0, 2], 1), tf.split(x, [-1], 1)), *X),
         "split_fed": Case(lambda x, s: tf.split(x, s, 1, num=2), [[X[0], i32([3, -1])], [X[1], i32([0, 6])]]),
+        "fed_axis": Case(
+            lambda x, axis: (
+                [tf.ensure_shape(y, [None] * 3) for y in (tf.concat([x, -x], axis), *tf.split(x, 2, axis))],
+                tf.ensure_shape(tf.gather(x, [1, 0, 1], axis=axis), [None] * 3),
+                tf.reverse(x, axis[None]),
+                tf.roll(x, 1, axis),
+            ),
+            [[X[0], i32(axis)] for axis in (0, 1, -1)],
+        ),
+        "parallel_stack": unary(lambda x: tf.parallel_stack([x, -x]), X[0], takes_unknown_sizes=False),
+        "linspace": Case(
+            lambda a, n: (tf.linspace(a, 3.0, n), tf.raw_ops.LinSpace(start=a, stop=-1.0, num=n)),
+            [[np.float32(0.3), i32(n)] for n in (1, 2, 7)],
+        ),
         "unstack": unary(lambda x: tf.unstack(x, 3, -1), floats(2, 3), floats(0, 3)),
         "slice": unary(lambda x: tf.slice(x, [0, 1, 2], [-1, 2, 0]), *X),
         "slice_fed": Case(tf.slice, [[X[0], i32([1, 0, 2]), i32([1, -1, 3])], [X[1], i32([3, 6, 0]), i32([-1, 0, 1])]]),

@@ -46,11 +46,26 @@ def functions(z):
 
 def moves(z):
     return (
-        z[..., ::-1, None], tf.reshape(z, [-1]), tf.transpose(z, conjugate=True), tf.concat([z, z * 2], -1),
-        tf.stack([z, z], -1), tf.pad(z, [[1, 0], [0, 2]]), tf.gather(z, [1, 0], axis=-1), tf.reduce_sum(z, -1),
-        tf.reduce_mean(z), tf.cumsum(z, -1), tf.where(tf.abs(z) > 1, z, 3j), tf.shape(z), tf.size(z), tf.rank(z),
-        tf.split(z, 2, -1), tf.tile(z, [1, 2]), tf.fill([2, 3], z[0, 0]), S.fftshift(z), tf.constant(1j, z.dtype, [3, 2]),
-    )  # fmt: skip
+        z[..., ::-1, None],
+        tf.reshape(z, [-1]),
+        tf.transpose(z, conjugate=True),
+        tf.concat([z, z * 2], -1),
+        tf.stack([z, z], -1),
+        tf.pad(z, [[1, 0], [0, 2]]),
+        tf.gather(z, [1, 0], axis=-1),
+        tf.reduce_sum(z, -1),
+        tf.reduce_mean(z),
+        tf.cumsum(z, -1),
+        tf.where(tf.abs(z) > 1, z, 3j),
+        tf.shape(z),
+        tf.size(z),
+        tf.rank(z),
+        tf.split(z, 2, -1),
+        tf.tile(z, [1, 2]),
+        tf.fill([2, 3], z[0, 0]),
+        S.fftshift(z),
+        tf.constant(1j, z.dtype, [3, 2]),
+    )
 
 
 def in_control_flow(z):
@@ -71,33 +86,51 @@ test_complex = every_way(
         "arithmetic": Case(arithmetic, [[complexes(n, 3), complexes(3, seed=1)] for n in (2, 0)], atol=1e-5),
         "functions": unary(functions, complexes(9), np.complex64([-4, 3j, 1e-3 - 2j]), atol=3e-6),
         "complex128": unary(functions, complexes(9, dtype=np.complex128), rtol=1e-12, atol=1e-14),
-        "extreme_sizes": unary(lambda z: (tf.abs(z), tf.math.angle(z), tf.sign(z)), np.complex64([0, 1e30 + 1e30j, 1e-30j])),
+        "extreme_sizes": unary(
+            lambda z: (tf.abs(z), tf.math.angle(z), tf.sign(z)), np.complex64([0, 1e30 + 1e30j, 1e-30j])
+        ),
         "moves": unary(moves, *MATRICES),
         "casts": Case(
-            lambda x, z: (tf.cast(x, tf.complex128), tf.cast(z, tf.complex128), tf.cast(z, tf.float32), tf.complex(x, 1.0)),
+            lambda x, z: (
+                tf.cast(x, tf.complex128),
+                tf.cast(z, tf.complex128),
+                tf.cast(z, tf.float32),
+                tf.complex(x, 1.0),
+            ),
             [[floats(n), complexes(2)] for n in (1, 3)],
         ),
         "products": unary(
-            lambda z: (z @ WEIGHTS, tf.matmul(z, z, adjoint_b=True), tf.matmul(z[None], z[None], adjoint_a=True),
-                       tf.einsum("ij,jk->ki", z, WEIGHTS), tf.einsum("ij,kj->ik", z, z)),
-            *MATRICES, atol=1e-5,
+            lambda z: (
+                z @ WEIGHTS,
+                tf.matmul(z, z, adjoint_b=True),
+                tf.matmul(z[None], z[None], adjoint_a=True),
+                tf.einsum("ij,jk->ki", z, WEIGHTS),
+                tf.einsum("ij,kj->ik", z, z),
+            ),
+            *MATRICES,
+            atol=1e-5,
         ),
         "control_flow": unary(in_control_flow, *MATRICES, rtol=1e-4),
     }
-)  # fmt: skip
+)
 
 test_fourier = every_way(
     {
         "fft": unary(lambda z: (S.fft(z), S.ifft(z)), complexes(2, 8), complexes(3, 7), complexes(1, 1), atol=1e-5),
         "fft2d_and_3d": unary(
-            lambda z: (S.fft2d(z), S.ifft2d(z), S.fft3d(z), S.ifft3d(z)), complexes(2, 3, 4), complexes(1, 5, 2), atol=2e-5
+            lambda z: (S.fft2d(z), S.ifft2d(z), S.fft3d(z), S.ifft3d(z)),
+            complexes(2, 3, 4),
+            complexes(1, 5, 2),
+            atol=2e-5,
         ),
         "empty_batch": signal(lambda x: S.irfft(S.rfft(x)), (0, 6), (2, 6)),
         "real": signal(lambda x: (S.rfft(x), S.rfft(x, [5]), S.rfft(x, [16])), (2, 8), (1, 11)),
         "real_2d_and_3d": signal(lambda x: (S.rfft2d(x), S.rfft2d(x, [2, 7]), S.rfft3d(x)), (2, 3, 4), (3, 4, 5)),
         "inverse_real": unary(
             lambda z: (S.irfft(z), S.irfft(z, [5]), S.irfft(z, [12]), S.irfft2d(z), S.irfft2d(z, [2, 3]), S.irfft3d(z)),
-            complexes(2, 3, 4), complexes(3, 4, 5), atol=1e-5,
+            complexes(2, 3, 4),
+            complexes(3, 4, 5),
+            atol=1e-5,
         ),
         "length_as_input": Case(
             lambda x, n: S.irfft(S.rfft(x, n[:1]), n[:1]), [[floats(2, 9), np.int32([n])] for n in (6, 13)], atol=1e-5
@@ -112,10 +145,11 @@ test_fourier = every_way(
                 y := tf.raw_ops.AudioSpectrogram(input=x, window_size=50, stride=20, magnitude_squared=True),
                 tf.raw_ops.Mfcc(spectrogram=y, sample_rate=8000, filterbank_channel_count=10, dct_coefficient_count=6),
             ),
-            (120, 2), (70, 1),
+            (120, 2),
+            (70, 1),
         ),
     }
-)  # fmt: skip
+)
 
 
 def test_an_op_without_a_complex_form_is_refused_by_name():

@@ -47,7 +47,11 @@ test_suppression = every_way(
         "soft": Case(soft, FEEDS),
         "settings_as_inputs": Case(
             I.non_max_suppression_with_scores,
-            [[*feed, np.int32(5), np.float32(0.5), np.float32(0), np.float32(sigma)] for feed in FEEDS for sigma in (0, 0.5)],
+            [
+                [*feed, np.int32(5), np.float32(0.5), np.float32(0), np.float32(sigma)]
+                for feed in FEEDS
+                for sigma in (0, 0.5)
+            ],
         ),
         "overlaps": Case(
             lambda x, scores: I.non_max_suppression_overlaps(x, scores, 5, 0.7, -1.0),
@@ -56,4 +60,4 @@ test_suppression = every_way(
         "combined": Case(combined, [[boxes(n, k, 1), floats(n, k, 3)] for n, k in ((2, 9), (1, 2))]),
         "combined_per_class": Case(combined, [[boxes(n, k, 3), floats(n, k, 3)] for n, k in ((2, 9), (1, 2))]),
     }
-)  # fmt: skip
+)

@@ -86,28 +86,47 @@ test_gradients = every_way(
     {
         "activations": gradients(activations, (2, 5), (3, 1)),
         "moves": gradients(moves, (2, 3), (4, 2)),
-        "dense": of_layers((None, 3), [layers.Dense(4, "tanh"), layers.LayerNormalization(), layers.Dense(2)], (2, 3, 3), (1, 4, 3)),
+        "dense": of_layers(
+            (None, 3), [layers.Dense(4, "tanh"), layers.LayerNormalization(), layers.Dense(2)], (2, 3, 3), (1, 4, 3)
+        ),
         "convolutions": of_layers(
             ANY,
-            [layers.Conv2D(4, 3, 2, "same"), layers.DepthwiseConv2D(2, depth_multiplier=2, padding="same"),
-             layers.Conv2D(2, 2, padding="same", dilation_rate=2), layers.Conv2DTranspose(2, 3, 2), layers.UpSampling2D()],
+            [
+                layers.Conv2D(4, 3, 2, "same"),
+                layers.DepthwiseConv2D(2, depth_multiplier=2, padding="same"),
+                layers.Conv2D(2, 2, padding="same", dilation_rate=2),
+                layers.Conv2DTranspose(2, 3, 2),
+                layers.UpSampling2D(),
+            ],
             *IMAGES,
         ),
         "volumes": of_layers(
-            (None, *ANY), [layers.Conv3D(2, 2), layers.MaxPool3D(2, 1), layers.AveragePooling3D(2, padding="same")], (1, 4, 3, 5, 2), (2, 3, 3, 3, 2)
+            (None, *ANY),
+            [layers.Conv3D(2, 2), layers.MaxPool3D(2, 1), layers.AveragePooling3D(2, padding="same")],
+            (1, 4, 3, 5, 2),
+            (2, 3, 3, 3, 2),
         ),
-        "batch_statistics": of_layers(ANY, [layers.BatchNormalization(), layers.GroupNormalization(1)], *IMAGES, training=True),
+        "batch_statistics": of_layers(
+            ANY, [layers.BatchNormalization(), layers.GroupNormalization(1)], *IMAGES, training=True
+        ),
         "pools": gradients(lambda x: (pools(x), N.max_pool_with_argmax(x, 2, 2, "SAME")[0]), *IMAGES),
         "fused_norms": gradients(fused_norms, *IMAGES),
-        "resizes": gradients(lambda x: [tf.image.resize(x, (3, 9), m) for m in ("bilinear", "nearest", "bicubic", "lanczos3")], *IMAGES),
-        "morphology": gradients(lambda x: N.dilation2d(x, FILTERS[..., 0], [1] * 4, "SAME", "NHWC", [1] * 4), *IMAGES, weights=[FILTERS]),
+        "resizes": gradients(
+            lambda x: [tf.image.resize(x, (3, 9), m) for m in ("bilinear", "nearest", "bicubic", "lanczos3")], *IMAGES
+        ),
+        "morphology": gradients(
+            lambda x: N.dilation2d(x, FILTERS[..., 0], [1] * 4, "SAME", "NHWC", [1] * 4), *IMAGES, weights=[FILTERS]
+        ),
         "second_order": gradients(forces, *IMAGES, takes_unknown_sizes=False),
         "segments": gradients(lambda x: tf.sparse.segment_mean(x, [0, 1, 1], [0, 0, 2]), (2, 3), (3, 1)),
         "fake_quantisation": gradients(
-            lambda x: (tf.quantization.fake_quant_with_min_max_args(x, -1, 1),
-                       tf.quantization.fake_quant_with_min_max_vars_per_channel(x, -tf.abs(x[0]) * 0.9, np.float32([1, 1.5]))),
-            (4, 2), (2, 2),
+            lambda x: (
+                tf.quantization.fake_quant_with_min_max_args(x, -1, 1),
+                tf.quantization.fake_quant_with_min_max_vars_per_channel(x, -tf.abs(x[0]) * 0.9, np.float32([1, 1.5])),
+            ),
+            (4, 2),
+            (2, 2),
         ),
         "control_flow": gradients(control_flow, (2, 3), (3, 2)),
     }
-)  # fmt: skip
+)

@@ -75,22 +75,42 @@ test_images = every_way(
     {
         **{method: resized(method) for method in METHODS},
         "old_resizes": unary(old_resizes, *IMAGES, atol=5e-6),
-        "integer_pixels": unary(lambda x: [I.resize(x, (3, 4), m) for m in METHODS], ints(1, 5, 7, 1, low=0, high=256, dtype=np.uint8), atol=2e-4),
+        "integer_pixels": unary(
+            lambda x: [I.resize(x, (3, 4), m) for m in METHODS],
+            ints(1, 5, 7, 1, low=0, high=256, dtype=np.uint8),
+            atol=2e-4,
+        ),
         "scale_and_translate": unary(
-            lambda x: [R.ScaleAndTranslate(images=x, size=[6, 5], scale=[0.6, 1.7], translation=[1.2, -2.1], kernel_type=k)
-                       for k in ("box", "lanczos1", "triangle")],
-            *IMAGES, atol=5e-6,
+            lambda x: [
+                R.ScaleAndTranslate(images=x, size=[6, 5], scale=[0.6, 1.7], translation=[1.2, -2.1], kernel_type=k)
+                for k in ("box", "lanczos1", "triangle")
+            ],
+            *IMAGES,
+            atol=5e-6,
         ),
         "crop_and_resize": Case(
-            crops, [[x, floats(n, 4, low=-0.2, high=1.2), ints(n, low=0, high=len(x))] for x, n in zip(IMAGES, (6, 0, 2), strict=True)]
-            + [[IMAGES[0], np.float32([[0, 0, 1, 1], [1, 1, 0, 0]]), np.int32([1, 0])]], atol=5e-6,
+            crops,
+            [
+                [x, floats(n, 4, low=-0.2, high=1.2), ints(n, low=0, high=len(x))]
+                for x, n in zip(IMAGES, (6, 0, 2), strict=True)
+            ]
+            + [[IMAGES[0], np.float32([[0, 0, 1, 1], [1, 1, 0, 0]]), np.int32([1, 0])]],
+            atol=5e-6,
         ),
-        "projective": Case(warps, [[IMAGES[0], TRANSFORMS], [IMAGES[0], TRANSFORMS[:1]], [IMAGES[2], TRANSFORMS[:1]]], atol=2e-5),
+        "projective": Case(
+            warps, [[IMAGES[0], TRANSFORMS], [IMAGES[0], TRANSFORMS[:1]], [IMAGES[2], TRANSFORMS[:1]]], atol=2e-5
+        ),
         "colours": unary(colours, *IMAGES[:2], COLOURS, atol=2e-6),
         "glimpses": Case(glimpses, [[x, floats(len(x), 2, low=-0.9, high=1.4)] for x in IMAGES]),
         "drawn_boxes": Case(
-            lambda x, boxes, colours: (I.draw_bounding_boxes(x, boxes, colours), I.draw_bounding_boxes(x[..., :1], boxes, None)),
-            [[IMAGES[0], np.sort(floats(2, n, 4, low=-0.3, high=1.3)), floats(k, 4)] for n, k in ((3, 2), (12, 0), (0, 1))],
+            lambda x, boxes, colours: (
+                I.draw_bounding_boxes(x, boxes, colours),
+                I.draw_bounding_boxes(x[..., :1], boxes, None),
+            ),
+            [
+                [IMAGES[0], np.sort(floats(2, n, 4, low=-0.3, high=1.3)), floats(k, 4)]
+                for n, k in ((3, 2), (12, 0), (0, 1))
+            ],
         ),
     }
-)  # fmt: skip
+)

@@ -172,7 +172,7 @@ def test_a_counted_loop_carries_only_its_data_and_keeps_its_sizes():
 @pytest.mark.parametrize("limit", [lambda x: tf.shape(x)[1] - 3, lambda x: -1])
 def test_a_loop_that_cannot_start_is_left_out(limit):
     def function(x):
-        return tf.while_loop(lambda i, _: i < limit(x), lambda i, y: (i + 1, y * tf.linalg.svd(y)[0][0]), (0, -x))[1]
+        return tf.while_loop(lambda i, _: i < limit(x), lambda i, y: (i + 1, y * tf.linalg.svd(y)[1][0, 0]), (0, -x))[1]
 
     assert nested_op_counts(check(unary(function, *ROWS)).proto) == {"Neg": 1}
 
@@ -180,7 +180,7 @@ def test_a_loop_that_cannot_start_is_left_out(limit):
 def test_a_loop_variable_that_nothing_needs_does_not_stand_in_the_way():
     def function(x):
         return tf.while_loop(
-            lambda *_: True, lambda y, z: (y * 2, z * tf.linalg.svd(y)[0][0]), (x, x), maximum_iterations=3
+            lambda *_: True, lambda y, z: (y * 2, z * tf.linalg.svd(y)[1][0, 0]), (x, x), maximum_iterations=3
         )[0]
 
     check(unary(function, *ROWS))

@@ -32,8 +32,11 @@ test_losses_and_cells = every_way(
         ),
         "ctc": Case(
             ctc,
-            [[floats(8, 3, 4), np.int32([[1, 1, 2], [2, 0, 0], [1, 2, 0]]), np.int32([8, 3, 5])], [floats(2, 1, 3), np.int32([[1]]), np.int32([2])]],
+            [
+                [floats(8, 3, 4), np.int32([[1, 1, 2], [2, 0, 0], [1, 2, 0]]), np.int32([8, 3, 5])],
+                [floats(2, 1, 3), np.int32([[1]]), np.int32([2])],
+            ],
         ),
         "block_cells": Case(cells, [[floats(n, 2), floats(n, 3)] for n in (1, 4)], atol=3e-6),
     }
-)  # fmt: skip
+)

@@ -24,7 +24,7 @@ ANGLES = [tf.sin, tf.cos, tf.tan, tf.asin, tf.acos, tf.atan, tf.sinh, tf.cosh, t
 ACTIVATIONS = [tf.nn.relu, tf.nn.relu6, tf.nn.elu, tf.nn.selu, tf.nn.leaky_relu, m.softplus, tf.nn.softsign, tf.nn.silu]
 ARITHMETIC = [tf.add, tf.subtract, tf.multiply, tf.maximum, tf.minimum]
 COMPARISONS = [tf.less, tf.less_equal, tf.greater, tf.greater_equal, tf.equal, tf.not_equal]
-DIVISIONS = [m.floordiv, m.floormod, tf.truncatemod]
+DIVISIONS = [m.floordiv, m.floormod, tf.truncatemod, tf.truncatediv]
 VALUES = SPECIAL, floats(40), floats(0)
 
 

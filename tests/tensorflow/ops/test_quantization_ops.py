@@ -23,15 +23,20 @@ def there_and_back(x):
 test_quantisation = every_way(
     {
         "fixed": unary(
-            lambda x: [Q.fake_quant_with_min_max_args(x, *limits, *more) for limits in RANGES for more in ((8, False), (4, True))],
+            lambda x: [
+                Q.fake_quant_with_min_max_args(x, *limits, *more)
+                for limits in RANGES
+                for more in ((8, False), (4, True))
+            ],
             *VALUES,
         ),
         "learned": Case(
             Q.fake_quant_with_min_max_vars, [[VALUES[0], *np.float32(limits)] for limits in (*RANGES, (0, 0))]
         ),
         "per_channel": Case(
-            Q.fake_quant_with_min_max_vars_per_channel, [[x, *np.float32(RANGES[i : i + 3]).T] for x in VALUES for i in (0, 2)]
+            Q.fake_quant_with_min_max_vars_per_channel,
+            [[x, *np.float32(RANGES[i : i + 3]).T] for x in VALUES for i in (0, 2)],
         ),
         "there_and_back": unary(there_and_back, *VALUES),
     }
-)  # fmt: skip
+)

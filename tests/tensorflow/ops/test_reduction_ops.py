@@ -37,6 +37,21 @@ test_cases = every_way(
             floats(4, 7),
             floats(0, 2),
         ),
+        "fed_axis": Case(
+            lambda x, axis: (tf.argmax(x, axis), tf.cumsum(x, axis), tf.math.cumprod(x, axis)),
+            [[floats(2, 3, 4), np.int32(axis)] for axis in (0, 1, -1)],
+        ),
+        "euclidean_norm": unary(over_axes([tf.math.reduce_euclidean_norm], (1, None)), *(floats(*s) for s in SHAPES)),
+        "accumulations": unary(
+            lambda x: [
+                f(x, -2, exclusive, reverse)
+                for f in (tf.math.cumprod, tf.math.cumulative_logsumexp)
+                for exclusive in (False, True)
+                for reverse in (False, True)
+            ],
+            *(floats(*shape) * 20 for shape in SHAPES),
+            ODD.T[None],
+        ),
         "cumsum": unary(
             lambda x: [
                 tf.cumsum(x, -2, exclusive, reverse) for exclusive in (False, True) for reverse in (False, True)

@@ -29,10 +29,14 @@ def picked(x, picks, ids):
 
 def counts(x, weights):
     return (
-        M.bincount(x[0]), M.bincount(x, weights, maxlength=4), M.bincount(x, minlength=9, axis=-1, binary_output=True),
-        M.bincount(x, weights, axis=-1), M.bincount(tf.sparse.from_dense(x), axis=-1), M.bincount(tf.sparse.from_dense(x[0]), axis=-1),
+        M.bincount(x[0]),
+        M.bincount(x, weights, maxlength=4),
+        M.bincount(x, minlength=9, axis=-1, binary_output=True),
+        M.bincount(x, weights, axis=-1),
+        M.bincount(tf.sparse.from_dense(x), axis=-1),
+        M.bincount(tf.sparse.from_dense(x[0]), axis=-1),
         M.bincount(tf.RaggedTensor.from_tensor(x, padding=0), axis=-1),
-    )  # fmt: skip
+    )
 
 
 test_segments = every_way(
@@ -46,14 +50,21 @@ test_segments = every_way(
         ),
         **{
             f"unsorted_{dtype.__name__}": Case(
-                unsorted, [[floats(n, 3, 2, dtype=dtype), ints(n, 3, low=-1, high=k), np.int32(k)] for n, k in ((4, 3), (1, 6), (0, 2))],
-                rtol=2e-3 if dtype == np.float16 else 1e-5, atol=2e-3 if dtype == np.float16 else 1e-6,
+                unsorted,
+                [
+                    [floats(n, 3, 2, dtype=dtype), ints(n, 3, low=-1, high=k), np.int32(k)]
+                    for n, k in ((4, 3), (1, 6), (0, 2))
+                ],
+                rtol=2e-3 if dtype == np.float16 else 1e-5,
+                atol=2e-3 if dtype == np.float16 else 1e-6,
             )
             for dtype in (np.float32, np.float16, np.int64)
         },
         "unsorted_not_finite": Case(unsorted, [[NOT_FINITE, np.int64([0, 0, 1, 1, 2, 2, 3, 3]), np.int64(5)]]),
         "picked": Case(picked, [[floats(4, 2), ints(len(ids), low=0, high=4), ids] for ids in SORTED]),
         "bincount": Case(counts, [[ints(n, k, low=0, high=6), floats(n, k)] for n, k in ((2, 7), (3, 2))]),
-        "histogram": unary(lambda x: tf.histogram_fixed_width(x, [-1.0, 1.5], 5), floats(40), np.float32([-1, 0, 0.5, 1.5, np.inf])),
+        "histogram": unary(
+            lambda x: tf.histogram_fixed_width(x, [-1.0, 1.5], 5), floats(40), np.float32([-1, 0, 0.5, 1.5, np.inf])
+        ),
     }
-)  # fmt: skip
+)

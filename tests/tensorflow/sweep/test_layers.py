@@ -3,12 +3,10 @@
 import inspect
 
 import keras
-import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers
 
-import yobx
 from tests.support import floats
 from tests.tensorflow.oracle import randomised
 from tests.tensorflow.sweep.calls import call, check_call, for_each, real, through, whole, words

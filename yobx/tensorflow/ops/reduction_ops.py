@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 import tensorflow as tf
 
@@ -13,7 +12,7 @@ from yobx.builder.lowering import arithmetic, reductions
 from yobx.builder.lowering.axes import vector
 from yobx.builder.lowering.control import along_axis
 from yobx.builder.lowering.iteration import accumulate
-from yobx.builder.lowering.terms import Term, call
+from yobx.builder.lowering.terms import Term, call, where
 from yobx.tensorflow.bindings import numpy_dtype
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands
 from yobx.tensorflow.registry import built_in
@@ -63,10 +62,12 @@ def convert_accumulation(op: Op, x: Term, axis: Term) -> Term:
     is_product, flags = op.type == "Cumprod", (op.get_attr("exclusive"), op.get_attr("reverse"))
 
     def combine(total: Term, item: Term) -> Term:
-        return total * item if is_product else call(arithmetic.log_add_exp, total, item)
+        if is_product:
+            return total * item
+        return call(arithmetic.log_add_exp, total, where(item.is_nan(), total, item))  # As TensorFlow reads a NaN.
 
     def along(g: Builder, axis: int) -> list[str]:
-        start = 1 if is_product else ml_dtypes.finfo(numpy_dtype(op.inputs[0].dtype)).min
+        start = 1 if is_product else -np.inf
         return [accumulate(Term(g, x.name), axis, combine, start, *flags).name]
 
     return Term(x.g, along_axis(x.g, x.name, axis.name, along)[0])

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from itertools import pairwise
 
+import numpy as np
+
 from yobx.builder.lowering.searching import argsort, distinct
 from yobx.builder.lowering.segments import ravel, reduce_segments, scatter, unravel
 from yobx.builder.lowering.terms import Term, arange, concat, maximum, minimum, where
@@ -134,18 +136,18 @@ def convert_reduction(op: Op, indices: Term, values: Term, shape: Term, axes: Te
         totals = reduce_segments(values, groups, firsts.size(0))
     else:
         totals = scatter(values.take(firsts), groups, values, "max")
-    kept = arange(rank) if op.get_attr("keep_dims") else _kept_axes(is_reduced, axes, op.inputs[2].shape.num_elements())
+    kept = _kept_axes(op, is_reduced, axes)
     if op.type.endswith("Sparse"):
         return [indices.take(firsts).take(kept, 1), totals, shape.take(kept)]
     return scatter(totals.zeros(shape.prod()), ravel(indices.take(firsts), shape), totals).reshape(shape.take(kept))
 
 
-def _kept_axes(is_reduced: Term, axes: Term, rank: int | None) -> Term:
+def _kept_axes(op: Op, is_reduced: Term, axes: Term) -> Term:
     """As a constant where it can be, so that the result has a rank."""
-    known = axes.known
-    if known is None or rank is None:
-        return (~is_reduced).nonzero()
-    return axes.constant([axis for axis in range(rank) if axis not in known.reshape(-1) % rank], "int64")
+    dropped, rank = np.empty(0) if op.get_attr("keep_dims") else axes.known, op.inputs[2].shape.num_elements()
+    if dropped is None or rank is None:
+        return (~is_reduced | op.get_attr("keep_dims")).nonzero()
+    return axes.constant([axis for axis in range(rank) if axis not in dropped.reshape(-1) % rank], "int64")
 
 
 @formula("SparseSoftmax")

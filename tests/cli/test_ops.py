@@ -1,0 +1,45 @@
+import re
+from fnmatch import filter as matching
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from yobx.cli import app
+from yobx.tensorflow import catalogue
+from yobx.tensorflow.limits import LIMITS, REFUSED
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, ["ops", *arguments], catch_exceptions=False)
+
+
+def test_the_page_is_current():
+    page = Path(__file__).parents[2] / "docs" / "ops.md"
+    assert invoke("--markdown").stdout == page.read_text(), "run: yobx ops --markdown > docs/ops.md"
+
+
+def test_each_op_has_a_line_with_its_limits_or_the_reason():
+    text = invoke().stdout
+    for line in ("Relu +converts", "Svd +converts +only the values.*", "DecodePng +refused +.*codecs.*"):
+        assert re.search(f"^{line}$", text, re.MULTILINE)
+
+
+def test_a_name_picks_ops_whatever_its_case():
+    assert [line.split()[0] for line in invoke("relu6").stdout.splitlines()][:2] == ["Relu6", "Relu6Grad"]
+    result = invoke("Nonsense")
+    assert result.exit_code == 1
+    assert "no op whose name holds 'Nonsense'" in result.stderr
+    assert invoke("Relu", "--markdown").exit_code == 2
+
+
+@pytest.mark.parametrize(("table", "converts"), [(LIMITS, True), (REFUSED, False)], ids=["limits", "refused"])
+def test_each_pattern_stands_for_an_op(table, converts):
+    op_types = [entry.op_type for entry in catalogue.entries() if entry.converts == converts]
+    unused = [pattern for key in table for pattern in key.split() if not matching(op_types, pattern)]
+    assert set(unused) <= {"DecodeJxl", "DecodeWebP"}  # Older TensorFlow lacks them.
+
+
+def test_no_reason_stands_against_an_op_that_converts():
+    converted = [entry.op_type for entry in catalogue.entries() if entry.converts]
+    assert not [op_type for key in REFUSED for pattern in key.split() for op_type in matching(converted, pattern)]

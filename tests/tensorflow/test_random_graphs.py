@@ -1,0 +1,86 @@
+"""Small graphs, composed at random, which meet the passes in combinations that no written case does."""
+
+import numpy as np
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import floats
+from tests.tensorflow.oracle import Case, check
+from yobx.passes.opsets import newest_opset
+
+N = tf.nn
+
+
+def _channels(x, count):
+    """With a known number of channels, which weights need."""
+    return tf.ensure_shape(tf.tile(x, [1, 1, 1, count])[..., :count], [None, None, None, count])
+
+
+def _along(axis, part):
+    return (*[slice(None)] * (axis % 4), part)
+
+
+def _merged(x, axis):
+    sizes = tf.unstack(tf.shape(x))
+    axis = axis % 3
+    return tf.reshape(x, [*sizes[:axis], -1, 1, *sizes[axis + 2 :]])
+
+
+def _looped(x, y, axis):
+    return tf.while_loop(lambda i, z: i < tf.shape(y)[axis], lambda i, z: (i + 1, tf.tanh(z) + x), (0, x))[1]
+
+
+#: Each takes two tensors of rank 4 and an axis, and gives one of rank 4 that is not empty. All are continuous.
+STEPS = {
+    "activation": lambda x, y, axis: [N.relu, tf.tanh, N.gelu, tf.sigmoid][axis](x),
+    "average_pool": lambda x, y, axis: N.avg_pool2d(x, 2, 1 + axis % 2, "SAME"),
+    "band": lambda x, y, axis: tf.linalg.band_part(x, min(axis, 1), 1),
+    "branch": lambda x, y, axis: tf.cond(tf.shape(x)[axis] > 2, lambda: tf.transpose(x), lambda: y * 2),
+    "broadcast": lambda x, y, axis: x * tf.reduce_mean(y) + tf.reduce_max(x, axis, keepdims=True),
+    "casts": lambda x, y, axis: tf.cast(tf.cast(x, tf.float64) / tf.cast(tf.shape(y)[axis], tf.float64), tf.float32),
+    "concat": lambda x, y, axis: tf.concat([x, tf.reduce_sum(x, axis, keepdims=True)], axis),
+    "convolution": lambda x, y, axis: N.conv2d(_channels(x, 2), floats(3, 2, 2, 3) / 3, 1 + axis % 2, "SAME"),
+    "cumsum": lambda x, y, axis: tf.cumsum(x, axis, reverse=axis < 0),
+    "depthwise": lambda x, y, axis: N.depthwise_conv2d(_channels(x, 2), floats(2, 2, 2, 1), [1] * 4, "SAME"),
+    "diagonal": lambda x, y, axis: tf.linalg.diag(tf.reduce_sum(x, axis), k=axis // 2),
+    "einsum": lambda x, y, axis: tf.einsum("abcd,abed->aceb", x, tf.tanh(x)),
+    "fourier": lambda x, y, axis: tf.math.real(tf.signal.ifft(tf.complex(x, -x))),
+    "gather": lambda x, y, axis: tf.gather(x, [[0, 0]] % tf.shape(y)[0], axis=axis)[_along(axis, 0)],
+    "loop": _looped,
+    "matmul": lambda x, y, axis: tf.matmul(tf.tanh(x), x, transpose_a=axis < 0, transpose_b=axis >= 0),
+    "max_pool": lambda x, y, axis: N.max_pool2d(x, 3, 2, "SAME"),
+    "pad": lambda x, y, axis: tf.pad(
+        x, np.eye(4, dtype=int)[axis][:, None] * [1, 1], ["CONSTANT", "SYMMETRIC"][axis % 2]
+    ),
+    "reshape": lambda x, y, axis: _merged(x, axis),
+    "reshape_like": lambda x, y, axis: tf.reshape(tf.transpose(x), tf.shape(x)),
+    "residual": lambda x, y, axis: x + tf.sin(x) * 0.5,
+    "resize": lambda x, y, axis: tf.image.resize(x, tf.shape(y)[1:3], ["bilinear", "nearest"][axis % 2]),
+    "roll": lambda x, y, axis: tf.roll(x, tf.shape(y)[0], axis),
+    "slice": lambda x, y, axis: x[_along(axis, slice(None, None, -2))],
+    "softmax": lambda x, y, axis: N.softmax(x, axis),
+    "sort": lambda x, y, axis: tf.sort(x, axis),
+    "squeeze": lambda x, y, axis: tf.expand_dims(tf.reduce_min(x, axis), -1 - axis),
+    "stack": lambda x, y, axis: tf.stack([x, -x], axis)[0],
+    "swap": lambda x, y, axis: tf.transpose(x, [0, 3, 1, 2] if axis < 0 else [0, 2, 3, 1]),
+    "transpose": lambda x, y, axis: tf.transpose(x, np.roll([0, 2, 1, 3], axis)),
+}
+EARLIER = st.integers(1, 3)
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(list(STEPS)), EARLIER, EARLIER, st.integers(-4, 3)), min_size=2, max_size=7),
+    st.lists(st.tuples(st.integers(1, 4), st.integers(0, 2)), min_size=4, max_size=4),
+    st.sampled_from([13, 18, 20, newest_opset()]),
+)
+def test_a_random_graph_gives_tensorflows_answer(steps, axes, opset):
+    @tf.autograph.experimental.do_not_convert
+    def function(x):
+        values = [x] * 3
+        for name, first, second, axis in steps:
+            values.append(tf.ensure_shape(STEPS[name](values[-first], values[-second], axis), [None] * 4))
+        return values[-3:]
+
+    feeds = [[floats(*(size + run * growth for size, growth in axes))] for run in (0, 1)]
+    check(Case(function, feeds, rtol=1e-3, atol=1e-3), opset=opset)

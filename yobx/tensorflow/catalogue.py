@@ -1,0 +1,70 @@
+"""The list of ops that `yobx ops` prints, and the page docs/ops.md."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from yobx.tensorflow.limits import LIMITS, NO_CONVERTER, REFUSED, entries_for, reason_against
+from yobx.tensorflow.nesting import CALLS
+from yobx.tensorflow.planning import DROPPED
+from yobx.tensorflow.registry import BUILT_IN, COMPLEX, RANDOM
+
+#: These need no converter: the walk enters a call, and leaves out what only orders ops, feeds them or makes a seed.
+_HANDLED = {
+    *CALLS,
+    *DROPPED,
+    *("NoOp", "Placeholder", "RngReadAndSkip"),
+    *("StatelessRandomGetAlg", "StatelessRandomGetKeyCounter", "StatelessRandomGetKeyCounterAlg"),
+}
+_SEEDS_ONLY = "only as the seed of a random op"
+_INTRODUCTION = """\
+# Supported ops
+
+`yobx ops --markdown` writes this page. `yobx ops NAME` looks one op up.
+
+Unless its row says otherwise, an op converts at every opset from 13, with every size unknown, and for each real dtype
+that TensorFlow takes. Most need the rank of their inputs. [Converting](converting.md#limits) has the limits that hold
+for all.
+"""
+
+
+class Entry(NamedTuple):
+    op_type: str
+    converts: bool
+    #: Its limits, or the reason against it.
+    note: str
+
+
+def entries() -> list[Entry]:
+    """One for each op of the installed TensorFlow, and for each other that has a converter."""
+    converted = BUILT_IN.keys() | _HANDLED
+    op_types = sorted(converted | {name for name in dir(tf.raw_ops) if name[0].isupper()})
+    return [Entry(op, op in converted, _limits(op) if op in converted else reason_against(op)) for op in op_types]
+
+
+def _limits(op_type: str) -> str:
+    notes = entries_for(op_type, LIMITS)
+    notes += ["random, with a warning"] * (op_type in RANDOM)
+    notes += [_SEEDS_ONLY] * op_type.startswith(("Rng", "StatelessRandomGet"))
+    return "; ".join(notes + ["complex too"] * (op_type in COMPLEX))
+
+
+def page() -> str:
+    return "\n".join(_page_lines()) + "\n"
+
+
+def _page_lines() -> Iterator[str]:
+    groups: dict[str, list[str]] = {}
+    for entry in entries():
+        if entry.converts:
+            groups.setdefault(entry.note, []).append(entry.op_type)
+    yield from (_INTRODUCTION, f"## Converted ({sum(map(len, groups.values()))})", "", "| Ops | Limits |", "|---|---|")
+    for note, op_types in sorted(groups.items(), key=lambda group: (group[0] not in ("", "complex too"), group[1])):
+        yield f"| {', '.join(op_types)} | {note} |"
+    yield from ("", "## Refused", "", "| Ops | Reason |", "|---|---|")
+    for patterns, reason in REFUSED.items():
+        yield f"| {', '.join(f'`{pattern}`' for pattern in patterns.split())} | {reason} |"
+    yield f"| Any other | {NO_CONVERTER}, and you can [write one](converters.md) |"
