@@ -1,5 +1,7 @@
 """Each op on each dtype for which TensorFlow has a kernel."""
 
+import itertools
+
 import keras
 import numpy as np
 import pytest
@@ -131,6 +133,16 @@ def test_precision_policies(policy):
     )
     report = yobx.to_onnx(model).verify()
     assert report.ok, report
+
+
+@pytest.mark.parametrize("source", ["float32", "float64"])
+def test_a_chain_of_casts_rounds_at_each_step(source):
+    pairs = list(itertools.product([*TOLERANCES, "int32"], ["bool", "uint8", "int16", "int32", "float16", "float32"]))
+
+    def chains(x):
+        return [tf.cast(tf.cast(tf.roll(x, shift, 0), one), other) for shift, (one, other) in enumerate(pairs)]
+
+    check(unary(chains, np.r_[np.arange(1, 99) - 1e-9, np.arange(1, 99) - 1e-3].astype(source), rtol=0, atol=0))
 
 
 def test_float64_through_a_float32_kernel_has_a_warning():

@@ -42,8 +42,8 @@ def run_passes(g: GraphBuilder, opset: int, skip: Collection[str] = ()) -> None:
         "sigmoids": sharpen_sigmoids,
         "strings": move_strings,
         "opset": lambda g: retarget(g, opset),
-        "guards": guard_nodes,
         "kernel_dtypes": bridge_kernel_dtypes,
+        "guards": guard_nodes,
     }
     for name, run in steps.items():
         try:

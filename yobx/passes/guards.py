@@ -1,8 +1,9 @@
 """Rewrites the nodes that onnxruntime's optimiser or ONNX's checker mishandles.
 
-Expand(x, [3, 0])    becomes   Expand(x[:, :0], [3, 0])    the optimiser reads the 0 as "no larger", and drops the node
-Add(x, 1e-60)        becomes   Sum(x, 1e-60)               it rounds a float64 scalar to float32, and drops a 0 or a 1
-TopK(x, 0)           becomes   x[..., :0]                  the checker wants a positive k
+Expand(x, [3, 0])      becomes  Expand(x[:, :0], [3, 0])   the optimiser reads 0 as "no larger", and drops the node
+Add(x, 1e-60)          becomes  Sum(x, 1e-60)              it rounds a float64 scalar to float32, and drops a 0 or a 1
+uint8(float16(x))      becomes  uint8(int64(float16(x)))   it skips a rounding that a still narrower cast follows
+TopK(x, 0)             becomes  x[..., :0]                 the checker wants a positive k
 """
 
 from __future__ import annotations
@@ -12,10 +13,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from yobx.builder import editor
-from yobx.builder.dtypes import FLOAT64
+from yobx.builder.dtypes import FLOAT64, is_float, is_integer
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
-from yobx.builder.lowering.axes import zeros
+from yobx.builder.lowering.axes import as_int64, zeros
 
 
 def guard_nodes(g: GraphBuilder) -> None:
@@ -37,6 +38,15 @@ def _empty_top_k(g: GraphBuilder, node: Node) -> Sequence[str] | None:
     return values, zeros(g, g.op.Shape(values), np.dtype(np.int64))
 
 
+def _cast_after_rounding(g: GraphBuilder, node: Node) -> str | None:
+    if editor.producer(g, node.operands[0], "Cast") is None:
+        return None
+    middle, target = g.get_type(node.operands[0]), g.get_type(node.results[0])
+    if not (is_float(middle) and is_integer(target) and target.itemsize < middle.itemsize):
+        return None
+    return g.op.Cast(as_int64(g, node.operands[0]), to=target) if middle != FLOAT64 else None
+
+
 def _nearly_neutral(g: GraphBuilder, node: Node) -> str | None:
     neutral = int(node.kind in ("Mul", "Div"))
     facts = [editor.fact(g, name) for name in node.operands]
@@ -52,6 +62,7 @@ def _nearly_neutral(g: GraphBuilder, node: Node) -> str | None:
 
 
 _RULES: dict[str, Callable[[GraphBuilder, Node], str | Sequence[str] | None]] = {
+    "Cast": _cast_after_rounding,
     "Expand": _empty_expand,
     "TopK": _empty_top_k,
     **dict.fromkeys(("Add", "Div", "Mul", "Sub"), _nearly_neutral),

@@ -34,7 +34,8 @@ def function_graph(graph: tf.Graph, name: str) -> tf.Graph:
 
 def _with_plain_calls(graph: tf.Graph, original: Any) -> Any:
     """A copy of a FunctionDef. An op whose type is a function's name becomes a PartitionedCall."""
-    definition, renamed = deepcopy(original), {}
+    definition = deepcopy(original)
+    renamed: dict[str, str] = {}
     for node in definition.node_def:
         if (function := graph._get_function(node.op)) is not None:
             signature = function.cached_definition.signature

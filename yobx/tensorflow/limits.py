@@ -24,7 +24,7 @@ LIMITS = {
     "Conv Conv2D Conv3D": "a channel count that is unknown is taken to mean one group, with a warning",
     "CudnnRNN CudnnRNNV?": "known sizes, linear input, no projection and no dropout between layers",
     "DepthToSpace SpaceToDepth MaxPool MaxPoolV2": "not in the format NCHW_VECT_C",
-    "Einsum": "at most 26 labels, and none twice in the result",
+    "Einsum": "no label twice in the result",
     "ExtractGlimpse*": 'noise must be "zero" or "uniform"',
     "*FFTND": "the last axes, in order, with a length for each",
     "*FFT*": "below opset 17, takes time quadratic in the length",

@@ -1,8 +1,10 @@
 import numpy as np
 import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support import floats, ints
-from tests.tensorflow.oracle import Case, every_way, unary
+from tests.tensorflow.oracle import Case, check, every_way, unary
 
 
 def einsum(equation, *runs):
@@ -25,8 +27,17 @@ test_cases = every_way(
         "integer_matmul": unary(lambda x: tf.matmul(x, x, transpose_a=True), ints(2, 3, dtype=np.int64) * 3**17),
         "einsum_heads": einsum("abc,cde->abde", [(2, 3, 4), (4, 2, 5)], [(0, 1, 4), (4, 2, 5)]),
         "einsum_scores": einsum("BTNH,BSNH->BNTS", [(2, 3, 2, 4), (2, 5, 2, 4)], [(1, 1, 2, 4), (1, 2, 2, 4)]),
+        "einsum_empty_batch": einsum("bij,bkj->bik", [(2, 3, 4), (2, 1, 4)], [(0, 3, 4), (0, 1, 4)]),
         "einsum_ellipsis": einsum("...ij,...jk->...ik", [(2, 1, 3, 4), (5, 4, 2)], [(1, 3, 3, 4), (1, 4, 2)]),
         "einsum_diagonal": einsum("bii->bi", [(2, 3, 3)], [(1, 4, 4)]),
         "einsum_sums_a_free_label": einsum("ij,kl->ik", [(2, 3), (4, 5)], [(1, 2), (3, 0)]),
     }
 )
+
+
+@given(st.lists(st.text("abcd", max_size=4), min_size=1, max_size=2), st.permutations("abcd"), st.data())
+def test_any_einsum(terms, order, data):
+    result = [label for label in order if label in "".join(terms)][: data.draw(st.integers(0, 4))]
+    runs = [data.draw(st.fixed_dictionaries(dict.fromkeys("abcd", st.integers(least, 3)))) for least in (0, 1)]
+    shapes = [[tuple(sizes[label] for label in term) for term in terms] for sizes in runs]
+    check(einsum(f"{','.join(terms)}->{''.join(result)}", *shapes))

@@ -45,7 +45,11 @@ test_matrices = every_way(
             lambda x: (L.inv(x), L.det(x), L.qr(x)), floats(2, 6, 6, dtype=np.float64), rtol=1e-11, atol=1e-12
         ),
         "determinants": case(
-            lambda x: (L.det(x), L.slogdet(x)), *SQUARE, np.zeros((1, 2, 2), np.float32), floats(2, 0, 0)
+            lambda x: (L.det(x), L.slogdet(x)),
+            *SQUARE,
+            np.zeros((1, 2, 2), np.float32),
+            floats(2, 0, 0),
+            np.float32([[[1, np.nan], [0, 2]], [[np.inf, 1], [3, 2]], [[1, 2], [2, 4]]]),
         ),
         "lu": case(L.lu, *SQUARE),
         "solve": system(lambda a, b: (L.solve(a, b), L.solve(a, b, adjoint=True)), SQUARE),

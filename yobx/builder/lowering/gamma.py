@@ -86,7 +86,7 @@ def incomplete_gamma(a: Term, x: Term) -> tuple[Term, Term]:
     start = 1 / (far + 1 - a)
     fraction = loop(_MOST_STEPS, [start, a.constant(1e300).expand(a.shape), start], descend, as_long_as=_moves)[0]
     small = (a * x.log() - x - lgamma(a)).exp() * where(is_upper, fraction, series)
-    small = where((x < 0) | ~(a > 0) | x.is_nan(), NAN, x.equals(0) | x.equals(INF), 0, small)
+    small = where((x < 0) | ~(a > 0) | x.is_nan(), NAN, x.equals(0) | x.equals(INF) | a.equals(INF), 0, small)
     return where(is_upper, 1 - small, small), where(is_upper, small, 1 - small)
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from yobx.builder.lowering.einsum import einsum
 from yobx.builder.lowering.segments import reduce_segments
-from yobx.builder.lowering.terms import Term, arange, maximum, node, product, where
+from yobx.builder.lowering.terms import Term, arange, maximum, product, where
 from yobx.builder.lowering.windows import Window
 
 
@@ -57,20 +58,18 @@ class Patches:
 def convolve(patches: Patches, x: Term, filters: Term) -> Term:
     """For any dtype and sizes. `filters` is (window, inputs of a group, groups, outputs of a group)."""
     rows, result = _grouped(patches.of(x), filters.size(2)), filters.size(2) * filters.size(3)
-    return node("Einsum", rows, filters, equation="pkgi,kigo->pgo").reshape(
-        x.size(0), *patches.places.sizes[:-1], result
-    )
+    return einsum("pkgi,kigo->pgo", rows, filters).reshape(x.size(0), *patches.places.sizes[:-1], result)
 
 
 def input_gradient(patches: Patches, dy: Term, filters: Term) -> Term:
     window, inputs, groups, outputs = filters.sizes
-    rows = node("Einsum", dy.reshape(product(dy.sizes[:-1]), groups, outputs), filters, equation="pgo,kigo->pkgi")
+    rows = einsum("pgo,kigo->pkgi", dy.reshape(product(dy.sizes[:-1]), groups, outputs), filters)
     return patches.spread(rows.reshape(*dy.sizes[:-1], window, groups * inputs))
 
 
 def filter_gradient(patches: Patches, x: Term, dy: Term, groups: Term) -> Term:
     rows = dy.reshape(product(dy.sizes[:-1]), groups, dy.size(-1) / groups)
-    return node("Einsum", _grouped(patches.of(x), groups), rows, equation="pkgi,pgo->kigo")
+    return einsum("pkgi,pgo->kigo", _grouped(patches.of(x), groups), rows)
 
 
 def _grouped(values: Term, groups: Term) -> Term:

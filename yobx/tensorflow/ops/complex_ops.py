@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import tensorflow as tf
 
 from yobx.builder.lowering.complex_numbers import Complex
-from yobx.builder.lowering.terms import Term, broadcast, call, where
+from yobx.builder.lowering.einsum import einsum
+from yobx.builder.lowering.terms import Term, broadcast, where
 from yobx.tensorflow.bindings import numpy_dtype
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute
-from yobx.tensorflow.ops.linalg_ops import einsum
 from yobx.tensorflow.registry import BUILT_IN, COMPLEX, Converter, built_in
 
 #: These do the same to both parts.
@@ -177,7 +177,5 @@ def convert_matmul(op: Op, a: Complex, b: Complex) -> Complex:
 
 @complex_formula("Einsum")
 def convert_einsum(op: Op, z: Complex, other: Complex | None = None) -> Complex:
-    def contract(*parts: Term) -> Term:
-        return call(einsum, attribute(op, "equation"), parts)
-
+    contract = partial(einsum, attribute(op, "equation"))
     return z.map(contract) if other is None else z.times(other, contract)

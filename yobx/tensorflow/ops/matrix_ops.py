@@ -60,10 +60,7 @@ def convert_determinant(op: Op, x: Term) -> Term | list[Term]:
     if op.type == "MatrixDeterminant":
         return sign * pivots.prod(-1)
     size = abs(pivots).log().sum(-1)
-    return [
-        where(abs(size) < float("inf"), sign * pivots.sign().prod(-1), 0),
-        where(size.is_nan(), -float("inf"), size),
-    ]
+    return [where(size.is_nan(), size, sign * pivots.sign().prod(-1)), size]
 
 
 @formula("Lu")
