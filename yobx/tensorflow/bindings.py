@@ -88,8 +88,8 @@ class Resource(Binding):
         self.handle = handle
         self.name = name
         self.was_assigned = self.was_looked_up = False
-        #: Fills a new table as the function itself fills this one, given the dtypes of its keys and values.
-        self.fill: Callable[[tf.DType, tf.DType], Any] | None = None
+        #: Fills a new table as the function itself fills this one, given the dtypes of its keys and values or none.
+        self.fill: Callable[..., Any] | None = None
         self._value: str | None = None
         self._table: tuple[np.ndarray, str] | None = None
 

@@ -31,6 +31,12 @@ test_cases = every_way(
             [[floats(2, 3, 4), np.int32([-1])], [floats(1, 2, 3), np.int32([0, 1])], [floats(2, 2, 2), np.int32([])]],
             opset=18,
         ),
+        "fed_axes_are_dropped": Case(
+            lambda x, axes: [f(x, axes) for f in NUMERIC],
+            [[floats(2, 3, 4), np.int32([-1, 0])], [floats(1, 2, 3), np.int32([0, 1])]],
+            opset=18,
+            takes_unknown_sizes=False,
+        ),
         "arg_extremes": unary(
             lambda x: (tf.argmax(x, -1), tf.argmin(x, 1, tf.int32), tf.argmax(tf.round(x), 1), tf.argmax(x > 0, 1)),
             ODD,

@@ -116,8 +116,11 @@ def test_a_table_that_the_function_fills_from_a_file(tmp_path):
 
     def lookup(x):
         lines = tf.lookup.TextFileInitializer(str(path), tf.string, -2, tf.int64, -1)
-        return tf.lookup.StaticHashTable(lines, -1).lookup(x)
+        table = tf.lookup.StaticHashTable(lines, -1)
+        return table.lookup(x), table.size()
 
+    check(unary(lookup, *TABLES))
+    path.write_text("x\n")
     check(unary(lookup, *TABLES))
 
 

@@ -96,9 +96,12 @@ def _integer_product(g: Builder, x: str, axis: int) -> str:
 
 def _reduce(g: Builder, op_type: str, x: str, axes: str, keepdims: bool) -> str:
     known, rank = g.get_constant(axes), g.get_rank(x)
-    if known is None:
-        axes = g.op.Mod(axes, g.op.Max(rank_of(g, x), 1))
-        return g.make_node(op_type, [x, axes], keepdims=keepdims, noop_with_empty_axes=1)
-    if not known.size:
+    if static_size_of(g, axes, 0) == 0:
         return x
+    if known is None:
+        count, axes = static_size_of(g, axes, 0), g.op.Mod(axes, g.op.Max(rank_of(g, x), 1))
+        result = g.make_node(op_type, [x, axes], keepdims=keepdims, noop_with_empty_axes=1)
+        if rank is not None and count is not None and not keepdims:  # No axis may be named twice.
+            g.annotate(result, shape=[None] * (rank - count))
+        return result
     return g.make_node(op_type, [x, known if rank is None else np.unique(known % rank)], keepdims=keepdims)

@@ -46,7 +46,7 @@ def _image_starts(x: Term) -> Term:
 @formula("MaxPoolWithArgmax")
 def convert_pool_with_indices(op: Op, x: Term) -> list[Term]:
     layout = Layout(op)
-    patches = layout.patches(x.shape, layout.pool_window())
+    patches, x = layout.patches(x.shape, layout.pool_window()), layout.to_last(x)
     return [x.flat().take(_largest(patches, x)), _largest(patches, x, op.get_attr("include_batch_in_index"))]
 
 

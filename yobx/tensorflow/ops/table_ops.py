@@ -11,6 +11,8 @@ from yobx.tensorflow.bindings import Resource
 from yobx.tensorflow.ops.common import Builder, State, operands, run_eagerly
 from yobx.tensorflow.registry import built_in
 
+_LINE_NUMBER = tf.lookup.TextFileIndex.LINE_NUMBER
+
 
 @built_in("LookupTableFindV2")
 def convert_find(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
@@ -31,11 +33,14 @@ def convert_find(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -
 @built_in("LookupTableSizeV2")
 def convert_size(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     table = sts.resource(op.inputs[0])
-    if table.fill is not None:
-        raise ConversionError("its table must be filled outside the function")
     table.was_looked_up = True
     with tf.init_scope():
-        return g.constant(tf.raw_ops.LookupTableSizeV2(table_handle=table.handle).numpy())
+        return g.constant(_size(table.handle if table.fill is None else table.fill()))
+
+
+def _size(handle: tf.Tensor | None) -> int:
+    with tf.init_scope():
+        return 0 if handle is None else int(tf.raw_ops.LookupTableSizeV2(table_handle=handle))
 
 
 @built_in("HashTableV2")
@@ -50,7 +55,13 @@ def convert_fill(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -
     if not sts.always_runs or table.was_looked_up or any(value is None for value in values):
         raise ConversionError("it must fill its table with constants, outside branches and loops, before any lookup")
 
-    def fill(key_dtype: tf.DType, value_dtype: tf.DType) -> tf.Tensor:
+    if op.type.startswith("Initialize") and _size(table.handle):  # TensorFlow keeps what the first call read.
+        return
+    own = [tensor.dtype for tensor in op.inputs[1:]]
+    if "TextFile" in op.type:  # Only a lookup tells how a column is read. For the size, text will do.
+        own = [tf.int64 if op.get_attr(name) == _LINE_NUMBER else tf.string for name in ("key_index", "value_index")]
+
+    def fill(key_dtype: tf.DType = own[0], value_dtype: tf.DType = own[1]) -> tf.Tensor:
         handle = tf.raw_ops.AnonymousHashTable(key_dtype=key_dtype, value_dtype=value_dtype)
         run_eagerly(op, [handle, *values])
         return handle
