@@ -33,6 +33,7 @@ LIMITS = {
     "HashTableV2 InitializeTable* LookupTableImportV2": "filled with constants, outside branches and loops",
     "LookupTableFindV2": "keys must be single strings or integers, and the table no DenseHashTable",
     "MatrixSolveLs": "needs fast=True",
+    "MatrixSquareRoot": "all NaN for a matrix that has no real root, or is singular",
     "RaggedTensor*Variant": "the rows must be dense, as in map_fn over one ragged axis",
     "ReduceJoin": "constant axes",
     "*Regex*": "a constant pattern",

@@ -127,6 +127,13 @@ test_gradients = every_way(
             (4, 2),
             (2, 2),
         ),
+        "recurrent": of_layers(
+            (None, 4),
+            [layers.Bidirectional(layers.GRU(2, return_sequences=True)), layers.LSTM(3)],
+            (2, 3, 4),
+            (1, 5, 4),
+        ),
+        "scan": gradients(lambda x: tf.scan(lambda total, row: tf.tanh(total) * row, x), (2, 3), (4, 2)),
         "control_flow": gradients(control_flow, (2, 3), (3, 2)),
     }
 )

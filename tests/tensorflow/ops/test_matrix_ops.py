@@ -73,7 +73,7 @@ test_matrices = every_way(
         "least_squares": system(
             lambda a, b: (L.lstsq(a, b), tf.raw_ops.MatrixSolveLs(matrix=a, rhs=b, l2_regularizer=0.5)), OBLONG[:2]
         ),
-        "square_root": case(L.sqrtm, *map(positive, SQUARE)),
+        "square_root": case(L.sqrtm, *map(positive, SQUARE), np.float32([[[-2]]])),
         "singular_values": case(lambda x: L.svd(x, compute_uv=False), *OBLONG, np.ones((1, 3, 3), np.float32)),
         "pseudo_inverse": case(L.pinv, *OBLONG[:2], np.ones((1, 3, 3), np.float32), np.zeros((1, 2, 3), np.float32)),
         "eigenvalues": case(L.eigvalsh, *SQUARE[:2], SQUARE[3]),

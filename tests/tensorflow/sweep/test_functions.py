@@ -89,3 +89,9 @@ def test_function(name):
         assert REFUSED[name] in {refusal.op_type for refusal in error.value.refusals}
     else:
         check_call(function, how, batches, TWINS.get(name))
+
+
+def test_at_least_95_percent_are_right():
+    """`test_function` holds each one to its place in these tables."""
+    numeric = FUNCTIONS.keys() - LEFT_OUT.keys()
+    assert len(numeric - REFUSED.keys() - UNTRACEABLE) >= 0.95 * len(numeric)

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import reduce
 from itertools import accumulate
 
+import tensorflow as tf
+
+from yobx._errors import ConversionError
 from yobx.builder.lowering.axes import zeros
 from yobx.builder.lowering.segments import reduce_segments
 from yobx.builder.lowering.terms import Term, arange, maximum, where
 from yobx.tensorflow.bindings import Kept, stored_type
+from yobx.tensorflow.lists import TensorList
 from yobx.tensorflow.ops.array_ops import mirrored_places
-from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, register_formulas
+from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands, register_formulas
 from yobx.tensorflow.ops.normalization_ops import across_channels
 from yobx.tensorflow.ops.scatter_ops import assign_to_slice
-from yobx.tensorflow.registry import built_in
+from yobx.tensorflow.registry import Match, built_in, matcher
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
@@ -121,3 +127,27 @@ def convert_kept_value(g: Builder, sts: State, outputs: list[str], op: Op) -> ob
     y = op.outputs[0]  # Only a branch that does not run reads it.
     dtype, shape = stored_type(y.dtype, y.shape.as_list() if y.shape.rank else [])
     return zeros(g, g.constant([size or 0 for size in shape or ()], "int64"), dtype)
+
+
+@matcher("AddN", "ZerosLike")
+def match_list_arithmetic(op: Op) -> Match | None:
+    """The gradient of a loop holds that of each TensorArray in another."""
+    return Match([op], op.inputs, _convert_list_arithmetic) if op.outputs[0].dtype == tf.variant else None
+
+
+def _convert_list_arithmetic(g: Builder, sts: State, outputs: list[str], op: Op) -> TensorList:
+    if not all(isinstance(items, TensorList) for items in operands(sts, op)):
+        raise ConversionError("of variant values, it takes only TensorArrays")
+    lists = [items.settled(g) for items in operands(sts, op)]
+    written = [items for items in lists if items.rows is not None]
+    if not written:
+        return lists[0]
+    first = written[0]
+    if op.type == "ZerosLike":
+        return replace(first, rows=zeros(g, g.op.Shape(first.rows), g.get_type(first.rows)))
+    if len(written) > 1 and any(items.is_ragged for items in written):
+        raise ConversionError("the elements of the TensorArrays that it adds must have one shape")
+    sizes = [items.sizes for items in written]
+    return replace(
+        first, rows=reduce(g.op.Add, [x.rows for x in written]), sizes=g.op.Max(*sizes) if all(sizes) else None
+    )

@@ -85,7 +85,8 @@ def convert_square_root(op: Op, x: Term) -> Term:
         return (abs(root - before).sum(-2, -1) > 1e-12 * abs(root).sum(-2, -1)).any()
 
     root, _, _ = loop(100, [x, matrices.identity(x, x.size(-1)), x * 0], step, as_long_as=moves)
-    return root
+    is_root = abs(root @ root - x).sum(-2, -1, keepdims=True) <= 1e-7 * abs(x).sum(-2, -1, keepdims=True)
+    return where(is_root, root, float("nan"))
 
 
 def _without_vectors(op: Op) -> None:
