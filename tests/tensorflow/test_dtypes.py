@@ -149,3 +149,12 @@ def test_float64_through_a_float32_kernel_has_a_warning():
     assert not check(unary(tf.exp, floats(3, dtype=np.float64), rtol=1e-14)).warnings
     (warning,) = check(unary(tf.atan, floats(3, dtype=np.float64))).warnings
     assert "float64" in warning
+
+
+@pytest.mark.parametrize("skipped", [[], ["casts"]])
+def test_a_body_reads_a_value_that_was_cast_there_and_back(skipped):
+    def function(x):
+        y = tf.cast(tf.cast(x, tf.float64) * 1.0, tf.float32)
+        return tf.while_loop(lambda i, z: i < tf.size(x), lambda i, z: (i + 1, tf.tanh(z) + y), (0, x))[1]
+
+    check(unary(function, floats(2), floats(3)), skip_passes=skipped)

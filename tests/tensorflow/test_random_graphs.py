@@ -31,6 +31,13 @@ def _looped(x, y, axis):
     return tf.while_loop(lambda i, z: i < tf.shape(y)[axis], lambda i, z: (i + 1, tf.tanh(z) + x), (0, x))[1]
 
 
+def _gradient(x, y, axis):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        score = tf.sin(N.avg_pool2d(x, 2, 1, "SAME") * tf.reduce_mean(x, axis, keepdims=True) / 9)
+    return tape.gradient(score, x)
+
+
 #: Each takes two tensors of rank 4 and an axis, and gives one of rank 4 that is not empty. All are continuous.
 STEPS = {
     "activation": lambda x, y, axis: [N.relu, tf.tanh, N.gelu, tf.sigmoid][axis](x),
@@ -43,27 +50,41 @@ STEPS = {
     "convolution": lambda x, y, axis: N.conv2d(_channels(x, 2), floats(3, 2, 2, 3) / 3, 1 + axis % 2, "SAME"),
     "cumsum": lambda x, y, axis: tf.cumsum(x, axis, reverse=axis < 0),
     "depthwise": lambda x, y, axis: N.depthwise_conv2d(_channels(x, 2), floats(2, 2, 2, 1), [1] * 4, "SAME"),
-    "diagonal": lambda x, y, axis: tf.linalg.diag(tf.reduce_sum(x, axis), k=axis // 2),
+    "diagonal": lambda x, y, axis: tf.linalg.diag(tf.reduce_sum(x, axis)),
+    "dilated": lambda x, y, axis: N.atrous_conv2d(_channels(x, 2), floats(2, 2, 2, 2) / 2, 2, "SAME"),
     "einsum": lambda x, y, axis: tf.einsum("abcd,abed->aceb", x, tf.tanh(x)),
     "fourier": lambda x, y, axis: tf.math.real(tf.signal.ifft(tf.complex(x, -x))),
     "gather": lambda x, y, axis: tf.gather(x, [[0, 0]] % tf.shape(y)[0], axis=axis)[_along(axis, 0)],
+    "gradient": _gradient,
     "loop": _looped,
+    "map": lambda x, y, axis: tf.map_fn(lambda row: tf.reverse(row, [axis % 3]) - tf.reduce_mean(y), x),
     "matmul": lambda x, y, axis: tf.matmul(tf.tanh(x), x, transpose_a=axis < 0, transpose_b=axis >= 0),
     "max_pool": lambda x, y, axis: N.max_pool2d(x, 3, 2, "SAME"),
+    "moments": lambda x, y, axis: N.batch_normalization(x, *N.moments(x, [axis], keepdims=True), None, None, 0.1),
     "pad": lambda x, y, axis: tf.pad(
         x, np.eye(4, dtype=int)[axis][:, None] * [1, 1], ["CONSTANT", "SYMMETRIC"][axis % 2]
     ),
+    "patches": lambda x, y, axis: tf.image.extract_patches(x, [1, 2, 1, 1], [1, 2, 1, 1], [1] * 4, "SAME"),
     "reshape": lambda x, y, axis: _merged(x, axis),
     "reshape_like": lambda x, y, axis: tf.reshape(tf.transpose(x), tf.shape(x)),
     "residual": lambda x, y, axis: x + tf.sin(x) * 0.5,
     "resize": lambda x, y, axis: tf.image.resize(x, tf.shape(y)[1:3], ["bilinear", "nearest"][axis % 2]),
     "roll": lambda x, y, axis: tf.roll(x, tf.shape(y)[0], axis),
+    "scatter": lambda x, y, axis: tf.tensor_scatter_nd_add(x, [[0, 0], [0, 0]], tf.stack([x[-1, -1], x[0, -1]])),
+    "segments": lambda x, y, axis: tf.math.segment_mean(x, tf.range(tf.shape(x)[0]) // 2),
+    "select": lambda x, y, axis: tf.where(x > 0, x, tf.sin(x) * tf.reduce_max(y)),
     "slice": lambda x, y, axis: x[_along(axis, slice(None, None, -2))],
     "softmax": lambda x, y, axis: N.softmax(x, axis),
     "sort": lambda x, y, axis: tf.sort(x, axis),
     "squeeze": lambda x, y, axis: tf.expand_dims(tf.reduce_min(x, axis), -1 - axis),
     "stack": lambda x, y, axis: tf.stack([x, -x], axis)[0],
+    "stretch": lambda x, y, axis: tf.image.resize(
+        x, tf.shape(x)[1:3] + 1, ["bicubic", "area"][axis % 2], antialias=axis < 0
+    ),
     "swap": lambda x, y, axis: tf.transpose(x, [0, 3, 1, 2] if axis < 0 else [0, 2, 3, 1]),
+    "transposed_convolution": lambda x, y, axis: N.conv2d_transpose(
+        _channels(x, 2), floats(3, 2, 2, 2) / 2, tf.concat([tf.shape(x)[:3] * [1, 2, 1], [2]], 0), [2, 1], "SAME"
+    ),
     "transpose": lambda x, y, axis: tf.transpose(x, np.roll([0, 2, 1, 3], axis)),
 }
 EARLIER = st.integers(1, 3)

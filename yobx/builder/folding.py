@@ -21,6 +21,7 @@ _LARGEST_COEFFICIENT = 2**24
 _MAX_RECIPE_DEPTH = 32
 #: Float operators that always have a result, so that it can be computed after the graph was written.
 _TOTAL = frozenset({"Abs", "Add", "Cast", "Div", "Mul", "Neg", "Reciprocal", "Sqrt", "Sub"})
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
 
 def unchanged_operand(call: Call, result: Type) -> Fact | None:
@@ -33,6 +34,8 @@ def unchanged_operand(call: Call, result: Type) -> Fact | None:
         return first
     if op_type == "Cast":
         return first if first.dtype is not None and first.dtype == result[0] else None
+    if op_type in _NEUTRAL:
+        return _beside_neutral(call, result)
     if first.shape is None or first.shape != result[1]:
         return None
     if op_type == "Transpose":
@@ -44,6 +47,15 @@ def unchanged_operand(call: Call, result: Type) -> Fact | None:
     else:
         same = op_type in ("Reshape", "Expand", "Tile", "Squeeze")
     return first if same else None
+
+
+def _beside_neutral(call: Call, result: Type) -> Fact | None:
+    x, y = call.given
+    for kept, other in [(x, y), (y, x)] if call.op_type in ("Add", "Mul") else [(x, y)]:
+        is_neutral = other.size == 1 and other.array is not None and other.array.item() == _NEUTRAL[call.op_type]
+        if is_neutral and kept.shape is not None and kept.shape == result[1]:
+            return kept
+    return None
 
 
 def constant_result(call: Call, result: Type) -> np.ndarray | Callable[[], np.ndarray] | None:

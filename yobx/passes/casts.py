@@ -34,12 +34,12 @@ def cancel_casts(g: GraphBuilder) -> None:
                 twins[result.name] = operands[0]
             elif result.dtype != INT64 and None not in operands:
                 (twins[result.name],) = editor.repeat_node(g, node, operands)
-        return _skip_exact_cast(g, node) if node.kind == "Cast" else None
+        return skip_exact_cast(g, node) if node.kind == "Cast" else None
 
     editor.sweep(g, rule)
 
 
-def _skip_exact_cast(g: GraphBuilder, node: Node) -> str | None:
+def skip_exact_cast(g: GraphBuilder, node: Node) -> str | None:
     first = editor.producer(g, node.operands[0], "Cast")
     if first is None:
         return None

@@ -3,6 +3,7 @@
 Expand(x, [3, 0])      becomes  Expand(x[:, :0], [3, 0])   the optimiser reads 0 as "no larger", and drops the node
 Add(x, 1e-60)          becomes  Sum(x, 1e-60)              it rounds a float64 scalar to float32, and drops a 0 or a 1
 uint8(float16(x))      becomes  uint8(int64(float16(x)))   it skips a rounding that a still narrower cast follows
+float32(float64(x))    becomes  x                          it does the same, but not for readers in a body
 TopK(x, 0)             becomes  x[..., :0]                 the checker wants a positive k
 """
 
@@ -17,6 +18,7 @@ from yobx.builder.dtypes import FLOAT64, is_float, is_integer
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.lowering.axes import as_int64, zeros
+from yobx.passes.casts import skip_exact_cast
 
 
 def guard_nodes(g: GraphBuilder) -> None:
@@ -36,6 +38,12 @@ def _empty_top_k(g: GraphBuilder, node: Node) -> Sequence[str] | None:
         return None
     values = g.op.Slice(x, [0], [0], [node.settings.get("axis", -1)])
     return values, zeros(g, g.op.Shape(values), np.dtype(np.int64))
+
+
+def _round_trip(g: GraphBuilder, node: Node) -> str | None:
+    first = editor.producer(g, node.operands[0], "Cast")
+    is_back = first is not None and editor.fact(g, first.operands[0]).dtype == editor.fact(g, node.results[0]).dtype
+    return skip_exact_cast(g, node) if is_back else None
 
 
 def _cast_after_rounding(g: GraphBuilder, node: Node) -> str | None:
@@ -62,7 +70,7 @@ def _nearly_neutral(g: GraphBuilder, node: Node) -> str | None:
 
 
 _RULES: dict[str, Callable[[GraphBuilder, Node], str | Sequence[str] | None]] = {
-    "Cast": _cast_after_rounding,
+    "Cast": lambda g, node: _round_trip(g, node) or _cast_after_rounding(g, node),
     "Expand": _empty_expand,
     "TopK": _empty_top_k,
     **dict.fromkeys(("Add", "Div", "Mul", "Sub"), _nearly_neutral),

@@ -25,9 +25,8 @@ _INTRODUCTION = """\
 
 `yobx ops --markdown` writes this page. `yobx ops NAME` looks one op up.
 
-Unless its row says otherwise, an op converts at every opset from 13, with every size unknown, and for each real dtype
-that TensorFlow takes. Most need the rank of their inputs. [Converting](converting.md#limits) has the limits that hold
-for all.
+Unless its row says otherwise, an op converts at every opset from 13, with every size unknown, and on real values. Most
+need the rank of their inputs. [Converting](converting.md#limits) has the limits that hold for all.
 """
 
 
@@ -47,7 +46,7 @@ def entries() -> list[Entry]:
 
 def _limits(op_type: str) -> str:
     notes = entries_for(op_type, LIMITS)
-    notes += ["random, with a warning"] * (op_type in RANDOM)
+    notes += ["random, with a warning, and up to opset 21"] * (op_type in RANDOM)
     notes += [_SEEDS_ONLY] * op_type.startswith(("Rng", "StatelessRandomGet"))
     return "; ".join(notes + ["complex too"] * (op_type in COMPLEX))
 

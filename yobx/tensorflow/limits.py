@@ -61,17 +61,17 @@ REFUSED = {
     "MatrixLogarithm": "it rests on a complex Schur decomposition, which ONNX lacks",
     "CTCBeamSearchDecoder": "it searches a tree of prefixes, which ONNX has no operator for; greedy decoding converts",
     "GenerateBoundingBoxProposals": "TensorFlow runs it only on a GPU",
-    "*Jpeg* DecodeBmp DecodeGif DecodeImage DecodeJxl DecodeWebP *codePng *codeWav": (
+    "*Jpeg* DecodeBmp DecodeGif DecodeImage DecodeJxl DecodePng DecodeWav DecodeWebP EncodePng EncodeWav": (
         "onnxruntime has no codecs, and its strings hold only UTF-8"
     ),
-    "Fingerprint SparseCrossHashed StringToHashBucket StringToHashBucketStrong Decode*Raw *codeBase64": (
+    "Fingerprint SparseCrossHashed StringToHashBucket StringToHashBucketStrong Decode*Raw *Base64": (
         "ONNX cannot read the bytes of a string"
     ),
     "Substr Unicode*": "ONNX can cut a string only at a fixed separator, and cannot read its characters",
-    "DecodeCSV DecodeJSONExample *codeProto* Parse* Serialize* Deserialize* StringFormat": (
+    "DecodeCSV DecodeJSONExample DecodeProtoV2 EncodeProto Parse* Serialize* Deserialize* StringFormat": (
         "ONNX has no operator that parses or formats data"
     ),
-    "Dequantize QuantizeV2 Quantized* Requantiz* Uniform*uantize*": (
+    "Dequantize QuantizeV2 Quantized* Requantiz* UniformDequantize UniformQuantize* UniformRequantize": (
         "TensorFlow's quantised dtypes are not supported; fake quantisation converts"
     ),
     "*Dataset* *Iterator* *Queue*": "it belongs to an input pipeline: pass the data as an input instead",

@@ -137,7 +137,7 @@ def _takes_variants(op: tf.Operation) -> bool:
 def _is_misinferred(op: tf.Operation) -> bool:
     """Whether TensorFlow's shape function is known to disagree with its kernel."""
     if op.type in ("MatrixDiagV2", "MatrixDiagV3"):  # It computes with the -1 of an unknown length.
-        return not op.inputs[0].shape[-1:].is_fully_defined() and any((_sizes(op.outputs[0]) or [])[-2:])
+        return not op.inputs[0].shape[-1:].is_fully_defined() and (_sizes(op.outputs[0]) or [None])[-1] is not None
     return op.type in ("ExtractVolumePatches", "FractionalAvgPool", "FractionalMaxPool")
 
 

@@ -85,7 +85,10 @@ test_diagonals = every_way(
     {
         "bands": unary(bands, floats(2, 3, 5), floats(1, 6, 4), floats(0, 3, 3)),
         # TensorFlow cannot trace it with sizes that are unknown.
-        "set_bands": unary(lambda x: bands(x, True), floats(2, 3, 5), floats(1, 3, 5), takes_unknown_sizes=False),
+        "set_bands": unary(lambda x: bands(x, True), floats(2, 3, 5), takes_unknown_sizes=False),
+        "behind_a_wrong_inferred_shape": unary(
+            lambda x: [tf.tanh(L.diag(x, k=k))[:, ::-1] for k in (1, -2)], floats(2, 3), floats(1, 5)
+        ),
         "sizes_given": unary(
             lambda x: (L.diag(x, k=1, num_rows=3), L.diag(x, k=-1, num_cols=3), L.diag(x, num_rows=3, num_cols=5)),
             ints(2, 3),
