@@ -11,15 +11,15 @@ import keras
 import tensorflow as tf
 
 from yobx._errors import ConversionError, Refusal, UnsupportedOpsError
-from yobx._text import brief, format_shape, printable
-from yobx.builder.dtypes import dtype_name
+from yobx._text import brief, printable
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.builder.protocol import Origin
-from yobx.tensorflow.bindings import Binding, Blocked, is_plain, numpy_dtype, stored_type
+from yobx.tensorflow.bindings import Blocked, numpy_dtype
 from yobx.tensorflow.limits import reason_against
 from yobx.tensorflow.nesting import CALLS, IDENTITIES, bodies
 from yobx.tensorflow.planning import Planner, Step
 from yobx.tensorflow.registry import BUILT_IN, COMPLEX, USER, Converter
+from yobx.tensorflow.results import checked_results, stand_in
 from yobx.tensorflow.scope import Scope, Shared, Variables
 
 _YOBX = str(Path(__file__).parents[1])
@@ -88,7 +88,7 @@ class Walk:
             except Exception as error:
                 self._refuse(op, path, f"its converter raised {type(error).__name__}: {brief(error)}")
                 self._faults[self._shared.refusals[-1]] = error
-        return [_stand_in(g, tensor) for tensor in op.outputs]
+        return [stand_in(g, tensor) for tensor in op.outputs]
 
     def _refuse(self, op: tf.Operation, path: str, reason: str) -> None:
         self._shared.refusals.append(Refusal(op.type, path, reason, _user_line(op)))
@@ -103,21 +103,7 @@ class Walk:
                 elif tensor.dtype not in bindings:
                     numpy_dtype(tensor.dtype)
         returned = convert(g, sts, [g.unique_name(f"{path}:{index}") for index in range(len(tensors))], op)
-        results = list(returned) if isinstance(returned, list | tuple) else [] if returned is None else [returned]
-        if len(results) > len(tensors):
-            raise ConversionError(f"its converter gave {len(results)} results, and the op has {len(tensors)}")
-        results += [None] * (len(tensors) - len(results))
-        doubted = self._shared.misinferred
-        if _is_misinferred(op) or (doubted and any(_is_among(sts.get(x.name), doubted) for x in op.inputs)):
-            doubted.update(result for result in results if isinstance(result, str))
-        for index, (tensor, result) in enumerate(zip(tensors, results, strict=True)):
-            if isinstance(result, Binding):
-                result.check(g, tensor)
-            elif isinstance(result, str):
-                _check_value(g, result, tensor.dtype, None if result in doubted else _sizes(tensor), f"{path}:{index}")
-            elif tensor.name in plan.needed:
-                raise ConversionError(f"its converter gave no value name for output {index}")
-        return results
+        return checked_results(g, sts, op, returned)
 
     def _refuse_missing(self, op: tf.Operation, path: str) -> None:
         """Refuses an op that has no converter, and those in its bodies that have none either."""
@@ -132,42 +118,6 @@ class Walk:
 def _takes_variants(op: tf.Operation) -> bool:
     kinds = "TensorList", "EmptyTensorList", "Optional", "RaggedTensorToVariant", "RaggedTensorFromVariant"
     return op.type.startswith(kinds) or op.type in IDENTITIES
-
-
-def _is_misinferred(op: tf.Operation) -> bool:
-    """Whether TensorFlow's shape function is known to disagree with its kernel."""
-    if op.type in ("MatrixDiagV2", "MatrixDiagV3"):  # It computes with the -1 of an unknown length.
-        return not op.inputs[0].shape[-1:].is_fully_defined() and (_sizes(op.outputs[0]) or [None])[-1] is not None
-    return op.type in ("ExtractVolumePatches", "FractionalAvgPool", "FractionalMaxPool")
-
-
-def _is_among(entry: Any, names: Collection[str]) -> bool:
-    return isinstance(entry, str) and entry in names
-
-
-def _check_value(g: Builder, value: str, own_dtype: tf.DType, sizes: list[int | None] | None, source: str) -> None:
-    """Compares a result with what TensorFlow inferred, which catches most faults at the op that has them."""
-    (dtype, expected), shape = stored_type(own_dtype, sizes), g.get_shape(value)
-    if shape is not None and expected is not None:
-        differ = (isinstance(a, int) and b is not None and a != b for a, b in zip(shape, expected, strict=True))
-        if len(shape) != len(expected) or any(differ):
-            shapes = f"{format_shape(s if isinstance(s, int) else None for s in shape)}"
-            raise ConversionError(f"its converter gave shape {shapes} where TensorFlow has {format_shape(expected)}")
-    g.annotate(value, dtype=dtype, shape=expected, source=source)
-    if g.get_type(value) != dtype:
-        names = f"{dtype_name(g.get_type(value))} where TensorFlow has {dtype_name(dtype)}"
-        raise ConversionError(f"its converter gave dtype {names}")
-
-
-def _stand_in(g: Builder, tensor: tf.Tensor) -> Any:
-    """Takes the place of a refused op's result, so that the walk can go on and report the later ops too."""
-    if not is_plain(tensor.dtype.real_dtype):
-        return Blocked()
-    return g.make_tensor_input(g.unique_name("refused"), *stored_type(tensor.dtype, _sizes(tensor)))
-
-
-def _sizes(tensor: tf.Tensor) -> list[int | None] | None:
-    return None if tensor.shape.rank is None else tensor.shape.as_list()
 
 
 def _user_line(op: tf.Operation) -> str | None:

@@ -1,0 +1,69 @@
+"""Compares what a converter gave with what TensorFlow inferred, which catches most faults at the op that has them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from yobx._errors import ConversionError
+from yobx._text import format_shape
+from yobx.builder.dtypes import dtype_name
+from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
+from yobx.tensorflow.bindings import Binding, Blocked, is_plain, stored_type
+from yobx.tensorflow.scope import Scope
+
+
+def checked_results(g: Builder, sts: Scope, op: tf.Operation, returned: Any) -> list[Any]:
+    """One entry for each output of the op. Values take over TensorFlow's sizes."""
+    tensors, doubted, path = op.outputs, sts.shared.misinferred, sts.path(op)
+    results = list(returned) if isinstance(returned, list | tuple) else [] if returned is None else [returned]
+    if len(results) > len(tensors):
+        raise ConversionError(f"its converter gave {len(results)} results, and the op has {len(tensors)}")
+    results += [None] * (len(tensors) - len(results))
+    if _is_misinferred(op) or (doubted and not doubted.isdisjoint(_names([sts.get(x.name) for x in op.inputs]))):
+        doubted.update(_names(results))
+    for index, (tensor, result) in enumerate(zip(tensors, results, strict=True)):
+        if isinstance(result, Binding):
+            result.check(g, tensor)
+        elif isinstance(result, str):
+            _check_value(g, result, tensor.dtype, None if result in doubted else _sizes(tensor), f"{path}:{index}")
+        elif tensor.name in sts.plan.needed:
+            raise ConversionError(f"its converter gave no value name for output {index}")
+    return results
+
+
+def _names(entries: Sequence[Any]) -> list[str]:
+    return [entry for entry in entries if isinstance(entry, str)]
+
+
+def _is_misinferred(op: tf.Operation) -> bool:
+    """Whether TensorFlow's shape function is known to disagree with its kernel."""
+    if op.type in ("MatrixDiagV2", "MatrixDiagV3"):  # It computes with the -1 of an unknown length.
+        return not op.inputs[0].shape[-1:].is_fully_defined() and (_sizes(op.outputs[0]) or [None])[-1] is not None
+    return op.type in ("ExtractVolumePatches", "FractionalAvgPool", "FractionalMaxPool")
+
+
+def _check_value(g: Builder, value: str, own_dtype: tf.DType, sizes: list[int | None] | None, source: str) -> None:
+    (dtype, expected), shape = stored_type(own_dtype, sizes), g.get_shape(value)
+    if shape is not None and expected is not None:
+        differ = (isinstance(a, int) and b is not None and a != b for a, b in zip(shape, expected, strict=True))
+        if len(shape) != len(expected) or any(differ):
+            shapes = f"{format_shape(s if isinstance(s, int) else None for s in shape)}"
+            raise ConversionError(f"its converter gave shape {shapes} where TensorFlow has {format_shape(expected)}")
+    g.annotate(value, dtype=dtype, shape=expected, source=source)
+    if g.get_type(value) != dtype:
+        names = f"{dtype_name(g.get_type(value))} where TensorFlow has {dtype_name(dtype)}"
+        raise ConversionError(f"its converter gave dtype {names}")
+
+
+def stand_in(g: Builder, tensor: tf.Tensor) -> Any:
+    """Takes the place of a refused op's result, so that the walk can go on and report the later ops too."""
+    if not is_plain(tensor.dtype.real_dtype):
+        return Blocked()
+    return g.make_tensor_input(g.unique_name("refused"), *stored_type(tensor.dtype, _sizes(tensor)))
+
+
+def _sizes(tensor: tf.Tensor) -> list[int | None] | None:
+    return None if tensor.shape.rank is None else tensor.shape.as_list()
