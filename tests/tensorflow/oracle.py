@@ -32,6 +32,8 @@ class Case:
     takes_unknown_sizes: bool = True
     #: True where onnxruntime's optimiser goes wrong without the `guards` pass.
     needs_guards: bool = False
+    #: True where TensorFlow before 2.22 gives other values at poles, NaN or underflow.
+    needs_new_tensorflow: bool = False
 
 
 def unary(function, *inputs, **options):
@@ -119,6 +121,8 @@ def every_way(cases):
     @pytest.mark.parametrize("way", WAYS)
     @pytest.mark.parametrize("name", cases)
     def test(name, way):
+        if cases[name].needs_new_tensorflow and tf.__version__.startswith(("2.20.", "2.21.")):
+            pytest.skip("yobx follows TensorFlow 2.22 on these edge values")
         WAYS[way](cases[name])
 
     return test

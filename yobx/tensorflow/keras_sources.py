@@ -47,7 +47,8 @@ def _spec(name: str, x: Any) -> tf.TypeSpec:
     if getattr(x, "sparse", False):
         return tf.SparseTensorSpec(x.shape, x.dtype)
     if getattr(x, "ragged", False):
-        return tf.RaggedTensorSpec(x.shape, x.dtype, x.ragged_rank, x.row_splits_dtype or tf.int64)
+        splits_dtype = getattr(x, "row_splits_dtype", None) or tf.int64  # Keras 3.10 records neither.
+        return tf.RaggedTensorSpec(x.shape, x.dtype, getattr(x, "ragged_rank", None), splits_dtype)
     return tf.TensorSpec(x.shape, x.dtype, name)
 
 

@@ -22,7 +22,7 @@ def checked_results(g: Builder, sts: Scope, op: tf.Operation, returned: Any) -> 
     if len(results) > len(tensors):
         raise ConversionError(f"its converter gave {len(results)} results, and the op has {len(tensors)}")
     results += [None] * (len(tensors) - len(results))
-    if _is_misinferred(op) or (doubted and not doubted.isdisjoint(_names([sts.get(x.name) for x in op.inputs]))):
+    if has_doubtful_shapes(sts, op):
         doubted.update(_names(results))
     for index, (tensor, result) in enumerate(zip(tensors, results, strict=True)):
         if isinstance(result, Binding):
@@ -34,6 +34,13 @@ def checked_results(g: Builder, sts: Scope, op: tf.Operation, returned: Any) -> 
     return results
 
 
+def has_doubtful_shapes(sts: Scope, op: tf.Operation) -> bool:
+    """Whether TensorFlow may have inferred wrong shapes for the op's results, here or from an earlier op."""
+    doubted = sts.shared.misinferred
+    inherited = doubted and not doubted.isdisjoint(_names([sts.get(x.name) for x in op.inputs]))
+    return bool(inherited) or _is_misinferred(op)
+
+
 def _names(entries: Sequence[Any]) -> list[str]:
     return [entry for entry in entries if isinstance(entry, str)]
 
@@ -42,7 +49,7 @@ def _is_misinferred(op: tf.Operation) -> bool:
     """Whether TensorFlow's shape function is known to disagree with its kernel."""
     if op.type in ("MatrixDiagV2", "MatrixDiagV3"):  # It computes with the -1 of an unknown length.
         return not op.inputs[0].shape[-1:].is_fully_defined() and (_sizes(op.outputs[0]) or [None])[-1] is not None
-    return op.type in ("ExtractVolumePatches", "FractionalAvgPool", "FractionalMaxPool")
+    return op.type in ("ExtractVolumePatches", "FractionalAvgPool", "FractionalMaxPool", "RFFTND", "IRFFTND")
 
 
 def _check_value(g: Builder, value: str, own_dtype: tf.DType, sizes: list[int | None] | None, source: str) -> None:

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 import yobx
-from tests.support import floats
+from tests.support import assert_same, floats, run
 from tests.tensorflow.oracle import Case, every_way, unary
 
 S = tf.signal
@@ -87,7 +87,9 @@ test_complex = every_way(
         "functions": unary(functions, complexes(9), np.complex64([-4, 3j, 1e-3 - 2j]), atol=3e-6),
         "complex128": unary(functions, complexes(9, dtype=np.complex128), rtol=1e-12, atol=1e-14),
         "extreme_sizes": unary(
-            lambda z: (tf.abs(z), tf.math.angle(z), tf.sign(z)), np.complex64([0, 1e30 + 1e30j, 1e-30j])
+            lambda z: (tf.abs(z), tf.math.angle(z), tf.sign(z)),
+            np.complex64([0, 1e30 + 1e30j, 1e-30j]),
+            needs_new_tensorflow=True,
         ),
         "moves": unary(moves, *MATRICES),
         "casts": Case(
@@ -155,3 +157,14 @@ test_fourier = every_way(
 def test_an_op_without_a_complex_form_is_refused_by_name():
     with pytest.raises(yobx.UnsupportedOpsError, match=r"Acosh.*complex64"):
         yobx.to_onnx(tf.acosh, [tf.TensorSpec([2], tf.complex64)])
+
+
+def test_ops_after_a_transform_of_any_rank_do_not_take_over_its_misinferred_shape():
+    def round_trip(x):
+        spectrum = tf.raw_ops.RFFTND(input=x, fft_length=[3, 8], axes=[1, 2]) * 2j
+        return tf.abs(spectrum), tf.raw_ops.IRFFTND(input=spectrum, fft_length=[3, 8], axes=[1, 2]) + 1
+
+    proto = yobx.convert_tf_function(round_trip, [tf.TensorSpec([None, 3, 8])]).proto
+    for x in floats(1, 3, 8), floats(2, 3, 8):
+        spectrum = S.rfft2d(x) * 2j  # TensorFlow has no CPU kernel for the forms of any rank.
+        assert_same(run(proto, x), [tf.abs(spectrum).numpy(), S.irfft2d(spectrum).numpy() + 1], 1e-5, 1e-5)

@@ -43,7 +43,9 @@ test_segments = every_way(
     {
         "sorted": Case(in_order, [[floats(len(ids), 2), ids] for ids in SORTED]),
         "sorted_integers": Case(in_order, [[ints(len(ids)), ids] for ids in SORTED]),
-        "sorted_not_finite": Case(in_order, [[NOT_FINITE, np.int64([0, 0, 1, 1, 2, 2, 3, 3])]]),
+        "sorted_not_finite": Case(
+            in_order, [[NOT_FINITE, np.int64([0, 0, 1, 1, 2, 2, 3, 3])]], needs_new_tensorflow=True
+        ),
         "second_versions": Case(
             tf.function(second_versions, jit_compile=True),  # Only XLA has kernels for them.
             [[floats(len(ids), 2), ids] for ids in SORTED[:2]],
@@ -60,7 +62,9 @@ test_segments = every_way(
             )
             for dtype in (np.float32, np.float16, np.int64)
         },
-        "unsorted_not_finite": Case(unsorted, [[NOT_FINITE, np.int64([0, 0, 1, 1, 2, 2, 3, 3]), np.int64(5)]]),
+        "unsorted_not_finite": Case(
+            unsorted, [[NOT_FINITE, np.int64([0, 0, 1, 1, 2, 2, 3, 3]), np.int64(5)]], needs_new_tensorflow=True
+        ),
         "picked": Case(picked, [[floats(4, 2), ints(len(ids), low=0, high=4), ids] for ids in SORTED]),
         "bincount": Case(counts, [[ints(n, k, low=0, high=6), floats(n, k)] for n, k in ((2, 7), (3, 2))]),
         "histogram": unary(

@@ -35,7 +35,9 @@ PAIRS = grid(SPECIAL[np.abs(SPECIAL) != 1e-8], SPECIAL)
 test_special_functions = every_way(
     {
         **in_both_precisions("lgamma", M.lgamma, [BOTH], [np.r_[SPECIAL, 1e30, -3]], atol=2e-14),
-        **in_both_precisions("digamma", M.digamma, [np.r_[WIDE, -0.3, -1.75, -20.4]], [np.r_[NAN, -2, np.inf]]),
+        **in_both_precisions(
+            "digamma", M.digamma, [np.r_[WIDE, -0.3, -1.75, -20.4]], [np.r_[NAN, -2, np.inf]], needs_new_tensorflow=True
+        ),
         **in_both_precisions("ndtri", M.ndtri, [UNIT], [UNIT[:0]]),
         **in_both_precisions("erfinv", M.erfinv, [np.linspace(-1, 1, 201)], [np.r_[NAN, -3]]),
         **in_both_precisions("zeta", M.zeta, grid([0.5, 1, 1.2, 2, 3, 7.5], [0.3, 1, 40, -2, -2.25]), [NAN, NAN]),
@@ -44,7 +46,11 @@ test_special_functions = every_way(
             "incomplete_gamma", each(M.igamma, M.igammac), grid(SHAPES, [0, 1e-3, 0.7, 3, 12, 40, np.inf]), [NAN, NAN]
         ),
         **in_both_precisions(
-            "betainc", M.betainc, grid(SHAPES, SHAPES, [0, 0.02, 0.5, 0.9, 1]), grid(*[[-1, *NAN]] * 3)
+            "betainc",
+            M.betainc,
+            grid(SHAPES, SHAPES, [0, 0.02, 0.5, 0.9, 1]),
+            grid(*[[-1, *NAN]] * 3),
+            needs_new_tensorflow=True,
         ),
         **in_both_precisions(
             "bessel_i", each(S.bessel_i0, S.bessel_i0e, S.bessel_i1, S.bessel_i1e), [BOTH[BOTH < 80]], [NAN]

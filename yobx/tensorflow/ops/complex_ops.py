@@ -14,6 +14,7 @@ from yobx.builder.lowering.terms import Term, broadcast, where
 from yobx.tensorflow.bindings import numpy_dtype
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute
 from yobx.tensorflow.registry import BUILT_IN, COMPLEX, Converter, built_in
+from yobx.tensorflow.results import has_doubtful_shapes
 
 #: These do the same to both parts.
 _LINEAR = """Add AddN AddV2 BatchToSpaceND BiasAdd BroadcastTo ConcatV2 Cumsum DepthToSpace Diag DiagPart
@@ -55,8 +56,9 @@ def _stored(sts: State, tensor: tf.Tensor, result: Complex | Term) -> str:
     if isinstance(result, Term):
         return result.cast(dtype).name
     result = result.map(lambda part: part.cast(dtype))
-    for part in result if tensor.shape.rank is not None else ():
-        part.g.annotate(part.name, shape=tensor.shape.as_list())
+    if tensor.shape.rank is not None and not has_doubtful_shapes(sts, tensor.op):
+        for part in result:
+            part.g.annotate(part.name, shape=tensor.shape.as_list())
     name = result.pairs().name
     sts.shared.parts[name] = result.real.name, result.imag.name
     return name
