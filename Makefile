@@ -24,6 +24,7 @@ lint: $(VENV)/.installed-dev
 benchmark: $(VENV)/.installed-benchmark
 	$(BIN)/python -m benchmarks.conversion
 	$(BIN)/python -m benchmarks.latency
+	$(BIN)/python -m benchmarks.pytorch
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import Annotated
 
 import numpy as np
@@ -19,34 +16,20 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks.models import MODELS, Subject, build, uniform
+from benchmarks.timing import medians, session_for
 from benchmarks.worker import converter
 
 TOOLS = ("yobx", "tf2onnx")
 APPENDS = (1_000, 4_000, 16_000)
-SECONDS, LEAST_ROUNDS = 3.0, 5
 
 
 def sessions(subject: Subject) -> list[onnxruntime.InferenceSession]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
     found = []
     for tool in TOOLS:
         with tempfile.TemporaryDirectory() as folder:
             converter(tool)(subject, path := Path(folder, "model.onnx"))
-            found.append(onnxruntime.InferenceSession(str(path), options))
+            found.append(session_for(path))
     return found
-
-
-def medians(runs: list[Callable[[], object]]) -> list[float]:
-    """The runs take turns, so that a change in the machine's speed hits them alike."""
-    times: list[list[float]] = [[] for _ in runs]
-    end = time.monotonic() + SECONDS
-    while time.monotonic() < end or len(times[0]) < LEAST_ROUNDS:
-        for run, own in zip(runs, times, strict=True):
-            start = time.perf_counter()
-            run()
-            own.append(time.perf_counter() - start)
-    return list(map(median, times))
 
 
 def add_rows(table: Table, name: str, subject: Subject) -> None:

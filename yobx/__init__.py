@@ -1,4 +1,4 @@
-"""Converts TensorFlow and Keras models to ONNX, and checks the result against the source."""
+"""Converts TensorFlow and Keras models, and PyTorch programs, to ONNX, and checks the result against the source."""
 
 import importlib
 from types import ModuleType
@@ -25,6 +25,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     """Imports a front end, and with it its framework, on first use."""
-    if name == "tensorflow":
+    if name in ("tensorflow", "torch"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

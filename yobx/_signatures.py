@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import dropwhile
 from typing import Any
 
 from yobx._errors import ArgumentError
@@ -33,23 +34,31 @@ def is_state_name(name: str, outputs: Sequence[str]) -> bool:
     return name.endswith("_in") and f"{name.removesuffix('_in')}_out" in outputs
 
 
-def apply_dynamic_axes(name: str, shape: Shape, request: Any) -> Shape:
-    """One input's shape after its entry of `dynamic_shapes`: {axis: size}, or a sequence with a size per axis."""
+def key_name(path: Sequence[Any]) -> str:
+    """The name of a nest's leaf, from the first dict key on. Empty if there is no key on the way to it."""
+    return "_".join(map(str, dropwhile(lambda step: not isinstance(step, str), path)))
+
+
+def axis_requests(name: str, rank: int, request: Any) -> dict[int, Any]:
+    """One input's entry of `dynamic_shapes`, which is {axis: size} or a sequence with a size per axis."""
     if request is None:
-        return shape
-    if isinstance(request, list | tuple) and len(request) == len(shape):
+        return {}
+    if isinstance(request, list | tuple) and len(request) == rank:
         request = dict(enumerate(request))
     if not isinstance(request, Mapping):
-        raise ArgumentError(f"dynamic_shapes for {name!r} must be like {{0: 'batch'}}, or list its {len(shape)} axes")
-    result = list(shape)
-    for axis, size in request.items():
-        if not isinstance(axis, int) or not -len(shape) <= axis < len(shape):
-            raise ArgumentError(f"dynamic_shapes names axis {axis!r} of {name!r}, which has {len(shape)} axes")
-        result[axis] = _requested_size(size, shape[axis])
-    return tuple(result)
+        raise ArgumentError(f"dynamic_shapes for {name!r} must be like {{0: 'batch'}}, or list its {rank} axes")
+    for axis in request:
+        if not isinstance(axis, int) or not -rank <= axis < rank:
+            raise ArgumentError(f"dynamic_shapes names axis {axis!r} of {name!r}, which has {rank} axes")
+    return {axis % rank: size for axis, size in request.items()}
 
 
-def _requested_size(size: Any, current: Dim) -> Dim:
+def apply_dynamic_axes(name: str, shape: Shape, request: Any) -> Shape:
+    sizes = axis_requests(name, len(shape), request)
+    return tuple(requested_size(sizes.get(axis), size) for axis, size in enumerate(shape))
+
+
+def requested_size(size: Any, current: Dim) -> Dim:
     if size is None or "STATIC" in str(getattr(size, "type", "")):
         return current
     if isinstance(size, int | str):

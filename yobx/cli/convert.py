@@ -21,21 +21,26 @@ from yobx.output.state import saving_state
 
 
 def convert(
-    source: Annotated[Path, typer.Argument(help="A .keras file or a SavedModel folder.", readable=False)],
+    source: Annotated[Path, typer.Argument(help="A .keras or .pt2 file, or a SavedModel folder.", readable=False)],
     output: Annotated[Path, typer.Option("--output", "-o", help="The ONNX file to write.", readable=False)],
     opset: Annotated[int, typer.Option(help="The ONNX opset to write.")] = 20,
     signature: Annotated[str | None, typer.Option(help="Which signature of a SavedModel to convert.")] = None,
     verify: Annotated[bool, typer.Option(help="Compare with the source, and write nothing if it differs.")] = True,
     external_data: Annotated[bool, typer.Option("--external-data", help="Put the weights in a second file.")] = False,
     skip_pass: Annotated[list[str] | None, typer.Option(help="Leave out an optimisation pass, by name.")] = None,
-    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show TensorFlow's logs and tracebacks.")] = False,
+    trust_code: Annotated[bool, typer.Option("--trust-code", help="Load a .pt2 file that may run code.")] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Show the framework's logs, and tracebacks.")
+    ] = False,
 ) -> None:
     """Convert a model to ONNX, and check the result in onnxruntime."""
     with working(verbose) as show:
         check_writable(output)
         _check_distinct(source, output)
         show(f"Converting {printable(source)}")
-        converted = to_onnx(source, opset=opset, signature=signature, skip_passes=skip_pass or ())
+        converted = to_onnx(
+            source, opset=opset, signature=signature, skip_passes=skip_pass or (), trust_code=trust_code
+        )
         report = None
         if verify:
             show("Comparing onnxruntime with the source")

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from yobx._errors import ArgumentError
-from yobx._signatures import apply_dynamic_axes, distinct_names, name_axes
+from yobx._signatures import apply_dynamic_axes, distinct_names, key_name, name_axes
 from yobx._text import format_shape
 from yobx.builder.dtypes import as_array
 from yobx.builder.protocol import Shape
@@ -18,7 +18,7 @@ from yobx.parity import Port
 from yobx.tensorflow.bindings import as_pairs, is_plain, stored_type
 from yobx.tensorflow.borders import COMPOSITES, as_plain, part_names, spec_of
 from yobx.tensorflow.internals import flatten_with_paths
-from yobx.tensorflow.sources import Source, key_name, spec_name
+from yobx.tensorflow.sources import Source, spec_name
 
 
 @dataclass

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
 import tensorflow as tf
 
-from yobx.tensorflow.limits import LIMITS, NO_CONVERTER, REFUSED, entries_for, reason_against
+from yobx._catalogue import Entry, entries_for, tables
+from yobx.tensorflow.limits import LIMITS, REFUSED, reason_against
 from yobx.tensorflow.nesting import CALLS
 from yobx.tensorflow.planning import DROPPED
 from yobx.tensorflow.registry import BUILT_IN, COMPLEX, RANDOM
@@ -30,13 +28,6 @@ need the rank of their inputs. [Converting](converting.md#limits) has the limits
 """
 
 
-class Entry(NamedTuple):
-    op_type: str
-    converts: bool
-    #: Its limits, or the reason against it.
-    note: str
-
-
 def entries() -> list[Entry]:
     """One for each op of the installed TensorFlow, and for each other that has a converter."""
     converted = BUILT_IN.keys() | _HANDLED
@@ -52,18 +43,4 @@ def _limits(op_type: str) -> str:
 
 
 def page() -> str:
-    return "\n".join(_page_lines()) + "\n"
-
-
-def _page_lines() -> Iterator[str]:
-    groups: dict[str, list[str]] = {}
-    for entry in entries():
-        if entry.converts:
-            groups.setdefault(entry.note, []).append(entry.op_type)
-    yield from (_INTRODUCTION, f"## Converted ({sum(map(len, groups.values()))})", "", "| Ops | Limits |", "|---|---|")
-    for note, op_types in sorted(groups.items(), key=lambda group: (group[0] not in ("", "complex too"), group[1])):
-        yield f"| {', '.join(op_types)} | {note} |"
-    yield from ("", "## Refused", "", "| Ops | Reason |", "|---|---|")
-    for patterns, reason in REFUSED.items():
-        yield f"| {', '.join(f'`{pattern}`' for pattern in patterns.split())} | {reason} |"
-    yield f"| Any other | {NO_CONVERTER}, and you can [write one](converters.md) |"
+    return "\n".join([_INTRODUCTION, *tables(entries(), REFUSED, "##")]) + "\n"

@@ -32,7 +32,12 @@ def trace(
     dynamic_shapes: Any = None,
     signature: str | None = None,
     fallback_inputs: Sequence[Port] | None = None,
+    trust_code: bool = False,
 ) -> Traced:
+    if trust_code:
+        raise ArgumentError(
+            "trust_code is for .pt2 files: load a TensorFlow model that you trust yourself, and pass it"
+        )
     if isinstance(model, str | os.PathLike):
         source = load(Path(model), signature)
     elif signature is None:

@@ -10,9 +10,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from yobx._signatures import key_name
 from yobx.tensorflow.borders import COMPOSITES
 from yobx.tensorflow.internals import flatten_with_paths
-from yobx.tensorflow.sources import Source, by_name, key_name, positional_parameters, spec_name, takes_any_count
+from yobx.tensorflow.sources import Source, by_name, positional_parameters, spec_name, takes_any_count
 
 _AUTOMATIC_INPUT_NAME = re.compile(r"(keras_tensor|input_layer)(_\d+)?")
 

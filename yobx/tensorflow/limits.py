@@ -5,10 +5,7 @@ Each key is a list of op types, in which * stands for any text.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from fnmatch import fnmatchcase
-
-NO_CONVERTER = "there is no converter for it"
+from yobx._catalogue import NO_CONVERTER, entries_for
 
 LIMITS = {
     "Add AddV2": "on strings, needs opset 20",
@@ -79,10 +76,6 @@ REFUSED = {
     "ResourceApply* ResourceSparseApply*": "it is an optimiser's step, and not part of inference",
     "Collective* Nccl* *TPU*": "it needs several devices or a TPU",
 }
-
-
-def entries_for(op_type: str, table: Mapping[str, str]) -> list[str]:
-    return [text for key, text in table.items() if any(fnmatchcase(op_type, pattern) for pattern in key.split())]
 
 
 def reason_against(op_type: str) -> str:

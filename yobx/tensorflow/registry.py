@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from yobx._errors import ArgumentError
+from yobx._walking import registering
 from yobx.builder.protocol import GraphBuilderExtendedProtocol
 
 #: The second argument is `sts`: a dict to users, and a `Scope` to the built-in converters.
@@ -38,21 +39,13 @@ def converter(*op_types: str) -> Callable[[_F], _F]:
     """Registers `function(g, sts, outputs, op)` for these op types. It replaces a built-in converter."""
     if not op_types or not all(isinstance(op_type, str) for op_type in op_types):
         raise ArgumentError('converter takes the op types that it handles, as in @converter("MyOp")')
-    return _registering(USER, op_types)
+    return registering(USER, op_types)
 
 
 def built_in(*op_types: str) -> Callable[[_F], _F]:
-    return _registering(BUILT_IN, op_types)
+    return registering(BUILT_IN, op_types)
 
 
 def matcher(*op_types: str) -> Callable[[_F], _F]:
     """Registers a function that looks back from an op of these types for a pattern that ends there."""
-    return _registering(MATCHERS, op_types)
-
-
-def _registering(table: dict[str, Any], op_types: Sequence[str]) -> Callable[[_F], _F]:
-    def register(function: _F) -> _F:
-        table.update(dict.fromkeys(op_types, function))
-        return function
-
-    return register
+    return registering(MATCHERS, op_types)

@@ -8,8 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from yobx._errors import ConversionError
-from yobx._text import format_shape
-from yobx.builder.dtypes import dtype_name
+from yobx._walking import check_value
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.tensorflow.bindings import Binding, Blocked, is_plain, stored_type
 from yobx.tensorflow.scope import Scope
@@ -28,7 +27,8 @@ def checked_results(g: Builder, sts: Scope, op: tf.Operation, returned: Any) -> 
         if isinstance(result, Binding):
             result.check(g, tensor)
         elif isinstance(result, str):
-            _check_value(g, result, tensor.dtype, None if result in doubted else _sizes(tensor), f"{path}:{index}")
+            dtype, sizes = stored_type(tensor.dtype, None if result in doubted else _sizes(tensor))
+            check_value(g, result, dtype, sizes, f"{path}:{index}", "TensorFlow")
         elif tensor.name in sts.plan.needed:
             raise ConversionError(f"its converter gave no value name for output {index}")
     return results
@@ -50,19 +50,6 @@ def _is_misinferred(op: tf.Operation) -> bool:
     if op.type in ("MatrixDiagV2", "MatrixDiagV3"):  # It computes with the -1 of an unknown length.
         return not op.inputs[0].shape[-1:].is_fully_defined() and (_sizes(op.outputs[0]) or [None])[-1] is not None
     return op.type in ("ExtractVolumePatches", "FractionalAvgPool", "FractionalMaxPool", "RFFTND", "IRFFTND")
-
-
-def _check_value(g: Builder, value: str, own_dtype: tf.DType, sizes: list[int | None] | None, source: str) -> None:
-    (dtype, expected), shape = stored_type(own_dtype, sizes), g.get_shape(value)
-    if shape is not None and expected is not None:
-        differ = (isinstance(a, int) and b is not None and a != b for a, b in zip(shape, expected, strict=True))
-        if len(shape) != len(expected) or any(differ):
-            shapes = f"{format_shape(s if isinstance(s, int) else None for s in shape)}"
-            raise ConversionError(f"its converter gave shape {shapes} where TensorFlow has {format_shape(expected)}")
-    g.annotate(value, dtype=dtype, shape=expected, source=source)
-    if g.get_type(value) != dtype:
-        names = f"{dtype_name(g.get_type(value))} where TensorFlow has {dtype_name(dtype)}"
-        raise ConversionError(f"its converter gave dtype {names}")
 
 
 def stand_in(g: Builder, tensor: tf.Tensor) -> Any:

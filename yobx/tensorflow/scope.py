@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from yobx._errors import ConversionError, Refusal
+from yobx._errors import ConversionError
+from yobx._walking import Findings
 from yobx.builder.dtypes import DType
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.tensorflow.bindings import Resource
@@ -25,7 +26,7 @@ class Shared:
 
     aliases: Aliases
     follow: Callable[[Builder, Scope, Sequence[Any]], None]
-    refusals: list[Refusal] = field(default_factory=list)
+    findings: Findings = field(default_factory=Findings)
     #: For each loop, what turned out to change between its iterations.
     changes: dict[tf.Operation, set[Hashable]] = field(default_factory=dict)
     #: The parts that each complex value was put together from, so that the next op need not take it apart.

@@ -5,12 +5,12 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import dropwhile
 from typing import Any
 
 import tensorflow as tf
 
 from yobx._errors import ArgumentError
+from yobx._signatures import key_name
 from yobx.tensorflow.internals import call_flat, flatten_with_paths
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -130,11 +130,6 @@ def by_name(entries: list[Any], names: list[str]) -> list[Any]:
 def spec_name(leaf: Any) -> str | None:
     """The name that a `tf.TensorSpec` or a Keras input carries."""
     return None if tf.is_tensor(leaf) and hasattr(leaf, "numpy") else getattr(leaf, "name", None)
-
-
-def key_name(path: Sequence[Any]) -> str:
-    """The name of a nest's leaf, from the first dict key on. Empty if there is no key on the way to it."""
-    return "_".join(map(str, dropwhile(lambda step: not isinstance(step, str), path)))
 
 
 def positional_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from yobx._errors import ConversionError
-from yobx._signatures import distinct_names
+from yobx._signatures import distinct_names, key_name
 from yobx._text import brief, format_shape, printable
 from yobx._timing import stopping_after
 from yobx.builder.dtypes import DType
@@ -25,7 +25,7 @@ from yobx.tensorflow.counting import Counting
 from yobx.tensorflow.internals import CancellationManager, call_flat, flatten_with_paths
 from yobx.tensorflow.nesting import LOOPS, Aliases, all_operations
 from yobx.tensorflow.registry import RANDOM
-from yobx.tensorflow.sources import Source, key_name
+from yobx.tensorflow.sources import Source
 from yobx.tensorflow.state import Assignments
 
 

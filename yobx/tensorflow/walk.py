@@ -10,8 +10,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from yobx._errors import ConversionError, Refusal, UnsupportedOpsError
-from yobx._text import brief, printable
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.builder.protocol import Origin
 from yobx.tensorflow.bindings import Blocked, numpy_dtype
@@ -40,8 +38,7 @@ class Walk:
         self._converters = {**BUILT_IN, **self._custom}
         self._planner = Planner(self._custom.keys())
         self._shared = Shared(self._planner.aliases, self._follow)
-        self._faults: dict[Refusal, Exception] = {}
-        self._dropped: dict[str, dict[str, None]] = {}
+        self._findings = self._shared.findings
 
     def run(
         self, g: Builder, graph: tf.Graph, inputs: Sequence[Any], variables: Variables, ignored: Collection[int]
@@ -53,19 +50,13 @@ class Walk:
         plan = self._planner.plan(graph, range(len(graph.outputs)), ignored)
         sts, pairs = Scope(self._shared, plan, variables), zip(inputs, graph.inputs, strict=True)
         self._follow(g, sts, [x() if callable(x) and tensor.name in plan.needed else x for x, tensor in pairs])
-        if refusals := list(dict.fromkeys(self._shared.refusals)):
-            missing = [refusal.op_type for refusal in refusals if refusal.op_type not in self._converters]
-            advice = _ADVICE.format(op_type=(missing or [refusals[0].op_type])[0])
-            raise UnsupportedOpsError(refusals, advice) from next(filter(None, map(self._faults.get, refusals)), None)
-        for op_type, paths in self._dropped.items():
-            first = printable(next(iter(paths)))
-            g.warn(f"Dropped {op_type} ({len(paths)}x, first at {first}): the file does not run it.")
+        self._findings.report(g, _ADVICE, self._converters.__contains__)
         return sts.results
 
     def _follow(self, g: Builder, sts: Scope, inputs: Sequence[Any]) -> None:
         sts.update(zip((tensor.name for tensor in sts.plan.graph.inputs), inputs, strict=True))
         for op in sts.plan.dropped:
-            self._dropped.setdefault(op.type, {})[sts.path(op)] = None
+            self._findings.drop(op.type, sts.path(op))
         for step in sts.plan.steps:
             sts.step, op = step, step.op
             if step.is_call:
@@ -80,18 +71,9 @@ class Walk:
         if convert is None:
             self._refuse_missing(op, path)
         elif step.bodies or not any(isinstance(sts.get(tensor.name, Blocked()), Blocked) for tensor in step.inputs):
-            try:
-                with g.originating_from(Origin(op.type, path, partial(_user_line, op))):
-                    return self._apply(g, sts, convert, op, path)
-            except ConversionError as error:
-                self._refuse(op, path, brief(error))
-            except Exception as error:
-                self._refuse(op, path, f"its converter raised {type(error).__name__}: {brief(error)}")
-                self._faults[self._shared.refusals[-1]] = error
+            with self._findings.converting(g, _origin(op, path)):
+                return self._apply(g, sts, convert, op, path)
         return [stand_in(g, tensor) for tensor in op.outputs]
-
-    def _refuse(self, op: tf.Operation, path: str, reason: str) -> None:
-        self._shared.refusals.append(Refusal(op.type, path, reason, _user_line(op)))
 
     def _apply(self, g: Builder, sts: Scope, convert: Converter, op: tf.Operation, path: str) -> list[Any]:
         tensors, plan = op.outputs, sts.plan
@@ -108,7 +90,7 @@ class Walk:
     def _refuse_missing(self, op: tf.Operation, path: str) -> None:
         """Refuses an op that has no converter, and those in its bodies that have none either."""
         if op.type not in CALLS:
-            self._refuse(op, path, reason_against(op.type))
+            self._findings.refuse(_origin(op, path), reason_against(op.type))
         for body in bodies(op):
             for step in self._planner.plan(body, range(len(body.outputs))).steps:
                 if step.op.type not in self._converters:
@@ -118,6 +100,10 @@ class Walk:
 def _takes_variants(op: tf.Operation) -> bool:
     kinds = "TensorList", "EmptyTensorList", "Optional", "RaggedTensorToVariant", "RaggedTensorFromVariant"
     return op.type.startswith(kinds) or op.type in IDENTITIES
+
+
+def _origin(op: tf.Operation, path: str) -> Origin:
+    return Origin(op.type, path, partial(_user_line, op))
 
 
 def _user_line(op: tf.Operation) -> str | None:

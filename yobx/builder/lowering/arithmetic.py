@@ -40,6 +40,15 @@ def truncate(g: Builder, x: str) -> str:
     return g.op.Mul(g.op.Sign(x), g.op.Floor(g.op.Abs(x)))
 
 
+def truncate_mod(g: Builder, x: str, y: str) -> str:
+    """The remainder with the sign of the dividend. onnxruntime's fmod takes integers through a double."""
+    return g.op.Mod(x, y, fmod=1) if is_float(g.get_type(x)) else g.op.Sub(x, g.op.Mul(g.op.Div(x, y), y))
+
+
+def truncate_div(g: Builder, x: str, y: str) -> str:
+    return truncate(g, g.op.Div(x, y)) if is_float(g.get_type(x)) else g.op.Div(x, y)
+
+
 def round_half_away(g: Builder, x: str) -> str:
     """As C's `round`. Adding a half first would itself round."""
     whole = truncate(g, x)

@@ -22,8 +22,8 @@ class _Labelled(NamedTuple):
         return [self.x.size(self.labels.index(label)) for label in labels]
 
 
-def einsum(equation: str, *operands: Term) -> Term:
-    """The equation must have its result. Only the axes that both operands and the result have may broadcast."""
+def einsum(equation: str, *operands: Term, broadcasts: bool = False) -> Term:
+    """The equation must have its result. An axis that is summed over may broadcast only with `broadcasts`."""
     left, _, result = equation.replace(" ", "").partition("->")
     terms = left.split(",")
     widths = [x.rank - len(term) + 3 if "..." in term else 0 for x, term in zip(operands, terms, strict=True)]
@@ -37,7 +37,10 @@ def einsum(equation: str, *operands: Term) -> Term:
     total = _reduced(_Labelled(operands[0], terms[0]), "".join([*terms[1:], result]))
     for index in range(1, len(terms)):
         later = "".join([*terms[index + 1 :], result])
-        total = _product(total, _reduced(_Labelled(operands[index], terms[index]), total.labels + later), later)
+        other = _reduced(_Labelled(operands[index], terms[index]), total.labels + later)
+        if broadcasts:
+            total, other = _widened(total, other, later), _widened(other, total, later)
+        total = _product(total, other, later)
     return total.ordered(result)
 
 
@@ -50,6 +53,12 @@ def _reduced(operand: _Labelled, needed: Collection[str]) -> _Labelled:
     if unneeded := [axis for axis, label in enumerate(labels) if label not in needed]:
         x = call(reduce_sum, x, x.constant(unneeded, "int64"), False)
     return _Labelled(x, "".join(label for label in labels if label in needed))
+
+
+def _widened(operand: _Labelled, other: _Labelled, needed: Collection[str]) -> _Labelled:
+    """With the other's size on each summed axis where its own is 1."""
+    sizes = [other.sizes(c)[0] if c in other.labels and c not in needed else 1 for c in operand.labels]
+    return _Labelled(operand.x.expand(*sizes), operand.labels)
 
 
 def _product(a: _Labelled, b: _Labelled, needed: Collection[str]) -> _Labelled:

@@ -42,13 +42,29 @@ def loop(
     return results
 
 
+def scan(
+    sequences: Sequence[Term], state: Sequence[Term], step: Callable[..., tuple[Sequence[Term], Sequence[Term]]]
+) -> tuple[list[Term], list[Term]]:
+    """Runs `state, results = step(rows, *state)` along the first axis. Gives the last state and the stacked results."""
+    host = innermost(sequences, state)
+    body = LoopBody(host.g)
+    inner = [body.iteration, *(body.carry(x.name, x.g.get_shape(x.name)) for x in state)]
+    index, *carried = (Term(body.g, name, host.depth + 1) for name in inner)
+    updates, results = step([x.take(index) for x in sequences], *carried)
+    closed = body.close(sequences[0].size(0).name, None, names(updates), names(results))
+    terms = [Term(host.g, name, host.depth) for name in closed]
+    return terms[: len(state)], terms[len(state) :]
+
+
 def accumulate(
     x: Term, axis: int, combine: Callable[[Term, Term], Term], identity: Any, exclusive: bool, reverse: bool
 ) -> Term:
     """The running result along `axis`, element by element, so that it overflows where the frameworks' does."""
+
+    def step(row: list[Term], before: Term) -> tuple[list[Term], list[Term]]:
+        after = combine(before, row[0])
+        return [after], [before if exclusive else after]
+
     rows = x.move(axis, 0).cut(0, step=-1 if reverse else None)
-    start, body = x.constant(identity).expand(*rows.sizes[1:]), LoopBody(x.g)
-    before = Term(body.g, body.carry(start.name, x.g.get_shape(start.name)), x.depth + 1)
-    after = combine(before, rows.take(Term(body.g, body.iteration, x.depth + 1)))
-    _, stacked = body.close(rows.size(0).name, None, [after.name], [before.name if exclusive else after.name])
-    return Term(x.g, stacked, x.depth).reshape(*rows.sizes).cut(0, step=-1 if reverse else None).move(0, axis)
+    _, (stacked,) = scan([rows], [x.constant(identity).expand(*rows.sizes[1:])], step)
+    return stacked.reshape(*rows.sizes).cut(0, step=-1 if reverse else None).move(0, axis)

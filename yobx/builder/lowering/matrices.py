@@ -53,7 +53,8 @@ def eliminate(x: Term) -> Elimination:
         return [x, order, where(best.equals(k), sign, -sign)]
 
     batch = x.sizes[:-2]
-    factors, order, sign = loop(x.size(-2), [x, rows.expand(*batch, 1, 1), x.constant(1).expand(*batch, 1, 1)], step)
+    start = [x, rows.expand(*batch, 1, 1), x.constant(1).expand(*batch, 1, 1)]
+    factors, order, sign = loop(minimum(x.size(-2), x.size(-1)), start, step)
     return Elimination(factors, order[..., 0], sign[..., 0, 0])
 
 
@@ -148,5 +149,6 @@ def thin_svd(x: Term) -> tuple[Term, Term, Term]:
     both = orthogonalised(concat([x, identity(x, width)], -2), height)
     scaled = both[..., :height, :]
     values, order = nodes("TopK", 2, (scaled * scaled).sum(-2).sqrt(), minimum(height, width)[None])
+    values, order = (y.reshape(*x.sizes[:-2], minimum(height, width)) for y in (values, order))
     both = both.pick(order[..., None, :].expand(height + width, 1), -1)
     return values, both[..., :height, :] / maximum(values[..., None, :], 1e-300), both[..., height:, :]

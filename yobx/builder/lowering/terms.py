@@ -146,11 +146,12 @@ class Term:
         """For each place of `indices`, the element at that place, with the index as its coordinate on `axis`."""
         return node("GatherElements", self, indices, axis=self._axis(axis))
 
-    def cut(self, axis: int, start: Any = None, end: Any = None, step: int | None = None) -> Term:
+    def cut(self, axis: int, start: Any = None, end: Any = None, step: Any = None) -> Term:
         if start is None and end is None and step is None:
             return self
-        first, last = (-1, axes.BEFORE_START) if (step or 1) < 0 else (0, axes.END)
-        bounds = [first if start is None else start, last if end is None else end, self._axis(axis), step or 1]
+        step = 1 if step is None else step  # One that is a term must be positive.
+        first, last = (-1, axes.BEFORE_START) if not isinstance(step, Term) and step < 0 else (0, axes.END)
+        bounds = [first if start is None else start, last if end is None else end, self._axis(axis), step]
         return call(lambda g, x, items: g.op.Slice(x, *(axes.vector(g, [item]) for item in items)), self, bounds)
 
     def pad(self, axis: int, before: Any, after: Any, value: Any = None) -> Term:

@@ -63,10 +63,10 @@ class _Loop:
         if g.get_constant(trips or first) == 0:
             return self._initial
         sizes = OuterSizes(g, [*values_in(self._initial), *sts.variables.values()])
-        refused = len(sts.shared.refusals)
+        refused = sts.shared.findings.count
         attempts = 0
         while (results := self._attempt(Attempt(g, sizes, self._changes, LoopBody(g)), first, trips)) is None:
-            del sts.shared.refusals[refused:]
+            sts.shared.findings.keep_first(refused)
             attempts += 1
             if attempts == _HOPEFUL_ATTEMPTS:
                 self._changes.add(ALL_SIZES)

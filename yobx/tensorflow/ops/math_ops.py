@@ -36,15 +36,6 @@ def _reciprocal(g: Builder, x: str) -> str:
     return g.op.Reciprocal(x) if is_float(g.get_type(x)) else g.op.Div(1, x)
 
 
-def _truncate_mod(g: Builder, x: str, y: str) -> str:
-    # onnxruntime's fmod takes integers through a double.
-    return g.op.Mod(x, y, fmod=1) if is_float(g.get_type(x)) else g.op.Sub(x, g.op.Mul(g.op.Div(x, y), y))
-
-
-def _truncate_div(g: Builder, x: str, y: str) -> str:
-    return arithmetic.truncate(g, g.op.Div(x, y)) if is_float(g.get_type(x)) else g.op.Div(x, y)
-
-
 def _pow(g: Builder, x: str, y: str) -> str:
     return g.op.Pow(x, y) if is_float(g.get_type(x)) else arithmetic.integer_power(g, x, y)
 
@@ -78,7 +69,7 @@ register_table(
         "LogicalOr": "Or",
         "Maximum": "Max",
         "Minimum": "Min",
-        "Mod": _truncate_mod,
+        "Mod": arithmetic.truncate_mod,
         "MulNoNan": lambda g, x, y: g.op.Where(g.op.Equal(y, 0), 0, g.op.Mul(x, y)),
         "Pow": _pow,
         "RealDiv": "Div",
@@ -89,8 +80,8 @@ register_table(
         "SelectV2": "Where",
         "Square": _square,
         "SquaredDifference": lambda g, x, y: _square(g, g.op.Sub(x, y)),
-        "TruncateDiv": _truncate_div,
-        "TruncateMod": _truncate_mod,
+        "TruncateDiv": arithmetic.truncate_div,
+        "TruncateMod": arithmetic.truncate_mod,
     }
 )
 

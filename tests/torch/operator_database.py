@@ -1,0 +1,107 @@
+"""Converts samples of PyTorch's own operator database, and sorts each into right, wrong or refused."""
+
+import itertools
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+import yobx
+from tests.support import run
+
+#: Their results hold uninitialised memory, so only dtype and shape can be compared.
+UNINITIALISED = ("empty", "new_empty", "resize_")
+
+
+def entries(dtype=torch.float32):
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return {
+        ".".join(filter(None, (i.name, i.variant_test_name))): i for i in op_db if dtype in i.supported_dtypes("cpu")
+    }
+
+
+class Call(torch.nn.Module):
+    """One sample, with its tensors as the inputs."""
+
+    def __init__(self, info, sample):
+        super().__init__()
+        self.op = info.op
+        self.leaves, self.spec = tree_flatten(((sample.input, *sample.args), sample.kwargs))
+        self.examples = tuple(x.detach() for x in self.leaves if torch.is_tensor(x))
+        self.leaves = [Ellipsis if torch.is_tensor(x) else (x,) for x in self.leaves]
+        self.eval()
+
+    def forward(self, *inputs):
+        given = iter(inputs)
+        args, kwargs = tree_unflatten([next(given) if x is Ellipsis else x[0] for x in self.leaves], self.spec)
+        return self.op(*args, **kwargs)
+
+
+def as_numpy(value):
+    if not torch.is_tensor(value):
+        return np.asarray(value)
+    value = value.detach().resolve_conj().resolve_neg()
+    return (torch.view_as_real(value) if value.is_complex() else value).numpy().copy(order="C")
+
+
+def samples(info, count, dtype=torch.float32):
+    """Spread evenly over all that the entry has."""
+    torch.manual_seed(0)
+    found = list(itertools.islice(info.sample_inputs("cpu", dtype), 2000))
+    return (
+        [found[i] for i in sorted({round(k * (len(found) - 1) / max(count - 1, 1)) for k in range(count)})]
+        if found
+        else []
+    )
+
+
+def with_special_values(module):
+    """NaN, infinities, zeros and ties in the first input."""
+    x = module.examples[0].clone()
+    if x.is_floating_point() and x.is_contiguous():
+        special = torch.tensor([torch.inf, 0, 1, -torch.inf, 1, torch.nan, -1, 0.5, 0], dtype=x.dtype)
+        places = torch.randperm(x.numel())[: min(len(special), (x.numel() + 1) // 2)]
+        x.view(-1)[places] = special[torch.randperm(len(special))[: len(places)]]
+    module.examples = (x, *module.examples[1:])
+    return module
+
+
+def assert_close(got, want, examples):
+    if want.dtype.kind != "f":
+        np.testing.assert_array_equal(got, want)
+        return
+    is_half = want.dtype == np.float16 or any(x.dtype == torch.float16 for x in examples)
+    scale = float(np.abs(want[np.isfinite(want)]).max(initial=1))
+    rtol = 1e-2 if is_half else 1e-4
+    np.testing.assert_allclose(got, want, rtol=rtol, atol=rtol / 10 * min(scale, 100))
+
+
+def judge(name, module, dynamic=False):
+    """ "right", "wrong", "refused", or "skipped" where PyTorch itself cannot run or export it; with a reason."""
+    examples = module.examples
+    try:
+        want = [as_numpy(y) for y in tree_leaves(module(*(x.clone() for x in examples))) if y is not None]
+    except Exception as error:
+        return "skipped", repr(error)
+    shapes = [dict.fromkeys(range(x.ndim), torch.export.Dim.AUTO) for x in examples] if dynamic else None
+    try:
+        converted = yobx.to_onnx(module, examples, dynamic_shapes=shapes)
+    except yobx.UnsupportedOpsError as error:
+        return "refused", "; ".join(f"{r.op_type}: {r.reason}" for r in error.refusals)
+    except yobx.ConversionError as error:
+        return "skipped" if "torch.export cannot trace" in str(error) else "refused", str(error)
+    try:
+        got = run(converted.proto, *map(as_numpy, examples))
+        is_open = name.startswith(UNINITIALISED) or any("is random" in warning for warning in converted.warnings)
+        assert len(got) == len(want), "the number of outputs differs"
+        for a, b in zip(got, want, strict=True):
+            assert (a.dtype, a.shape) == (b.dtype, b.shape), f"{a.dtype}{a.shape}, expected {b.dtype}{b.shape}"
+            if not is_open:
+                assert_close(a, b, examples)
+        if dynamic and not is_open:
+            report = converted.verify()
+            assert report.ok, str(report)
+    except Exception as error:
+        return "wrong", " ".join(str(error).split())
+    return "right", ""

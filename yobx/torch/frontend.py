@@ -1,0 +1,133 @@
+"""From a PyTorch source to nodes in a builder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, wraps
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+
+from yobx._errors import ArgumentError, ConversionError
+from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
+from yobx.parity import Port
+from yobx.torch.arguments import Axis, resolve_arguments
+from yobx.torch.assumptions import check_assumptions
+from yobx.torch.borders import declared_arguments, input_ports
+from yobx.torch.exporting import export_module
+from yobx.torch.loading import load
+from yobx.torch.program import Program
+from yobx.torch.registry import USER, Converter, user_key
+from yobx.torch.results import joined_pairs, split_pairs
+from yobx.torch.running import weights_of
+from yobx.torch.scope import Parts, example
+from yobx.torch.tensors import dtype_of, is_complex
+from yobx.torch.walk import Walk, add_weight
+
+_B = TypeVar("_B", bound=Builder)
+
+
+def trace(
+    model: Any,
+    inputs: Any = None,
+    dynamic_shapes: Any = None,
+    signature: str | None = None,
+    fallback_inputs: Sequence[Port] | None = None,
+    trust_code: bool = False,
+) -> Program:
+    """`fallback_inputs` are those of a file to compare with. They stand in for `inputs`, and say which axes vary."""
+    if signature is not None:
+        raise ArgumentError("signature= chooses among the signatures of a SavedModel that is given by its path")
+    if isinstance(model, str | os.PathLike):
+        model = load(Path(model), trust_code)
+    if isinstance(model, ExportedProgram):
+        return Program(model, model, declared_arguments(model, dynamic_shapes))
+    module = model if isinstance(model, torch.nn.Module) else _as_module(model)
+    if inputs is None and fallback_inputs is not None:
+        return _on_ports(module, fallback_inputs)
+    arguments = resolve_arguments(module, inputs, dynamic_shapes)
+    program = Program(module, export_module(module, arguments), arguments)
+    return program if fallback_inputs is None else _loosened(program, fallback_inputs)
+
+
+def _as_module(function: Callable[..., Any]) -> torch.nn.Module:
+    owner = getattr(function, "__self__", None)
+
+    class Function(torch.nn.Module):
+        forward = staticmethod(wraps(function)(lambda *args, **kwargs: function(*args, **kwargs)))
+
+    module = Function().eval()
+    if isinstance(owner, torch.nn.Module):  # A method, such as `model.encode`.
+        module.model = owner
+    return module
+
+
+def _on_ports(module: torch.nn.Module, ports: Sequence[Port]) -> Program:
+    errors = []
+    for guess in (2, 32, 224):
+        shapes = [
+            [n if isinstance(n, int) else guess if axis else 2 for axis, n in enumerate(p.shape or ())] for p in ports
+        ]
+        try:
+            examples = [np.ones(shape, port.dtype) for port, shape in zip(ports, shapes, strict=True)]
+            program = trace(module, examples, fallback_inputs=ports)
+        except ConversionError as error:
+            errors.append(error)
+        else:
+            program.examples = [None] * len(ports)
+            return program
+    raise errors[0]
+
+
+def _loosened(program: Program, ports: Sequence[Port]) -> Program:
+    """The module itself is what runs, so it takes any size that the file does."""
+    by_name = {port.name: port for port in ports}
+    tensors = [leaf for leaf in program.arguments.leaves if isinstance(leaf.value, torch.Tensor)]
+    if all(port.name in by_name for port in program.inputs):
+        ports = [by_name[port.name] for port in program.inputs]
+    for leaf, port in zip(tensors, ports, strict=False):
+        sizes = enumerate((port.shape or ())[: leaf.value.ndim])
+        leaf.axes = {i: Axis(n or None, n or (port.name, i)) for i, n in sizes if not isinstance(n, int)}
+    program.inputs = input_ports(program.arguments.leaves)
+    return program
+
+
+def build_graph(new_builder: Callable[[], _B], program: Program, extra_converters: Mapping[Any, Converter]) -> _B:
+    converters = USER | {user_key(op): convert for op, convert in extra_converters.items()}
+    g, walk = new_builder(), Walk(converters, program.declared_ranges())
+    wanted = [*(y for y in program.writes.outputs if y is not None), *program.writes.state.values()]
+    results = walk.run(g, program.functional.graph_module, _graph_inputs(g, program), wanted)
+    for name, result in zip([*program.output_names, *(ports.output for ports in program.state)], results, strict=True):
+        result = joined_pairs(g, result) if isinstance(result, Parts) else result
+        g.make_tensor_output(result if isinstance(result, str) else g.constant(result, dtype_of(result)), name=name)
+    for warning in (*program.warnings, *check_assumptions(program, walk.decompositions.used)):
+        g.warn(warning)
+    return g
+
+
+def _graph_inputs(g: Builder, program: Program) -> list[Any]:
+    ports = [*program.inputs, *(ports.input for ports in program.state)]
+    names = [g.make_tensor_input(port.name, port.dtype, port.shape) for port in ports]
+    given, state = iter(names), dict(zip(program.writes.state, names[len(program.inputs) :], strict=True))
+    functional, leaves, inputs = program.functional, iter(program.arguments.leaves), []
+    weights = weights_of(functional)
+    for spec, node in zip(
+        functional.graph_signature.input_specs, functional.graph.find_nodes(op="placeholder"), strict=True
+    ):
+        entry: Any = None
+        if spec.kind.name == "USER_INPUT":
+            leaf = next(leaves)
+            entry = next(given) if isinstance(leaf.value, torch.Tensor) else leaf.value
+            node.meta["has_foreign_layout"] = not leaf.is_plain
+        elif spec.target in state:
+            entry = state[spec.target]
+        elif spec.target in weights:
+            entry = partial(add_weight, g, spec.target, weights[spec.target])
+        elif spec.kind.name != "TOKEN":
+            raise ConversionError(f"the model holds {spec.target!r}, which is no tensor and cannot be stored")
+        inputs.append(split_pairs(g, entry) if isinstance(entry, str) and is_complex(example(node)) else entry)
+    return inputs

@@ -1,0 +1,27 @@
+"""The built-in converters, one module for each family of ops."""
+
+from yobx.torch.ops import (  # noqa: F401
+    activations,
+    arithmetic,
+    complex_values,
+    control,
+    convolution,
+    embeddings,
+    fourier,
+    functions,
+    indexing,
+    linalg,
+    normalization,
+    numbers,
+    pooling,
+    products,
+    random,
+    recurrent,
+    reductions,
+    resizing,
+    shapes,
+    sorting,
+    strides,
+    tensor_build,
+    views,
+)

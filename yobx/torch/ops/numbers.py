@@ -1,0 +1,96 @@
+"""Sizes and other Python numbers that are known only at run time. Each is a scalar: int64, float64 or bool."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+
+from yobx.builder.dtypes import BOOL, FLOAT64, INT64, is_float
+from yobx.builder.lowering import arithmetic, bits
+from yobx.builder.lowering.terms import Term, call, maximum, minimum, node, where
+from yobx.torch.ops.arithmetic import COMPARISONS
+from yobx.torch.ops.common import aten, register
+from yobx.torch.registry import op_name
+from yobx.torch.scope import Site
+from yobx.torch.tensors import dtype_of
+
+aten("sym_size.int size.int")(lambda at, x, dim: x.size(dim))
+aten("sym_numel numel")(lambda at, x: x.count)
+aten("item _local_scalar_dense is_nonzero")(lambda at, x: x.reshape())
+aten("_shape_as_tensor")(lambda at, x: x.shape)
+
+
+def _is_size(value: Any) -> bool:
+    return (
+        value >= 0
+        if isinstance(value, int)
+        else isinstance(value, torch.SymInt) and bool(value.node.expr.is_nonnegative)
+    )
+
+
+@register([op_name(operator.floordiv)])
+def floor_divide(at: Site, x: Any, y: Any) -> Term:
+    x, y = at.term(x), at.term(y)
+    # The builder follows a plain Div of sizes as a symbol.
+    return x / y if _is_size(at.given(0)) and _is_size(at.given(1)) else call(arithmetic.floor_div, x, y)
+
+
+def _whole(function: Callable[[Term], Term]) -> Callable[[Term], Term]:
+    return lambda x: function(x) if is_float(x.dtype) else x
+
+
+def _round(x: Term, digits: Term | None = None) -> Term:
+    return (
+        _whole(Term.round)(x) if digits is None else (x * x.constant(10) ** digits).round() / x.constant(10) ** digits
+    )
+
+
+_FUNCTIONS: dict[Any, Callable[..., Term]] = {
+    **{f: f for f in (operator.add, operator.sub, operator.mul, operator.truediv, operator.neg, operator.abs)},
+    **{f: f for f in (operator.and_, operator.or_, operator.xor)},
+    **{getattr(operator, name): function for name, function in COMPARISONS.items()},
+    operator.pos: lambda x: x,
+    operator.mod: lambda x, y: call(arithmetic.floor_mod, x, y),
+    operator.pow: lambda x, y: x**y if is_float(x.dtype) else call(arithmetic.integer_power, x, y),
+    math.pow: operator.pow,
+    operator.lshift: bits.shift_left,
+    operator.rshift: bits.shift_right,
+    math.ceil: _whole(Term.ceil),
+    math.floor: _whole(Term.floor),
+    round: _round,
+    **dict.fromkeys((math.trunc, torch.sym_int, torch.sym_float), lambda x: x),  # The cast does it.
+    **dict.fromkeys((operator.not_, torch.sym_not), lambda x: ~x.cast(BOOL)),
+    **dict.fromkeys((max, torch.sym_max), maximum),
+    **dict.fromkeys((min, torch.sym_min), minimum),
+    torch.sym_ite: lambda condition, x, y: where(condition.cast(BOOL), x, y),
+    torch._sym_log2: lambda x: (x.log() / math.log(2)).float32(),  # type: ignore[attr-defined]
+    **{
+        getattr(module, prefix + name.lower()): lambda x, name=name: node(name, x)
+        for name in ("Sqrt", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh", "Asin", "Acos", "Atan")
+        for module, prefix in ((torch, "_sym_"), (math, ""))
+    },
+}
+
+
+def _in_common_dtype(function: Callable[..., Term]) -> Callable[..., Term]:
+    def convert(at: Site, *xs: Any) -> Term:
+        dtypes = {at.dtype, *(x.dtype if isinstance(x, Term) else dtype_of(x) for x in xs)}
+        dtype = FLOAT64 if FLOAT64 in dtypes else BOOL if dtypes == {BOOL} else INT64
+        return function(*(at.term(x, dtype) for x in xs))
+
+    return convert
+
+
+for _target, _function in _FUNCTIONS.items():
+    register([op_name(_target)])(_in_common_dtype(_function))
+
+
+@register([op_name(torch.sym_sum)])
+def total(at: Site, *xs: Any) -> Term:
+    return reduce(operator.add, (at.term(x, np.int64) for x in (xs[0] if isinstance(xs[0], list) else xs)))

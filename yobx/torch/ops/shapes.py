@@ -1,0 +1,125 @@
+"""Joining, splitting, repeating and padding."""
+
+from __future__ import annotations
+
+from itertools import accumulate, pairwise
+from typing import Any
+
+from yobx._errors import ConversionError
+from yobx.builder import shape_ops
+from yobx.builder.lowering.terms import Term, arange, broadcast, call, minimum, node, nodes, vector
+from yobx.torch.ops.common import Number, along, aten, known
+from yobx.torch.scope import Site, example
+
+
+@aten("cat concat concatenate")
+def cat(at: Site, tensors: list[Term], dim: int) -> Term:
+    # An empty vector may stand among tensors of any rank.
+    return call(shape_ops.cat, [at.term(x) for x in tensors if x.rank == at.result.ndim], dim)
+
+
+aten("stack")(lambda at, tensors, dim: call(shape_ops.stack, [*map(at.term, tensors)], dim))
+aten("repeat")(lambda at, x, counts: call(shape_ops.repeat, x, counts))
+aten("tile")(lambda at, x, counts: call(shape_ops.repeat, x, [*[1] * (x.rank - len(counts)), *counts]))
+aten("broadcast_tensors")(lambda at, tensors: broadcast(*tensors))
+
+
+@aten("meshgrid.default,indexing")
+def meshgrid(at: Site, tensors: list[Term], indexing: str = "ij") -> list[Term]:
+    axes = [1, 0, *range(2, len(tensors))] if indexing == "xy" and len(tensors) > 1 else range(len(tensors))
+    shape = vector(*(tensors[axis].count for axis in axes))
+    return [along(x.flat(), axis, len(tensors)).expand(shape) for x, axis in zip(tensors, axes, strict=True)]
+
+
+@aten("split_with_sizes split_with_sizes_copy unsafe_split_with_sizes split.sizes,default")
+def split_with_sizes(at: Site, x: Term, sizes: list[Number], dim: int) -> list[Term]:
+    if len(sizes) == 1:
+        return [x]
+    if all(isinstance(size, int) for size in sizes):
+        return nodes("Split", len(sizes), x, sizes, axis=dim % x.rank)
+    return [x.cut(dim, start, end) for start, end in pairwise([0, *accumulate(sizes)])]
+
+
+@aten("split.Tensor split_copy.Tensor unsafe_split.Tensor")
+def split(at: Site, x: Term, size: Number, dim: int) -> list[Term]:
+    if x.static_size(dim) is not None and isinstance(size, int) and size:
+        return [Term(at.g, name) for name in shape_ops.split(at.g, x.name, size, dim)]
+    return [x.cut(dim, size * index, size * (index + 1)) for index in range(len(example(at.node)))]
+
+
+@aten("chunk unsafe_chunk")
+def chunk(at: Site, x: Term, chunks: int, dim: int) -> list[Term]:
+    """Unlike in `shape_ops`, all pieces but the last have one size, and there may be fewer than were asked for."""
+    size = (x.size(dim) + (chunks - 1)) / chunks
+    return split(at, x, size if size.known is None else int(size.known), dim)
+
+
+@aten("tensor_split.sections,indices")
+def tensor_split(at: Site, x: Term, where: Any, dim: int) -> list[Term]:
+    if isinstance(where, list):
+        return [x.cut(dim, start, end) for start, end in pairwise([None, *where, None])]
+    return [Term(at.g, name) for name in shape_ops.chunk(at.g, x.name, known(where, "the number of pieces"), dim)]
+
+
+aten("unbind.int unbind_copy.int")(lambda at, x, dim: [x.take(index, dim) for index in range(len(example(at.node)))])
+
+
+@aten("roll")
+def roll(at: Site, x: Term, shifts: list[Number], dims: list[int]) -> Term:
+    if not dims:
+        return call(shape_ops.roll, x.flat(), shifts[0], 0).reshape(*x.sizes)
+    for shift, dim in zip(shifts, dims, strict=True) if x.rank else ():
+        x = call(shape_ops.roll, x, shift, dim).reshape(*x.sizes)
+    return x
+
+
+@aten("repeat_interleave.self_int,self_Tensor")
+def repeat_interleave(at: Site, x: Term, repeats: Any, dim: int | None, output_size: Number = None) -> Term:
+    return call(shape_ops.repeat_interleave, x, repeats, dim)
+
+
+aten("repeat_interleave.Tensor")(lambda at, repeats, size: repeat_interleave(at, arange(repeats.count), repeats, 0))
+
+
+@aten("pad")
+def pad(at: Site, x: Term, amounts: list[Number], mode: str, value: Number = None) -> Term:
+    if mode == "constant":
+        return call(shape_ops.pad, x, amounts, at.term(0 if value is None else value))
+    if mode not in ("reflect", "replicate", "circular"):
+        raise ConversionError(f"it has no mode {mode!r}")
+    padded = [*amounts, *[0] * (2 * x.rank - len(amounts))]
+    if mode != "circular" and all(isinstance(amount, int) and amount >= 0 for amount in amounts):
+        return node("Pad", x, padded[-2::-2] + padded[::-2], mode="edge" if mode == "replicate" else mode)
+    for axis, before, after in zip(range(-1, -x.rank - 1, -1), amounts[::2], amounts[1::2], strict=False):
+        before, after = at.size(before), at.size(after)
+        if mode == "circular":  # It crops first, and wraps around what is left. The other modes crop last.
+            x = x.cut(axis, -minimum(before, 0), x.size(axis) + minimum(after, 0))
+            before, after = before - minimum(before, 0), after - minimum(after, 0)
+        places, last = arange(x.size(axis) + before + after) - before, x.size(axis) - 1
+        sources = {
+            "circular": places % (last + 1),
+            "reflect": last - abs(last - abs(places)),
+            "replicate": places.clip(0, last),
+        }
+        x = x.take(sources[mode], axis)
+    return x
+
+
+aten("constant_pad_nd")(lambda at, x, amounts, value: pad(at, x, amounts, "constant", value))
+aten("reflection_pad1d reflection_pad2d reflection_pad3d")(lambda at, x, amounts: pad(at, x, amounts, "reflect"))
+aten("replication_pad1d replication_pad2d replication_pad3d")(lambda at, x, amounts: pad(at, x, amounts, "replicate"))
+
+
+@aten("pixel_shuffle")
+def pixel_shuffle(at: Site, x: Term, factor: int) -> Term:
+    *batch, channels, height, width = x.sizes
+    images = x if x.rank == 4 else x.reshape(x.shape[:-3].prod(), channels, height, width)
+    y = node("DepthToSpace", images, blocksize=factor, mode="CRD")
+    return y if x.rank == 4 else y.reshape(*batch, channels / factor**2, height * factor, width * factor)
+
+
+@aten("pixel_unshuffle")
+def pixel_unshuffle(at: Site, x: Term, factor: int) -> Term:
+    *batch, channels, height, width = x.sizes
+    blocks = x.reshape(x.shape[:-2].prod(), height / factor, factor, width / factor, factor).transpose(0, 2, 4, 1, 3)
+    return blocks.reshape(*batch, channels * factor**2, height / factor, width / factor)

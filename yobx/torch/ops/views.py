@@ -1,0 +1,169 @@
+"""Views of one tensor, and the ops that write through them in a functionalised program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from torch.fx import Node
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+from yobx._errors import ConversionError
+from yobx.builder import shape_ops
+from yobx.builder.dtypes import BOOL
+from yobx.builder.lowering import bits
+from yobx.builder.lowering.segments import scatter
+from yobx.builder.lowering.terms import Term, arange, call, concat, maximum, minimum, product
+from yobx.torch.ops.common import Number, aten, axes_of, known, ranked, squeezed, unsqueezed
+from yobx.torch.registry import op_name, overloads
+from yobx.torch.scope import Site
+from yobx.torch.tensors import static_shape
+
+_RESHAPES = "view view_copy reshape _unsafe_view _reshape_copy _reshape_alias _reshape_alias_copy"
+
+aten(_RESHAPES)(lambda at, x, sizes, strides=None: x.reshape(*sizes))
+aten("view_as reshape_as")(lambda at, x, like: x.reshape(*like.sizes))
+aten("ravel")(lambda at, x: x.flat())
+aten("unsqueeze unsqueeze_copy")(lambda at, x, dim: unsqueezed(x, [dim % (x.rank + 1)]))
+aten("permute permute_copy")(lambda at, x, dims: x.transpose(*(dim % x.rank for dim in dims)))
+aten("t t_copy numpy_T matrix_H")(lambda at, x: x.transpose(*reversed(range(x.rank))))
+aten("mT mH adjoint")(lambda at, x: x.T if x.rank else x)
+aten("expand_as")(lambda at, x, like: x.expand(like.shape))
+aten("select.int select_copy.int")(lambda at, x, dim, index: x.take(index, dim))
+
+
+@aten("view.dtype view_copy.dtype")
+def reinterpret(at: Site, x: Term) -> Term:
+    if x.dtype == at.dtype:
+        return x
+    if x.dtype.itemsize != at.dtype.itemsize or at.dtype == BOOL:
+        raise ConversionError("it converts only between numeric dtypes of one size")
+    if at.given(0).is_floating_point():
+        at.g.warn("A view of floats as another dtype reads every NaN as the positive quiet one.")
+    return bits.from_bits(bits.to_bits(x, x.dtype), at.dtype)
+
+
+@aten("flatten.using_ints")
+def flatten(at: Site, x: Term, first: int, last: int) -> Term:
+    sizes = ranked(x).sizes
+    first, last = first % len(sizes), last % len(sizes) + 1
+    return x.reshape(*sizes[:first], product(sizes[first:last]), *sizes[last:])
+
+
+@aten("unflatten.int")
+def unflatten(at: Site, x: Term, dim: int, sizes: list[Number]) -> Term:
+    rest = [size for size in sizes if isinstance(size, Term) or size != -1]
+    sizes = [x.size(dim) / product(rest) if isinstance(size, int) and size == -1 else size for size in sizes]
+    return x.reshape(*x.sizes[: dim % x.rank], *sizes, *x.sizes[dim % x.rank + 1 :])
+
+
+@aten("squeeze.default,dim,dims squeeze_copy.default,dim,dims")
+def squeeze(at: Site, x: Term, dims: Any = None) -> Term:
+    axes, shape = [] if dims == [] else axes_of(x, dims), static_shape(at.given(0))
+    for axis in axes:
+        if shape[axis] is None and x.static_size(axis) in (None, 1) and not _is_only_reshaped(at.node):
+            _check_never_one(at, axis)
+    return squeezed(x, [axis for axis in axes if shape[axis] == 1])
+
+
+def _is_only_reshaped(node: Node) -> bool:
+    return all(op_name(user.target) in overloads(f"{_RESHAPES} ravel") for user in node.users)
+
+
+def _check_never_one(at: Site, axis: int) -> None:
+    size = at.given(0).shape[axis].node.expr
+    if 1 not in bound_sympy(size, dict.fromkeys(size.free_symbols, ValueRanges(0, int_oo))):
+        return
+    if 1 in bound_sympy(
+        size, {symbol: at.sts.declared.get(symbol, ValueRanges(0, int_oo)) for symbol in size.free_symbols}
+    ):
+        raise ConversionError(
+            f"its result's rank depends on whether the dynamic axis {axis} has size 1: name the axes to squeeze, or"
+            " declare torch.export.Dim(name, min=2)"
+        )
+    at.g.warn(
+        f"squeeze keeps the dynamic axis {axis}, so the file is right only at the declared sizes, which exceed 1."
+    )
+
+
+@aten("transpose.int transpose_ transpose_copy.int swapaxes swapdims")
+def transpose(at: Site, x: Term, one: int, other: int) -> Term:
+    perm = list(range(max(x.rank, 1)))
+    perm[one], perm[other] = perm[other], perm[one]
+    return x.transpose(*perm)
+
+
+@aten("expand expand_copy broadcast_to")
+def expand(at: Site, x: Term, sizes: list[Number]) -> Term:
+    return x.expand(*(1 if isinstance(size, int) and size == -1 else size for size in sizes))
+
+
+@aten("slice.Tensor slice_copy.Tensor")
+def cut(at: Site, x: Term, dim: int, start: Number, end: Number, step: Number) -> Term:
+    return x.cut(dim, start, end, step)
+
+
+@aten("narrow.default,Tensor narrow_copy")
+def narrow(at: Site, x: Term, dim: int, start: Number, length: Number) -> Term:
+    first = at.size(start)
+    first = first + (first < 0).int64() * x.size(dim)
+    return x.cut(dim, first, first + length)
+
+
+@aten("flip")
+def flip(at: Site, x: Term, dims: list[int]) -> Term:
+    for axis in axes_of(x, dims) if dims else ():
+        x = x.cut(axis, step=-1)
+    return x
+
+
+@aten("unfold unfold_copy")
+def unfold(at: Site, x: Term, dim: int, size: int, step: int) -> Term:
+    return (
+        call(shape_ops.unfold, x, dim, known(size, "its size"), known(step, "its step")) if x.rank else x[None][:size]
+    )
+
+
+@aten("diagonal diagonal_copy linalg_diagonal")
+def diagonal(at: Site, x: Term, offset: int, one: int, other: int) -> Term:
+    one, other = one % x.rank, other % x.rank
+    rest = [axis for axis in range(x.rank) if axis not in (one, other)]
+    rows, columns = x.size(one), x.size(other)
+    count = maximum(minimum(rows + min(offset, 0), columns - max(offset, 0)), 0)
+    flat = x.transpose(*rest, one, other).reshape(*(x.size(axis) for axis in rest), rows * columns)
+    return flat.take(arange(count) * (columns + 1) + (offset if offset >= 0 else -offset * columns), -1)
+
+
+def written_through(x: Term, view: Callable[[Term], Term], source: Term) -> Term:
+    """`x` with `source` in place of a view of it."""
+    places = view(arange(x.count).reshape(*x.sizes))
+    return scatter(x.flat(), places, source.cast(x.dtype).expand(places.shape)).reshape(*x.sizes)
+
+
+@aten("slice_scatter")
+def slice_scatter(at: Site, x: Term, source: Term, dim: int, start: Number, end: Number, step: Number) -> Term:
+    source = at.term(source)
+    if isinstance(step, Term) or step != 1:
+        places = cut(at, arange(x.size(dim)), 0, start, end, step)
+        return scatter(x.move(dim, 0), places, source.move(dim, 0)).move(0, dim)
+    before = x.cut(dim, 0, 0 if start is None else start)
+    return concat([before, source, x.cut(dim, before.size(dim) + source.size(dim))], dim % x.rank).reshape(*x.sizes)
+
+
+@aten("select_scatter")
+def select_scatter(at: Site, x: Term, source: Term, dim: int, index: Number) -> Term:
+    return slice_scatter(at, x, unsqueezed(source, [dim % x.rank]), dim, index, None, 1)
+
+
+@aten("diagonal_scatter")
+def diagonal_scatter(at: Site, x: Term, source: Term, offset: int, one: int, other: int) -> Term:
+    return written_through(x, lambda places: diagonal(at, places, offset, one, other), source)
+
+
+@aten("diag_embed")
+def diag_embed(at: Site, x: Term, offset: int, one: int, other: int) -> Term:
+    sizes, side = x.sizes[:-1], x.size(-1) + abs(offset)
+    for axis in sorted((one % (x.rank + 1), other % (x.rank + 1))):
+        sizes.insert(axis, side)
+    return diagonal_scatter(at, x.zeros(*sizes), x, offset, one, other)

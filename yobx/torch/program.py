@@ -1,0 +1,165 @@
+"""An exported program with its source, which is what the result is compared with."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+from torch.utils._pytree import tree_leaves
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.value_ranges import ValueRanges
+
+from yobx._signatures import distinct_names, state_names
+from yobx.builder.dtypes import DType
+from yobx.parity.reference import Port, Sample, SourceError, StatePorts, perturbed
+from yobx.torch import borders
+from yobx.torch.arguments import Arguments
+from yobx.torch.exporting import user_inputs
+from yobx.torch.mutations import all_nodes, without_aliased_writes
+from yobx.torch.running import Tensors, as_source, run_module, run_program, weights_of
+from yobx.torch.scope import example
+from yobx.torch.state import Writes
+from yobx.torch.tensors import as_array, as_tensor, dtype_of, is_complex
+
+_TRAINING = (
+    "The module is in training mode, so dropout is random and batch normalisation uses each batch's own statistics."
+    " Call .eval() on it before converting."
+)
+
+
+class Program:
+    """Implements `yobx.parity.Reference`."""
+
+    def __init__(
+        self, source: torch.nn.Module | ExportedProgram, exported: ExportedProgram, arguments: Arguments
+    ) -> None:
+        self.source, self.exported, self.arguments = source, exported, arguments
+        self.warnings = borders.settle_axes(arguments.leaves, user_inputs(exported))
+        if isinstance(source, torch.nn.Module) and any(layer.training for layer in source.modules()):
+            self.warnings.append(_TRAINING)
+        #: What is converted.
+        self.functional = without_aliased_writes(exported)
+        self.writes = Writes(self.functional)
+        self.warnings += self.writes.warnings
+        self.inputs = borders.input_ports(arguments.leaves)
+        self.examples: list[np.ndarray | None] = [
+            as_array(x.value) for x in arguments.leaves if torch.is_tensor(x.value)
+        ]
+        taken = [port.name for port in self.inputs]
+        self.output_names = distinct_names(borders.output_names(self.functional, self.writes.outputs), taken)
+        names = state_names(list(self.writes.state), taken + self.output_names)
+        self.state = [
+            StatePorts(Port(name, x.dtype, x.shape), output)
+            for (name, output), x in zip(names, self.current_state(), strict=True)
+        ]
+
+    def declared_ranges(self) -> dict[Any, ValueRanges[Any]]:
+        """For the symbol of each dynamic axis, the sizes that the user allowed."""
+        pairs = zip(self.arguments.leaves, user_inputs(self.exported), strict=True)
+        axes = {like.shape[i].node.expr: axis for leaf, like in pairs for i, axis in leaf.axes.items()}
+        if self.source is self.exported:
+            return {size: bounds for size, bounds in self.exported.range_constraints.items() if size in axes}
+        return {size: ValueRanges(a.scale * a.low + a.offset, int_oo) for size, a in axes.items()}
+
+    def current_state(self) -> list[np.ndarray]:
+        weights = weights_of(self.source)
+        return [as_array(weights[name]) for name in self.writes.state]
+
+    def flatten(self, feed: Any) -> list[Any]:
+        items = list(feed)
+        if len(items) != len(self.inputs) or any(
+            isinstance(x, Mapping) or any(map(np.ndim, _within(x))) for x in items
+        ):
+            items = tree_leaves(items)
+            if len(items) == len(self.arguments.leaves):
+                items = [x for x, leaf in zip(items, self.arguments.leaves, strict=True) if torch.is_tensor(leaf.value)]
+        return [as_array(torch.as_tensor(x)) if torch.is_tensor(x) or np.iscomplexobj(x) else x for x in items]
+
+    def make_valid(self, feed: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray] | None:
+        """Values that are drawn from an example repeat, and PyTorch leaves open how `topk` orders equal ones."""
+        return [perturbed(x, 1e-3, rng) for x in feed]
+
+    def run(
+        self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None = None
+    ) -> list[np.ndarray]:
+        return self._run(feed, state, seconds, {})
+
+    def run_perturbed(self, sample: Sample, epsilon: float, rng: np.random.Generator) -> list[np.ndarray]:
+        own = weights_of(self.source)
+        weights = {
+            name: as_tensor(perturbed(as_array(x), epsilon, rng), x) for name, x in own.items() if x.is_floating_point()
+        }
+        feed, state = ([perturbed(x, epsilon, rng) for x in arrays] for arrays in (sample.feed, sample.state))
+        return self._run(feed, state, None, weights)
+
+    def _run(
+        self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None, copies: Tensors
+    ) -> list[np.ndarray]:
+        given, own = iter(feed), weights_of(self.source)
+        values = [
+            as_tensor(next(given), x.value) if torch.is_tensor(x.value) else x.value for x in self.arguments.leaves
+        ]
+        self._check_sizes(values)
+        starts = {name: as_tensor(x, own[name]) for name, x in zip(self.writes.state, state, strict=True)}
+        with as_source(seconds):
+            return [*map(as_array, self.call(values, starts | {k: x for k, x in copies.items() if k not in starts}))]
+
+    def call(
+        self, values: Sequence[Any], copies: Tensors, replaced: Mapping[Node, GraphModule] | None = None
+    ) -> list[Any]:
+        """The source's results and next state; with `replaced`, those of the graph that is converted."""
+        own = weights_of(self.source)
+        copies = copies | {name: own[name].detach().clone() for name in self._changing if name not in copies}
+        values = [
+            x.item() if isinstance(like, torch.SymInt) else x
+            for x, like in zip(values, user_inputs(self.exported), strict=True)
+        ]
+        if replaced is not None:
+            results = run_program(self.functional, values, copies, replaced)
+        elif isinstance(self.source, ExportedProgram):
+            results = run_program(self.source, values, copies)
+        else:
+            results = run_module(self.source, self.arguments, values, copies)
+        return [*results, *(copies[name] for name in self.writes.state)]
+
+    def _check_sizes(self, values: Sequence[Any]) -> None:
+        """Sizes that the user ruled out count as rejected."""
+        seen: dict[Any, int] = {}
+        for leaf, value in zip(self.arguments.leaves, values, strict=True):
+            for index, axis in leaf.axes.items():
+                size, rest = divmod(value.shape[index] - axis.offset, axis.scale)
+                if rest or seen.setdefault(axis.variable, size) != size or not axis.low <= size <= (axis.high or size):
+                    raise SourceError(f"axis {index} of {leaf.name!r} may not have the size {value.shape[index]}")
+
+    @cached_property
+    def _changing(self) -> list[str]:
+        """The tensors that a run may write to: all buffers, since the source may be in another mode by now."""
+        return [*self.writes.state, *(name for name, _ in self.source.named_buffers())]
+
+    def float_dtypes(self) -> set[DType]:
+        values = [y for node in all_nodes(self.functional.graph_module) for y in tree_leaves(example(node))]
+        return {dtype_of(y) for y in values if torch.is_tensor(y) and (y.is_floating_point() or is_complex(y))}
+
+    def is_random(self) -> bool:
+        return any(_draws(node) for node in all_nodes(self.functional.graph_module))
+
+    def may_run_forever(self) -> bool:
+        return any(node.target is torch.ops.higher_order.while_loop for node in all_nodes(self.functional.graph_module))
+
+
+def _draws(node: Node) -> bool:
+    return node.op == "call_function" and torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
+def _within(item: Any) -> list[Any]:
+    """The leaves of a list, as NumPy can measure them. One input may be written as lists of numbers."""
+    return (
+        [np.empty(x.shape, bool) if torch.is_tensor(x) else x for x in tree_leaves(item)]
+        if isinstance(item, list | tuple)
+        else []
+    )

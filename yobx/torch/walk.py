@@ -1,0 +1,179 @@
+"""Walks an exported graph, one converter per node, and gathers every refusal on the way."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.utils._pytree import tree_leaves
+
+from yobx._catalogue import NO_CONVERTER
+from yobx._errors import ConversionError
+from yobx._walking import Findings
+from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
+from yobx.builder.protocol import Origin
+from yobx.torch.decomposing import Decompositions, decomposition_of
+from yobx.torch.limits import ASSERTIONS, reason_against
+from yobx.torch.registry import BUILT_IN, COMPLEX, Converter, formula_for, op_name, user_converter
+from yobx.torch.results import Blocked, check_entry, entry_for, joined_pairs, split_pairs, stand_in
+from yobx.torch.scope import Parts, Scope, Site, arguments_of, example
+from yobx.torch.tensors import dtype_of, is_complex, snapshot, static_shape
+
+_LIBRARIES = (str(Path(__file__).parents[1]), str(Path(torch.__file__).parent), "<")
+_ADVICE = """
+To add a converter, register it as below, or pass it as extra_converters={{{op_type!r}: convert}}:
+
+    @yobx.torch.converter({op_type!r})
+    def convert(g, sts, outputs, node):
+        x = sts[node.args[0].name]
+        return g.op.Relu(x)  # in its place, the ONNX nodes that compute the op
+"""
+
+
+class Walk:
+    def __init__(self, converters: Mapping[str, Converter], declared: Mapping[Any, Any]) -> None:
+        self._custom, self._declared = converters, declared
+        self._findings = Findings()
+        self.decompositions = Decompositions()
+        #: The ops whose decompositions the walk is in, the outermost first.
+        self._inside: list[tuple[str, str]] = []
+        self._trusts_sizes = True
+
+    def run(self, g: Builder, module: GraphModule, inputs: Sequence[Any], wanted: Sequence[Any]) -> list[Any]:
+        """Converts what the `wanted` nodes need. An input is an entry of a `Scope`, or a function that gives one."""
+        results = self._follow(g, module, inputs, wanted)
+        self._findings.report(g, _ADVICE, lambda name: name in BUILT_IN)
+        return results
+
+    def _follow(self, g: Builder, module: GraphModule, inputs: Sequence[Any], wanted: Any = None) -> Any:
+        wanted = module.graph.output_node().args[0] if wanted is None else wanted
+        sts, needed, given = Scope(self._follow, self._declared), needed_by(tree_leaves(wanted)), iter(inputs)
+        for node in module.graph.nodes:
+            if node.op == "placeholder":
+                entry = next(given)
+                sts[node.name] = entry() if isinstance(entry, partial) and node in needed else entry
+            elif node not in needed:
+                if node.op == "call_function" and op_name(node.target) in ASSERTIONS and not self._inside:
+                    self._findings.drop(op_name(node.target), _path(node))
+            elif node.op == "get_attr":
+                held = operator.attrgetter(node.target)(module)
+                sts[node.name] = add_weight(g, node.name, held) if isinstance(held, torch.Tensor) else held
+            else:
+                sts[node.name] = self._convert(g, sts, node)
+        return _entries(sts, wanted)
+
+    def _convert(self, g: Builder, sts: Scope, node: Node) -> Any:
+        name = op_name(node.target)
+        if self._inside:
+            return self._apply(g, sts, node, name, self._inside[0][1])
+        origin = Origin(name, _path(node), partial(_user_line, node))
+        if not any(isinstance(x, Blocked) for x in tree_leaves([sts[x.name] for x in node.all_input_nodes])):
+            with self._findings.converting(g, origin):
+                return self._apply(g, sts, node, name, origin.path)
+        return stand_in(g, example(node))
+
+    def _apply(self, g: Builder, sts: Scope, node: Node, name: str, path: str) -> Any:
+        inferred = example(node)
+        if node.target is operator.getitem:
+            return self._item(sts, node)
+        if (convert := user_converter(self._custom, name)) is not None:
+            entry = _apply_users(g, sts, node, convert, path)
+        else:
+            entry = self._apply_built_in(g, sts, node, name, path)
+        self._trusts_sizes &= not _assumes_a_long_axis(node, name)
+        check_entry(g, entry, inferred, path, self._trusts_sizes)
+        return entry
+
+    def _item(self, sts: Scope, node: Node) -> Any:
+        source, index = node.args
+        assert isinstance(source, Node) and isinstance(index, int)
+        results = sts[source.name]
+        if index >= len(results) or (results[index] is None and example(node) is not None):
+            raise ConversionError(f"result {index} of {op_name(source.target)} is not computed")
+        return results[index]
+
+    def _apply_built_in(self, g: Builder, sts: Scope, node: Node, name: str, path: str) -> Any:
+        values = tree_leaves([example(node), torch.fx.map_arg((node.args, node.kwargs), example)])
+        for value in values:
+            if isinstance(value, torch.Tensor):
+                dtype_of(value)
+        has_complex = any(map(is_complex, values)) and not name.startswith("higher_order")
+        if (formula := formula_for(name, COMPLEX if has_complex else BUILT_IN)) is not None:
+            at = Site(g, sts, node, formula.widens)
+            return entry_for(g, formula.function(at, *map(at.operand, arguments_of(node))), example(node))
+        reason = "it does not take complex values" if formula_for(name) else reason_against(name)
+        decompose = decomposition_of(node.target)
+        if decompose is None or name in (op for op, _ in self._inside) or reason_against(name) != NO_CONVERTER:
+            raise ConversionError(f"it rests on {name}: {reason}" if self._inside else reason)
+        graph = self.decompositions.graph_for(node, decompose)
+        self._inside.append((name, path))
+        try:
+            return self._follow(g, graph, [sts[x.name] for x in node.all_input_nodes])
+        finally:
+            self._inside.pop()
+
+
+def needed_by(wanted: Collection[Any]) -> set[Node]:
+    found = {node for node in wanted if isinstance(node, Node)}
+    pending = list(found)
+    while pending:
+        new = set(pending.pop().all_input_nodes) - found
+        found |= new
+        pending += new
+    return found
+
+
+def add_weight(g: Builder, name: str, tensor: torch.Tensor) -> str | Parts:
+    try:
+        value = g.make_initializer(name, snapshot(tensor))
+    except ConversionError as error:
+        raise ConversionError(f"cannot store {name!r}: {error}") from None
+    return split_pairs(g, value) if tensor.is_complex() else value
+
+
+def _entries(sts: Scope, wanted: Any) -> Any:
+    if isinstance(wanted, list | tuple):
+        return [_entries(sts, item) for item in wanted]
+    return sts[wanted.name] if isinstance(wanted, Node) else wanted
+
+
+def _apply_users(g: Builder, sts: Scope, node: Node, convert: Converter, path: str) -> Any:
+    """Users' converters see a complex value as one with a last axis of 2."""
+    inferred, view = (
+        example(node),
+        dict(sts) if any(isinstance(sts[x.name], Parts) for x in node.all_input_nodes) else sts,
+    )
+    view.update({x.name: joined_pairs(g, sts[x.name]) for x in node.all_input_nodes if isinstance(sts[x.name], Parts)})
+    several = list(inferred) if isinstance(inferred, list | tuple) else [inferred]
+    returned = convert(g, view, [g.unique_name(f"{path}:{index}") for index in range(len(several))], node)
+    results = list(returned) if isinstance(returned, list | tuple) else [returned]
+    if len(results) != len(several) or results == [None]:
+        raise ConversionError(f"its converter must give {len(several)} value names")
+    results = [split_pairs(g, y) if y and is_complex(like) else y for y, like in zip(results, several, strict=True)]
+    return results if isinstance(inferred, list | tuple) else results[0]
+
+
+def _assumes_a_long_axis(node: Node, name: str) -> bool:
+    """Whether PyTorch gave a slice of a dynamic axis a static size, which holds only where that axis is long enough."""
+    if name not in ("aten.slice.Tensor", "aten.slice_copy.Tensor", "aten.diagonal.default"):
+        return False
+    return static_shape(example(node)).count(None) < static_shape(example(node.args[0])).count(None)
+
+
+def _path(node: Node) -> str:
+    layers = [layer for layer, _ in (node.meta.get("nn_module_stack") or {}).values()]
+    return f"{layers[-1]}/{node.name}" if layers and layers[-1] else node.name
+
+
+def _user_line(node: Node) -> str | None:
+    """The innermost line outside the libraries that ran while the node was traced."""
+    for file, line in reversed(re.findall(r'File "(.*)", line (\d+)', node.stack_trace or "")):
+        if not file.startswith(_LIBRARIES) and "site-packages" not in file:
+            return f"{Path(file).name}:{line}"
+    return None
