@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from yobx._errors import ConversionError, Refusal, UnsupportedOpsError
 from yobx._text import brief, format_shape, printable
 from yobx.builder.dtypes import DType, dtype_name
+from yobx.builder.protocol import Dim, Origin
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
-from yobx.builder.protocol import Origin
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -24,7 +24,7 @@ def registering(table: dict[str, Any], op_types: Iterable[str]) -> Callable[[_F]
 
 
 def check_value(
-    g: Builder, value: str, dtype: DType, expected: Sequence[int | None] | None, source: str, framework: str
+    g: Builder, value: str, dtype: DType, expected: Sequence[Dim] | None, source: str, framework: str
 ) -> None:
     """Compares a converter's result with what the framework inferred, and takes over the sizes that it knows."""
     shape = g.get_shape(value)

@@ -8,6 +8,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import yobx
 from tests.support import run
+from tests.torch.oracle import as_numpy
 
 #: Their results hold uninitialised memory, so only dtype and shape can be compared.
 UNINITIALISED = ("empty", "new_empty", "resize_")
@@ -36,13 +37,6 @@ class Call(torch.nn.Module):
         given = iter(inputs)
         args, kwargs = tree_unflatten([next(given) if x is Ellipsis else x[0] for x in self.leaves], self.spec)
         return self.op(*args, **kwargs)
-
-
-def as_numpy(value):
-    if not torch.is_tensor(value):
-        return np.asarray(value)
-    value = value.detach().resolve_conj().resolve_neg()
-    return (torch.view_as_real(value) if value.is_complex() else value).numpy().copy(order="C")
 
 
 def samples(info, count, dtype=torch.float32):

@@ -182,6 +182,18 @@ def _tile(call: Call) -> Sequence[Size | None]:
     return [None if count is None else call.symbols.product([size, count]) for size, count in pairs]
 
 
+@_rule("Resize")
+def _resize(call: Call) -> Sequence[Size | None]:
+    if call.attributes.keys() & {"axes", "keep_aspect_ratio_policy"} or call.has(1):
+        raise Unknown
+    if call.has(3):
+        return _as_sizes(call, 3)
+    scales = call.fact(2).array
+    if scales is None or (scales % 1).any():
+        raise Unknown
+    return [call.symbols.product([size, int(scale)]) for size, scale in zip(call.shape(0), scales, strict=True)]
+
+
 @_rule("Pad")
 def _pad(call: Call) -> Sequence[Size]:
     result, pads = list(call.shape(0)), call.elements(1)

@@ -62,7 +62,7 @@ def retarget(g: GraphBuilder, opset: int) -> None:
         if lowering is not None and opset < since <= written:
             if (replacement := lowering(g, node)) is not None:
                 return replacement
-            needed = since
+            needed = 16 if node.op_type == "GridSample" and g.get_rank(node.operands[0]) == 4 else since
         else:
             needed = _first_opset(node, opset, written)
         if needed != opset:
@@ -143,6 +143,26 @@ def _gelu(g: GraphBuilder, node: Node) -> str:
     return g.op.Mul(g.op.Mul(x, g.op.Add(gate, 1)), 0.5)
 
 
+def _layer_normalization(g: GraphBuilder, node: Node) -> str | None:
+    x, scale, *bias = node.operands
+    axis, rank = node.settings.get("axis", -1), g.get_rank(x)
+    if len(node.outputs) > 1 or (rank is None and axis >= 0):
+        return None
+    axes, dtype = range(axis - (rank or 0) if axis >= 0 else axis, 0), g.get_type(x)
+    wide = x if dtype == np.float64 else g.op.Cast(x, to=np.float32)
+    centred = g.op.Sub(wide, g.op.ReduceMean(wide, axes=axes))
+    variance = g.op.Add(g.op.ReduceMean(g.op.Pow(centred, 2.0), axes=axes), node.settings.get("epsilon", 1e-5))
+    y = g.op.Mul(g.op.Cast(g.op.Div(centred, g.op.Sqrt(variance)), to=dtype), scale)
+    return g.op.Add(y, *bias) if bias else y
+
+
+def _grid_sample(g: GraphBuilder, node: Node) -> str | None:
+    if g.opset < 16 or g.get_rank(node.operands[0]) != 4:
+        return None
+    mode = node.settings.get("mode", "linear")
+    return g.op.GridSample(*node.operands, **node.settings | {"mode": mode if mode == "nearest" else f"bi{mode}"})
+
+
 def _trilu(g: GraphBuilder, node: Node) -> str:
     x, *rest = node.operands
     rows, columns = (g.op.Range(0, g.op.Gather(g.op.Shape(x), axis), 1) for axis in (-2, -1))
@@ -166,6 +186,8 @@ _LOWERINGS: dict[str, tuple[int, _Lowering]] = {
     **dict.fromkeys(REDUCTIONS - {"ReduceSum"}, (18, _reduce)),
     "DFT": (20, _dft),
     "Gelu": (20, _gelu),
+    "GridSample": (20, _grid_sample),
+    "LayerNormalization": (17, _layer_normalization),
     "HardSwish": (14, lambda g, n: g.op.Mul(*n.operands, g.op.HardSigmoid(*n.operands, alpha=1 / 6, beta=0.5))),
     "Mish": (18, lambda g, n: g.op.Mul(*n.operands, g.op.Tanh(g.op.Softplus(*n.operands)))),
     "Reshape": (14, _reshape),

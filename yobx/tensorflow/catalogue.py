@@ -1,6 +1,8 @@
-"""The list of ops that `yobx ops` prints, and the page docs/ops.md."""
+"""The TensorFlow part of what `yobx ops` prints, and of the page docs/ops.md."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
 
 import tensorflow as tf
 
@@ -19,9 +21,7 @@ _HANDLED = {
 }
 _SEEDS_ONLY = "only as the seed of a random op"
 _INTRODUCTION = """\
-# Supported ops
-
-`yobx ops --markdown` writes this page. `yobx ops NAME` looks one op up.
+## TensorFlow
 
 Unless its row says otherwise, an op converts at every opset from 13, with every size unknown, and on real values. Most
 need the rank of their inputs. [Converting](converting.md#limits) has the limits that hold for all.
@@ -42,5 +42,6 @@ def _limits(op_type: str) -> str:
     return "; ".join(notes + ["complex too"] * (op_type in COMPLEX))
 
 
-def page() -> str:
-    return "\n".join([_INTRODUCTION, *tables(entries(), REFUSED, "##")]) + "\n"
+def page_lines() -> Iterator[str]:
+    yield _INTRODUCTION
+    yield from tables(entries(), REFUSED, "###")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -62,10 +63,10 @@ def resolve_arguments(module: torch.nn.Module, inputs: Any, dynamic_shapes: Any)
         dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
     names = [*_positional_names(parameters, len(args)), *kwargs]
     requests = requests_by_argument(names, dynamic_shapes, parameters)
-    leaves = []
+    leaves: list[Leaf] = []
     for name, argument, request in zip(names, [*args, *kwargs.values()], requests, strict=True):
         for path, value in pytree.tree_flatten_with_path(argument)[0]:
-            steps = [next(iter(vars(step).values())) for step in path]
+            steps = [getattr(step, dataclasses.fields(step)[0].name) for step in path]
             leaf = _leaf(key_name(steps) or "_".join([name, *map(str, steps)]), value)
             add_axes(leaf, descend(request, steps, leaf.name), len(leaves))
             leaves.append(leaf)
@@ -126,6 +127,8 @@ def descend(request: Any, steps: Sequence[Any], name: str) -> Any:
 
 def _leaf(name: str, value: Any) -> Leaf:
     if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.kind in "OSU":
+            raise ArgumentError(f"the example of {name!r} holds strings or objects, which a tensor cannot")
         return Leaf(name, as_tensor(value))
     if not isinstance(value, torch.Tensor):
         return Leaf(name, value)

@@ -1,8 +1,8 @@
 """Checks the assumptions about sizes under which a model was traced.
 
 A trace follows one path through Python code, such as `if x.shape[0] == 1`, and PyTorch records the condition. Most
-conditions come from inside its own ops and change nothing. So each is broken on purpose, and the source is compared with
-the traced graph at those sizes.
+conditions come from inside its own ops and change nothing. So each is broken on purpose, and the source is compared
+with the traced graph at those sizes.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from yobx._timing import FIRST_SECONDS
 from yobx.parity.comparison import Tolerance, compare
 from yobx.parity.reference import SourceError
 from yobx.torch.arguments import example_sizes, resized
-from yobx.torch.exporting import user_inputs
+from yobx.torch.graphs import user_inputs
 from yobx.torch.program import Program
 from yobx.torch.running import as_source
 from yobx.torch.tensors import as_array
@@ -71,7 +71,7 @@ class _Trials:
         self._symbols = {size: axis for axis, size in reversed(self._axes) if size.is_Symbol}
         #: For the sizes that were tried, whether the source accepted them.
         self._tried: dict[tuple[int, ...], bool] = {}
-        self._draws = False
+        self._draws, self._is_module = False, isinstance(program.source, torch.nn.Module)
 
     def warnings(self) -> Iterator[str]:
         for condition in self._conditions():
@@ -85,7 +85,19 @@ class _Trials:
                     break
             else:
                 if is_unchecked and condition.line and not rejections:
-                    yield f"The model was traced where {condition.text} ({condition.line}). Other sizes may take another path."
+                    where = f"{condition.text} ({condition.line})"
+                    yield f"The model was traced where {where}. Sizes too large to try may take another path."
+        yield from self._on_empty_inputs() if self._is_module else ()
+
+    def _on_empty_inputs(self) -> Iterator[str]:
+        """PyTorch keeps no record of a test for emptiness. Where its own ops reject an empty input, so may the file."""
+        for axis in {axis.variable: axis for axis in self._labels if not axis.low and axis.offset >= 0}.values():
+            sizes = self._example | {axis.variable: 0}
+            expected = self._run(sizes, None)
+            results = None if expected is None else self._run(sizes, self._replaced)
+            if expected is not None and results is not None and not self._agree(results, expected):
+                label = printable(self._labels[axis])
+                yield f"At {label} = 0 the model takes another path than the one that the file holds."
 
     def _conditions(self) -> Iterator[_Condition]:
         mode = detect_fake_mode(user_inputs(self._program.exported))
@@ -109,9 +121,10 @@ class _Trials:
                     size,
                 )
                 yield _Condition(f"{self._labels[axis]} == {self._text(size)}", variables, holds, [])
-        if self._replaced and isinstance(self._program.source, torch.export.ExportedProgram):
-            for variable in self._example:  # The user's export took this for granted, and so did the decompositions.
-                yield _Condition("no size is 1", [variable], partial(lambda v, sizes: sizes[v] != 1, variable), [])
+        # The user's own export took this for granted, and so did the decompositions, without a record.
+        for axis in self._labels if self._replaced and not self._is_module else ():
+            holds = partial(lambda variable, sizes: sizes[variable] != 1, axis.variable)
+            yield _Condition(f"{self._labels[axis]} != 1", [axis.variable], holds, [])
 
     def _variables(self, expression: Any) -> list[Hashable]:
         return list(
@@ -175,10 +188,11 @@ class _Trials:
                         f"{self._labels[a]} = {a.scale * sizes[a.variable] + a.offset}" for a, _ in self._axes
                     )
                 )
+                line = f" ({condition.line})" if condition.line else ""
                 raise ConversionError(
-                    f"torch.export followed the model where {condition.text}{f' ({condition.line})' if condition.line else ''},"
-                    f" and at {printable(at)} the model does something else. Branch with torch.cond, or rule such sizes out"
-                    " with torch.export.Dim(name, min=..., max=...), or give axes that are always equal one name."
+                    f"torch.export followed the model where {condition.text}{line}, and at {printable(at)} the model"
+                    " does something else. Branch with torch.cond, or rule such sizes out with"
+                    " torch.export.Dim(name, min=..., max=...), or give axes that are always equal one name."
                 )
         return self._tried[key]
 

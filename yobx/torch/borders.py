@@ -15,7 +15,7 @@ from yobx._text import printable
 from yobx.builder.protocol import Dim
 from yobx.parity import Port
 from yobx.torch.arguments import Arguments, Axis, Leaf, add_axes, descend, requests_by_argument
-from yobx.torch.exporting import user_inputs
+from yobx.torch.graphs import user_inputs
 from yobx.torch.tensors import dtype_of, static_shape
 
 
@@ -53,7 +53,7 @@ def declared_arguments(program: ExportedProgram, dynamic_shapes: Any) -> Argumen
     paths, inferred = list(paths_in(program.call_spec.in_spec)), user_inputs(program)
     examples = torch.utils._pytree.tree_leaves(program.example_inputs) if program.example_inputs else []
     positional, keywords = program.call_spec.in_spec.children()
-    names = program.module_call_graph[0].signature.forward_arg_names  # type: ignore[union-attr]
+    names = program.module_call_graph[0].signature.forward_arg_names
     names = names or [*(f"args_{index}" for index in range(positional.num_children)), *keywords.context]
     requests = dict(
         zip(

@@ -17,8 +17,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from yobx._errors import ConversionError
 from yobx._text import brief
-from yobx.torch.exporting import size_oblivious
 from yobx.torch.scope import example
+from yobx.torch.tracing import size_oblivious
 
 
 @cache
@@ -29,6 +29,10 @@ def _core_decompositions() -> dict[Any, Callable[..., Any]]:
 def is_composite(op: OpOverload) -> bool:
     """Whether PyTorch itself runs it by calling other ops."""
     return bool(op._can_decompose())
+
+
+def is_core_decomposed(op: OpOverload) -> bool:
+    return op in _core_decompositions()
 
 
 def decomposition_of(op: Any) -> Callable[..., Any] | None:

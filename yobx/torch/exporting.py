@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+import inspect
+from collections.abc import Hashable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import count
 from typing import Any
 from unittest.mock import patch
 
 import torch
-import torch.fx.experimental._config
-from torch._decomp import global_decomposition_table
 from torch.export import Dim, ExportedProgram, ShapesCollection
 
 from yobx._errors import ConversionError
 from yobx._text import brief
 from yobx.torch.arguments import Arguments, example_sizes, resized
+from yobx.torch.graphs import user_inputs
 from yobx.torch.tensors import static_shape
-
-_aten = torch.ops.aten
+from yobx.torch.tracing import tracing
 
 
 def export_module(module: torch.nn.Module, arguments: Arguments) -> ExportedProgram:
@@ -51,11 +49,23 @@ def _export(module: torch.nn.Module, arguments: Arguments, sizes: Mapping[Hashab
                 index: Dim.AUTO(a.scale * a.low + a.offset, a.high and a.scale * a.high + a.offset)
                 for index, a in leaf.axes.items()
             }
+    args, kwargs = arguments.nested(values)
     try:
-        with tracing():
-            return torch.export.export(module, *arguments.nested(values), dynamic_shapes=shapes if sizes else None)
+        with tracing(), _keywords_by_name(module, len(args), kwargs):
+            return torch.export.export(module, args, kwargs, dynamic_shapes=shapes if sizes else None)
     except Exception as error:
         raise ConversionError(f"torch.export cannot trace the model: {_own_words(error)}") from error
+
+
+def _keywords_by_name(module: torch.nn.Module, count: int, kwargs: Mapping[str, Any]) -> AbstractContextManager[Any]:
+    """Export cannot match dynamic axes with what goes into `**kwargs`, so it sees a signature that names them."""
+    own = inspect.signature(forward := module.forward).parameters
+    if kwargs.keys() <= own.keys():
+        return nullcontext()
+    keywords = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in kwargs]
+    named: Any = lambda *args, **kwargs: forward(*args, **kwargs)  # noqa: E731
+    named.__signature__ = inspect.Signature([*list(own.values())[:count], *keywords])
+    return patch.object(module, "forward", named)
 
 
 def _own_words(error: Exception) -> str:
@@ -65,47 +75,3 @@ def _own_words(error: Exception) -> str:
     return brief(
         f"{type(error).__name__}: {cause} {call.split('To fix')[0].split('The error above')[0] if marker else rest}"
     )
-
-
-def user_inputs(program: ExportedProgram) -> list[Any]:
-    """What PyTorch inferred for each leaf of the arguments."""
-    pairs = zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True)
-    return [node.meta.get("val") for spec, node in pairs if spec.kind.name == "USER_INPUT"]
-
-
-def size_oblivious() -> AbstractContextManager[Any]:
-    """By default, export assumes that no dynamic size is 0 or 1, and keeps no record of where that mattered."""
-    return torch.fx.experimental._config.patch(backed_size_oblivious=True)
-
-
-@contextmanager
-def tracing() -> Iterator[None]:
-    with size_oblivious(), _whole_recurrences(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)
-        warnings.filterwarnings("ignore", "The tensor attributes? .*_flat_weights")
-        yield
-
-
-@contextmanager
-def _whole_recurrences() -> Iterator[None]:
-    """Export learns a recurrent layer's shapes by unrolling it, which is slow and freezes the time axis."""
-    ops = _aten.lstm.input, _aten.gru.input, _aten.rnn_tanh.input, _aten.rnn_relu.input
-    with ExitStack() as stack:
-        stack.enter_context(
-            patch.dict(global_decomposition_table["post_autograd"], dict.fromkeys(ops, _recurrent_shapes))
-        )
-        for op in ops:
-            stack.callback(op._dispatch_cache.clear)
-            stack.enter_context(
-                patch.dict(op.py_kernels, {torch.DispatchKey.CompositeImplicitAutograd: _recurrent_shapes})
-            )
-            op._dispatch_cache.clear()
-        yield
-
-
-def _recurrent_shapes(x: torch.Tensor, states: Any, *settings: Any) -> tuple[torch.Tensor, ...]:
-    if not torch._subclasses.fake_tensor.is_fake(x):
-        raise ConversionError("a recurrent layer ran on real data while a model was being exported")
-    states = states if isinstance(states, list | tuple) else [states]
-    width = states[0].shape[-1] * (2 if settings[-2] else 1)
-    return x.new_empty(*x.shape[:2], width), *(state.new_empty(state.shape) for state in states)

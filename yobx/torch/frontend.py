@@ -19,6 +19,7 @@ from yobx.torch.arguments import Axis, resolve_arguments
 from yobx.torch.assumptions import check_assumptions
 from yobx.torch.borders import declared_arguments, input_ports
 from yobx.torch.exporting import export_module
+from yobx.torch.graphs import placeholders
 from yobx.torch.loading import load
 from yobx.torch.program import Program
 from yobx.torch.registry import USER, Converter, user_key
@@ -115,9 +116,7 @@ def _graph_inputs(g: Builder, program: Program) -> list[Any]:
     given, state = iter(names), dict(zip(program.writes.state, names[len(program.inputs) :], strict=True))
     functional, leaves, inputs = program.functional, iter(program.arguments.leaves), []
     weights = weights_of(functional)
-    for spec, node in zip(
-        functional.graph_signature.input_specs, functional.graph.find_nodes(op="placeholder"), strict=True
-    ):
+    for spec, node in placeholders(functional):
         entry: Any = None
         if spec.kind.name == "USER_INPUT":
             leaf = next(leaves)

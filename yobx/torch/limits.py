@@ -9,15 +9,40 @@ from yobx._catalogue import NO_CONVERTER, entries_for
 from yobx.torch.registry import overloads
 
 #: What users write, and the file leaves out with a warning.
-ASSERTIONS = frozenset(overloads("_assert_async.default,msg _functional_assert_async.msg _print _linalg_check_errors"))
+ASSERTIONS = frozenset(overloads("_assert_async.default,msg _functional_assert_async.msg _print"))
 #: These, and what export adds to restate its own assumptions.
 CHECKS = ASSERTIONS | frozenset(
-    overloads("_assert_scalar _assert_tensor_metadata sym_constrain_range sym_constrain_range_for_size")
+    overloads(
+        "_assert_scalar _assert_tensor_metadata _linalg_check_errors sym_constrain_range sym_constrain_range_for_size"
+    )
 )
 
-LIMITS: dict[str, str] = {}
+LIMITS = {
+    "_assert_async _functional_assert_async _print": "dropped, with a warning",
+    "_assert_scalar _assert_tensor_metadata _linalg_check_errors sym_constrain_range*": "dropped",
+    "_linalg_eigh _linalg_svd": "only its values, and not its vectors",
+    "*_embedding_bag* embedding_bag": "only its first result",
+    "as_strided* resize resize_as sym_stride stride": "not on an input that is a view into a larger tensor",
+    "*empty*": "gives zeros",
+    "fft_*fft fft_*fft2 fft_*fftn _fft_* *stft": "below opset 17, takes time quadratic in the length",
+    "grid_sampler*": "needs opset 16, and on volumes 20",
+    "map_impl scan while_loop": "carries no complex values",
+    "rand* bernoulli* binomial cauchy exponential geometric log_normal multinomial normal* poisson uniform*"
+    " _standard_gamma": "random, with a warning, and up to opset 21",
+    "*dropout rrelu": "random in training mode",
+    "segment_reduce": "its lengths or offsets must be a vector",
+    "squeeze*": "not an axis that is dynamic and may have size 1",
+    "view view_copy": "as another dtype, only one of the same size",
+    "lstm gru rnn_*": "no packed sequences; with a projection or in float64 it is a Loop",
+}
 
-REFUSED: dict[str, str] = {}
+REFUSED = {
+    "linalg_eig linalg_eigvals _linalg_eigvals": "the order of its values comes from the steps of LAPACK's solver",
+    "*to_sparse* *sparse_*_tensor* _sparse_* _nested_*": "sparse and nested tensors are not supported",
+    "quantize* dequantize q_*": "PyTorch's quantised dtypes are not supported; fake quantisation converts",
+    "_pack_padded_sequence _pad_packed_sequence": "pass a padded batch instead, and mask the results",
+    "from_file": "it reads a file, which an ONNX file cannot",
+}
 
 
 def short_name(name: str) -> str:

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import torch
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 
 from yobx._errors import ConversionError
 from yobx._text import brief
 from yobx.torch.decomposing import is_composite
-from yobx.torch.exporting import tracing
+from yobx.torch.graphs import all_nodes
 from yobx.torch.registry import formula_for, op_name
 from yobx.torch.scope import arguments_of
+from yobx.torch.tracing import tracing
 
 #: Composite ops that never return their input or a view of it. Others may, whatever their schemas say.
 _FRESH_COMPOSITES = frozenset(
@@ -26,13 +25,6 @@ _FRESH_COMPOSITES = frozenset(
 )
 #: With argument 5 true, these update the running statistics in arguments 3 and 4, which their schemas do not say.
 _NORMALISATIONS = frozenset({"batch_norm", "instance_norm", "native_batch_norm", "_batch_norm_impl_index"})
-
-
-def all_nodes(module: torch.nn.Module) -> Iterator[Node]:
-    """Those in bodies too."""
-    for graph in module.modules():
-        if isinstance(graph, GraphModule):
-            yield from graph.graph.nodes
 
 
 def without_aliased_writes(program: ExportedProgram) -> ExportedProgram:

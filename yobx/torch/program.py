@@ -19,16 +19,16 @@ from yobx.builder.dtypes import DType
 from yobx.parity.reference import Port, Sample, SourceError, StatePorts, perturbed
 from yobx.torch import borders
 from yobx.torch.arguments import Arguments
-from yobx.torch.exporting import user_inputs
-from yobx.torch.mutations import all_nodes, without_aliased_writes
+from yobx.torch.graphs import all_nodes, user_inputs
+from yobx.torch.mutations import without_aliased_writes
 from yobx.torch.running import Tensors, as_source, run_module, run_program, weights_of
-from yobx.torch.scope import example
+from yobx.torch.scope import arguments_of, example, parameters
 from yobx.torch.state import Writes
 from yobx.torch.tensors import as_array, as_tensor, dtype_of, is_complex
 
 _TRAINING = (
     "The module is in training mode, so dropout is random and batch normalisation uses each batch's own statistics."
-    " Call .eval() on it before converting."
+    " Call .eval() on it before exporting or converting."
 )
 
 
@@ -40,7 +40,7 @@ class Program:
     ) -> None:
         self.source, self.exported, self.arguments = source, exported, arguments
         self.warnings = borders.settle_axes(arguments.leaves, user_inputs(exported))
-        if isinstance(source, torch.nn.Module) and any(layer.training for layer in source.modules()):
+        if _is_training(source):
             self.warnings.append(_TRAINING)
         #: What is converted.
         self.functional = without_aliased_writes(exported)
@@ -82,7 +82,8 @@ class Program:
 
     def make_valid(self, feed: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray] | None:
         """Values that are drawn from an example repeat, and PyTorch leaves open how `topk` orders equal ones."""
-        return [perturbed(x, 1e-3, rng) for x in feed]
+        pairs = zip(feed, self.examples, strict=True)
+        return [_as_offsets(x) if _are_offsets(example) else perturbed(x, 1e-3, rng) for x, example in pairs]
 
     def run(
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None = None
@@ -150,6 +151,36 @@ class Program:
 
     def may_run_forever(self) -> bool:
         return any(node.target is torch.ops.higher_order.while_loop for node in all_nodes(self.functional.graph_module))
+
+
+def _is_training(source: torch.nn.Module | ExportedProgram) -> bool:
+    """A program shows its mode only in the arguments of its dropouts and normalisations."""
+    if isinstance(source, torch.nn.Module):
+        return any(layer.training for layer in source.modules())
+    for node in all_nodes(source.graph_module):
+        if isinstance(node.target, torch._ops.OpOverload):
+            given = {name: x for (_, name, _), x in zip(parameters(node.target), arguments_of(node), strict=True)}
+            if (given.get("train") and given.get("p", given.get("dropout"))) or (
+                given.get("training") and given.get("running_mean")
+            ):
+                return True
+    return False
+
+
+def _are_offsets(x: np.ndarray | None) -> bool:
+    """Whether an example is a vector of integers that rise from 0, as where each bag starts."""
+    return (
+        x is not None
+        and x.dtype.kind == "i"
+        and x.ndim == 1
+        and x.size > 1
+        and x[0] == 0 < x[-1]
+        and min(np.diff(x)) >= 0
+    )
+
+
+def _as_offsets(x: np.ndarray) -> np.ndarray:
+    return np.sort(np.concatenate([x[:1] * 0, np.abs(x[1:])]))
 
 
 def _draws(node: Node) -> bool:

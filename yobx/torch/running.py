@@ -6,19 +6,20 @@ import ctypes
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Interpreter, Node
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from yobx._text import brief
 from yobx._timing import stopping_after
 from yobx.parity.reference import SourceError, SourceTimeout
 from yobx.torch.arguments import Arguments
-from yobx.torch.limits import CHECKS
-from yobx.torch.registry import op_name
+from yobx.torch.graphs import needed_by
 
 Tensors = dict[str, torch.Tensor]
 
@@ -44,7 +45,7 @@ def run_module(module: torch.nn.Module, arguments: Arguments, values: Sequence[A
 def run_program(
     program: ExportedProgram, values: Sequence[Any], copies: Tensors, replaced: Mapping[Node, GraphModule] | None = None
 ) -> list[Any]:
-    """As `run_module`. With `replaced` it runs as the file does: with those graphs for their nodes, and no checks."""
+    """As `run_module`. With `replaced` it runs as the file does: only what is needed, and those graphs for nodes."""
     signature, tensors, given = program.graph_signature, weights_of(program) | copies, iter(values)
     inputs = [
         next(given) if s.kind.name == "USER_INPUT" else tensors.get(s.target or "") for s in signature.input_specs
@@ -61,37 +62,47 @@ def run_program(
 class _AsConverted(Interpreter):
     def __init__(self, module: GraphModule, replaced: Mapping[Node, GraphModule]) -> None:
         super().__init__(module)
-        self._replaced = replaced
+        self._replaced, self._needed = replaced, needed_by([module.graph.output_node()])
 
     def run_node(self, n: Node) -> Any:
         if n in self._replaced:
             return _AsConverted(self._replaced[n], self._replaced).run(*(self.env[x] for x in n.all_input_nodes))
-        return None if n.op == "call_function" and op_name(n.target) in CHECKS else super().run_node(n)
+        return super().run_node(n) if n in self._needed or n.op == "placeholder" else None
 
 
 class _Stopped(Exception):
     pass
 
 
+class _Checked(TorchFunctionMode):
+    """Rejects the made-up offsets that PyTorch's kernel for bags would crash the process on.
+
+    Under any such mode TransformerEncoder also leaves its fast path, which zeroes padded positions, as in export.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if "embedding_bag" in getattr(func, "__name__", ""):
+            offsets = args[2] if len(args) > 2 else (kwargs or {}).get("offsets")
+            if offsets is not None and (not offsets.numel() or (offsets.diff() < 0).any()):
+                raise ValueError("the offsets of embedding_bag must not be empty, and must not decrease")
+        return func(*args, **(kwargs or {}))
+
+
 @contextmanager
 def as_source(seconds: float | None = None) -> Iterator[None]:
     """Around a run. It keeps the state of the random generator, and turns errors into `SourceError`."""
-    thread, had_fast_path = ctypes.c_ulong(threading.get_ident()), torch.backends.mha.get_fastpath_enabled()
-    # Without gradients, TransformerEncoder would take a path that zeroes padded positions. Export never takes it.
-    torch.backends.mha.set_fastpath_enabled(False)
+    thread = ctypes.c_ulong(threading.get_ident())
+    stop = partial(ctypes.pythonapi.PyThreadState_SetAsyncExc, thread, ctypes.py_object(_Stopped))
     try:
         with (
-            stopping_after(
-                seconds, lambda: ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(_Stopped))
-            ),
+            stopping_after(seconds, stop),
             torch.no_grad(),
             torch.random.fork_rng(devices=[]),
             torch.compiler.set_stance("force_eager"),
+            _Checked(),
         ):
             yield
     except TimeoutError as error:
         raise SourceTimeout(str(error)) from None
     except Exception as error:
         raise SourceError(brief(str(error).split("\n\nWhile executing")[0] or error)) from error
-    finally:
-        torch.backends.mha.set_fastpath_enabled(had_fast_path)

@@ -98,6 +98,8 @@ class Site:
         dtype = self.dtype if dtype is None else dtype
         if isinstance(value, Term):
             return value.cast(dtype)
+        if value is None:  # NumPy would make NaN of it.
+            raise TypeError("an argument that is None has no value")
         with np.errstate(all="ignore"):
             return Term(self.g, self.g.constant(np.asarray(value).astype(dtype)))
 

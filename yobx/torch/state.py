@@ -10,6 +10,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from yobx._text import printable
+from yobx.torch.graphs import placeholders
 from yobx.torch.registry import op_name
 
 #: What normalisation layers update on the side. It is state only if a result depends on it.
@@ -23,12 +24,11 @@ class Writes:
 
     def __init__(self, program: ExportedProgram) -> None:
         signature = program.graph_signature
-        results = list(zip(signature.output_specs, program.graph.output_node().args[0], strict=True))  # type: ignore[arg-type]
+        results = list(zip(signature.output_specs, program.graph.output_node().args[0], strict=True))
         #: The user's results: nodes, or Python values.
         self.outputs: list[Any] = [y for spec, y in results if spec.kind.name in ("USER_OUTPUT", "LOSS_OUTPUT")]
         written = {s.target: y for s, y in results if s.kind.name in ("BUFFER_MUTATION", "PARAMETER_MUTATION")}
-        placeholders = zip(signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True)
-        starts = {spec.target: node for spec, node in placeholders}
+        starts = {spec.target: node for spec, node in placeholders(program)}
         kept = {name for name in written if str(name).rpartition(".")[2] not in _BOOKKEEPING}
         while True:
             read = _read_by([*self.outputs, *map(written.get, kept)])

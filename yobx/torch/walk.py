@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from yobx._walking import Findings
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.builder.protocol import Origin
 from yobx.torch.decomposing import Decompositions, decomposition_of
+from yobx.torch.graphs import needed_by
 from yobx.torch.limits import ASSERTIONS, reason_against
 from yobx.torch.registry import BUILT_IN, COMPLEX, Converter, formula_for, op_name, user_converter
 from yobx.torch.results import Blocked, check_entry, entry_for, joined_pairs, split_pairs, stand_in
@@ -44,6 +45,8 @@ class Walk:
         #: The ops whose decompositions the walk is in, the outermost first.
         self._inside: list[tuple[str, str]] = []
         self._trusts_sizes = True
+        #: The path of the branch or loop whose body the walk is in.
+        self._prefix = ""
 
     def run(self, g: Builder, module: GraphModule, inputs: Sequence[Any], wanted: Sequence[Any]) -> list[Any]:
         """Converts what the `wanted` nodes need. An input is an entry of a `Scope`, or a function that gives one."""
@@ -72,10 +75,15 @@ class Walk:
         name = op_name(node.target)
         if self._inside:
             return self._apply(g, sts, node, name, self._inside[0][1])
-        origin = Origin(name, _path(node), partial(_user_line, node))
+        origin = Origin(name, self._prefix + _path(node), partial(_user_line, node))
         if not any(isinstance(x, Blocked) for x in tree_leaves([sts[x.name] for x in node.all_input_nodes])):
-            with self._findings.converting(g, origin):
-                return self._apply(g, sts, node, name, origin.path)
+            outer = self._prefix
+            self._prefix = outer if "wrap_with" in name else f"{origin.path}/"
+            try:
+                with self._findings.converting(g, origin):
+                    return self._apply(g, sts, node, name, origin.path)
+            finally:
+                self._prefix = outer
         return stand_in(g, example(node))
 
     def _apply(self, g: Builder, sts: Scope, node: Node, name: str, path: str) -> Any:
@@ -117,16 +125,6 @@ class Walk:
             return self._follow(g, graph, [sts[x.name] for x in node.all_input_nodes])
         finally:
             self._inside.pop()
-
-
-def needed_by(wanted: Collection[Any]) -> set[Node]:
-    found = {node for node in wanted if isinstance(node, Node)}
-    pending = list(found)
-    while pending:
-        new = set(pending.pop().all_input_nodes) - found
-        found |= new
-        pending += new
-    return found
 
 
 def add_weight(g: Builder, name: str, tensor: torch.Tensor) -> str | Parts:

@@ -179,7 +179,8 @@ COMPARISONS: dict[str, Callable[[Term, Term], Term]] = {
 for _name, _function in COMPARISONS.items():
     aten(f"{_name}.Tensor,Scalar")(_comparison(_function))
 
-for _name, _function in {"and": operator.and_, "or": operator.or_, "xor": operator.xor, "not": operator.invert}.items():
+_LOGIC: dict[str, Any] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor, "not": operator.invert}
+for _name, _function in _LOGIC.items():
     aten(f"logical_{_name}")(lambda at, *xs, function=_function: function(*(x.cast(BOOL) for x in xs)))
 
 

@@ -21,9 +21,9 @@ from yobx.torch.tensors import is_complex
 _PARTWISE = """
     alias broadcast_to cat clone contiguous cumsum detach diagonal expand flatten.using_ints flip gather index.Tensor
     index_select lift_fresh_copy mean.default,dim narrow neg permute repeat reshape roll select.int select_scatter
-    slice.Tensor slice_scatter squeeze.default,dim,dims stack sum.default,dim_IntList t transpose.int transpose_ tril triu
-    unflatten.int unsqueeze view _unsafe_view zeros zeros_like new_zeros empty.memory_format empty_like resolve_conj
-    resolve_neg chunk split.Tensor split_with_sizes unbind.int copy numpy_T mT unfold
+    slice.Tensor slice_scatter squeeze.default,dim,dims stack sum.default,dim_IntList t transpose.int transpose_ tril
+    triu unflatten.int unsqueeze view _unsafe_view zeros zeros_like new_zeros empty.memory_format empty_like
+    resolve_conj resolve_neg chunk split.Tensor split_with_sizes unbind.int copy numpy_T mT unfold
 """
 
 

@@ -96,7 +96,7 @@ def convolution(
             output_padding=extra,
             **window.attributes(),
         )
-    settings = zip(x.sizes[2:], window.strides, window.reaches, window.padding, extra, strict=False)
+    settings: Any = zip(x.sizes[2:], window.strides, window.reaches, window.padding, extra, strict=False)
     sizes = [(size - 1) * stride + reach - 2 * pad + more for size, stride, reach, pad, more in settings]
     # With more output padding than a stride, there are more windows than the input has elements.
     for axis, (more, stride) in enumerate(zip(extra, window.strides, strict=True)):

@@ -20,7 +20,7 @@ from yobx.torch.tensors import is_complex
 
 
 def _pairs(x: Term | Complex) -> Term:
-    return x.pairs() if isinstance(x, Complex) else x[..., None]
+    return (x.pairs() if isinstance(x, Complex) else x[..., None]).float64()
 
 
 def _conjugate(pairs: Term) -> Term:
@@ -90,7 +90,7 @@ def transform(kind: str, at: Site, x: Term | Complex, sizes: Any, dims: Any, nor
     if is_to_real:
         is_given = sizes and sizes[-1] is not None and not (isinstance(sizes[-1], int) and sizes[-1] < 0)
         length = at.size(sizes[-1]) if is_given else 2 * (pairs.size(dims[-1]) - 1)
-        return _to_real(pairs if inverse else _conjugate(pairs.float64()), dims, normalisation, length)
+        return _to_real(pairs if inverse else _conjugate(pairs), dims, normalisation, length)
     y = _to_spectrum(pairs, dims, normalisation, inverse, kind in ("rfft", "ihfft"))
     return Complex.from_pairs(y.pad(-1, 0, 2 - y.size(-1)))
 

@@ -80,7 +80,13 @@ def _digamma(x: Term) -> Term:
 
 def _polygamma(n: Term, x: Term) -> Term:
     order = None if n.known is None else n.known.item()
-    return _digamma(x) if order == 0 else gamma.polygamma(n, x)
+    if order == 0:
+        return _digamma(x)
+    return where(_is_pole(x), math.inf * (-1) ** int((order or 0) + 1), gamma.polygamma(n, x))
+
+
+def _is_pole(x: Term) -> Term:
+    return (x <= 0) & x.equals(x.floor())
 
 
 def _bessel_functions(order: int) -> dict[str, Callable[[Term], Term]]:
@@ -146,7 +152,9 @@ _IN_FLOAT64: dict[str, Callable[..., Term]] = {
     "special_log_ndtr": _log_ndtr,
     "special_ndtr": lambda x: _erfc(-x / math.sqrt(2)) / 2,
     "special_ndtri": special.ndtri,
-    "special_zeta.default,self_scalar,other_scalar": gamma.zeta,
+    "special_zeta.default,self_scalar,other_scalar": lambda x, q: where(
+        (x > 1) & _is_pole(q), math.inf, gamma.zeta(x, q)
+    ),
 }
 
 

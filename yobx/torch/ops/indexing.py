@@ -117,7 +117,8 @@ def _indexed(x: Term, arrays: dict[int, Term]) -> _Indexed:
 def index(at: Site, x: Term, indices: list[Term | None]) -> Term:
     x, arrays = _index_arrays(x, indices)
     if len(arrays) == 1:
-        return x.take(*reversed(*arrays.items()))
+        ((axis, places),) = arrays.items()
+        return x.take(places, axis)
     found = _indexed(x, arrays)
     y, width = found.rows.take(found.places), found.places.rank
     return y.transpose(*range(width, width + found.position), *range(width), *range(width + found.position, y.rank))

@@ -144,7 +144,10 @@ def lu_unpack(at: Site, x: Term, pivots: Term, has_factors: bool = True, has_per
     return [_permutation(pivots, x.size(-2)) if has_permutation else nothing, *factors]
 
 
-aten("linalg_lu")(lambda at, x, pivots: lu_unpack(at, *lu_factor(at, x, pivots)[:2]))
+@aten("linalg_lu")
+def lu(at: Site, x: Term, pivots: bool) -> list[Term]:
+    factors, swaps, _ = lu_factor(at, x, pivots)
+    return lu_unpack(at, factors, swaps)
 
 
 @aten("linalg_lu_solve")

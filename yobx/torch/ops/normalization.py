@@ -119,15 +119,17 @@ aten("batch_norm")(lambda *arguments: batch_norm(*arguments)[0])
 aten("_native_batch_norm_legit.no_stats")(
     lambda at, x, weight, bias, *how: batch_norm(at, x, weight, bias, None, None, *how)
 )
-aten("_native_batch_norm_legit_no_training _batch_norm_no_update")(
-    lambda *given: batch_norm(*given[:6], False, *given[6:])
-)
+
+
+@aten("_native_batch_norm_legit_no_training _batch_norm_no_update")
+def without_update(at: Site, x: Term, weight: Any, bias: Any, centre: Any, variance: Any, *how: Any) -> list[Term]:
+    return batch_norm(at, x, weight, bias, centre, variance, False, *how)
 
 
 @aten("_batch_norm_with_update_functional")
-def batch_norm_with_update(at: Site, *given: Any) -> list[Term]:
-    results = batch_norm(at, *given[:5], True, *given[5:])
-    return [*results[:3], given[0].zeros(0), *results[3:]]
+def with_update(at: Site, x: Term, weight: Any, bias: Any, centre: Any, variance: Any, *how: Any) -> list[Term]:
+    results = batch_norm(at, x, weight, bias, centre, variance, True, *how)
+    return [*results[:3], x.zeros(0), *results[3:]]
 
 
 @formula("instance_norm")

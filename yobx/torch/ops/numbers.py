@@ -69,7 +69,7 @@ _FUNCTIONS: dict[Any, Callable[..., Term]] = {
     **dict.fromkeys((max, torch.sym_max), maximum),
     **dict.fromkeys((min, torch.sym_min), minimum),
     torch.sym_ite: lambda condition, x, y: where(condition.cast(BOOL), x, y),
-    torch._sym_log2: lambda x: (x.log() / math.log(2)).float32(),  # type: ignore[attr-defined]
+    torch._sym_log2: lambda x: (x.log() / math.log(2)).float32(),
     **{
         getattr(module, prefix + name.lower()): lambda x, name=name: node(name, x)
         for name in ("Sqrt", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh", "Asin", "Acos", "Atan")
@@ -79,7 +79,8 @@ _FUNCTIONS: dict[Any, Callable[..., Term]] = {
 
 
 def _in_common_dtype(function: Callable[..., Term]) -> Callable[..., Term]:
-    def convert(at: Site, *xs: Any) -> Term:
+    def convert(at: Site, *given: Any) -> Term:
+        xs = [x for x in given if x is not None]
         dtypes = {at.dtype, *(x.dtype if isinstance(x, Term) else dtype_of(x) for x in xs)}
         dtype = FLOAT64 if FLOAT64 in dtypes else BOOL if dtypes == {BOOL} else INT64
         return function(*(at.term(x, dtype) for x in xs))

@@ -92,7 +92,8 @@ def _divisors(at: Site, sizes: Sequence[Term], window: Window, counts_padding: b
         return at.term(divisor)
     counts = []
     for axis, size in enumerate(sizes):
-        kernel, stride, (pad, end) = window.kernel[axis], window.strides[axis], window.padding[axis :: len(sizes)]
+        kernel, stride = window.kernel[axis], window.strides[axis]
+        pad, end = map(int, window.padding[axis :: len(sizes)])
         starts = arange((size + pad + end - kernel + stride) / stride) * stride - pad
         spans = (
             minimum(starts + kernel, size + pad) - starts

@@ -7,8 +7,8 @@ from typing import Any
 
 from yobx.builder.dtypes import BOOL, is_float
 from yobx.builder.lowering.einsum import einsum
-from yobx.builder.lowering.terms import Term, arange, node, product, where
-from yobx.torch.ops.common import Number, aten, numeric, scaled, squeezed
+from yobx.builder.lowering.terms import Term, arange, node, where
+from yobx.torch.ops.common import Number, aten, formula, numeric, scaled, squeezed
 from yobx.torch.ops.random import dropped
 from yobx.torch.ops.reductions import total
 from yobx.torch.scope import Site
@@ -46,18 +46,9 @@ aten("addr")(
 @aten("linear")
 def linear(at: Site, x: Term, weight: Term, bias: Term | None) -> Term:
     x, weight, bias = at.term(x), at.term(weight), None if bias is None else at.term(bias)
-    source: Any = at.node.args[1]
-    # Gemm reads the weight as it is. MatMul, which onnxruntime's fusions look for, would store a tied one twice.
-    is_tied = source.op == "placeholder" and len({user.target for user in source.users}) > 1
-    if (
-        weight.rank == 2
-        and weight.static_size(1)
-        and is_float(at.dtype)
-        and (x.rank == 2 or is_tied)
-        and (bias is None or bias.rank < 2)
-    ):
-        rows = x.reshape(product(x.sizes[:-1]), x.size(-1))
-        return node("Gemm", rows, weight, bias, transB=1).reshape(*x.sizes[:-1], weight.size(0))
+    # Gemm reads the weight as it is. For more axes, onnxruntime's fusions and its quantiser look for MatMul.
+    if (x.rank, weight.rank) == (2, 2) and weight.static_size(1) and is_float(at.dtype):
+        return node("Gemm", x, weight, bias, transB=1)
     y = matmul(at, x, weight.T if weight.rank > 1 else weight)
     return y if bias is None else y + bias
 
@@ -85,7 +76,7 @@ def tensordot(at: Site, x: Term, y: Term, own: list[int], theirs: list[int]) -> 
     return einsum(f"{''.join(left)},{''.join(right)}->{''.join(result)}", at.term(x), at.term(y), broadcasts=True)
 
 
-@aten("scaled_dot_product_attention")
+@formula("scaled_dot_product_attention")
 def attention(
     at: Site,
     q: Term,
@@ -101,7 +92,7 @@ def attention(
     if is_grouped:
         k, v = (_with_heads(x, q.size(-3)) for x in (k, v))
     scale = 1 / q.size(-1).float64().sqrt() if scale is None else scale
-    scores = (q * at.term(scale)) @ k.T  # Scaled first, since the product may overflow in half precision.
+    scores = (q * at.term(scale)) @ k.T
     if is_causal:
         scores = scores + where(arange(k.size(-2)) <= arange(q.size(-2))[:, None], at.term(0), -math.inf)
     if mask is None:
@@ -117,7 +108,7 @@ def _with_heads(x: Term, heads: Term) -> Term:
     return x[..., None, :, :].expand(heads / own, 1, 1).reshape(*batch, heads, length, width)
 
 
-@aten("_scaled_dot_product_flash_attention_for_cpu")
+@formula("_scaled_dot_product_flash_attention_for_cpu")
 def flash_attention(
     at: Site, q: Term, k: Term, v: Term, dropout: float, is_causal: bool, mask: Any, scale: Any
 ) -> list[Term]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from yobx._errors import ConversionError
 from yobx.builder import shape_ops
+from yobx.builder.dtypes import is_float
 from yobx.builder.lowering.terms import Term, arange, broadcast, call, minimum, node, nodes, vector
 from yobx.torch.ops.common import Number, along, aten, known
 from yobx.torch.scope import Site, example
@@ -113,9 +114,10 @@ aten("replication_pad1d replication_pad2d replication_pad3d")(lambda at, x, amou
 @aten("pixel_shuffle")
 def pixel_shuffle(at: Site, x: Term, factor: int) -> Term:
     *batch, channels, height, width = x.sizes
-    images = x if x.rank == 4 else x.reshape(x.shape[:-3].prod(), channels, height, width)
-    y = node("DepthToSpace", images, blocksize=factor, mode="CRD")
-    return y if x.rank == 4 else y.reshape(*batch, channels / factor**2, height * factor, width * factor)
+    if x.rank == 4 and is_float(x.dtype):
+        return node("DepthToSpace", x, blocksize=factor, mode="CRD")
+    blocks = x.reshape(x.shape[:-2].prod() / factor**2, factor, factor, height, width).transpose(0, 3, 1, 4, 2)
+    return blocks.reshape(*batch, channels / factor**2, height * factor, width * factor)
 
 
 @aten("pixel_unshuffle")

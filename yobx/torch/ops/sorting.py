@@ -58,7 +58,7 @@ aten("argsort.stable")(lambda at, x, stable, *how: sort(at, x, *how)[1])
 
 
 def _in_order(at: Site, x: Term, dim: int, keepdim: bool, choose: Callable[[Term], Term]) -> list[Term]:
-    """The value and the place of one element of each row. `choose` gives its rank, from rows sorted along the last axis."""
+    """The value and the place of one element of each row. `choose` gives its rank, from the sorted rows."""
     if not x.rank:
         return [x, at.size(0)]
     values, places = sort(at, x.move(dim, -1), -1)
@@ -127,8 +127,8 @@ def search(at: Site, rows: Term, values: Any, right: bool, side: str | None = No
         numeric(at.term(values, dtype)),
     )
     count = product(rows.sizes[:-1])
-    matrices = [y.reshape(count, y.size(-1)) if rows.rank > 1 else y for y in (rows, values)]
-    places = searching.search_sorted(*matrices, right=right or side == "right").reshape(*values.sizes)
+    table, wanted = (y.reshape(count, y.size(-1)) if rows.rank > 1 else y for y in (rows, values))
+    places = searching.search_sorted(table, wanted, right=right or side == "right").reshape(*values.sizes)
     return where(values.is_nan(), rows.size(-1), places) if is_float(values.dtype) else places
 
 

@@ -1,4 +1,4 @@
-"""Ops that depend on how a tensor lies in memory. ONNX has no memory, so they rebuild it from the tensor that owns it."""
+"""Ops that depend on how a tensor lies in memory. They rebuild that memory from the tensor that owns it."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ import numpy as np
 from yobx.builder.dtypes import FLOAT64, is_float
 from yobx.builder.lowering import bessel
 from yobx.builder.lowering.terms import Term, arange, maximum, node, stack, where
-from yobx.torch.ops.common import Number, along, aten, formula
+from yobx.torch.ops.common import Number, along, aten, formula, register
 from yobx.torch.scope import Site
 
 
@@ -39,8 +39,10 @@ aten("zeros_like empty_like zero")(lambda at, x: full_like(at, x, 0))
 # The cast of each result to PyTorch's dtype does all that these need.
 aten(
     "alias alias_copy clone contiguous detach detach_copy lift lift_fresh lift_fresh_copy positive",
-    "_to_copy to.dtype,device,dtype_layout,other type_as resolve_conj resolve_neg _conj conj conj_physical _conj_physical real",
+    "_to_copy to.dtype,device,dtype_layout,other type_as",
+    "resolve_conj resolve_neg _conj conj conj_physical _conj_physical real",
 )(lambda at, x, like=None: x)
+register(["prims.convert_element_type.default"])(lambda at, x: x)
 
 
 @aten("copy")
