@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from yobx.tensorflow import registry
+from yobx.torch import registry as torch_registry
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,6 +31,7 @@ def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
         assert runpy.run_path(str(script))
     finally:
         registry.USER.clear()
+        torch_registry.USER.clear()
 
 
 @pytest.mark.slow

@@ -25,6 +25,25 @@ def test_each_op_has_a_line_with_its_limits_or_the_reason():
         assert re.search(f"^{line}$", text, re.MULTILINE)
 
 
+def test_aten_ops_are_listed_too():
+    for name, line in (
+        ("aten.hann_window", "aten.hann_window +converts"),
+        ("aten::relu_", "aten.relu_ +converts"),
+        ("aten.squeeze.dim", "aten.squeeze +converts +not an axis that is dynamic.*"),
+        ("cosine_similarity", "aten.cosine_similarity +converts +by PyTorch's decomposition.*"),
+        ("linalg_eig", "aten.linalg_eig +refused +the order.*"),
+    ):
+        assert re.search(f"^{line}$", invoke(name).stdout, re.MULTILINE)
+
+
+def test_each_pattern_stands_for_an_aten_op():
+    from yobx.torch import catalogue, limits
+
+    for table, converts in ((limits.LIMITS, True), (limits.REFUSED, False)):
+        names = [limits.short_name(entry.op_type) for entry in catalogue.entries() if entry.converts == converts]
+        assert not [pattern for key in table for pattern in key.split() if not matching(names, pattern)]
+
+
 def test_a_name_picks_ops_whatever_its_case():
     assert [line.split()[0] for line in invoke("relu6").stdout.splitlines()][:2] == ["Relu6", "Relu6Grad"]
     result = invoke("Nonsense")

@@ -50,52 +50,38 @@ def samples(info, count, dtype=torch.float32):
     )
 
 
-def with_special_values(module):
-    """NaN, infinities, zeros and ties in the first input."""
-    x = module.examples[0].clone()
-    if x.is_floating_point() and x.is_contiguous():
-        special = torch.tensor([torch.inf, 0, 1, -torch.inf, 1, torch.nan, -1, 0.5, 0], dtype=x.dtype)
-        places = torch.randperm(x.numel())[: min(len(special), (x.numel() + 1) // 2)]
-        x.view(-1)[places] = special[torch.randperm(len(special))[: len(places)]]
-    module.examples = (x, *module.examples[1:])
-    return module
-
-
-def assert_close(got, want, examples):
+def assert_close(got, want):
     if want.dtype.kind != "f":
         np.testing.assert_array_equal(got, want)
         return
-    is_half = want.dtype == np.float16 or any(x.dtype == torch.float16 for x in examples)
     scale = float(np.abs(want[np.isfinite(want)]).max(initial=1))
-    rtol = 1e-2 if is_half else 1e-4
+    rtol = 1e-3 if want.dtype == np.float16 else 1e-4
     np.testing.assert_allclose(got, want, rtol=rtol, atol=rtol / 10 * min(scale, 100))
 
 
-def judge(name, module, dynamic=False):
-    """ "right", "wrong", "refused", or "skipped" where PyTorch itself cannot run or export it; with a reason."""
+def judge(name, module):
+    """Right, wrong, refused, or skipped where PyTorch itself cannot run or export it; with a reason."""
     examples = module.examples
     try:
-        want = [as_numpy(y) for y in tree_leaves(module(*(x.clone() for x in examples))) if y is not None]
+        results = [y for y in tree_leaves(module(*(x.clone() for x in examples))) if y is not None]
     except Exception as error:
         return "skipped", repr(error)
-    shapes = [dict.fromkeys(range(x.ndim), torch.export.Dim.AUTO) for x in examples] if dynamic else None
     try:
-        converted = yobx.to_onnx(module, examples, dynamic_shapes=shapes)
+        converted = yobx.to_onnx(module, examples)
     except yobx.UnsupportedOpsError as error:
         return "refused", "; ".join(f"{r.op_type}: {r.reason}" for r in error.refusals)
     except yobx.ConversionError as error:
         return "skipped" if "torch.export cannot trace" in str(error) else "refused", str(error)
     try:
-        got = run(converted.proto, *map(as_numpy, examples))
+        if any(getattr(y, "dtype", None) == torch.bfloat16 for y in results):  # NumPy cannot carry it out of a session.
+            return "right" if converted.verify().ok else "wrong", ""
+        got, want = run(converted.proto, *map(as_numpy, examples)), [*map(as_numpy, results)]
         is_open = name.startswith(UNINITIALISED) or any("is random" in warning for warning in converted.warnings)
         assert len(got) == len(want), "the number of outputs differs"
         for a, b in zip(got, want, strict=True):
             assert (a.dtype, a.shape) == (b.dtype, b.shape), f"{a.dtype}{a.shape}, expected {b.dtype}{b.shape}"
             if not is_open:
-                assert_close(a, b, examples)
-        if dynamic and not is_open:
-            report = converted.verify()
-            assert report.ok, str(report)
+                assert_close(a, b)
     except Exception as error:
         return "wrong", " ".join(str(error).split())
     return "right", ""

@@ -125,6 +125,7 @@ BRANCHES = {
     "one": lambda x: x * 2 if x.shape[0] == 1 else x,
     "above one": lambda x: x - x.mean(0) if x.shape[0] > 1 else x,
     "a threshold": lambda x: x[:100] if x.shape[0] > 100 else x,
+    "paths that agree at first": lambda x: x[:101] if x.shape[0] > 100 else x,
     "parity": lambda x: F.pad(x, (0, 0, 0, 1)) if x.shape[0] % 2 else x,
 }
 
@@ -133,6 +134,11 @@ BRANCHES = {
 def test_a_python_branch_on_a_size_is_refused(name):
     with pytest.raises(yobx.ConversionError, match=r"followed the model where .*batch.*, and at batch = "):
         yobx.to_onnx(BRANCHES[name], torch.zeros(4, 2), dynamic_shapes={0: "batch"})
+
+
+def test_a_branch_is_tried_near_the_example_where_small_sizes_fail():
+    with pytest.raises(yobx.ConversionError, match="at n = 63 the model does something else"):
+        yobx.to_onnx(lambda x: (x.flip(0) if x.shape[0] % 2 else x)[40], rand(64), dynamic_shapes={0: "n"})
 
 
 def test_a_branch_converts_if_it_is_ruled_out_or_changes_nothing_or_raises():
@@ -189,6 +195,18 @@ def test_training_mode_warns_and_leaves_the_module_as_it_is():
 def test_a_program_that_was_exported_in_training_mode_warns():
     program = export(nn.BatchNorm1d(3, track_running_stats=True), (rand(4, 3),))
     assert "training mode" in yobx.to_onnx(program).warnings[0]
+
+
+def test_what_forward_does_to_attributes_is_undone():
+    def function(self, x):
+        self.seen.append(x.ndim)
+        if x.shape[0] < 2:
+            self.window = x.shape[0]
+        return x * 2
+
+    module = Module(function, seen=[], window=4)
+    assert yobx.to_onnx(module, rand(4), dynamic_shapes={0: "n"}).verify().ok
+    assert (module.seen, module.window) == ([], 4)
 
 
 def train(layer):

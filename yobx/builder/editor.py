@@ -105,6 +105,12 @@ def producer(g: GraphBuilder, name: str, *kinds: str) -> Node | None:
     return node if node is not None and (not kinds or node.kind in kinds) else None
 
 
+def sole_producer(g: GraphBuilder, name: str, *kinds: str) -> Node | None:
+    """As `producer`, if it stands in this graph and only one node reads `name`."""
+    node = producer(g, name, *kinds)
+    return node if node is not None and node.graph is g._graph and len(fact(g, name).value.uses()) == 1 else None
+
+
 def consumers(g: GraphBuilder, name: str) -> list[Node]:
     return cast(list[Node], list(fact(g, name).value.consumers()))
 

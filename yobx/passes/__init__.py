@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from yobx._errors import ArgumentError, ConversionError
 from yobx.builder import editor
 from yobx.builder.graph_builder import GraphBuilder
+from yobx.passes.attention import fuse_attention
 from yobx.passes.casts import cancel_casts
 from yobx.passes.duplicates import merge_duplicates
 from yobx.passes.guards import guard_nodes
@@ -25,7 +26,10 @@ OPTIONAL_PASSES: dict[str, Callable[[GraphBuilder], None]] = {
     "layout": sink_transposes,
     "reshapes": simplify_reshapes,
     "duplicates": merge_duplicates,
+    "attention": fuse_attention,
 }
+#: These write operators that the converters' opset lacks, so they wait until the graph has its own.
+_LATE = ("attention",)
 
 
 def check_pass_names(names: Collection[str]) -> None:
@@ -37,11 +41,12 @@ def check_pass_names(names: Collection[str]) -> None:
 def run_passes(g: GraphBuilder, opset: int, skip: Collection[str] = ()) -> None:
     """Optimises the graph, then fits it to `opset` and to onnxruntime's kernels."""
     check_pass_names(skip)
-    steps = {name: run for name, run in OPTIONAL_PASSES.items() if name not in skip}
+    steps = {name: run for name, run in OPTIONAL_PASSES.items() if name not in (*skip, *_LATE)}
     steps |= {
         "sigmoids": sharpen_sigmoids,
         "strings": move_strings,
         "opset": lambda g: retarget(g, opset),
+        **{name: OPTIONAL_PASSES[name] for name in _LATE if name not in skip},
         "kernel_dtypes": bridge_kernel_dtypes,
         "guards": guard_nodes,
     }

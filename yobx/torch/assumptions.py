@@ -36,7 +36,7 @@ Sizes = dict[Hashable, int]
 _TORCH = str(Path(torch.__file__).parent)
 #: The most elements that a trial's inputs may have, unless the examples have more.
 _MOST_ELEMENTS = 1 << 21
-_MOST_REJECTIONS = 4
+_MOST_REJECTIONS = 16
 
 
 @dataclass(frozen=True)
@@ -75,19 +75,29 @@ class _Trials:
 
     def warnings(self) -> Iterator[str]:
         for condition in self._conditions():
-            rejections, is_unchecked = 0, False
-            for sizes in self._candidates(condition):
-                if condition.holds(sizes):
-                    continue
-                if self._elements(sizes) > max(_MOST_ELEMENTS, 2 * self._elements(self._example)):
-                    is_unchecked = True
-                elif self._is_accepted(sizes, condition) or (rejections := rejections + 1) == _MOST_REJECTIONS:
-                    break
-            else:
-                if is_unchecked and condition.line and not rejections:
-                    where = f"{condition.text} ({condition.line})"
-                    yield f"The model was traced where {where}. Sizes too large to try may take another path."
+            is_settled = [self._try_outwards(condition, direction) for direction in (-1, 1)]
+            if condition.line and not all(is_settled):
+                where = f"{condition.text} ({condition.line})"
+                yield f"The model was traced where {where}. Sizes too large to try may take another path."
         yield from self._on_empty_inputs() if self._is_module else ()
+
+    def _try_outwards(self, condition: _Condition, direction: int) -> bool:
+        """Breaks it as near to the example as the source accepts. False if only sizes too large to run break it."""
+        # Two paths may agree where they meet, so one in the user's code is tried further out too.
+        wanted, patience = (3, _MOST_REJECTIONS) if condition.line else (1, 3)
+        accepted, rejected, least, most = 0, 0, 0, max(_MOST_ELEMENTS, 2 * self._elements(self._example))
+        for distance, sizes in self._candidates(condition, direction):
+            if distance < least or condition.holds(sizes):
+                continue
+            if self._elements(sizes) > most:
+                return accepted + rejected > 0
+            if self._is_accepted(sizes, condition):
+                accepted, least = accepted + 1, 2 * distance + 1
+            else:
+                rejected += 1
+            if accepted == wanted or rejected == patience:
+                break
+        return True
 
     def _on_empty_inputs(self) -> Iterator[str]:
         """PyTorch keeps no record of a test for emptiness. Where its own ops reject an empty input, so may the file."""
@@ -143,30 +153,24 @@ class _Trials:
         except (ZeroDivisionError, AssertionError, TypeError):  # It divides by a size that is 0 here.
             return True
 
-    def _candidates(self, condition: _Condition) -> Iterator[Sizes]:
-        """Sizes near the example's come first: the source is most likely to accept them, and they are cheap."""
+    def _candidates(self, condition: _Condition, direction: int) -> list[tuple[int, Sizes]]:
+        """Sizes below or above the example's, by their distance. Conditions in the user's code get more of them."""
         groups = [[variable] for variable in condition.variables]
         groups += [condition.variables] * (len(groups) > 1)
         # Axes of one size often must stay equal, though the user did not say so.
-        groups += [
-            [v for v, size in self._example.items() if size == self._example[first]] for first in condition.variables
-        ]
-        near = [n + step for n in (*condition.numbers, *self._example.values()) for step in (1, -1, 0)]
-        doubled = [
-            size << shift
-            for size in {self._example[v] for v in condition.variables}
-            for shift in range(1, 21, 1 if condition.line else 5)
-        ]
-        seen = set()
-        for size in dict.fromkeys(
-            [1, 2, 3, *sorted(near), *(range(4, 65) if condition.line else (4, 8, 16)), *sorted(doubled), 0]
-        ):
-            for group in groups:
+        groups += [[v for v, size in self._example.items() if size == self._example[g[0]]] for g in groups]
+        near = {n + step for n in (*condition.numbers, *self._example.values(), 2) for step in (-1, 0, 1)}
+        reach, stride, least = (64, 1, 0) if condition.line else (2, 5, 1)
+        found: dict[tuple[int, ...], tuple[int, Sizes]] = {}
+        for group in groups:
+            own = self._example[group[0]]
+            doubled = [own << shift for shift in range(1, 21, stride)]
+            for size in {*near, *range(own - reach, own + reach + 1), *doubled, own // 2, own // 4, least}:
                 sizes = self._example | dict.fromkeys(group, size)
                 is_allowed = all(a.low <= sizes[a.variable] <= (a.high or math.inf) for a, _ in self._axes)
-                if is_allowed and size >= (0 if condition.line else 1) and tuple(sizes.values()) not in seen:
-                    seen.add(tuple(sizes.values()))
-                    yield sizes
+                if is_allowed and size >= least and (size - own) * direction >= 0:
+                    found.setdefault(tuple(sizes.values()), (abs(size - own), sizes))
+        return sorted(found.values(), key=lambda pair: pair[0])
 
     def _elements(self, sizes: Sizes) -> int:
         shapes = (

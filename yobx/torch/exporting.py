@@ -15,6 +15,7 @@ from torch.export import Dim, ExportedProgram, ShapesCollection
 from yobx._errors import ConversionError
 from yobx._text import brief
 from yobx.torch.arguments import Arguments, example_sizes, resized
+from yobx.torch.attributes import restoring
 from yobx.torch.graphs import user_inputs
 from yobx.torch.tensors import static_shape
 from yobx.torch.tracing import tracing
@@ -51,7 +52,7 @@ def _export(module: torch.nn.Module, arguments: Arguments, sizes: Mapping[Hashab
             }
     args, kwargs = arguments.nested(values)
     try:
-        with tracing(), _keywords_by_name(module, len(args), kwargs):
+        with tracing(), restoring(module), _keywords_by_name(module, len(args), kwargs):
             return torch.export.export(module, args, kwargs, dynamic_shapes=shapes if sizes else None)
     except Exception as error:
         raise ConversionError(f"torch.export cannot trace the model: {_own_words(error)}") from error

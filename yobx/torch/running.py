@@ -19,6 +19,7 @@ from yobx._text import brief
 from yobx._timing import stopping_after
 from yobx.parity.reference import SourceError, SourceTimeout
 from yobx.torch.arguments import Arguments
+from yobx.torch.attributes import restoring
 from yobx.torch.graphs import needed_by
 
 Tensors = dict[str, torch.Tensor]
@@ -37,7 +38,8 @@ def run_module(module: torch.nn.Module, arguments: Arguments, values: Sequence[A
     own = weights_of(module)
     first = {id(own[name]): name for name in reversed(copies)}
     given = {name: copies[name] for name in first.values()}
-    results = torch.func.functional_call(module, given, *arguments.nested(values))
+    with restoring(module):
+        results = torch.func.functional_call(module, given, *arguments.nested(values))
     copies.update({name: given[first[id(own[name])]] for name in copies})
     return [y for y in tree_leaves(results) if y is not None]
 

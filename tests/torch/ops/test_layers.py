@@ -192,6 +192,7 @@ def test_attention():
     ]
     assert not feeds[1][2].any(-1).all()
     assert op_counts(check(function, *feeds).proto)["Softmax"] == 3
+    assert op_counts(check(function, *feeds, opset=23).proto)["Attention"] == 3
 
 
 def test_a_padded_transformer_encoder_verifies():

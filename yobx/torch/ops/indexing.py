@@ -45,7 +45,7 @@ def take_along_dim(at: Site, x: Term, indices: Term, dim: int | None) -> Term:
     def others(y: Term) -> list[Any]:
         return [1 if axis == dim % y.rank else size for axis, size in enumerate(y.sizes)]
 
-    return x.expand(*others(indices)).pick(indices.expand(*others(x)), dim)
+    return x.expand(*others(indices)).pick((indices % maximum(x.size(dim), 1)).expand(*others(x)), dim)
 
 
 def coordinates(x: Term) -> Term:
