@@ -205,8 +205,30 @@ def test_what_forward_does_to_attributes_is_undone():
         return x * 2
 
     module = Module(function, seen=[], window=4)
-    assert yobx.to_onnx(module, rand(4), dynamic_shapes={0: "n"}).verify().ok
+    converted = yobx.to_onnx(module, rand(4), dynamic_shapes={0: "n"})
+    assert converted.verify().ok and not converted.warnings
     assert (module.seen, module.window) == ([], 4)
+
+
+def test_a_memory_in_python_attributes_warns():
+    def function(self, x):
+        self.hidden = self.hidden + x
+        return self.hidden
+
+    module = Module(function)
+    module.hidden = torch.ones(3)
+    assert "keeps something from call to call" in yobx.to_onnx(module, rand(3)).warnings[0]
+    assert module.hidden.equal(torch.ones(3)) and not module._forward_hooks
+
+
+@pytest.mark.parametrize("wrap", [torch.compile, nn.DataParallel, lambda layer: export(layer, (rand(2, 3),)).module()])
+def test_a_wrapped_module(wrap):
+    converted = yobx.to_onnx(wrap(nn.Linear(3, 2).eval()), rand(2, 3))
+    assert converted.verify().ok and not converted.warnings and list(ports(converted.proto.graph.input)) == ["input"]
+
+
+def test_vmap():
+    check(lambda x: torch.vmap(lambda row: row.sin().dot(row))(x), rand(2, 3), rand(4, 5))
 
 
 def train(layer):

@@ -133,6 +133,8 @@ def _leaf(name: str, value: Any) -> Leaf:
     if not isinstance(value, torch.Tensor):
         return Leaf(name, value)
     dtype_of(value)
+    if value.is_meta:
+        raise ArgumentError(f"the example of {name!r} is a meta tensor, which has no data")
     # A copy, since export takes one tensor that is passed twice for one input, and makes symbols of odd strides.
     copy = value.detach().clone(memory_format=torch.contiguous_format)
     return Leaf(name, copy, is_plain=value.is_contiguous() and not value.storage_offset())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,20 +10,20 @@ import torch
 
 
 @contextmanager
-def restoring(module: torch.nn.Module) -> Iterator[None]:
-    """Puts back each layer's attributes, and the items of those that are lists, dicts or sets."""
+def restoring(module: torch.nn.Module) -> Iterator[Callable[[], bool]]:
+    """Puts back each layer's attributes, and the items of those that are lists, dicts or sets.
+
+    It yields a function that tells whether any has changed, apart from what PyTorch itself keeps there.
+    """
     tables = [vars(layer) for layer in module.modules()]
-    containers: list[Any] = [
-        *tables,
-        *(x for table in tables for x in table.values() if isinstance(x, list | dict | set)),
-    ]
-    saved = [
-        (container, list(container.items() if isinstance(container, dict) else container)) for container in containers
-    ]
+    pairs = [(name, x) for table in tables for name, x in table.items() if isinstance(x, list | dict | set)]
+    containers: list[tuple[str, Any]] = [*(("", table) for table in tables), *pairs]
+    saved = [(name, x, list(x.items() if isinstance(x, dict) else x)) for name, x in containers]
+    own = vars(torch.nn.Module()).keys()
     try:
-        yield
+        yield lambda: any(_differs(container, items) for name, container, items in saved if name not in own)
     finally:
-        for container, items in saved:
+        for _, container, items in saved:
             if _differs(container, items):
                 container.clear()
                 (container.extend if isinstance(container, list) else container.update)(items)

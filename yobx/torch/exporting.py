@@ -51,9 +51,13 @@ def _export(module: torch.nn.Module, arguments: Arguments, sizes: Mapping[Hashab
                 for index, a in leaf.axes.items()
             }
     args, kwargs = arguments.nested(values)
+    changes: list[bool] = []
     try:
-        with tracing(), restoring(module), _keywords_by_name(module, len(args), kwargs):
-            return torch.export.export(module, args, kwargs, dynamic_shapes=shapes if sizes else None)
+        with tracing(), _keywords_by_name(module, len(args), kwargs), restoring(module) as has_changed:
+            module.register_forward_hook(lambda *_: changes.append(has_changed()))  # Export undoes some of them.
+            program = torch.export.export(module, args, kwargs, dynamic_shapes=shapes if sizes else None)
+        program.graph_module.meta["sets_attributes"] = any(changes)
+        return program
     except Exception as error:
         raise ConversionError(f"torch.export cannot trace the model: {_own_words(error)}") from error
 

@@ -47,12 +47,21 @@ def trace(
         model = load(Path(model), trust_code)
     if isinstance(model, ExportedProgram):
         return Program(model, model, declared_arguments(model, dynamic_shapes))
-    module = model if isinstance(model, torch.nn.Module) else _as_module(model)
+    module = _unwrapped(model) if isinstance(model, torch.nn.Module) else _as_module(model)
     if inputs is None and fallback_inputs is not None:
         return _on_ports(module, fallback_inputs)
     arguments = resolve_arguments(module, inputs, dynamic_shapes)
     program = Program(module, export_module(module, arguments), arguments)
     return program if fallback_inputs is None else _loosened(program, fallback_inputs)
+
+
+def _unwrapped(module: torch.nn.Module) -> torch.nn.Module:
+    """Without what `torch.compile` and the parallel wrappers put around it."""
+    if isinstance(module, torch.jit.ScriptModule):
+        raise ConversionError("torch.export does not take TorchScript: pass the module that it was made from")
+    if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+        return _unwrapped(module.module)
+    return _unwrapped(module._orig_mod) if isinstance(module, torch._dynamo.OptimizedModule) else module
 
 
 def _as_module(function: Callable[..., Any]) -> torch.nn.Module:

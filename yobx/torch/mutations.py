@@ -30,7 +30,8 @@ _NORMALISATIONS = frozenset({"batch_norm", "instance_norm", "native_batch_norm",
 def without_aliased_writes(program: ExportedProgram) -> ExportedProgram:
     """Functionalising traces the model again, and takes longer than the export did."""
     order = {node: index for index, node in enumerate(all_nodes(program.graph_module))}
-    if all(not _writes(node) or _is_private_write(node, order) for node in order):
+    has_transforms = any("_functorch" in str(getattr(node.target, "__module__", "")) for node in order)  # Such as vmap.
+    if not has_transforms and all(not _writes(node) or _is_private_write(node, order) for node in order):
         return program
     try:
         with tracing():

@@ -21,7 +21,7 @@ from yobx.torch import borders
 from yobx.torch.arguments import Arguments
 from yobx.torch.graphs import all_nodes, user_inputs
 from yobx.torch.mutations import without_aliased_writes
-from yobx.torch.running import Tensors, as_source, run_module, run_program, weights_of
+from yobx.torch.running import Tensors, as_source, remembers, run_module, run_program, weights_of
 from yobx.torch.scope import arguments_of, example, parameters
 from yobx.torch.state import Writes
 from yobx.torch.tensors import as_array, as_tensor, dtype_of, is_complex
@@ -29,6 +29,10 @@ from yobx.torch.tensors import as_array, as_tensor, dtype_of, is_complex
 _TRAINING = (
     "The module is in training mode, so dropout is random and batch normalisation uses each batch's own statistics."
     " Call .eval() on it before exporting or converting."
+)
+_REMEMBERS = (
+    "The module keeps something from call to call in a Python attribute, and the file does not: each of its calls is"
+    " the module's next one. A buffer would become state."
 )
 
 
@@ -40,12 +44,15 @@ class Program:
     ) -> None:
         self.source, self.exported, self.arguments = source, exported, arguments
         self.warnings = borders.settle_axes(arguments.leaves, user_inputs(exported))
-        if _is_training(source):
+        if _is_training(source, exported):
             self.warnings.append(_TRAINING)
         #: What is converted.
         self.functional = without_aliased_writes(exported)
         self.writes = Writes(self.functional)
         self.warnings += self.writes.warnings
+        sets_attributes = source is not exported and exported.graph_module.meta["sets_attributes"]
+        if sets_attributes and remembers(source, arguments, self._changing):
+            self.warnings.append(_REMEMBERS)
         self.inputs = borders.input_ports(arguments.leaves)
         self.examples: list[np.ndarray | None] = [
             as_array(x.value) for x in arguments.leaves if torch.is_tensor(x.value)
@@ -153,11 +160,11 @@ class Program:
         return any(node.target is torch.ops.higher_order.while_loop for node in all_nodes(self.functional.graph_module))
 
 
-def _is_training(source: torch.nn.Module | ExportedProgram) -> bool:
+def _is_training(source: torch.nn.Module | ExportedProgram, exported: ExportedProgram) -> bool:
     """A program shows its mode only in the arguments of its dropouts and normalisations."""
-    if isinstance(source, torch.nn.Module):
+    if isinstance(source, torch.nn.Module) and not hasattr(source, "range_constraints"):  # No program's `module()`.
         return any(layer.training for layer in source.modules())
-    for node in all_nodes(source.graph_module):
+    for node in all_nodes(exported.graph_module):
         if isinstance(node.target, torch._ops.OpOverload):
             given = {name: x for (_, name, _), x in zip(parameters(node.target), arguments_of(node), strict=True)}
             if (given.get("train") and given.get("p", given.get("dropout"))) or (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,7 @@ from yobx.parity.reference import SourceError, SourceTimeout
 from yobx.torch.arguments import Arguments
 from yobx.torch.attributes import restoring
 from yobx.torch.graphs import needed_by
+from yobx.torch.tensors import as_array
 
 Tensors = dict[str, torch.Tensor]
 
@@ -42,6 +43,19 @@ def run_module(module: torch.nn.Module, arguments: Arguments, values: Sequence[A
         results = torch.func.functional_call(module, given, *arguments.nested(values))
     copies.update({name: given[first[id(own[name])]] for name in copies})
     return [y for y in tree_leaves(results) if y is not None]
+
+
+def remembers(module: torch.nn.Module, arguments: Arguments, written: Sequence[str]) -> bool:
+    """Whether a second call gives other results than the first, though the `written` tensors start as they did."""
+    own, calls = weights_of(module), []
+    with suppress(SourceError), as_source(), restoring(module):
+        for _ in range(2):
+            torch.default_generator.manual_seed(0)
+            values = [x.value.clone() if torch.is_tensor(x.value) else x.value for x in arguments.leaves]
+            copies = {name: own[name].detach().clone() for name in written}
+            results = torch.func.functional_call(module, copies, *arguments.nested(values), tie_weights=False)
+            calls.append([as_array(y).tobytes() for y in tree_leaves(results) if y is not None])
+    return len(calls) == 2 and calls[0] != calls[1]
 
 
 def run_program(
