@@ -4,7 +4,8 @@ import torch.nn.functional as F
 from torch.export import Dim
 
 import yobx
-from tests.torch.oracle import check, rand, spoiled, whole
+from tests.support import ports
+from tests.torch.oracle import Module, check, rand, spoiled, whole
 
 FEEDS = rand(4, 5, 6), spoiled(rand(2, 7, 6)), rand(1, 4, 6), rand(0, 5, 6)
 
@@ -144,3 +145,10 @@ def test_a_squeeze_whose_rank_depends_on_a_size_is_refused():
 def test_strides_into_foreign_memory_are_refused():
     with pytest.raises(yobx.UnsupportedOpsError, match="outside the model"):
         yobx.to_onnx(lambda x: x.as_strided((2,), (1,)), whole(3, 3).T)
+
+
+def test_a_minus_one_beside_a_dynamic_size_keeps_its_name():
+    module = Module(lambda self, x: x.view(-1, x.shape[1]) + 1)
+    converted = yobx.to_onnx(module, (rand(3, 4),), dynamic_shapes=({0: "batch", 1: "length"},))
+    assert ports(converted.proto.graph.output) == {"output_0": ["batch", "length"]}
+    check(lambda x: x.view(-1, x.shape[1], 2), rand(3, 4, 6), rand(2, 5, 6), rand(0, 2, 6))

@@ -22,7 +22,6 @@ from yobx.torch.tensors import static_shape
 
 _RESHAPES = "view view_copy reshape _unsafe_view _reshape_copy _reshape_alias _reshape_alias_copy"
 
-aten(_RESHAPES)(lambda at, x, sizes, strides=None: x.reshape(*sizes))
 aten("view_as reshape_as")(lambda at, x, like: x.reshape(*like.sizes))
 aten("ravel")(lambda at, x: x.flat())
 aten("unsqueeze unsqueeze_copy")(lambda at, x, dim: unsqueezed(x, [dim % (x.rank + 1)]))
@@ -31,6 +30,18 @@ aten("t t_copy numpy_T matrix_H")(lambda at, x: x.transpose(*reversed(range(x.ra
 aten("mT mH adjoint")(lambda at, x: x.T if x.rank else x)
 aten("expand_as")(lambda at, x, like: x.expand(like.shape))
 aten("select.int select_copy.int")(lambda at, x, dim, index: x.take(index, dim))
+
+
+@aten(_RESHAPES)
+def reshape(at: Site, x: Term, sizes: list[Number], strides: Any = None) -> Term:
+    is_computed = any(isinstance(size, Term) and size.known is None for size in sizes)
+    return x.reshape(*(_resolved(sizes, x.count) if is_computed else sizes))
+
+
+def _resolved(sizes: list[Number], count: Term) -> list[Number]:
+    """PyTorch rejects a -1 beside a 0, so it is always a quotient, and the builder can tell which."""
+    rest = [size for size in sizes if isinstance(size, Term) or size != -1]
+    return [count / product(rest) if isinstance(size, int) and size == -1 else size for size in sizes]
 
 
 @aten("view.dtype view_copy.dtype")
@@ -53,8 +64,7 @@ def flatten(at: Site, x: Term, first: int, last: int) -> Term:
 
 @aten("unflatten.int")
 def unflatten(at: Site, x: Term, dim: int, sizes: list[Number]) -> Term:
-    rest = [size for size in sizes if isinstance(size, Term) or size != -1]
-    sizes = [x.size(dim) / product(rest) if isinstance(size, int) and size == -1 else size for size in sizes]
+    sizes = _resolved(sizes, x.size(dim))
     return x.reshape(*x.sizes[: dim % x.rank], *sizes, *x.sizes[dim % x.rank + 1 :])
 
 
