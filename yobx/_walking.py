@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -13,6 +13,14 @@ from yobx.builder.protocol import Dim, Origin
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_ADVICE = """
+To add a converter, register it as below, or pass it as extra_converters={{{op_type!r}: convert}}:
+
+    @yobx.{frontend}.converter({op_type!r})
+    def convert(g, sts, outputs, {argument}):
+        x = sts[{first_input}.name]
+        return g.op.Relu(x)  # in its place, the ONNX nodes that compute the op
+"""
 
 
 def registering(table: dict[str, Any], op_types: Iterable[str]) -> Callable[[_F], _F]:
@@ -72,12 +80,12 @@ class Findings:
         except Exception as error:
             self.refuse(origin, f"its converter raised {type(error).__name__}: {brief(error)}", error)
 
-    def report(self, g: Builder, advice: str, has_converter: Callable[[str], bool]) -> None:
-        """Raises if anything was refused. `advice` has a field `op_type`."""
+    def report(self, g: Builder, words: Mapping[str, str], has_converter: Callable[[str], bool]) -> None:
+        """Raises if anything was refused. `words` are the front end's own, for the advice."""
         if refusals := list(self._refusals):
             example = next((r for r in refusals if not has_converter(r.op_type)), refusals[0])
             fault = next(filter(None, self._refusals.values()), None)
-            raise UnsupportedOpsError(refusals, advice.format(op_type=example.op_type)) from fault
+            raise UnsupportedOpsError(refusals, _ADVICE.format(op_type=example.op_type, **words)) from fault
         for op_type, paths in self._dropped.items():
             first = printable(next(iter(paths)))
             g.warn(f"Dropped {op_type} ({len(paths)}x, first at {first}): the file does not run it.")

@@ -95,3 +95,12 @@ def as_bytes(strings: np.ndarray) -> np.ndarray:
     """An array of strings, each of which may be held as text or as bytes, as UTF-8 bytes."""
     items = [item.encode() if isinstance(item, str) else item for item in strings.reshape(-1).tolist()]
     return np.array(items, object).reshape(strings.shape)
+
+
+def lowest(dtype: DType) -> np.generic:
+    """The value that no other is below."""
+    return dtype.type(-np.inf if is_float(dtype) else np.iinfo(dtype).min)
+
+
+def highest(dtype: DType) -> np.generic:
+    return dtype.type(np.inf if is_float(dtype) else np.iinfo(dtype).max)

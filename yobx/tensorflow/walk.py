@@ -22,14 +22,7 @@ from yobx.tensorflow.scope import Scope, Shared, Variables
 
 _YOBX = str(Path(__file__).parents[1])
 _FRAMEWORKS = (str(Path(tf.__file__).parent), str(Path(keras.__file__).parent))
-_ADVICE = """
-To add a converter, register it as below, or pass it as extra_converters={{{op_type!r}: convert}}:
-
-    @yobx.tensorflow.converter({op_type!r})
-    def convert(g, sts, outputs, op):
-        x = sts[op.inputs[0].name]
-        return g.op.Relu(x)  # in its place, the ONNX nodes that compute the op
-"""
+_WORDS = {"frontend": "tensorflow", "argument": "op", "first_input": "op.inputs[0]"}
 
 
 class Walk:
@@ -50,7 +43,7 @@ class Walk:
         plan = self._planner.plan(graph, range(len(graph.outputs)), ignored)
         sts, pairs = Scope(self._shared, plan, variables), zip(inputs, graph.inputs, strict=True)
         self._follow(g, sts, [x() if callable(x) and tensor.name in plan.needed else x for x, tensor in pairs])
-        self._findings.report(g, _ADVICE, self._converters.__contains__)
+        self._findings.report(g, _WORDS, self._converters.__contains__)
         return sts.results
 
     def _follow(self, g: Builder, sts: Scope, inputs: Sequence[Any]) -> None:

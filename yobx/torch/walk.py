@@ -27,14 +27,7 @@ from yobx.torch.scope import Parts, Scope, Site, arguments_of, example
 from yobx.torch.tensors import dtype_of, is_complex, snapshot, static_shape
 
 _LIBRARIES = (str(Path(__file__).parents[1]), str(Path(torch.__file__).parent), "<")
-_ADVICE = """
-To add a converter, register it as below, or pass it as extra_converters={{{op_type!r}: convert}}:
-
-    @yobx.torch.converter({op_type!r})
-    def convert(g, sts, outputs, node):
-        x = sts[node.args[0].name]
-        return g.op.Relu(x)  # in its place, the ONNX nodes that compute the op
-"""
+_WORDS = {"frontend": "torch", "argument": "node", "first_input": "node.args[0]"}
 
 
 class Walk:
@@ -51,7 +44,7 @@ class Walk:
     def run(self, g: Builder, module: GraphModule, inputs: Sequence[Any], wanted: Sequence[Any]) -> list[Any]:
         """Converts what the `wanted` nodes need. An input is an entry of a `Scope`, or a function that gives one."""
         results = self._follow(g, module, inputs, wanted)
-        self._findings.report(g, _ADVICE, lambda name: name in BUILT_IN)
+        self._findings.report(g, _WORDS, lambda name: name in BUILT_IN)
         return results
 
     def _follow(self, g: Builder, module: GraphModule, inputs: Sequence[Any], wanted: Any = None) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from yobx.builder.dtypes import is_float
+from yobx.builder.dtypes import lowest
 from yobx.builder.lowering.axes import END, size_of, static_size_of, vector
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 
@@ -43,8 +43,7 @@ def convolve(g: Builder, x: str, weights: str, window: Window, groups: int = 1) 
 
 
 def max_pool(g: Builder, x: str, window: Window) -> str:
-    dtype = g.get_type(x)
-    padded, padding = _pad(g, x, window, -np.inf if is_float(dtype) else np.iinfo(dtype).min)
+    padded, padding = _pad(g, x, window, lowest(g.get_type(x)))
     return _drop_partial_windows(g, x, g.op.MaxPool(padded, **window.attributes(), **padding), window)
 
 
@@ -77,7 +76,7 @@ def convolve_transposed(g: Builder, x: str, weights: str, window: Window, sizes:
     return g.op.ConvTranspose(x, weights, group=groups, pads=pads, output_padding=extra, **window.attributes())
 
 
-def _pad(g: Builder, x: str, window: Window, value: float) -> tuple[str, dict[str, Any]]:
+def _pad(g: Builder, x: str, window: Window, value: Any) -> tuple[str, dict[str, Any]]:
     """The attributes that pad `x` where there are such, and otherwise `x` padded by a node."""
     before, after = _amounts(g, [size_of(g, x, axis) for axis in window.axes], window)
     known = g.get_constant(vector(g, [*before, *after]))

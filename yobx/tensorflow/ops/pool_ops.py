@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from yobx.builder.dtypes import lowest
 from yobx.builder.lowering import windows
 from yobx.builder.lowering.patches import Patches
 from yobx.builder.lowering.segments import reduce_segments
@@ -11,10 +12,6 @@ from yobx.builder.lowering.terms import Term, arange, call, maximum, product, wh
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands
 from yobx.tensorflow.ops.layouts import Layout
 from yobx.tensorflow.registry import built_in
-
-
-def lowest(x: Term) -> np.generic:
-    return x.dtype.type(np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf)
 
 
 @built_in("MaxPool", "MaxPoolV2", "MaxPool3D", "AvgPool", "AvgPool3D")
@@ -27,7 +24,7 @@ def convert_pool(g: Builder, sts: State, outputs: list[str], op: Op) -> str:
         return layout.from_last(x.reshape(*x.sizes[:-1], x.size(-1) / width, width).max(-1)).name
     window = layout.pool_window(settings)
     if any(setting.known is None for setting in settings) or x.dtype == np.int64:
-        return layout.from_last(layout.patches(x.shape, window).of(layout.to_last(x), lowest(x)).max(-2)).name
+        return layout.from_last(layout.patches(x.shape, window).of(layout.to_last(x), lowest(x.dtype)).max(-2)).name
     pool = windows.max_pool if op.type.startswith("Max") else windows.average_pool
     return layout.from_first(call(pool, x.move(layout.channels, 1), window)).name
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from yobx._errors import ConversionError
-from yobx.builder.dtypes import BOOL, DType, is_float
+from yobx.builder.dtypes import BOOL
 from yobx.builder.lowering.terms import Term, node
 from yobx.torch.registry import BUILT_IN, Formula, overloads
 from yobx.torch.scope import Site
@@ -90,14 +89,6 @@ def squeezed(x: Term, axes: Sequence[int]) -> Term:
 def numeric(x: Term) -> Term:
     """Booleans as numbers, for operators that take only those."""
     return x.cast(np.uint8) if x.dtype == BOOL else x
-
-
-def lowest(dtype: DType) -> Any:
-    return -math.inf if is_float(dtype) else dtype.type(np.iinfo(dtype).min)
-
-
-def highest(dtype: DType) -> Any:
-    return math.inf if is_float(dtype) else dtype.type(np.iinfo(dtype).max)
 
 
 def scaled(at: Site, x: Term, factor: Number) -> Term:

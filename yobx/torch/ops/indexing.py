@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yobx.builder.dtypes import BOOL, is_float
+from yobx.builder.dtypes import BOOL, highest, is_float, lowest
 from yobx.builder.lowering import arithmetic
 from yobx.builder.lowering.segments import scatter
 from yobx.builder.lowering.terms import Term, call, maximum, node, product, where
-from yobx.torch.ops.common import Number, along, aten, formula, highest, lowest, numeric, ranked, scaled, unsqueezed
+from yobx.torch.ops.common import Number, along, aten, formula, numeric, ranked, scaled, unsqueezed
 from yobx.torch.scope import Site
 
 _REDUCTIONS = {

@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from yobx.builder.dtypes import BOOL, INT64, is_float
+from yobx.builder.dtypes import BOOL, INT64, highest, is_float, lowest
 from yobx.builder.lowering import arithmetic, reductions
 from yobx.builder.lowering.iteration import accumulate
 from yobx.builder.lowering.terms import Term, arange, call, maximum, minimum, node, product, where
-from yobx.torch.ops.common import Number, along, aten, axes_of, formula, highest, lowest, numeric, ranked, squeezed
+from yobx.torch.ops.common import Number, along, aten, axes_of, formula, numeric, ranked, squeezed
 from yobx.torch.scope import Site
 
 
