@@ -2,40 +2,21 @@
 
 from __future__ import annotations
 
-import json
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Annotated, Any
 
-import psutil
 import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.models import MODELS
+from benchmarks.models import MODELS, SCALING
+from benchmarks.processes import measure
 
-MEMORY_LIMIT, TIME_LIMIT = 12e9, 600
 COLUMNS = ("Tracing (s)", "yobx (s)", "tf2onnx (s)", "Speed-up", "File (MB)", "yobx (MB)", "Limit (MB)", "tf2onnx (MB)")
-
-
-def measure(tool: str, name: str) -> dict[str, Any]:
-    """The worker's figures, or {"failure": why}."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "benchmarks.worker", tool, name, folder]
-        worker, start = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), time.monotonic()
-        while worker.poll() is None:
-            if worker.memory_info().rss > MEMORY_LIMIT or time.monotonic() - start > TIME_LIMIT:
-                worker.kill()
-                worker.wait()
-                return {"failure": "stopped"}
-            time.sleep(0.2)
-        result = Path(folder, "result.json")
-        return json.loads(result.read_text()) if result.exists() else {"failure": "failed"}
 
 
 def cell(result: dict[str, Any], key: str) -> str:
@@ -45,13 +26,18 @@ def cell(result: dict[str, Any], key: str) -> str:
     return f"{result[key]:.2f}{mark}" if key == "seconds" else f"{result[key] / 1e6:.0f}"
 
 
-def main(models: Annotated[list[str] | None, typer.Argument(help=f"Any of {', '.join(MODELS)}.")] = None) -> None:
+def main(
+    models: Annotated[list[str] | None, typer.Argument(help=f"Any of {', '.join(MODELS | SCALING)}.")] = None,
+    keep: Annotated[Path | None, typer.Option(help="A folder for the files, which the latency run can use.")] = None,
+) -> None:
     table, ratios = Table("Model", *COLUMNS, box=box.MARKDOWN), []
-    for name in models or MODELS:
+    for name in models or (*MODELS, "blocks_100", "blocks_1000", "heavy"):
         print(f"Measuring {name}", file=sys.stderr)
-        tracing, ours, peer = (measure(tool, name) for tool in ("tracing", "yobx", "tf2onnx"))
+        with tempfile.TemporaryDirectory() as scratch:
+            tools = ("tracing", "yobx", "tf2onnx")
+            tracing, ours, peer = (measure(tool, name, Path(keep or scratch, name, tool)) for tool in tools)
         ratio = peer["seconds"] / ours["seconds"] if "seconds" in peer and "seconds" in ours else None
-        ratios += [ratio] if ratio else []
+        ratios += [ratio] if ratio and name in MODELS else []
         limit = f"{2.5 * ours['file_bytes'] / 1e6 + 100:.0f}" if "file_bytes" in ours else ""
         times = [cell(result, "seconds") for result in (tracing, ours, peer)]
         sizes = [cell(ours, "file_bytes"), cell(ours, "extra_bytes"), limit, cell(peer, "extra_bytes")]

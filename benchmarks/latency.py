@@ -1,73 +1,94 @@
-"""Times yobx's files beside tf2onnx's in onnxruntime: `python -m benchmarks.latency [MODEL ...]`."""
+"""Times yobx's files beside the best of tf2onnx's in onnxruntime: `python -m benchmarks.latency [MODEL ...]`."""
 
 from __future__ import annotations
 
+import sys
 import tempfile
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Annotated
 
 import numpy as np
-import onnxruntime
-import tensorflow as tf
+import onnx
 import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.models import MODELS, Subject, build, uniform
+import yobx
+from benchmarks.models import MODELS, build
+from benchmarks.processes import measure
+from benchmarks.subjects import Subject
 from benchmarks.timing import medians, session_for
-from benchmarks.worker import converter
 
-TOOLS = ("yobx", "tf2onnx")
-APPENDS = (1_000, 4_000, 16_000)
-
-
-def sessions(subject: Subject) -> list[onnxruntime.InferenceSession]:
-    found = []
-    for tool in TOOLS:
-        with tempfile.TemporaryDirectory() as folder:
-            converter(tool)(subject, path := Path(folder, "model.onnx"))
-            found.append(session_for(path))
-    return found
+PEERS = ("tf2onnx", "tf2onnx_saved_model")
+_Run = Callable[[], list[np.ndarray]]
 
 
-def add_rows(table: Table, name: str, subject: Subject) -> None:
-    loaded, oracle = sessions(subject), tf.function(subject.call, input_signature=subject.signature)
-    for feed in subject.feeds:
-        runs = [partial(s.run, None, {i.name: x for i, x in zip(s.get_inputs(), feed, strict=True)}) for s in loaded]
-        for run in runs:
-            np.testing.assert_allclose(run()[0], oracle(*feed), rtol=1e-3, atol=1e-3)
-        ours, peer = medians(runs)
-        table.add_row(
-            name, " x ".join(map(str, feed[0].shape)), f"{ours * 1e3:.2f}", f"{peer * 1e3:.2f}", f"{peer / ours:.1f}"
-        )
+def patch_erfc(path: Path) -> None:
+    """ONNX has no Erfc, so a file that holds one does not load."""
+    model, make_node = onnx.load(path), onnx.helper.make_node
+    nodes = []
+    for node in model.graph.node:
+        if node.op_type != "Erfc":
+            nodes.append(node)
+            continue
+        one, erf = f"{node.name}/one", f"{node.name}/erf"
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(1), one))
+        nodes += [make_node("Erf", node.input, [erf]), make_node("Sub", [one, erf], node.output)]
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    onnx.save(model, path)
 
 
-class Appending(Subject):
-    """A loop that appends one row to a TensorArray for each row of its input."""
+def checked_runs(path: Path, subject: Subject, expected: list[list[np.ndarray]]) -> list[_Run]:
+    """One call for each feed. Raises unless the file loads and gives TensorFlow's answers."""
+    session, runs = session_for(path), []
+    for feed, want in zip(subject.feeds, expected, strict=True):
+        named = {port.name: feed[int(port.name.removeprefix("input_")[0])] for port in session.get_inputs()}
+        runs.append(partial(session.run, None, named))
+        for ours, theirs in zip(runs[-1](), want, strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
+    return runs
 
-    def __init__(self) -> None:
-        super().__init__(self.call, [[uniform((count, 64))] for count in APPENDS])
 
-    @property
-    def signature(self) -> list[tf.TensorSpec]:
-        return [tf.TensorSpec([None, 64], name="x")]
-
-    def call(self, *inputs: tf.Tensor) -> tf.Tensor:
-        rows = tf.TensorArray(tf.float32, 0, dynamic_size=True, element_shape=[64])
-        for index in tf.range(tf.shape(inputs[0])[0]):
-            rows = rows.write(index, tf.tanh(tf.gather(inputs[0], index)))
-        return rows.stack()
+def latencies(name: str, subject: Subject, folder: Path) -> list[list[float]]:
+    """For each feed, the time of yobx's file, and then that of each of tf2onnx's that is right."""
+    expected = subject.expected()
+    yobx.to_onnx(subject.source, subject.signature).save(folder / "yobx.onnx")
+    files = [checked_runs(folder / "yobx.onnx", subject, expected)]
+    for peer in PEERS:
+        if not (folder / peer).exists():
+            measure(peer, name, folder / peer)
+        with suppress(Exception):  # The peer fails in many ways.
+            patch_erfc(path := folder / peer / "model.onnx")
+            files.append(checked_runs(path, subject, expected))
+    return [medians(list(runs)) for runs in zip(*files, strict=True)]
 
 
 def main(
     models: Annotated[list[str] | None, typer.Argument(help=f"Any of {', '.join(MODELS)}, or append.")] = None,
+    keep: Annotated[Path | None, typer.Option(help="A folder for the files. tf2onnx's are used again.")] = None,
 ) -> None:
-    table = Table("Model", "Input", "yobx (ms)", "tf2onnx (ms)", "Speed-up", box=box.MARKDOWN)
-    for name in models or ("gru_forecaster", "bilstm_tagger", "append"):
-        add_rows(table, name, Appending() if name == "append" else build(name))
+    columns = ("Input", "yobx (ms)", "tf2onnx (ms)", "Speed-up")
+    table, ratios = Table("Model", *columns, *columns, box=box.MARKDOWN), []
+    for name in models or (*MODELS, "append"):
+        print(f"Measuring {name}", file=sys.stderr)
+        with tempfile.TemporaryDirectory() as scratch:
+            (folder := Path(keep or scratch, name)).mkdir(parents=True, exist_ok=True)
+            times = latencies(name, subject := build(name), folder)
+        cells = []
+        for feed, (ours, *peers) in zip(subject.feeds, times, strict=True):
+            cells += [" x ".join(map(str, feed[0].shape)), f"{ours * 1e3:.3g}"]
+            cells += [f"{min(peers) * 1e3:.3g}", f"{min(peers) / ours:.2f}"] if peers else ["no file", ""]
+        table.add_row(name, *cells)
+        ratios += [[min(peers) / ours for ours, *peers in times]] if name in MODELS and times[0][1:] else []
     Console(width=200).print(table)
+    for which, column in zip(("first", "second"), zip(*ratios, strict=True), strict=False):
+        print(f"Geometric mean of the speed-up on the {which} input, over {len(ratios)}: {geometric_mean(column):.2f}")
 
 
 if __name__ == "__main__":

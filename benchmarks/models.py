@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import keras
@@ -11,48 +10,8 @@ import numpy as np
 import tensorflow as tf
 from keras import applications, layers, ops
 
-_rng = np.random.default_rng(0)
-
-
-@dataclass
-class Subject:
-    model: keras.Model
-    #: Input lists of different sizes.
-    feeds: list[list[np.ndarray]]
-
-    @property
-    def signature(self) -> list[tf.TensorSpec]:
-        return [tf.TensorSpec(x.shape, x.dtype, f"input_{i}") for i, x in enumerate(self.model.inputs)]
-
-    def call(self, *inputs: tf.Tensor) -> tf.Tensor:
-        return self.model(list(inputs) if len(inputs) > 1 else inputs[0], training=False)
-
-
-def build(name: str) -> Subject:
-    """The same weights and inputs every time."""
-    global _rng
-    _rng = np.random.default_rng(0)
-    keras.utils.set_random_seed(0)
-    return MODELS[name]()
-
-
-def uniform(shape: tuple[int, ...], low: float = -1.0, high: float = 1.0) -> np.ndarray:
-    return _rng.uniform(low, high, shape).astype(np.float32)
-
-
-def as_if_trained(model: keras.Model, images: np.ndarray | None = None) -> keras.Model:
-    """With default weights a deep network's activations die out, and then any conversion matches it."""
-    for weight in model.weights:
-        if weight.name in ("bias", "beta"):
-            weight.assign(uniform(weight.shape, -0.1, 0.1))
-        elif weight.name == "gamma" or "layer_scale" in weight.path:
-            weight.assign(uniform(weight.shape, 0.4, 0.8))
-    norms = [layer for layer in model.layers if isinstance(layer, layers.BatchNormalization)]
-    for norm in norms:
-        norm.momentum = 0.0  # One batch then sets the statistics.
-    if norms:
-        model(images, training=True)
-    return model
+from benchmarks import large_models, pipelines
+from benchmarks.subjects import Subject, as_if_trained, integers, seeded, uniform
 
 
 def application(factory: Callable[..., keras.Model], brightest: float = 1.0) -> Subject:
@@ -107,8 +66,8 @@ def text_encoder() -> Subject:
     )
     feeds = []
     for batch, length in ((1, 128), (3, 17)):
-        filled = np.arange(length) < _rng.integers(length // 2, length, (batch, 1))
-        feeds.append([_rng.integers(0, 30522, (batch, length), np.int32), filled.astype(np.int32)])
+        filled = np.arange(length) < integers((batch, 1), length // 2, length)
+        feeds.append([integers((batch, length), 0, 30522), filled.astype(np.int32)])
     return Subject(as_if_trained(model), feeds)
 
 
@@ -116,7 +75,7 @@ def causal_decoder() -> Subject:
     tokens = keras.Input((None,), dtype="int32", name="tokens")
     x = transformer(layers.Embedding(8000, 256)(tokens), 4, 8, use_causal_mask=True)
     model = as_if_trained(keras.Model(tokens, layers.Dense(8000)(x)))
-    return Subject(model, [[_rng.integers(0, 8000, shape, np.int32)] for shape in ((1, 64), (2, 9))])
+    return Subject(model, [[integers(shape, 0, 8000)] for shape in ((1, 64), (2, 9))])
 
 
 def vision_transformer() -> Subject:
@@ -132,7 +91,7 @@ def bilstm_tagger() -> Subject:
     for _ in range(2):
         x = layers.Bidirectional(layers.LSTM(128, return_sequences=True))(x)
     model = as_if_trained(keras.Model(tokens, layers.Dense(17)(x)))
-    return Subject(model, [[_rng.integers(0, 5000, shape, np.int32)] for shape in ((1, 100), (4, 11))])
+    return Subject(model, [[integers(shape, 0, 5000)] for shape in ((1, 100), (4, 11))])
 
 
 def gru_forecaster() -> Subject:
@@ -156,4 +115,19 @@ MODELS: dict[str, Callable[[], Subject]] = {
     "vision_transformer": vision_transformer,
     "bilstm_tagger": bilstm_tagger,
     "gru_forecaster": gru_forecaster,
+    "keyword_spotter": pipelines.keyword_spotter,
+    "tabular_ranker": pipelines.tabular_ranker,
+    "detector": pipelines.detector,
+    "greedy_decoder": pipelines.greedy_decoder,
 }
+#: These show how time and memory grow, and count towards no mean.
+SCALING: dict[str, Callable[[], Subject]] = {
+    "blocks_100": partial(large_models.convolution_blocks, 100),
+    "blocks_1000": partial(large_models.convolution_blocks, 1000),
+    "heavy": large_models.heavy,
+    "append": large_models.appending,
+}
+
+
+def build(name: str) -> Subject:
+    return seeded((MODELS | SCALING)[name])

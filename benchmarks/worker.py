@@ -6,15 +6,20 @@ import ctypes
 import gc
 import json
 import re
+import runpy
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+import keras
 import onnxruntime
 import tensorflow as tf
 
-from benchmarks.models import Subject, build
+from benchmarks.models import build
+from benchmarks.subjects import Subject
+
+PEER_OPSET = 18
 
 
 def converter(tool: str) -> Callable[[Subject, Path], object]:
@@ -24,13 +29,24 @@ def converter(tool: str) -> Callable[[Subject, Path], object]:
     if tool == "yobx":
         import yobx.tensorflow.frontend
 
-        return lambda subject, path: yobx.to_onnx(subject.model, subject.signature).save(path)
+        return lambda subject, path: yobx.to_onnx(subject.source, subject.signature).save(path)
     import tf2onnx
 
-    def convert(subject: Subject, path: Path) -> None:
-        tf2onnx.convert.from_function(tf.function(subject.call), subject.signature, opset=18, output_path=str(path))
+    def from_function(subject: Subject, path: Path) -> None:
+        function = tf.function(subject.call)
+        tf2onnx.convert.from_function(function, subject.signature, opset=PEER_OPSET, output_path=str(path))
 
-    return convert
+    return from_function if tool == "tf2onnx" else peer_from_saved_model
+
+
+def peer_from_saved_model(subject: Subject, path: Path) -> None:
+    function, archive = tf.function(subject.call, input_signature=subject.signature), keras.export.ExportArchive()
+    if isinstance(subject.source, keras.Model):
+        archive.track(subject.source)
+    archive.add_endpoint("serve", function)
+    archive.write_out(saved := str(path.with_name("saved_model")))
+    sys.argv[1:] = ["--saved-model", saved, "--output", str(path), "--opset", str(PEER_OPSET)]
+    runpy.run_module("tf2onnx.convert", run_name="__main__")
 
 
 def memory(field: str) -> int:
@@ -54,7 +70,8 @@ def main(tool: str, name: str, folder: str) -> None:
     convert(subject, path)
     result = {"seconds": time.perf_counter() - start, "extra_bytes": memory("VmHWM") - before}
     if path.exists():
-        result |= {"file_bytes": path.stat().st_size, "loads": loads(path)}
+        written = sum(file.stat().st_size for file in path.parent.glob("model.onnx*"))
+        result |= {"file_bytes": written, "loads": loads(path)}
     Path(folder, "result.json").write_text(json.dumps(result))
 
 

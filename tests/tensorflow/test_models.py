@@ -18,24 +18,24 @@ FAMILIES = [
 ]
 
 
-def assert_matches(converted, model, feeds, path):
+def assert_matches(converted, subject, path):
     converted.save(path / "model.onnx")
     session = session_for(path / "model.onnx")
-    for feed in feeds:
-        want = model(feed if len(feed) > 1 else feed[0]).numpy()
-        assert want.std() > 0
-        assert_same(run(session, *feed), [want], rtol=1e-3, atol=1e-3 * min(want.std(), 1))
+    for feed, want in zip(subject.feeds, subject.expected(), strict=True):
+        spread = want[0].std() if want[0].size > 1 else abs(want[0].item())
+        assert spread > 0
+        assert_same(run(session, *feed), want, rtol=1e-3, atol=1e-3 * min(spread, 1))
     assert (report := converted.verify()).ok, report
 
 
 @pytest.mark.parametrize("name", models.MODELS)
 def test_benchmark_models(name, tmp_path):
     subject = models.build(name)
-    converted = yobx.to_onnx(subject.model)
-    assert_matches(converted, subject.model, subject.feeds, tmp_path)
+    converted = yobx.to_onnx(subject.source, subject.signature)
+    assert_matches(converted, subject, tmp_path)
     if name in ("resnet50", "mobilenet_v2", "mobilenet_v3_small", "efficientnet_b0", "densenet121"):
         assert op_counts(converted.proto)["Transpose"] <= 2
-    assert "Loop" not in nested_op_counts(converted.proto)
+    assert "Loop" not in nested_op_counts(converted.proto) or name in ("detector", "greedy_decoder")
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -49,4 +49,4 @@ def test_keras_applications(name, shape, tmp_path):
     models.as_if_trained(model, models.uniform((6, 163, 139, 3), 0, brightest))
     sizes = [(1, 163, 139, 3), (2, 163, 139, 3) if shape[0] else (2, 150, 181, 3)]
     converted = yobx.to_onnx(model, [tf.TensorSpec([None, *shape])])
-    assert_matches(converted, model, [[models.uniform(size, 0, brightest)] for size in sizes], tmp_path)
+    assert_matches(converted, models.Subject(model, [[models.uniform(size, 0, brightest)] for size in sizes]), tmp_path)
