@@ -39,7 +39,7 @@ class Fact:
     array: np.ndarray | None = None
     #: Computes the contents of a weight that follows from other weights.
     recipe: Callable[[], np.ndarray] | None = None
-    #: The elements of a short integer vector or scalar that was computed from sizes.
+    #: The elements of a small integer matrix, vector or scalar that was computed from sizes.
     symbolic: Sizes | None = None
     source: SourceTensor | None = None
 
@@ -56,9 +56,9 @@ class Fact:
         return self.recipe if self.recipe is not None else self.array.view  # type: ignore[union-attr]
 
     def elements(self) -> Sizes | None:
-        """The elements of a short integer vector or scalar, as numbers and symbols."""
+        """The elements of a small integer matrix, vector or scalar, as numbers and symbols."""
         array = self.array
-        if array is not None and array.ndim <= 1 and array.size <= _MAX_RANK and array.dtype in (INT32, INT64):
+        if array is not None and array.ndim <= 2 and array.size <= _MAX_RANK and array.dtype in (INT32, INT64):
             return tuple(array.reshape(-1).tolist())
         return self.symbolic
 

@@ -21,7 +21,7 @@ _LARGEST_COEFFICIENT = 2**24
 _MAX_RECIPE_DEPTH = 32
 #: Float operators that always have a result, so that it can be computed after the graph was written.
 _TOTAL = frozenset({"Abs", "Add", "Cast", "Div", "Mul", "Neg", "Reciprocal", "Sqrt", "Sub"})
-_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "And": True, "Or": False}
 
 
 def unchanged_operand(call: Call, result: Type) -> Fact | None:
@@ -51,7 +51,7 @@ def unchanged_operand(call: Call, result: Type) -> Fact | None:
 
 def _beside_neutral(call: Call, result: Type) -> Fact | None:
     x, y = call.given
-    for kept, other in [(x, y), (y, x)] if call.op_type in ("Add", "Mul") else [(x, y)]:
+    for kept, other in [(x, y), (y, x)] if call.op_type not in ("Sub", "Div") else [(x, y)]:
         is_neutral = other.size == 1 and other.array is not None and other.array.item() == _NEUTRAL[call.op_type]
         if is_neutral and kept.shape is not None and kept.shape == result[1]:
             return kept
@@ -99,10 +99,10 @@ class _Recipe:
 
 
 def symbolic_result(call: Call, result: Type) -> Sizes | None:
-    """The elements of a short integer vector or scalar that follows from sizes."""
+    """The elements of a small integer matrix, vector or scalar that follows from sizes."""
     dtype, shape = result
     size = static_size(shape)
-    if dtype not in (INT32, INT64) or shape is None or len(shape) > 1 or size is None or size > 64:
+    if dtype not in (INT32, INT64) or shape is None or len(shape) > 2 or size is None or size > 64:
         return None
     try:
         elements = _symbolic_elements(call)
@@ -120,8 +120,10 @@ def _symbolic_elements(call: Call) -> Sizes:
         return (symbols.product(call.shape(0)),)
     if op_type == "Cast":
         return call.elements(0)
-    if op_type == "ReduceProd" and not call.attributes.get("noop_with_empty_axes"):
+    if op_type == "ReduceProd" and len(call.shape(0)) < 2 and not call.attributes.get("noop_with_empty_axes"):
         return (symbols.product(call.elements(0)),)
+    if call.attributes.get("fmod") and not all(map(symbols.is_size, call.elements(0))):
+        raise Unknown
     if op_type in _ARITHMETIC and len(call.inputs) == 2:
         pairs = np.broadcast(_objects(call, 0), _objects(call, 1))
         return tuple(_ARITHMETIC[op_type](symbols, a, b) for a, b in pairs)
@@ -139,40 +141,34 @@ def _symbolic_elements(call: Call) -> Sizes:
 
 
 def _objects(call: Call, index: int) -> np.ndarray:
-    return np.array(call.elements(index), object).reshape((-1,) * len(call.shape(index)))
-
-
-def _subtract(symbols: Symbols, a: Size, b: Size) -> Size:
-    return symbols.sum([a, symbols.product([-1, b])])
+    return np.array(call.elements(index), object).reshape([int(size) for size in call.shape(index)])
 
 
 def _divide(symbols: Symbols, a: Size, b: Size) -> Size:
     if b == 0 or not (symbols.is_size(a) and symbols.is_size(b)):
         raise Unknown
-    if isinstance(a, int) and isinstance(b, int):
-        return a // b
-    exact = symbols.quotient(a, b)
-    return symbols.derived("/", a, b) if exact is None else exact
+    return symbols.floor_quotient(a, b)
 
 
 def _remainder(symbols: Symbols, a: Size, b: Size) -> Size:
-    remainder = symbols.remainder(a, b) if isinstance(b, int) and b > 0 and symbols.is_size(a) else None
-    if remainder is None:
+    """With the sign of `b`."""
+    if not isinstance(b, int) or b <= 0:
         raise Unknown
-    return remainder
+    remainder = symbols.remainder(a, b)
+    return symbols.derived("%", a, b) if remainder is None else remainder
 
 
 def _ordered(symbols: Symbols, a: Size, b: Size) -> tuple[Size, Size]:
     """The smaller and the larger, where one is the other plus a size."""
     for low, high in ((a, b), (b, a)):
-        if symbols.is_size(_subtract(symbols, high, low)):
+        if symbols.is_size(symbols.difference(high, low)):
             return low, high
     raise Unknown
 
 
 _ARITHMETIC: dict[str, Callable[[Symbols, Any, Any], Size]] = {
     "Add": lambda symbols, a, b: symbols.sum([a, b]),
-    "Sub": _subtract,
+    "Sub": Symbols.difference,
     "Mul": lambda symbols, a, b: symbols.product([a, b]),
     "Div": _divide,
     "Mod": _remainder,

@@ -222,7 +222,7 @@ class GraphBuilder:
         elements = folding.symbolic_result(call, result)
         if elements is None or any(isinstance(element, str) for element in elements):
             return elements
-        return values.constant(np.array(elements, result[0] or INT64).reshape((len(elements),) if result[1] else ()))
+        return values.constant(np.array(elements, result[0] or INT64).reshape([*map(int, result[1] or ())]))
 
     def _add(self, call: Call, types: list[Type], names: list[str], node_name: str | None) -> list[Fact]:
         model, origin = self._model, self._model.origin

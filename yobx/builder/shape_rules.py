@@ -49,7 +49,10 @@ def _elementwise(call: Call) -> Sequence[Size]:
 
 
 @_rule("Identity", "Softmax", "LogSoftmax", "CumSum", "Trilu", "PRelu", "ScatterND", "ScatterElements")
+@_rule("BatchNormalization", "InstanceNormalization", "LayerNormalization")
 def _like_first(call: Call) -> Sequence[Size]:
+    if call.count > 1:
+        raise Unknown
     return call.shape(0)
 
 

@@ -32,6 +32,7 @@ class Symbols:
         self._derived: dict[Hashable, str] = {}
         self._polynomials: dict[str, _Polynomial] = {}
         self._maybe_negative: set[str] = set()
+        self._broadcast_from: dict[Size, frozenset[Size]] = {}
 
     def fresh(self) -> str:
         self._count += 1
@@ -56,6 +57,9 @@ class Symbols:
             total.update(self._terms(value))
         return self._name(total)
 
+    def difference(self, a: Size, b: Size) -> Size:
+        return self.sum([a, self.product([-1, b])])
+
     def product(self, values: Iterable[Size]) -> Size:
         return reduce(self._times, [1, *values])
 
@@ -70,6 +74,13 @@ class Symbols:
         if others or not number or any(c % number or Counter(below) - Counter(above) for above, c in terms.items()):
             return None
         return self._name({tuple((Counter(a) - Counter(below)).elements()): c // number for a, c in terms.items()})
+
+    def floor_quotient(self, dividend: Size, divisor: Size) -> Size:
+        """For two sizes, of which the second is not 0."""
+        if isinstance(dividend, int) and isinstance(divisor, int):
+            return dividend // divisor
+        exact = self.quotient(dividend, divisor)
+        return self.derived("/", dividend, divisor) if exact is None else exact
 
     def remainder(self, dividend: Size, divisor: int) -> int | None:
         """The remainder, where it is the same whatever the symbols are."""
@@ -86,7 +97,9 @@ class Symbols:
             if numbers or len(sizes) < 2:
                 result.append(numbers[0] if numbers else next(iter(sizes), 1))
             else:  # Either of two symbols may be 1, so the result is neither.
-                result.append(self.derived("broadcast", frozenset(sizes)))
+                members = frozenset().union(*(self._broadcast_from.get(size, {size}) for size in sizes))
+                result.append(self.derived("broadcast", members))
+                self._broadcast_from[result[-1]] = members
         return tuple(result)
 
     def _terms(self, value: Size) -> _Polynomial:

@@ -7,29 +7,49 @@ from collections.abc import Callable, Collection
 from yobx._errors import ArgumentError, ConversionError
 from yobx.builder import editor
 from yobx.builder.graph_builder import GraphBuilder
+from yobx.passes.activations import fuse_activations
 from yobx.passes.attention import fuse_attention
+from yobx.passes.broadcasts import drop_expands
 from yobx.passes.casts import cancel_casts
+from yobx.passes.dilations import dilate_convolutions
 from yobx.passes.duplicates import merge_duplicates
 from yobx.passes.guards import guard_nodes
 from yobx.passes.kernel_dtypes import bridge_kernel_dtypes
 from yobx.passes.layout import sink_transposes
+from yobx.passes.normalizations import RMS_OPSET, fuse_normalizations
 from yobx.passes.opsets import retarget
+from yobx.passes.padding import fold_padding
+from yobx.passes.pooling import pool_globally
 from yobx.passes.recurrent import fuse_recurrent_loops
 from yobx.passes.reshapes import simplify_reshapes
+from yobx.passes.residuals import separate_residuals
 from yobx.passes.sigmoids import sharpen_sigmoids
+from yobx.passes.sizes import share_sizes
 from yobx.passes.strings import move_strings
+from yobx.passes.upsampling import fuse_upsampling
+from yobx.passes.weights import fold_weights
 
-#: In the order in which they run. The file is right without any of them.
-OPTIONAL_PASSES: dict[str, Callable[[GraphBuilder], None]] = {
+_Pass = Callable[[GraphBuilder], None]
+
+#: In the order in which they first run. The file is right without any of them.
+OPTIONAL_PASSES: dict[str, _Pass] = {
     "recurrent": fuse_recurrent_loops,
     "casts": cancel_casts,
+    "broadcasts": drop_expands,
+    "sizes": share_sizes,
+    "dilations": dilate_convolutions,
+    "upsampling": fuse_upsampling,
+    "activations": fuse_activations,
+    "normalizations": fuse_normalizations,
     "layout": sink_transposes,
+    "pooling": pool_globally,
+    "padding": fold_padding,
     "reshapes": simplify_reshapes,
+    "weights": fold_weights,
+    "residuals": separate_residuals,
     "duplicates": merge_duplicates,
     "attention": fuse_attention,
 }
-#: These write operators that the converters' opset lacks, so they wait until the graph has its own.
-_LATE = ("attention",)
 
 
 def check_pass_names(names: Collection[str]) -> None:
@@ -41,19 +61,23 @@ def check_pass_names(names: Collection[str]) -> None:
 def run_passes(g: GraphBuilder, opset: int, skip: Collection[str] = ()) -> None:
     """Optimises the graph, then fits it to `opset` and to onnxruntime's kernels."""
     check_pass_names(skip)
-    steps = {name: run for name, run in OPTIONAL_PASSES.items() if name not in (*skip, *_LATE)}
-    steps |= {
+    needed: dict[str, _Pass] = {
         "sigmoids": sharpen_sigmoids,
         "strings": move_strings,
         "opset": lambda g: retarget(g, opset),
-        **{name: OPTIONAL_PASSES[name] for name in _LATE if name not in skip},
         "kernel_dtypes": bridge_kernel_dtypes,
         "guards": guard_nodes,
     }
-    for name, run in steps.items():
+    *early, _ = OPTIONAL_PASSES
+    early.insert(early.index("layout") + 1, "sizes")  # That pass reads sizes from the values that it stores.
+    # Operators that the converters' opset lacks must wait until the graph has its own.
+    late = ["normalizations", "attention"] if opset >= RMS_OPSET else []
+    for name in (*early, "sigmoids", "strings", "opset", *late, "kernel_dtypes", "guards"):
+        if name in skip:
+            continue
         try:
             editor.remove_dead_nodes(g)
-            run(g)
+            (OPTIONAL_PASSES | needed)[name](g)
         except Exception as error:
             if isinstance(error, ConversionError) and name not in OPTIONAL_PASSES:
                 raise

@@ -9,7 +9,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from yobx.builder.lowering.recurrent import Cell
-from yobx.passes.loop_reading import LoopReader, NoMatch
+from yobx.passes.loop_reading import LoopReader
+from yobx.passes.matching import NoMatch
 
 #: A sum of products. It maps each left factor to its weights [width of the factor, width], `_BIAS` to a vector, and
 #: a term that is no matrix product to `_WHOLE`.

@@ -5,6 +5,8 @@ Add(x, 1e-60)          becomes  Sum(x, 1e-60)              it rounds a float64 s
 uint8(float16(x))      becomes  uint8(int64(float16(x)))   it skips a rounding that a still narrower cast follows
 float32(float64(x))    becomes  x                          it does the same, but not for readers in a body
 TopK(x, 0)             becomes  x[..., :0]                 the checker wants a positive k
+
+InstanceNormalization crashes on an empty image, so there it gets an empty batch instead.
 """
 
 from __future__ import annotations
@@ -18,6 +20,7 @@ from yobx.builder.dtypes import FLOAT64, is_float, is_integer
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.lowering.axes import as_int64, zeros
+from yobx.builder.lowering.terms import Term, minimum, product
 from yobx.passes.casts import skip_exact_cast
 
 
@@ -38,6 +41,16 @@ def _empty_top_k(g: GraphBuilder, node: Node) -> Sequence[str] | None:
         return None
     values = g.op.Slice(x, [0], [0], [node.settings.get("axis", -1)])
     return values, zeros(g, g.op.Shape(values), np.dtype(np.int64))
+
+
+def _empty_instance(g: GraphBuilder, norm: Node) -> str | None:
+    x, earlier = Term(g, norm.operands[0]), editor.producer(g, norm.operands[0], "Reshape")
+    is_convolved = editor.producer(g, earlier.operands[0] if earlier else x.name, "Conv") is not None  # Never empty.
+    if is_convolved or g.get_rank(x.name) is None or all(map(x.static_size, range(2, x.rank))):
+        return None
+    area = product(x.sizes[2:])
+    rows = x.reshape(x.size(0) * minimum(area, 1), x.size(1), area)
+    return Term(g, editor.repeat_node(g, norm, [rows.name, *norm.operands[1:]])[0]).reshape(x.shape).name
 
 
 def _round_trip(g: GraphBuilder, node: Node) -> str | None:
@@ -72,6 +85,7 @@ def _nearly_neutral(g: GraphBuilder, node: Node) -> str | None:
 _RULES: dict[str, Callable[[GraphBuilder, Node], str | Sequence[str] | None]] = {
     "Cast": lambda g, node: _round_trip(g, node) or _cast_after_rounding(g, node),
     "Expand": _empty_expand,
+    "InstanceNormalization": _empty_instance,
     "TopK": _empty_top_k,
     **dict.fromkeys(("Add", "Div", "Mul", "Sub"), _nearly_neutral),
 }

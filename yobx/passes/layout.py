@@ -17,6 +17,8 @@ from yobx.builder.schemas import ELEMENTWISE, REDUCTIONS
 from yobx.passes.layout_rules import RULES, Layout, Perm, data_operands, inverse
 from yobx.passes.reshapes import only_moves_ones
 
+_FEW_CHANNELS = 4
+
 
 def sink_transposes(g: GraphBuilder) -> None:
     worthwhile = _nodes_that_lead_to_a_transpose(g)
@@ -62,10 +64,37 @@ def _pending(g: GraphBuilder, name: str) -> tuple[str, Perm] | None:
 
 
 def _compose(g: GraphBuilder, node: Node) -> str | None:
-    pending = _pending(g, node.operands[0])
-    if pending is None or "perm" not in node.settings:
+    if "perm" not in node.settings:
         return None
-    return _transposed(g, node.operands[0], node.settings["perm"])
+    x, perm = node.operands[0], node.settings["perm"]
+    return _transposed(g, x, perm) if _pending(g, x) else _swap_factors(g, x, perm) or _hoist(g, x, perm)
+
+
+def _swap_factors(g: GraphBuilder, x: str, perm: Perm) -> str | None:
+    """The transposed product of two transposed values is a product of two others."""
+    product, rank = editor.sole_producer(g, x, "MatMul"), len(perm)
+    if product is None or perm != (*range(rank - 2), rank - 1, rank - 2):
+        return None
+    if not all(editor.sole_producer(g, name, "Transpose") and g.get_rank(name) == rank for name in product.operands):
+        return None
+    return g.op.MatMul(*(_transposed(g, name, perm) for name in reversed(product.operands)))
+
+
+def _hoist(g: GraphBuilder, x: str, perm: Perm) -> str | None:
+    """Transposes an image before its colours are scaled: broadcasting along a short last axis is slow."""
+    shape, steps = g.get_shape(x) or (), list[Node]()
+    if len(shape) < 3 or perm[1] != len(shape) - 1 or not isinstance(shape[-1], int) or shape[-1] > _FEW_CHANNELS:
+        return None
+    while step := editor.sole_producer(g, x, "Add", "Sub", "Mul", "Div"):
+        if g.get_shape(step.operands[0]) != shape or not editor.fact(g, step.operands[1]).is_constant:
+            break
+        x, steps = step.operands[0], [step, *steps]
+    if all(editor.fact(g, step.operands[1]).size == 1 for step in steps):
+        return None
+    x = _transposed(g, x, perm)
+    for step in steps:
+        (x,) = editor.repeat_node(g, step, [x, _stored(g, step.operands[1], inverse(perm))])
+    return x
 
 
 def _transposed(g: GraphBuilder, name: str, perm: Perm) -> str:

@@ -12,6 +12,7 @@ from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.lowering.axes import reshape, vector
 from yobx.builder.schemas import ELEMENTWISE, REDUCTIONS
 from yobx.builder.symbols import Sizes, Symbols
+from yobx.passes.matching import sole_consumer
 
 Perm: TypeAlias = tuple[int, ...]
 #: The stored results, and the permutation that is pending on them. None where the rule does not apply.
@@ -85,8 +86,10 @@ def _unsqueeze(layout: Layout) -> Outcome:
     # Each new axis is stored just before the axis that follows it, as Conv1D's (N, 1, W, C) wants (N, C, 1, W).
     places: list[float] = list(layout.perm)
     rank = len(places) + len(axes)
+    is_repeated = sole_consumer(layout.node, "Tile") is not None  # Then it will merge with the axis before.
     for axis in sorted(axis % rank for axis in axes):
-        places.insert(axis, (places[axis] if axis < len(places) else len(layout.perm)) - 1 / (2 + axis))
+        following = places[axis] if axis < len(places) else len(layout.perm)
+        places.insert(axis, places[axis - 1] + 1 / (9 + axis) if is_repeated and axis else following - 1 / (2 + axis))
     perm = inverse(sorted(range(rank), key=places.__getitem__))
     return layout.emit({1: sorted(perm[axis] for axis in axes)}), perm
 
@@ -106,6 +109,18 @@ def _per_axis(layout: Layout) -> Outcome:
     if layout.node.kind == "Pad":
         order += [axis + len(order) for axis in order]
     return layout.emit({1: layout.g.op.Gather(layout.node.operands[1], order)}), layout.perm
+
+
+def _resize(layout: Layout) -> Outcome:
+    """Only the nearest mode takes any axes, in onnxruntime."""
+    node = layout.node
+    if node.settings.get("mode", "nearest") != "nearest" or "axes" in node.settings or any(node.operands[1:2]):
+        return None
+    last = len(node.operands) - 1
+    scales = layout.g.get_constant(node.operands[last]) if last == 2 else None
+    if scales is None or scales[1] == 1:  # It is channels-first already, which is the fast way.
+        return None
+    return layout.emit({last: layout.g.op.Gather(node.operands[last], list(inverse(layout.perm)))}), layout.perm
 
 
 def _shape(layout: Layout) -> Outcome:
@@ -171,6 +186,7 @@ RULES: dict[str, Callable[[Layout], Outcome]] = {
     **dict.fromkeys(("Pad", "Tile"), _per_axis),
     **dict.fromkeys(("Shape", "Size"), _shape),
     "Reshape": _reshape,
+    "Resize": _resize,
     "Slice": _slice,
     "Unsqueeze": _unsqueeze,
 }

@@ -14,10 +14,7 @@ from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.liveness import bodies_of, nodes_of
 from yobx.builder.schemas import RANDOM
 from yobx.builder.shape_rules import slice_indices
-
-
-class NoMatch(Exception):
-    """The body computes something else."""
+from yobx.passes.matching import NoMatch
 
 
 class LoopReader:

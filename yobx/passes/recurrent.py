@@ -19,7 +19,8 @@ from yobx.builder.lowering.axes import size_of, vector
 from yobx.builder.lowering.control import choose
 from yobx.builder.lowering.recurrent import Cell, run_cell, run_masked_cell, steps_seen
 from yobx.passes.cells import CellMatcher
-from yobx.passes.loop_reading import LoopReader, NoMatch
+from yobx.passes.loop_reading import LoopReader
+from yobx.passes.matching import NoMatch
 
 #: No cell needs more, and the search grows faster than these.
 _MOST_NODES, _MOST_CARRIED = 200, 8

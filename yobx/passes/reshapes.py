@@ -3,6 +3,7 @@
 Reshape(x, Concat(Shape(x)[0], 12, 64))           becomes   Reshape(x, [0, 12, 64])
 Transpose that moves only axes of size 1          becomes   Reshape
 Reshape(Reshape(x, a), b), where b is complete    becomes   Reshape(x, b)
+Reshape(MatMul(Reshape(x, [-1, k]), w))           becomes   MatMul(x, w)
 """
 
 from __future__ import annotations
@@ -35,6 +36,8 @@ def _rule(g: GraphBuilder, node: Node) -> str | None:
         return None
     if node.kind == "Transpose" and not only_moves_ones(x.shape, node.settings.get("perm", range(len(x.shape))[::-1])):
         return None
+    if (product := _unflattened_product(g, x.name, result.shape)) is not None:
+        return product
     earlier = editor.producer(g, x.name, *_RESHAPES)
     if earlier is not None:
         source = editor.fact(g, earlier.operands[0])
@@ -46,6 +49,17 @@ def _rule(g: GraphBuilder, node: Node) -> str | None:
         target = _constant_target(x.shape, result.shape)
         return None if target is None else g.op.Reshape(x.name, target)
     return None
+
+
+def _unflattened_product(g: GraphBuilder, flat: str, shape: Sizes) -> str | None:
+    product = editor.sole_producer(g, flat, "MatMul")
+    flattening = editor.producer(g, product.operands[0], "Reshape") if product else None
+    if product is None or flattening is None:
+        return None
+    x, weights = flattening.operands[0], product.operands[1]
+    before, rows, matrix = (g.get_shape(name) or () for name in (x, flattening.results[0], weights))
+    is_plain = len(matrix) == 2 and isinstance(matrix[0], int) and matrix[0] and before[-1:] == rows[-1:] == matrix[:1]
+    return g.op.MatMul(x, weights) if is_plain and shape == (*before[:-1], matrix[1]) else None
 
 
 def _constant_target(before: Sizes, after: Sizes) -> list[int] | None:

@@ -289,3 +289,7 @@ def test_grid_sampling_in_older_opsets():
     )
     with pytest.raises(yobx.UnsupportedOpsError, match="lowest opset that holds this model is 16"):
         yobx.to_onnx(lambda x, grid: F.grid_sample(x, grid, align_corners=False), feed, opset=15)
+
+
+def test_group_norm_of_an_empty_image():
+    check(lambda x: F.group_norm(x + 1, 2), rand(2, 4, 3), rand(3, 4, 5), rand(2, 4, 0))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from yobx._errors import ConversionError
-from yobx.builder.lowering.terms import Term, node, product
+from yobx.builder.lowering.terms import Term, concat, node, product
 from yobx.tensorflow.ops.common import Op, attribute, formula
 
 
@@ -21,7 +23,8 @@ def _blocks(op: Op, settings: tuple[Term, ...]) -> list[Term]:
 def convert_space_to_batch(op: Op, x: Term, *settings: Term) -> Term:
     blocks, rank = _blocks(op, settings), x.rank
     count = len(blocks)
-    pairs = settings[-1].int64().reshape(count, 2).pad(0, 1, rank - 1 - count)
+    none = np.zeros((rank, 2), np.int64)
+    pairs = concat([none[:1], settings[-1].int64().reshape(count, 2), none[count + 1 :]])
     batch, *sizes = (x := node("Pad", x, pairs.T.flat())).sizes
     outer, rest = [size / block for size, block in zip(sizes, blocks, strict=False)], sizes[count:]
     x = x.reshape(batch, *(n for pair in zip(outer, blocks, strict=True) for n in pair), *rest)

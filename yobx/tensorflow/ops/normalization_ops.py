@@ -27,20 +27,21 @@ def convert_bias_add(g: Builder, sts: State, outputs: list[str], op: tf.Operatio
 def convert_batch_norm(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> tuple[str, ...]:
     x, scale, offset, mean, variance = operands(sts, op)
     wide = g.op.Cast(x, to=g.get_type(scale))
-    running = mean, variance
+    running, epsilon = (mean, variance), op.get_attr("epsilon")
+    # Subtracting first keeps the digits of values that lie close to a large mean.
     if op.get_attr("is_training"):
         rank = known_rank(g, x)
         channels = 1 if attribute(op, "data_format").startswith("NC") else rank - 1
         others = g.constant([axis for axis in range(rank) if axis != channels])
-        mean = reduce_mean(g, wide, others, False)
-        centred = g.op.Sub(wide, _per_channel(g, op, x, mean))
-        variance = reduce_mean(g, g.op.Mul(centred, centred), others, False)
+        centred = g.op.Sub(wide, centre := reduce_mean(g, wide, others, True))
+        spread = reduce_mean(g, g.op.Mul(centred, centred), others, True)
+        mean, variance = g.op.Squeeze(centre, others), g.op.Squeeze(spread, others)
         count = g.op.Cast(g.op.ReduceProd(g.op.Gather(g.op.Shape(x), others), keepdims=0), to=g.get_type(scale))
         unbiased = g.op.Mul(variance, g.op.Div(count, g.op.Max(g.op.Sub(count, 1), 1)))
         running = _averaged(g, op, running[0], mean), _averaged(g, op, running[1], unbiased)
-    factor = g.op.Div(scale, g.op.Sqrt(g.op.Add(variance, op.get_attr("epsilon"))))
-    # Subtracting first keeps the digits of values that lie close to a large mean.
-    scaled = g.op.Mul(g.op.Sub(wide, _per_channel(g, op, x, mean)), _per_channel(g, op, x, factor))
+    else:
+        centred, spread = g.op.Sub(wide, _per_channel(g, op, x, mean)), _per_channel(g, op, x, variance)
+    scaled = g.op.Mul(centred, g.op.Div(_per_channel(g, op, x, scale), g.op.Sqrt(g.op.Add(spread, epsilon))))
     y = g.op.Cast(g.op.Add(scaled, _per_channel(g, op, x, offset)), to=g.get_type(x))
     return y, *running, mean, variance, *[g.constant(0, g.get_type(scale))] * (len(outputs) - 5)  # For its gradient.
 

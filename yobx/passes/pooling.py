@@ -1,0 +1,36 @@
+"""The `pooling` pass.
+
+    ReduceMean(image, [2, 3])    becomes   GlobalAveragePool(image)
+
+which onnxruntime runs in its convolutions' layout. The float32 image must have a fixed and modest size, since that
+kernel rejects an empty one and loses digits on a large one.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from yobx.builder import editor
+from yobx.builder.dtypes import FLOAT32
+from yobx.builder.facts import Node, static_size
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.passes.matching import NoMatch, constant_axes
+
+_LARGEST_AREA = 256 * 256
+
+
+def pool_globally(g: GraphBuilder) -> None:
+    editor.sweep(g, _rule)
+
+
+def _rule(g: GraphBuilder, node: Node) -> str | None:
+    if node.kind != "ReduceMean":
+        return None
+    x = editor.fact(g, node.operands[0])
+    if x.dtype != FLOAT32 or x.shape is None or len(x.shape) != 4 or not static_size(x.shape[1:]):
+        return None
+    with suppress(NoMatch):
+        if constant_axes(g, node) == [2, 3] and (static_size(x.shape[2:]) or 0) <= _LARGEST_AREA:
+            pooled = g.op.GlobalAveragePool(x.name)
+            return pooled if node.settings.get("keepdims", 1) else g.op.Squeeze(pooled, [2, 3])
+    return None
