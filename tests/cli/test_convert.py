@@ -91,7 +91,8 @@ def test_a_saved_model_with_options(model, tmp_path):
     result = invoke("exported/", "-o", "out.onnx", "--opset", "15", "--external-data", "--skip-pass", "layout")
     assert result.exit_code == 0
     assert "opset 15" in result.output
-    assert len(list(tmp_path.glob("out.onnx*"))) == 2
+    (data,) = tmp_path.glob("out.onnx.*")
+    assert data.name in result.output
 
 
 def test_a_failed_check_writes_nothing_unless_it_is_skipped(model, tmp_path, monkeypatch):

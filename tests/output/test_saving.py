@@ -1,7 +1,11 @@
 import errno
 import os
+import signal
 import stat
+import subprocess
+import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -83,6 +87,34 @@ def test_a_failed_save_leaves_the_old_model_and_nothing_else(tmp_path, monkeypat
         save_model(exported(floats(500, 600, seed=1)), path, external_data)
     assert sorted(tmp_path.iterdir()) == before
     assert_holds(path, floats(500, 600))
+
+
+KILLED_SAVE = """
+import os, pathlib, signal, sys
+from tests.output.test_saving import exported, floats, save_model
+
+steps = iter(range(int(sys.argv[2])))
+def die_in_time(event, arguments):
+    if event in ("os.rename", "os.remove") and next(steps, None) is None:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+model = exported(floats(500, 600, seed=1))
+sys.addaudithook(die_in_time)
+save_model(model, pathlib.Path(sys.argv[1]), external_data=True)
+"""
+
+
+def test_a_kill_at_any_step_leaves_the_old_model_or_the_new_one(tmp_path):
+    seeds, status = [], None
+    while status != 0:
+        (folder := tmp_path / str(len(seeds))).mkdir()
+        save_model(exported(floats(500, 600)), path := folder / "model.onnx", external_data=True)
+        old, command = path.read_bytes(), [sys.executable, "-c", KILLED_SAVE, path, str(len(seeds))]
+        status = subprocess.run(command, cwd=Path(__file__).parents[2], check=False).returncode
+        assert status in (0, -signal.SIGKILL)
+        seeds.append(int(path.read_bytes() != old))
+        assert_holds(path, floats(500, 600, seed=seeds[-1]))
+    assert (seeds[0], seeds[-2]) == (0, 1)
 
 
 def test_saving_writes_through_a_link_and_keeps_the_mode(tmp_path):

@@ -17,6 +17,7 @@ from yobx.builder.dtypes import as_dtype, dtype_name
 from yobx.builder.inference import read_type
 from yobx.cli.terminal import working
 from yobx.output.atomic import check_writable
+from yobx.output.saving import data_files
 from yobx.output.state import saving_state
 
 
@@ -70,6 +71,7 @@ def _summary(converted: ConvertedModel, output: Path, opset: int) -> Iterator[st
     graph = model.skeleton.graph
     size = model.skeleton.ByteSize() + sum(weight.nbytes for weight in model.weights)
     yield f"Wrote {output} ({decimal(size)}, {len(graph.node)} nodes, opset {opset})"
+    yield from (f"Its weights are in {data.name}, which must stay beside it." for data in data_files(output))
     for role, infos in (("input", graph.input), ("output", graph.output)):
         for info in infos:
             dtype, shape = read_type(info.type)

@@ -34,10 +34,15 @@ def save_model(model: ExportedModel, path: Path, external_data: bool | None = No
             else:
                 _write_single_file(model, draft.file)
                 draft.publish(path)
-        stale = re.compile(rf"{re.escape(path.name)}\.[0-9a-f]{{{_DIGEST_LENGTH}}}\.data")
-        for sibling in path.parent.iterdir():
-            if sibling != data_file and stale.fullmatch(sibling.name):
-                sibling.unlink(missing_ok=True)
+        for stale in set(data_files(path)) - {data_file}:
+            stale.unlink(missing_ok=True)
+
+
+def data_files(path: Path) -> list[Path]:
+    """The files that `save_model` has put beside this model."""
+    path = path.resolve()
+    pattern = re.compile(rf"{re.escape(path.name)}\.[0-9a-f]{{{_DIGEST_LENGTH}}}\.data")
+    return [sibling for sibling in path.parent.iterdir() if pattern.fullmatch(sibling.name)]
 
 
 def _save_with_data_file(model: ExportedModel, path: Path, draft: Draft) -> Path:
