@@ -61,6 +61,30 @@ def test_near_activations_stay(function):
     assert not counts(function, *NUMBERS).keys() & {"Gelu", "HardSigmoid", "HardSwish"}
 
 
+SEQUENCES = floats(2, 9, 4), floats(1, 14, 4)
+
+
+@pytest.mark.parametrize("activation", ["relu", "relu6", "silu"])
+def test_convolutions_of_sequences_stay_images(activation):
+    block = [layers.Conv1D(4, 3, padding="same"), layers.BatchNormalization(), layers.Activation(activation)]
+    model = trained(keras.Sequential([*block, layers.Conv1D(2, 3, dilation_rate=2)]), (1, 9, 4))
+    found = counts(model, *SEQUENCES, atol=1e-4)
+    assert (found["Squeeze"], found["Unsqueeze"], found["Add"]) == (1, 1, 0)
+    assert counts(model, *SEQUENCES, atol=1e-4, skip_passes=["squeezes"])["Add"] > 0
+
+
+@pytest.mark.parametrize("axis", range(4))
+@pytest.mark.parametrize("shape", [(), (3,), (3, 1), (3, 1, 1), (2, 1, 1, 1)])
+def test_what_follows_a_squeeze_broadcasts_as_before(axis, shape):
+    sizes = [1 if own == axis else 3 for own in range(4)]
+
+    def function(x):
+        y = tf.squeeze(tf.nn.conv2d(x, floats(2, 2, sizes[3], sizes[3]), 1, "SAME"), axis)
+        return tf.tanh(y + floats(*shape)), y * tf.squeeze(x, axis), y
+
+    counts(function, floats(*sizes))
+
+
 @pytest.mark.parametrize(
     ("make", "kind"),
     [

@@ -9,11 +9,12 @@ from yobx.builder import editor
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.passes.activations import fuse_activations
 from yobx.passes.attention import fuse_attention
+from yobx.passes.branches import remove_branches
 from yobx.passes.broadcasts import drop_expands
 from yobx.passes.casts import cancel_casts
 from yobx.passes.dilations import dilate_convolutions
 from yobx.passes.duplicates import merge_duplicates
-from yobx.passes.guards import guard_nodes
+from yobx.passes.guards import guard_empty_images, guard_nodes
 from yobx.passes.kernel_dtypes import bridge_kernel_dtypes
 from yobx.passes.layout import sink_transposes
 from yobx.passes.normalizations import RMS_OPSET, fuse_normalizations
@@ -25,6 +26,7 @@ from yobx.passes.reshapes import simplify_reshapes
 from yobx.passes.residuals import separate_residuals
 from yobx.passes.sigmoids import sharpen_sigmoids
 from yobx.passes.sizes import share_sizes
+from yobx.passes.squeezes import sink_squeezes
 from yobx.passes.strings import move_strings
 from yobx.passes.upsampling import fuse_upsampling
 from yobx.passes.weights import fold_weights
@@ -34,6 +36,7 @@ _Pass = Callable[[GraphBuilder], None]
 #: In the order in which they first run. The file is right without any of them.
 OPTIONAL_PASSES: dict[str, _Pass] = {
     "recurrent": fuse_recurrent_loops,
+    "branches": remove_branches,
     "casts": cancel_casts,
     "broadcasts": drop_expands,
     "sizes": share_sizes,
@@ -41,6 +44,7 @@ OPTIONAL_PASSES: dict[str, _Pass] = {
     "upsampling": fuse_upsampling,
     "activations": fuse_activations,
     "normalizations": fuse_normalizations,
+    "squeezes": sink_squeezes,
     "layout": sink_transposes,
     "pooling": pool_globally,
     "padding": fold_padding,
@@ -64,6 +68,7 @@ def run_passes(g: GraphBuilder, opset: int, skip: Collection[str] = ()) -> None:
     needed: dict[str, _Pass] = {
         "sigmoids": sharpen_sigmoids,
         "strings": move_strings,
+        "empty_images": guard_empty_images,
         "opset": lambda g: retarget(g, opset),
         "kernel_dtypes": bridge_kernel_dtypes,
         "guards": guard_nodes,
@@ -72,7 +77,7 @@ def run_passes(g: GraphBuilder, opset: int, skip: Collection[str] = ()) -> None:
     early.insert(early.index("layout") + 1, "sizes")  # That pass reads sizes from the values that it stores.
     # Operators that the converters' opset lacks must wait until the graph has its own.
     late = ["normalizations", "attention"] if opset >= RMS_OPSET else []
-    for name in (*early, "sigmoids", "strings", "opset", *late, "kernel_dtypes", "guards"):
+    for name in (*early, "sigmoids", "strings", "empty_images", "opset", *late, "kernel_dtypes", "guards"):
         if name in skip:
             continue
         try:

@@ -4,6 +4,8 @@ x * (1 + Erf(x / sqrt(2))) / 2                               becomes   Gelu(x)
 x * (1 + Tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))) / 2   becomes   Gelu(x, approximate="tanh")
 Clip(x + 3, 0, 6) / 6                                        becomes   HardSigmoid(x), for other numbers too
 x * Clip(x + 3, 0, 6) / 6                                    becomes   HardSwish(x)
+
+PRelu is not used: onnxruntime runs Keras's two Relus faster.
 """
 
 from __future__ import annotations

@@ -5,8 +5,6 @@ Add(x, 1e-60)          becomes  Sum(x, 1e-60)              it rounds a float64 s
 uint8(float16(x))      becomes  uint8(int64(float16(x)))   it skips a rounding that a still narrower cast follows
 float32(float64(x))    becomes  x                          it does the same, but not for readers in a body
 TopK(x, 0)             becomes  x[..., :0]                 the checker wants a positive k
-
-InstanceNormalization crashes on an empty image, so there it gets an empty batch instead.
 """
 
 from __future__ import annotations
@@ -26,6 +24,11 @@ from yobx.passes.casts import skip_exact_cast
 
 def guard_nodes(g: GraphBuilder) -> None:
     editor.sweep(g, lambda g, node: _RULES[node.kind](g, node) if node.kind in _RULES else None)
+
+
+def guard_empty_images(g: GraphBuilder) -> None:
+    """InstanceNormalization crashes on an empty image, so there it gets an empty batch instead."""
+    editor.sweep(g, lambda g, node: _empty_instance(g, node) if node.kind == "InstanceNormalization" else None)
 
 
 def _empty_expand(g: GraphBuilder, node: Node) -> str | None:
@@ -85,7 +88,6 @@ def _nearly_neutral(g: GraphBuilder, node: Node) -> str | None:
 _RULES: dict[str, Callable[[GraphBuilder, Node], str | Sequence[str] | None]] = {
     "Cast": lambda g, node: _round_trip(g, node) or _cast_after_rounding(g, node),
     "Expand": _empty_expand,
-    "InstanceNormalization": _empty_instance,
     "TopK": _empty_top_k,
     **dict.fromkeys(("Add", "Div", "Mul", "Sub"), _nearly_neutral),
 }

@@ -92,7 +92,7 @@ def test_a_known_index_leaves_only_its_case():
 
 def nested(depth):
     def function(x):
-        return tf.cond(x > -depth, lambda: nested(depth - 1)(x) + 1, lambda: x) if depth else x
+        return tf.cond(x > -depth, lambda: nested(depth - 1)(x) // 2, lambda: x) if depth else x
 
     return function
 

@@ -65,7 +65,7 @@ def reduce_any(g: Builder, x: str, axes: str, keepdims: bool) -> str:
 
 
 def reduce_all(g: Builder, x: str, axes: str, keepdims: bool) -> str:
-    return g.op.Not(reduce_any(g, g.op.Not(x), axes, keepdims))
+    return g.op.Cast(_reduce(g, "ReduceMin", g.op.Cast(x, to=np.uint8), axes, keepdims), to=np.bool_)
 
 
 def reduce_prod(g: Builder, x: str, axes: str, keepdims: bool) -> str:
