@@ -33,6 +33,7 @@ def sweep(g: GraphBuilder, rule: Rule) -> None:
 
 
 def _replace(g: GraphBuilder, node: Node, replacements: Sequence[str]) -> None:
+    g._model.is_pruned = False
     for old_name, new_name in zip(node.results, replacements, strict=True):
         if not new_name:
             continue
@@ -55,10 +56,13 @@ def _remove(g: GraphBuilder, node: Node) -> None:
 
 
 def remove_dead_nodes(g: GraphBuilder) -> None:
+    if g._model.is_pruned:
+        return
     live = set(live_nodes(g))
     for graph, node in list(walk(g)):
         if node not in live:
             _remove(graph, node)
+    g._model.is_pruned = True
 
 
 def walk(g: GraphBuilder) -> Iterator[tuple[GraphBuilder, Node]]:

@@ -37,6 +37,8 @@ class Model:
     node_names: Names = field(default_factory=Names)
     warnings: dict[str, None] = field(default_factory=dict)
     origin: Origin | None = None
+    #: Whether nothing has changed since the dead nodes were removed.
+    is_pruned: bool = False
 
 
 class GraphBuilder:
@@ -237,7 +239,7 @@ class GraphBuilder:
         ]
         inputs = [fact.value if fact else None for fact in call.inputs]
         node = Node(call.domain, call.op_type, inputs, attributes, outputs=[f.value for f in facts], name=node_name)
-        node.origin, node.settings = origin, call.attributes
+        node.origin, node.settings, model.is_pruned = origin, call.attributes, False
         if self._anchor is None:
             self._graph.append(node)
         else:
