@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import tempfile
 from pathlib import Path
@@ -16,6 +17,8 @@ from rich.table import Table
 from benchmarks.models import MODELS, SCALING
 from benchmarks.processes import measure
 
+#: A run of fewer seconds than LONG is at the mercy of the machine's other work, so it is repeated.
+ROUNDS, LONG = 3, 10
 COLUMNS = ("Tracing (s)", "yobx (s)", "tf2onnx (s)", "Speed-up", "File (MB)", "yobx (MB)", "Limit (MB)", "tf2onnx (MB)")
 
 
@@ -26,6 +29,16 @@ def cell(result: dict[str, Any], key: str) -> str:
     return f"{result[key]:.2f}{mark}" if key == "seconds" else f"{result[key] / 1e6:.0f}"
 
 
+def typical_runs(name: str, folder: Path) -> list[dict[str, Any]]:
+    """Each tool's run of median time. The tools take turns, and a long or failed run is not repeated."""
+    runs: dict[str, list[dict[str, Any]]] = {"tracing": [], "yobx": [], "tf2onnx": []}
+    for _ in range(ROUNDS):
+        for tool, own in runs.items():
+            if not own or own[0].get("seconds", LONG) < LONG:
+                own.append(measure(tool, name, folder / tool))
+    return [sorted(own, key=lambda run: run.get("seconds", math.inf))[len(own) // 2] for own in runs.values()]
+
+
 def main(
     models: Annotated[list[str] | None, typer.Argument(help=f"Any of {', '.join(MODELS | SCALING)}.")] = None,
     keep: Annotated[Path | None, typer.Option(help="A folder for the files, which the latency run can use.")] = None,
@@ -34,8 +47,7 @@ def main(
     for name in models or (*MODELS, "blocks_100", "blocks_1000", "heavy"):
         print(f"Measuring {name}", file=sys.stderr)
         with tempfile.TemporaryDirectory() as scratch:
-            tools = ("tracing", "yobx", "tf2onnx")
-            tracing, ours, peer = (measure(tool, name, Path(keep or scratch, name, tool)) for tool in tools)
+            tracing, ours, peer = typical_runs(name, Path(keep or scratch, name))
         ratio = peer["seconds"] / ours["seconds"] if "seconds" in peer and "seconds" in ours else None
         ratios += [ratio] if ratio and name in MODELS else []
         limit = f"{2.5 * ours['file_bytes'] / 1e6 + 100:.0f}" if "file_bytes" in ours else ""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 import keras
 import tensorflow as tf
 from keras import layers
@@ -13,7 +15,11 @@ def convolution_blocks(count: int) -> Subject:
     x = image = keras.Input((None, None, 8), name="image")
     for _ in range(count):
         x = layers.ReLU()(layers.BatchNormalization()(layers.Conv2D(8, 3, padding="same")(x)))
-    return Subject(keras.Model(image, x), [[uniform((1, 16, 16, 8))], [uniform((2, 9, 12, 8))]])
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + 10 * count)  # Keras maps a new model recursively.
+    model = keras.Model(image, x)
+    sys.setrecursionlimit(limit)
+    return Subject(model, [[uniform((1, 16, 16, 8))], [uniform((2, 9, 12, 8))]])
 
 
 def heavy() -> Subject:

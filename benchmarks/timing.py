@@ -9,7 +9,7 @@ from statistics import median
 
 import onnxruntime
 
-LEAST_ROUNDS = 5
+LEAST_ROUNDS = 30
 
 
 def session_for(path: Path) -> onnxruntime.InferenceSession:
