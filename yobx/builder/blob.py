@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import operator
 import weakref
 from collections.abc import Callable, Sequence
@@ -90,7 +91,7 @@ class TensorMaker:
         return self
 
     def _row_major_strides(self) -> tuple[int, ...]:
-        return tuple(int(np.prod(self._sizes[axis + 1 :])) for axis in range(len(self._sizes)))
+        return tuple(math.prod(self._sizes[axis + 1 :]) for axis in range(len(self._sizes)))
 
     def _extent(self, strides: tuple[int, ...]) -> int:
         """How many elements the memory must hold."""

@@ -8,7 +8,7 @@ from typing import Any, cast
 from yobx.builder.facts import Call, Fact, Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.inference import returned, runs_to_its_count
-from yobx.builder.liveness import bodies_of, live_nodes, nodes_of
+from yobx.builder.liveness import live_nodes, nodes_of
 from yobx.builder.schemas import find_schema
 from yobx.builder.symbols import Symbols
 
@@ -21,7 +21,7 @@ def sweep(g: GraphBuilder, rule: Rule) -> None:
     """Offers each node to `rule` once, in order, subgraphs included. Nodes that `rule` adds are not offered."""
     g._computed.clear()  # What it holds may stand later in the graph than the node at hand.
     for node in nodes_of(g):
-        for body in bodies_of(node):
+        for body in node.bodies:
             sweep(body, rule)
         if is_output(node):
             continue
@@ -68,7 +68,7 @@ def remove_dead_nodes(g: GraphBuilder) -> None:
 def walk(g: GraphBuilder) -> Iterator[tuple[GraphBuilder, Node]]:
     """Every node with its graph, in order. A body comes before the node that holds it."""
     for node in nodes_of(g):
-        for body in bodies_of(node):
+        for body in node.bodies:
             yield from walk(body)
         yield g, node
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from yobx._errors import ConversionError
 from yobx._version import VERSION
 from yobx.builder.dtypes import INT64, STRING, DType, element_type
 from yobx.builder.facts import SMALL, Fact, Node
-from yobx.builder.liveness import bodies_of, live_nodes, nodes_of
+from yobx.builder.liveness import live_nodes, nodes_of
 from yobx.builder.operands import ir_tensor
 from yobx.builder.symbols import Size, Sizes, is_anonymous
 from yobx.builder.values import Names
@@ -42,7 +43,7 @@ class Weight:
 
     @property
     def nbytes(self) -> int:
-        return int(np.prod(self.shape, dtype=np.int64)) * self.dtype.itemsize
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def header(self) -> onnx.TensorProto:
         return onnx.TensorProto(name=self.name, data_type=element_type(self.dtype), dims=self.shape)
@@ -180,7 +181,7 @@ class _Writer:
                 self._constants[fact] = None
             proto.input.append(self._renamed.get(name, name))
         proto.output.extend(self._renamed.get(name, name) for name in node.results)
-        bodies = bodies_of(node)
+        bodies = iter(node.bodies)
         for name, attribute in node.attributes.items():
             if attribute.type == ir.AttributeType.GRAPH:
                 self._write_graph(proto.attribute.add(name=name, type="GRAPH").g, next(bodies), name, depth + 1)

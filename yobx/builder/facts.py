@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -14,6 +14,9 @@ from yobx.builder.dtypes import INT32, INT64, DType
 from yobx.builder.protocol import Origin
 from yobx.builder.schemas import Schema
 from yobx.builder.symbols import Sizes, Symbols
+
+if TYPE_CHECKING:
+    from yobx.builder.graph_builder import GraphBuilder
 
 #: A constant with more elements is a weight: it is never copied or hashed, and it is computed only when written.
 SMALL = 4096
@@ -71,15 +74,13 @@ def static_size(shape: Sizes | None) -> int | None:
 class Node(ir.Node):
     """An onnx-ir node that knows its source op."""
 
-    __slots__ = ("origin", "settings")
+    __slots__ = ("bodies", "kind", "origin", "settings")
+    #: The op type, qualified outside the default domain so that it matches no standard operator.
+    kind: str
     origin: Origin | None
     #: The attributes as Python values, with a builder for each subgraph.
     settings: dict[str, Any]
-
-    @property
-    def kind(self) -> str:
-        """The op type, qualified outside the default domain so that it matches no standard operator."""
-        return f"{self.domain}::{self.op_type}" if self.domain else self.op_type
+    bodies: list[GraphBuilder]
 
     @property
     def operands(self) -> list[str]:

@@ -239,6 +239,8 @@ class GraphBuilder:
         ]
         inputs = [fact.value if fact else None for fact in call.inputs]
         node = Node(call.domain, call.op_type, inputs, attributes, outputs=[f.value for f in facts], name=node_name)
+        node.kind = f"{call.domain}::{call.op_type}" if call.domain else call.op_type
+        node.bodies = [value for value in call.attributes.values() if isinstance(value, GraphBuilder)]
         node.origin, node.settings, model.is_pruned = origin, call.attributes, False
         if self._anchor is None:
             self._graph.append(node)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
+
+import onnx_ir as ir
 
 from yobx.builder.facts import Node
 
@@ -15,22 +16,18 @@ def nodes_of(g: GraphBuilder) -> list[Node]:
     return cast(list[Node], list(g._graph))
 
 
-def bodies_of(node: Node) -> Iterator[GraphBuilder]:
-    return (value for value in node.settings.values() if hasattr(value, "make_subgraph"))
-
-
 def live_nodes(g: GraphBuilder) -> list[Node]:
     """The nodes that the outputs need, those of subgraphs too, each after the nodes that it needs."""
-    needed: set[str] = set()
+    needed: set[ir.Value | None] = set()
     found: list[Node] = []
 
     def visit(graph: GraphBuilder) -> None:
-        needed.update(fact.name for fact in graph._outputs)
+        needed.update(fact.value for fact in graph._outputs)
         for node in reversed(nodes_of(graph)):
-            if not needed.isdisjoint(node.results):
+            if not needed.isdisjoint(node.outputs):
                 found.append(node)
-                needed.update(node.operands)
-                for body in bodies_of(node):
+                needed.update(node.inputs)
+                for body in node.bodies:
                     visit(body)
 
     visit(g)

@@ -15,7 +15,7 @@ import numpy as np
 from yobx.builder import editor
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
-from yobx.builder.liveness import bodies_of, nodes_of
+from yobx.builder.liveness import nodes_of
 from yobx.passes.bounds import Bounds
 from yobx.passes.matching import number
 
@@ -43,7 +43,7 @@ def _without_if(g: GraphBuilder, node: Node) -> Sequence[str] | None:
     condition, sides = node.operands[0], [node.settings["then_branch"], node.settings["else_branch"]]
     if (known := g.get_constant(condition)) is not None:
         taken = sides[0 if known else 1]
-        return None if any(any(bodies_of(inner)) for inner in nodes_of(taken)) else _inlined(g, taken)
+        return None if any(inner.bodies for inner in nodes_of(taken)) else _inlined(g, taken)
     if g.get_shape(condition) != () or not all(map(_is_small, sides)):
         return None
     return [_either(g, condition, *pair) for pair in zip(*(_inlined(g, side) for side in sides), strict=True)]

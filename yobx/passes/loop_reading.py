@@ -11,7 +11,7 @@ from yobx.builder import editor
 from yobx.builder.dtypes import INT32, INT64
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
-from yobx.builder.liveness import bodies_of, nodes_of
+from yobx.builder.liveness import nodes_of
 from yobx.builder.schemas import RANDOM
 from yobx.builder.shape_rules import slice_indices
 from yobx.passes.matching import NoMatch
@@ -27,7 +27,7 @@ class LoopReader:
         self._nodes = set(nodes_of(self._body))
         self._varying = set(self.inputs)
         for node in nodes_of(self._body):
-            is_opaque = node.domain or node.kind in RANDOM or any(bodies_of(node))
+            is_opaque = node.domain or node.kind in RANDOM or node.bodies
             if is_opaque or not self._varying.isdisjoint(node.operands):
                 self._varying.update(node.results)
         #: Factors of all ones that were passed over. They still take part in broadcasting.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,13 @@ _PLAIN = {
 
 def stored_type(dtype: tf.DType, shape: Sequence[Dim] | None) -> tuple[DType, Shape | None]:
     """The dtype and shape of a tensor's ONNX value. A complex one has its two parts along one more axis."""
-    return numpy_dtype(dtype.real_dtype), None if shape is None else (*shape, *[2] * dtype.is_complex)
+    stored, parts = _stored_dtype(dtype)
+    return stored, None if shape is None else (*shape, *parts)
+
+
+@cache
+def _stored_dtype(dtype: tf.DType) -> tuple[DType, tuple[int, ...]]:
+    return numpy_dtype(dtype.real_dtype), (2,) * dtype.is_complex
 
 
 def as_pairs(array: np.ndarray) -> np.ndarray:

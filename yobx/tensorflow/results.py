@@ -60,4 +60,5 @@ def stand_in(g: Builder, tensor: tf.Tensor) -> Any:
 
 
 def _sizes(tensor: tf.Tensor) -> list[int | None] | None:
-    return None if tensor.shape.rank is None else tensor.shape.as_list()
+    shape = tensor.shape
+    return None if shape.rank is None else shape.as_list()

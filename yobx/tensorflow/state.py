@@ -49,7 +49,7 @@ class Assigned:
 def capture_names(function: Any) -> list[str]:
     names = {id(variable.handle): variable.name.removesuffix(":0") for variable in function.graph.variables}
     placeholders = function.inputs[len(function.inputs) - len(function.captured_inputs) :]
-    return [names.get(id(x), inner.op.name) for x, inner in zip(function.captured_inputs, placeholders, strict=True)]
+    return [names.get(id(x)) or inner.op.name for x, inner in zip(function.captured_inputs, placeholders, strict=True)]
 
 
 class Assignments:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
 
@@ -130,11 +131,10 @@ def _trace(source: Source, arguments: list[Any], tensors: list[Input]) -> Any:
     if source.concrete is not None and specs == [tf.TensorSpec(own.shape, own.dtype) for own in source.inputs or ()]:
         return source.concrete
 
-    call = source.call
-
-    def model(*given: Any) -> Any:  # Traced directly, a default argument that is an array would become an input.
-        return call(*given)
-
+    # Under its own signature, a default argument that is an array would become an input.
+    # AutoGraph looks through a partial, where it would have to rewrite a wrapper.
+    model: Any = partial(source.call)
+    model.__signature__ = Signature([Parameter("given", Parameter.VAR_POSITIONAL)])
     try:
         nests = tf.nest.map_structure(
             lambda leaf: leaf.spec() if isinstance(leaf, Input | Composite) else leaf, arguments

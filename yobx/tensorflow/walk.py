@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import tensorflow as tf
 
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.builder.protocol import Origin
-from yobx.tensorflow.bindings import Blocked, numpy_dtype
+from yobx.tensorflow.bindings import Blocked, is_plain, numpy_dtype
 from yobx.tensorflow.limits import reason_against
 from yobx.tensorflow.nesting import CALLS, IDENTITIES, bodies
 from yobx.tensorflow.planning import Planner, Step
@@ -71,12 +72,12 @@ class Walk:
     def _apply(self, g: Builder, sts: Scope, convert: Converter, op: tf.Operation, path: str) -> list[Any]:
         tensors, plan = op.outputs, sts.plan
         if op.type not in self._custom and not sts.step.bodies:
-            bindings = (tf.resource, tf.variant) if sts.step.match or _takes_variants(op) else (tf.resource,)
-            for tensor in (*(x for x in tensors if x.name in plan.needed), *sts.step.inputs):
-                if tensor.dtype.is_complex and op.type in COMPLEX:
+            dtypes = [x.dtype for x in (*(y for y in tensors if y.name in plan.needed), *sts.step.inputs)]
+            for dtype in filterfalse(is_plain, dtypes):
+                if dtype.is_complex and op.type in COMPLEX:
                     convert = COMPLEX[op.type]
-                elif tensor.dtype not in bindings:
-                    numpy_dtype(tensor.dtype)
+                elif dtype != tf.resource and not (dtype == tf.variant and (sts.step.match or _takes_variants(op))):
+                    numpy_dtype(dtype)
         returned = convert(g, sts, [g.unique_name(f"{path}:{index}") for index in range(len(tensors))], op)
         return checked_results(g, sts, op, returned)
 

@@ -66,8 +66,12 @@ def vector(g: Builder, items: Sequence[Any]) -> str:
     """One int64 vector made of numbers, and of values that are integer scalars or vectors."""
     if not any(isinstance(item, str) for item in items):
         return g.constant(items, np.int64)
-    parts = [g.op.Reshape(as_int64(g, item), [-1]) if isinstance(item, str) else [item] for item in items]
-    return g.op.Concat(*parts, axis=0)
+    parts = [_as_vector(g, item) if isinstance(item, str) else [item] for item in items]
+    return parts[0] if len(parts) == 1 and isinstance(parts[0], str) else g.op.Concat(*parts, axis=0)
+
+
+def _as_vector(g: Builder, x: str) -> str:
+    return as_int64(g, x) if g.get_rank(x) == 1 else g.op.Reshape(as_int64(g, x), [-1])
 
 
 def reshape(g: Builder, x: str, shape: str) -> str:
