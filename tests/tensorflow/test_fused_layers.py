@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras import layers, ops
 
 import yobx
-from tests.support import SPECIAL, floats
+from tests.support import SPECIAL, floats, run, session_for
 from tests.tensorflow.fusing import counts, spoiled, trained
 
 NUMBERS = np.concatenate([SPECIAL, floats(40, low=-5, high=5), np.float32([3, -3])]), floats(0)
@@ -254,6 +254,18 @@ def test_squeeze_and_excite(keepdims):
     assert counts(lambda x: excite(x, keepdims), *fixed, atol=1e-4, skip_passes=["pooling"])["ReduceMean"] == 1
     found = counts(lambda x: excite(x, keepdims), *IMAGES, atol=1e-4)
     assert (found["ReduceMean"], found["Transpose"]) == (1, 2)
+
+
+def test_the_mean_of_a_flat_image_keeps_its_digits():
+    def function(x):
+        return tf.reduce_mean(tf.nn.conv2d(x, tf.eye(16)[None, None], 1, "SAME"), [1, 2])
+
+    colours = np.linspace(1, 2, 16, dtype=np.float32)
+    image = np.tile(colours, (1, 200, 150, 1))
+    converted = yobx.convert_tf_function(function, [image])
+    assert "GlobalAveragePool" in {node.op_type for node in converted.proto.graph.node}
+    (means,) = run(session_for(converted.proto), image)
+    np.testing.assert_allclose(means[0], colours, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
