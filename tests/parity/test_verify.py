@@ -131,6 +131,16 @@ def test_sizes_are_large_enough_for_every_window():
     assert min(report.sizes[next(axis for axis in report.sizes if axis.endswith("dim1"))]) >= 61
 
 
+def test_audio_is_long_enough_for_a_convolution_over_its_frames():
+    def function(audio):
+        spectrogram = tf.abs(tf.signal.stft(audio, 40, 16))[..., None]
+        return tf.reduce_mean(tf.nn.conv2d(spectrogram, floats(3, 3, 1, 2), 1, "SAME"), [1, 2])
+
+    report = yobx.to_onnx(function, [tf.TensorSpec([None, None], name="audio")]).verify()
+    assert report.ok, report
+    assert min(report.sizes["audio_dim1"]) >= 40
+
+
 @pytest.mark.parametrize("dtype", ["int32", "float32"])
 @pytest.mark.parametrize("rows", [3, 5000])
 def test_ids_stay_within_the_vocabulary_and_reach_its_end(dtype, rows):

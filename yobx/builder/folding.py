@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -96,6 +97,14 @@ class _Recipe:
 
     def __call__(self) -> np.ndarray:
         return self._evaluate([reader and reader() for reader in self._readers]).astype(self._dtype, copy=False)
+
+
+def pieces_of_sizes(call: Call, results: list[Type]) -> list[tuple[int, int]]:
+    """Where a Split cuts a vector of known sizes. As Slices, the pieces stay known."""
+    if call.op_type != "Split" or call.domain or not call.has(1) or call.fact(0).elements() is None:
+        return []
+    lengths = [shape[0] for _, shape in results if shape and len(shape) == 1 and isinstance(shape[0], int)]
+    return list(pairwise(accumulate(lengths, initial=0))) if len(lengths) == len(results) else []
 
 
 def symbolic_result(call: Call, result: Type) -> Sizes | None:

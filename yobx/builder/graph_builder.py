@@ -195,6 +195,9 @@ class GraphBuilder:
         values = self._model.values
         facts = [values[name] for name in node.results] if node is not None else []
         types = [(fact.dtype, fact.shape) for fact in facts] or infer(call)
+        if node is None and (bounds := folding.pieces_of_sizes(call, types)):
+            cuts = (self._call("Slice", "", [call.fact(0), [start], [end]], {}, 1) for start, end in bounds)
+            return [self._place(cut, [], node_name)[0] for cut in cuts]
         known = self._fold(call, types[0]) if call.count == 1 and not call.domain else None
         if isinstance(known, Fact):
             return [known]
