@@ -250,22 +250,23 @@ def excite(x, keepdims):
 def test_squeeze_and_excite(keepdims):
     fixed = floats(2, 6, 7, 4), floats(1, 6, 7, 4)
     found = counts(lambda x: excite(x, keepdims), *fixed, atol=1e-4)
-    assert found == {"Conv": 3, "GlobalAveragePool": 1, "Sigmoid": 1, "Mul": 1, "Transpose": 2}
+    assert found == {"Conv": 3, "AveragePool": 1, "GlobalAveragePool": 1, "Sigmoid": 1, "Mul": 1, "Transpose": 2}
     assert counts(lambda x: excite(x, keepdims), *fixed, atol=1e-4, skip_passes=["pooling"])["ReduceMean"] == 1
     found = counts(lambda x: excite(x, keepdims), *IMAGES, atol=1e-4)
     assert (found["ReduceMean"], found["Transpose"]) == (1, 2)
 
 
-def test_the_mean_of_a_flat_image_keeps_its_digits():
+@pytest.mark.parametrize("size", [(200, 150), (112, 112), (38, 19), (7, 7), (1, 1)])
+def test_the_mean_of_a_flat_image_keeps_its_digits(size):
     def function(x):
         return tf.reduce_mean(tf.nn.conv2d(x, tf.eye(16)[None, None], 1, "SAME"), [1, 2])
 
     colours = np.linspace(1, 2, 16, dtype=np.float32)
-    image = np.tile(colours, (1, 200, 150, 1))
+    image = np.tile(colours, (1, *size, 1))
     converted = yobx.convert_tf_function(function, [image])
     assert "GlobalAveragePool" in {node.op_type for node in converted.proto.graph.node}
     (means,) = run(session_for(converted.proto), image)
-    np.testing.assert_allclose(means[0], colours, rtol=1e-5)
+    np.testing.assert_allclose(means[0], colours, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
