@@ -1,11 +1,15 @@
 """Inputs, running and comparing, with no help from yobx's own parity code."""
 
+import re
+import runpy
 import zlib
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
+ROOT = Path(__file__).parents[1]
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.5, 1e-8, 30, -30], np.float32)
 
 
@@ -74,3 +78,10 @@ def nested_op_counts(model):
 def ports(infos):
     """Each input's or output's name and shape."""
     return {i.name: [d.dim_param or d.dim_value for d in i.type.tensor_type.shape.dim] for i in infos}
+
+
+def run_code_of(page, script):
+    """The Python blocks of a page's text, as one script."""
+    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
+    assert script.read_text()
+    runpy.run_path(str(script))

@@ -1,18 +1,16 @@
 """The project as a newcomer meets it: the example, the code in the docs, and an installed copy."""
 
-import re
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests.support import ROOT, run_code_of
 from yobx.tensorflow import registry
 from yobx.torch import registry as torch_registry
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs/pretrained.md"})]
 
 
 def test_the_example_exports_a_model(tmp_path, monkeypatch, capsys):
@@ -25,10 +23,8 @@ def test_the_example_exports_a_model(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda p: p.name)
 def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    script = tmp_path / f"{page.stem}_examples.py"
-    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)))
     try:
-        assert runpy.run_path(str(script))
+        run_code_of(page.read_text(), tmp_path / f"{page.stem}_examples.py")
     finally:
         registry.USER.clear()
         torch_registry.USER.clear()

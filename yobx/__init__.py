@@ -25,6 +25,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     """Imports a front end, and with it its framework, on first use."""
-    if name in ("tensorflow", "torch"):
+    if name in ("tensorflow", "torch", "tf2onnx"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-import os
 import sys
-import zipfile
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from yobx._errors import ConversionError
+from yobx._formats import Format, ModelFile
 
 
 def frontend_for(source: Any, inputs: Any) -> ModuleType:
@@ -32,8 +30,8 @@ def require_pytorch() -> None:
 
 
 def _is_pytorch(source: Any, inputs: Any) -> bool:
-    if isinstance(source, str | os.PathLike):
-        return _is_pytorch_file(Path(source))
+    if isinstance(source, ModelFile):
+        return source.format is Format.PYTORCH
     torch = sys.modules.get("torch")  # Nothing can be PyTorch's before that is imported.
     if torch is None:
         return False
@@ -45,16 +43,3 @@ def _is_pytorch(source: Any, inputs: Any) -> bool:
     return (
         callable(source) and not is_tensorflows and any(map(torch.is_tensor, torch.utils._pytree.tree_leaves(inputs)))
     )
-
-
-def _is_pytorch_file(path: Path) -> bool:
-    if path.is_dir():
-        return False
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return (
-                any(name.endswith(("/archive_format", "/data.pkl")) for name in archive.namelist())
-                or path.suffix == ".pt2"
-            )
-    except (zipfile.BadZipFile, OSError):
-        return path.suffix.lower() in (".pt2", ".pt", ".pth")

@@ -61,9 +61,11 @@ def apply_dynamic_axes(name: str, shape: Shape, request: Any) -> Shape:
 def requested_size(size: Any, current: Dim) -> Dim:
     if size is None or "STATIC" in str(getattr(size, "type", "")):
         return current
+    if size == -1:
+        return None
     if isinstance(size, int | str):
         if isinstance(size, bool) or not size or (isinstance(size, int) and size < 0):
-            raise ArgumentError(f"a size in dynamic_shapes is a name or a positive number, not {size!r}")
+            raise ArgumentError(f"a size in dynamic_shapes is a name, a positive number or -1, not {size!r}")
         return size
     return getattr(size, "__name__", None)  # torch.export.Dim has a name, and its AUTO and DYNAMIC have none.
 

@@ -1,3 +1,4 @@
+import importlib
 import os
 import pty
 import subprocess
@@ -6,12 +7,14 @@ from contextlib import suppress
 
 import keras
 import numpy as np
+import onnx
 import pytest
 import tensorflow as tf
 from keras import layers
 from typer.testing import CliRunner
 
-from tests.support import assert_same, floats, run
+from tests.support import assert_same, floats, op_counts, run
+from tests.tensorflow.graphs.support import frozen, network, old_session
 from tests.tensorflow.oracle import chain, randomised
 from yobx.cli import app
 from yobx.tensorflow import registry
@@ -108,8 +111,10 @@ def test_a_failed_check_writes_nothing_unless_it_is_skipped(model, tmp_path, mon
     ("arguments", "message"),
     [
         (["missing.keras"], "missing.keras does not exist"),
-        (["half.keras"], "neither a whole .keras file"),
-        (["."], "neither"),
+        (["half.keras"], "cut short"),
+        (["."], "choose one of"),
+        (["model.keras", "--import", "missing.py"], "cannot import missing.py"),
+        (["unsupported/saved_model.pb", "-o", "unsupported/variables/variables.index"], "overwrite the source"),
         (["unsupported"], "Svd (1x)"),
         (["unsupported", "--signature", "nope"], "no signature 'nope'"),
         (["model.keras", "--opset", "7"], "opset 7"),
@@ -131,6 +136,8 @@ def test_a_refusal_names_its_cause_and_loses_nothing(model, tmp_path, arguments,
 
 def test_wrong_usage_exits_with_2():
     assert invoke("model.keras").exit_code == 2
+    for option in (["--shape", "1,2"], ["--inputs", "x[1"], ["--rename-inputs", "a=b,c"]):
+        assert invoke("model.keras", "-o", "out.onnx", *option).exit_code == 2
 
 
 def test_names_from_a_model_stay_text(tmp_path):
@@ -139,3 +146,42 @@ def test_names_from_a_model_stay_text(tmp_path):
     result = invoke(str(tmp_path / "odd.keras"), "-o", str(tmp_path / "odd.onnx"))
     assert r"[bold]in\x1b[2Jput" in result.output
     assert "\x1b" not in result.output
+
+
+def test_options_set_the_border_of_a_graph(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with old_session() as session:
+        image, features, scores = network()
+        (tmp_path / "graph.pb").write_bytes(frozen(session, scores).SerializeToString())
+        want = session.run([features, scores], {image: floats(2, 6, 6, 3)})
+    border = ["--rename-inputs", "image=pixels", "--rename-outputs", "map, p", "--channels-first", "pixels,map"]
+    for sizes in (["--inputs", "image:0[n, h, 6, 3]"], ["--shape", "image=n,h,6,3"]):
+        result = invoke("graph.pb", "-o", "out.onnx", "--outputs", "features:0", "--outputs", "scores", *sizes, *border)
+        for part in ("pixels: float32[n, 3, h, 6]", "map: float32[n, 4, h, 6]", "p: float32[n, 5]"):
+            assert part in result.output
+    got = run("out.onnx", floats(2, 6, 6, 3).transpose(0, 3, 1, 2))
+    assert_same(got, [want[0].transpose(0, 3, 1, 2), want[1]], atol=1e-5)
+
+
+@pytest.mark.parametrize(("target", "package"), [("own code/parts.py", "keras"), ("parts", "tf_keras")])
+def test_import_loads_layers_and_converters(tmp_path, target, package):
+    (folder := tmp_path / "own code").mkdir()
+    code = (
+        "import tensorflow as tf, yobx\n"
+        "class Twice(tf.keras.layers.Layer):\n"
+        "    def call(self, x):\n"
+        "        return tf.tanh(x) * 2\n"
+        "@yobx.tensorflow.converter('Tanh')\n"
+        "def convert(g, sts, outputs, op):\n"
+        "    x = sts[op.inputs[0].name]\n"
+        "    return g.op.Div(g.op.Sinh(x), g.op.Cosh(x))\n"
+    )
+    (folder / "parts.py").write_text(code)
+    k = importlib.import_module(package)
+    twice = type("Twice", (k.layers.Layer,), {"call": lambda self, x: tf.tanh(x) * 2, "__module__": "__main__"})
+    k.Sequential([k.Input((3,)), twice()]).save(str(tmp_path / "model.keras"))
+    arguments = ["convert", tmp_path / "model.keras", "-o", tmp_path / "out.onnx", "--import", target]
+    result = command("-m", "yobx", *arguments, cwd=tmp_path if "/" in target else folder, capture_output=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "Sinh" in op_counts(onnx.load(tmp_path / "out.onnx"))
+    assert_same(run(tmp_path / "out.onnx", floats(2, 3)), [np.tanh(floats(2, 3)) * 2])

@@ -28,3 +28,17 @@ def test_a_captured_handle_tells_its_variables_declared_shape():
     variable = tf.Variable([[1, 2]], shape=[None, 2])
     function = tf.function(lambda: variable + 1).get_concrete_function()
     assert internals.variable_spec(function.inputs[0]) == tf.TensorSpec([None, 2], tf.int32)
+
+
+def test_what_a_saved_model_records_of_a_signature(tmp_path):
+    function = tf.function(lambda x: x + 1).get_concrete_function(tf.TensorSpec([2], name="Upper"))
+    tf.saved_model.save(tf.Module(), str(tmp_path), function)
+    assert internals.argument_keywords(tf.saved_model.load(str(tmp_path)).signatures["serving_default"]) == ["Upper"]
+    graph = internals.SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes()).meta_graphs[0]
+    (stored,) = graph.object_graph_def.concrete_functions.values()
+    assert internals.decode_structure(stored.output_signature)["output_0"].shape == [2]
+
+
+def test_ops_and_symbols_by_name():
+    assert (internals.op_definition("Tanh").name, internals.op_definition("NoSuchOp")) == ("Tanh", None)
+    assert internals.exported_symbol("math.negative")(2) == -2

@@ -30,6 +30,7 @@ PROTOBUF_LIMIT = 2**31 - 1
 _FRAMING = 32
 #: Protobuf reads 100 nested messages, and each subgraph takes three.
 _DEEPEST = 31
+_STOCK_DOMAINS = frozenset({"", "ai.onnx.ml", "com.microsoft"})
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,11 @@ class ExportedModel:
     def fits_one_file(self) -> bool:
         weights = sum(weight.nbytes + weight.header().ByteSize() + _FRAMING for weight in self.weights)
         return self.skeleton.ByteSize() + weights <= PROTOBUF_LIMIT
+
+    @property
+    def custom_domains(self) -> list[str]:
+        """Those that onnxruntime needs a library for."""
+        return [entry.domain for entry in self.skeleton.opset_import if entry.domain not in _STOCK_DOMAINS]
 
     def copy_of_skeleton(self) -> onnx.ModelProto:
         model = onnx.ModelProto()

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import io
-import sys
 from typing import Annotated
 
 import typer
@@ -11,6 +9,7 @@ import typer
 from yobx._version import VERSION
 from yobx.cli.convert import convert
 from yobx.cli.ops import ops
+from yobx.cli.terminal import escape_unprintable_output
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(convert)
@@ -31,6 +30,5 @@ def _root(
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A name from a model may not fit the terminal's encoding.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    escape_unprintable_output()
     app(prog_name="yobx")

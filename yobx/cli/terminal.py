@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 import traceback
@@ -15,6 +16,12 @@ from rich.text import Text
 
 from yobx._errors import ConversionError
 from yobx._text import brief
+
+
+def escape_unprintable_output() -> None:
+    """A name from a model may not fit the terminal's encoding."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @contextmanager

@@ -10,8 +10,6 @@ from yobx._text import brief
 from yobx.builder.dtypes import element_type
 from yobx.builder.export import ExportedModel
 
-_STOCK_DOMAINS = frozenset({"", "ai.onnx.ml", "com.microsoft"})
-
 
 def check_model(model: ExportedModel) -> list[str]:
     """Raises unless ONNX's checker accepts the model and onnxruntime loads it. Returns warnings."""
@@ -25,8 +23,7 @@ def check_model(model: ExportedModel) -> list[str]:
         onnx.checker.check_model(data, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise ConversionError(f"the result fails the ONNX checker: {brief(error)}") from error
-    custom = [entry.domain for entry in probe.opset_import if entry.domain not in _STOCK_DOMAINS]
-    if custom:
+    if custom := model.custom_domains:
         return [f"The file holds custom ops ({', '.join(custom)}): onnxruntime loads it only with their library."]
     try:
         open_session(data, optimize=False)

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from yobx._errors import ArgumentError
 from yobx._signatures import apply_dynamic_axes, distinct_names, key_name, name_axes
-from yobx._text import format_shape
+from yobx._text import format_shape, printable
 from yobx.builder.dtypes import as_array
 from yobx.builder.protocol import Shape
 from yobx.parity import Port
@@ -124,6 +124,7 @@ def _requests(source: Source, entries: list[Any], dynamic_shapes: Any) -> list[A
     places = {name: i for names in (source.parameters, own, map(spec_name, entries)) for i, name in enumerate(names)}
     requests: list[Any] = [None] * len(entries)
     for name, request in dynamic_shapes.items():
+        name = name if name in places else name.removesuffix(":0")
         if places.get(name, len(entries)) >= len(entries):
             raise ArgumentError(f"dynamic_shapes names {name!r}, which is not one of the model's inputs")
         requests[places[name]] = request
@@ -163,11 +164,21 @@ def _resolve(source: Source, path: Sequence[Any], given: _Given, own: Any) -> An
     spec = tf.TensorSpec(leaf.shape, leaf.dtype) if example is None else tf.TensorSpec(example.shape, example.dtype)
     if own is not None and own.shape.rank is not None:
         spec = tf.TensorSpec(_reconciled(name, spec.shape, own.shape, is_example, source.enforces_sizes), spec.dtype)
+    if spec.shape.rank is None and isinstance(given.axes, list | tuple):
+        spec = tf.TensorSpec([None] * len(given.axes), spec.dtype)
     if spec.shape.rank is None:
-        raise ArgumentError(f"input {name!r} has an unknown rank: give it a shape, with None for each dynamic axis")
+        raise ArgumentError(
+            f"input {name!r} has an unknown rank: give it a shape, with None for each dynamic axis, or with"
+            f" --shape {printable(name)}=batch,224,224,3"
+        )
     if not is_plain(spec.dtype.real_dtype):
         raise ArgumentError(f"input {name!r} has dtype {spec.dtype.name}, which is not supported")
     shape = apply_dynamic_axes(name, tuple(spec.shape.as_list()), given.axes)
+    fixed = own.shape if own is not None and source.enforces_sizes and own.shape.rank is not None else ()
+    if any(size not in (None, wanted) for size, wanted in zip(fixed, shape, strict=False)):
+        raise ArgumentError(
+            f"input {name!r} was traced as {format_shape(fixed)}, so it cannot be {format_shape(shape)}"
+        )
     return Input(name, spec.dtype, shape, None if example is None else as_pairs(example))
 
 

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from yobx._errors import ArgumentError, ConversionError
+from yobx._choice import DEFAULTS, Choice
+from yobx._errors import ConversionError
+from yobx._formats import ModelFile
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.parity import Port
 from yobx.tensorflow.arguments import resolve_arguments
 from yobx.tensorflow.bindings import Resource, add_weight, is_plain
-from yobx.tensorflow.keras_sources import is_keras, keras_source
-from yobx.tensorflow.loading import load
+from yobx.tensorflow.bounds import check_generated
+from yobx.tensorflow.files import load
+from yobx.tensorflow.graphs import Stored, graph_source
+from yobx.tensorflow.keras_sources import is_keras_class, keras_source
 from yobx.tensorflow.registry import Converter
-from yobx.tensorflow.sources import function_source
+from yobx.tensorflow.sources import Named, Source, function_source, with_input_order, with_outputs
 from yobx.tensorflow.state import capture_names
 from yobx.tensorflow.tracing import Traced
 from yobx.tensorflow.walk import Walk
@@ -30,26 +33,49 @@ def trace(
     model: Any,
     inputs: Any = None,
     dynamic_shapes: Any = None,
-    signature: str | None = None,
+    choice: Choice = DEFAULTS,
     fallback_inputs: Sequence[Port] | None = None,
-    trust_code: bool = False,
 ) -> Traced:
-    if trust_code:
-        raise ArgumentError(
-            "trust_code is for .pt2 files: load a TensorFlow model that you trust yourself, and pass it"
-        )
-    if isinstance(model, str | os.PathLike):
-        source = load(Path(model), signature)
-    elif signature is None:
-        source = keras_source(model) if is_keras(model) else function_source(model)
+    is_graph = isinstance(model, tf.compat.v1.GraphDef)
+    is_stored = is_graph or isinstance(model, ModelFile)
+    named = _named(inputs) if is_stored else None
+    if isinstance(model, ModelFile):
+        source = load(model, choice, named)
     else:
-        raise ArgumentError("signature= chooses among the signatures of a SavedModel that is given by its path")
+        choice.refuse_signatures()
+        live = keras_source if is_keras_class(type(model)) else function_source
+        source = graph_source(Stored(model), named, choice.outputs) if is_graph else live(model)
+    if named and None in named.values():
+        source, inputs = source if source.is_cut else with_input_order(source.guess or source, list(named)), None
+    elif source.guess is not None and inputs is None and fallback_inputs is None:
+        source = source.guess
+    traced = _trace(source, inputs, dynamic_shapes, fallback_inputs)
+    if choice.outputs is not None and not source.is_cut and list(choice.outputs) != traced.output_names:
+        source = with_outputs(traced.source, traced.output_names, choice.outputs)
+        traced = _trace(replace(source, fallback=None), inputs, dynamic_shapes, fallback_inputs)
+    if is_stored:
+        check_generated(traced.function.graph)
+    return traced
+
+
+def _named(inputs: Any) -> Named | None:
+    """The inputs of a stored model, if they are given as names, or as specs that have names."""
+    if isinstance(inputs, Mapping) and all(isinstance(spec, tf.TensorSpec) for spec in inputs.values()):
+        return inputs
+    entries = inputs if isinstance(inputs, list | tuple) else [inputs]
+    if all(isinstance(entry, str) for entry in entries):
+        return dict.fromkeys(entries) or None
+    has_names = all(isinstance(entry, tf.TensorSpec) and entry.name for entry in entries)
+    return {spec.name: spec for spec in entries} if has_names else None
+
+
+def _trace(source: Source, inputs: Any, dynamic_shapes: Any, fallback_inputs: Sequence[Port] | None) -> Traced:
     try:
         return Traced(source, resolve_arguments(source, inputs, dynamic_shapes, fallback_inputs))
     except ConversionError:
         if source.fallback is None:
             raise
-    return Traced(source.fallback, resolve_arguments(source.fallback, inputs, dynamic_shapes, fallback_inputs))
+    return _trace(source.fallback, inputs, dynamic_shapes, fallback_inputs)
 
 
 def build_graph(new_builder: Callable[[], _B], traced: Traced, extra_converters: Mapping[str, Converter]) -> _B:

@@ -8,14 +8,30 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import tensorflow as tf
+from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.eager.cancellation import CancellationManager
 from tensorflow.python.framework.function import _DefinedFunction
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
+from tensorflow.python.framework.op_def_registry import get as op_definition
 from tensorflow.python.ops.handle_data_util import get_resource_handle_data
+from tensorflow.python.saved_model.nested_structure_coder import decode_proto as decode_structure
 from tensorflow.python.util import nest
+from tensorflow.python.util.tf_export import get_symbol_from_name as exported_symbol
 
-__all__ = ["CancellationManager", "SavedModel", "call_flat", "flatten_with_paths", "function_graph", "variable_spec"]
+__all__ = [
+    "CancellationManager",
+    "SavedModel",
+    "VariableDef",
+    "argument_keywords",
+    "call_flat",
+    "decode_structure",
+    "exported_symbol",
+    "flatten_with_paths",
+    "function_graph",
+    "op_definition",
+    "variable_spec",
+]
 
 _REBUILT: WeakKeyDictionary[Any, tf.Graph] = WeakKeyDictionary()
 
@@ -55,6 +71,11 @@ def _with_plain_calls(graph: tf.Graph, original: Any) -> Any:
 def call_flat(function: Any, arguments: Sequence[tf.Tensor], captures: Sequence[tf.Tensor] | None = None) -> Any:
     """Calls a concrete function with one tensor per input, however its arguments are nested."""
     return function._call_flat(list(arguments), captured_inputs=captures or function.captured_inputs)
+
+
+def argument_keywords(signature: Any) -> list[str]:
+    """The keys of a loaded signature's inputs, in their order. Their specs may have these in lower case."""
+    return list(signature._arg_keywords or ())
 
 
 def variable_spec(handle: tf.Tensor) -> tf.TensorSpec:

@@ -18,15 +18,23 @@ from yobx.tensorflow.sources import Source, by_name, positional_parameters, spec
 _AUTOMATIC_INPUT_NAME = re.compile(r"(keras_tensor|input_layer)(_\d+)?")
 
 
-def is_keras(source: Any) -> bool:
+def is_keras_class(kind: type) -> bool:
     """By name, so that it holds for tf-keras too."""
-    return any(base.__name__ == "Layer" and "keras" in base.__module__ for base in type(source).__mro__)
+    return any(base.__name__ == "Layer" and "keras" in base.__module__ for base in kind.__mro__)
+
+
+def is_keras_2(model: Any) -> bool:
+    return not isinstance(model, keras.Layer)
+
+
+def is_keras_3_sequential(model: Any) -> bool:
+    return isinstance(model, keras.Sequential)
 
 
 def keras_source(model: Any) -> Source:
     if not (hasattr(model, "layers") and getattr(model, "inputs", None)):
         return _layer_source(model)
-    is_sequential = not hasattr(model, "output_names")
+    is_sequential = is_keras_3_sequential(model)
     structure = model.inputs[0] if is_sequential and len(model.inputs) == 1 else model.input
     named = [(key_name(path) or x.name, x) for path, x in flatten_with_paths(structure)]
     names, specs = [name for name, _ in named], [_spec(name, x) for name, x in named]
@@ -36,7 +44,7 @@ def keras_source(model: Any) -> Source:
         names,
         output_names=_sequential_output_names(model) if is_sequential else list(model.output_names),
         align=lambda entries: by_name(entries, names),
-        needs_autograph=not isinstance(model, keras.Layer),
+        needs_autograph=is_keras_2(model),
         enforces_sizes=False,
     )
     return _with_any_batch(source, model, specs[0]) if is_sequential and len(specs) == 1 else source
@@ -64,6 +72,8 @@ def _with_any_batch(source: Source, model: Any, spec: tf.TensorSpec) -> Source:
 
 def _sequential_output_names(model: Any) -> list[str] | None:
     """A Sequential names no output, but its user may have named the last layer."""
+    if hasattr(model, "output_names"):  # Scripts for tf2onnx set this.
+        return list(model.output_names)
     last = model.layers[-1]
     return None if re.sub(r"_\d+$|_", "", last.name) == type(last).__name__.lower() else [last.name]
 
@@ -85,5 +95,5 @@ def _layer_source(layer: Any) -> Source:
             source.warnings.append("The model was not built, so the file holds freshly initialised weights.")
         return result
 
-    source = Source(call, None, names, align=align, needs_autograph=not isinstance(layer, keras.Layer))
+    source = Source(call, None, names, align=align, needs_autograph=is_keras_2(layer))
     return source

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from yobx._choice import position_of
 from yobx._errors import ArgumentError
 from yobx._signatures import key_name
-from yobx.tensorflow.internals import call_flat, flatten_with_paths
+from yobx.tensorflow.internals import argument_keywords, call_flat, flatten_with_paths
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+#: Inputs by name, each with its spec if the user gave one.
+Named: TypeAlias = Mapping[str, tf.TensorSpec | None]
 
 
 @dataclass
@@ -36,7 +41,45 @@ class Source:
     enforces_sizes: bool = True
     #: What to trace in its place if this cannot be traced.
     fallback: Source | None = None
+    #: What to trace in its place if the user gives no inputs.
+    guess: Source | None = None
+    #: Runs the original on arrays, within a number of seconds, where `call` is only yobx's reading of it.
+    original: Callable[[Sequence[Any], float | None], list[Any]] | None = None
+    #: Whether the user's names for inputs and outputs have been applied already.
+    is_cut: bool = False
+    #: What must live as long as `call` does.
+    owners: Any = None
     warnings: list[str] = field(default_factory=list)
+
+
+def with_input_order(source: Source, wanted: Sequence[str]) -> Source:
+    specs = source.inputs or []
+    names = [
+        spec_name(spec) or name for spec, name in zip_longest(specs, source.parameters[: len(specs)], fillvalue="")
+    ]
+    order = [position_of(name, names, "input") for name in wanted]
+    if sorted(order) != list(range(len(names))):
+        raise ArgumentError(f"the model needs each of the inputs {names} once: only a graph file can be cut")
+    names = [names[i] for i in order]
+    return replace(
+        source,
+        call=lambda *xs: source.call(*(xs[order.index(i)] for i in range(len(xs)))),
+        inputs=[specs[i] for i in order],
+        parameters=names,
+        concrete=None,
+        align=lambda xs: by_name(xs, names),
+    )
+
+
+def with_outputs(source: Source, names: Sequence[str], wanted: Sequence[str]) -> Source:
+    """`names` are those of all its outputs."""
+    positions = [position_of(name, names, "output") for name in wanted]
+
+    def call(*arguments: Any) -> list[Any]:
+        results = [y for y in tf.nest.flatten(source.call(*arguments), expand_composites=True) if y is not None]
+        return [results[position] for position in positions]
+
+    return replace(source, call=call, output_names=[names[i] for i in positions], concrete=None)
 
 
 def function_source(source: Any) -> Source:
@@ -93,6 +136,8 @@ def signature_source(loaded: Any, name: str) -> Source:
     function = loaded.signatures[name]
     flat = concrete_source(function)
     specs = flat.inputs or []
+    if len(keywords := argument_keywords(function)) == len(specs):
+        specs = [tf.TensorSpec.from_spec(spec, keyword) for spec, keyword in zip(specs, keywords, strict=True)]
     calls = [op for op in function.graph.get_operations() if op.type.endswith("PartitionedCall")]
     places = {tensor.name: i for i, tensor in enumerate(calls[0].inputs)} if len(calls) == 1 else {}
     order = sorted(range(len(specs)), key=lambda i: places.get(function.inputs[i].name, len(places)))
@@ -121,7 +166,8 @@ def by_name(entries: list[Any], names: list[str]) -> list[Any]:
     leaves = flatten_with_paths(entries)
     if len(leaves) > len(names):  # Python arguments that a trace has fixed.
         leaves = [(path, x) for path, x in leaves if hasattr(x, "shape")]
-    for labels in ([key_name(path) for path, _ in leaves], [spec_name(x) for _, x in leaves]):
+    for labels in ([key_name(path) for path, _ in leaves], [spec_name(x) or "" for _, x in leaves]):
+        labels = [label if label in names else label.removesuffix(":0") for label in labels]
         if len(labels) == len(names) == len(set(names)) and set(labels) == set(names):
             return [leaves[labels.index(name)][1] for name in names]
     return [x for _, x in leaves]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from inspect import Parameter, Signature
 from pathlib import Path
@@ -76,7 +77,12 @@ class Traced:
     def run(
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None = None
     ) -> list[np.ndarray]:
-        return self._run(feed, state, seconds, {})
+        if self.source.original is None or self.assignments.state:
+            return self._run(feed, state, seconds, {})
+        arrays = [as_tensor(x, tensor.dtype).numpy() for x, tensor in zip(feed, self.function.inputs, strict=False)]
+        with _as_source_errors():
+            results = self.source.original(arrays, seconds)
+        return [as_pairs(np.asarray(y, object if isinstance(y, bytes) else None)) for y in results]
 
     def _run(
         self,
@@ -111,9 +117,14 @@ class Traced:
 
 def _call(function: Callable[[], Any], seconds: float | None) -> Any:
     manager = CancellationManager()
+    with _as_source_errors(), stopping_after(seconds, manager.start_cancel):
+        return manager.get_cancelable_function(function)()
+
+
+@contextmanager
+def _as_source_errors() -> Iterator[None]:
     try:
-        with stopping_after(seconds, manager.start_cancel):
-            return manager.get_cancelable_function(function)()
+        yield
     except TimeoutError as error:
         raise SourceTimeout(str(error)) from None
     except tf.errors.OpError as error:
@@ -140,6 +151,8 @@ def _trace(source: Source, arguments: list[Any], tensors: list[Input]) -> Any:
             lambda leaf: leaf.spec() if isinstance(leaf, Input | Composite) else leaf, arguments
         )
         return tf.function(model, autograph=source.needs_autograph).get_concrete_function(*nests)
+    except ConversionError:
+        raise
     except Exception as error:
         inputs = ", ".join(f"{printable(x.name)}: {x.dtype.name}{format_shape(x.shape)}" for x in tensors)
         raise ConversionError(f"TensorFlow cannot trace the model on ({inputs}): {brief(_own_words(error))}") from error

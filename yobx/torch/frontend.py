@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, wraps
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch.export import ExportedProgram
 
+from yobx._choice import DEFAULTS, Choice
 from yobx._errors import ArgumentError, ConversionError
+from yobx._formats import ModelFile
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.parity import Port
 from yobx.torch.arguments import Axis, resolve_arguments
@@ -36,15 +36,15 @@ def trace(
     model: Any,
     inputs: Any = None,
     dynamic_shapes: Any = None,
-    signature: str | None = None,
+    choice: Choice = DEFAULTS,
     fallback_inputs: Sequence[Port] | None = None,
-    trust_code: bool = False,
 ) -> Program:
     """`fallback_inputs` are those of a file to compare with. They stand in for `inputs`, and say which axes vary."""
-    if signature is not None:
-        raise ArgumentError("signature= chooses among the signatures of a SavedModel that is given by its path")
-    if isinstance(model, str | os.PathLike):
-        model = load(Path(model), trust_code)
+    choice.refuse_signatures()
+    if choice.outputs is not None:
+        raise ArgumentError("only a TensorFlow model's outputs can be chosen: wrap the module in one that returns them")
+    if isinstance(model, ModelFile):
+        model = load(model.path, choice.trust_code)
     if isinstance(model, ExportedProgram):
         return Program(model, model, declared_arguments(model, dynamic_shapes))
     module = _unwrapped(model) if isinstance(model, torch.nn.Module) else _as_module(model)

@@ -1,15 +1,18 @@
-"""Saved files, and what a SavedModel may do while it loads."""
+"""SavedModels, and what they may do while they load."""
 
 import gc
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
+import tf_keras
 from keras import layers
 
 import yobx
 from tests.support import assert_same, floats, ports, run
-from tests.tensorflow.oracle import chain, randomised
+from tests.tensorflow.files.test_keras_files import own_loss, scale_layer
+from tests.tensorflow.oracle import randomised
 from yobx.tensorflow.internals import SavedModel
 
 SPEC = tf.TensorSpec([None, 3], name="x")
@@ -67,12 +70,6 @@ def test_signatures_can_be_chosen(tmp_path):
     assert ports(yobx.to_onnx(str(tmp_path), signature="second").proto.graph.output) == {"negated": ["batch", 3]}
     with pytest.raises(yobx.ConversionError, match=r"\['second', 'serving_default'\]"):
         yobx.to_onnx(tmp_path, signature="third")
-
-
-def test_a_keras_file_runs_no_code(tmp_path):
-    chain((3,), layers.Lambda(lambda x: x * 2)).save(tmp_path / "model.keras")
-    with pytest.raises(yobx.ConversionError, match="Lambda"):
-        yobx.to_onnx(tmp_path / "model.keras")
 
 
 @pytest.mark.parametrize(
@@ -163,3 +160,72 @@ def test_a_tensorflow_1_saved_model_is_vetted_too(tmp_path, writes):
     else:
         assert_same(run(yobx.to_onnx(tmp_path / "model").proto, X), [X @ floats(3, 3)])
     assert not (tmp_path / "touched").exists()
+
+
+@pytest.mark.parametrize("place", ["модель [1]/", "модель [1]/saved_model.pb", "модель [1]/renamed.PB", "text"])
+def test_a_saved_model_is_found_from_any_of_its_paths(tmp_path, place):
+    (tmp_path / "words.txt").write_text("oak\nelm\n")
+
+    def lookup(module, x):
+        return dense(module, x) | {"ids": module.table.lookup(tf.where(x > 0, "elm", "yew"))}
+
+    folder = save(tmp_path / "model", lookup, table=vocabulary_table(tmp_path / "words.txt"))
+    (tmp_path / "words.txt").unlink()
+    graph = folder.rename(tmp_path / place.partition("/")[0]) / "saved_model.pb"
+    if place == "text":
+        graph.with_suffix(".pbtxt").write_text(str(SavedModel.FromString(graph.read_bytes())))
+        graph.unlink()
+    elif "renamed" in place:
+        graph.rename(tmp_path / place)
+    converted = yobx.to_onnx(f"{tmp_path}/{place}", outputs=["y", "ids"])
+    gc.collect()
+    assert_same(run(converted.proto, X), [X @ floats(3, 3), np.where(X > 0, 1, -1)])
+    assert converted.verify().ok
+
+
+def test_a_saved_model_of_keras_2(tmp_path):
+    x = tf_keras.Input((None, 3), name="series")
+    model = tf_keras.Model(
+        x, tf_keras.layers.Dense(2, name="score")(scale_layer(tf_keras)()(tf_keras.layers.GRU(4)(x)))
+    )
+    model.compile("adam", own_loss)
+    model.save(str(tmp_path))
+    proto = yobx.to_onnx(tmp_path).proto
+    assert (list(ports(proto.graph.input)), list(ports(proto.graph.output))) == (["series"], ["score"])
+    for series in (floats(2, 5, 3), floats(1, 2, 3)):
+        assert_same(run(proto, series), [model(series).numpy()])
+
+
+def test_without_a_signature_a_stored_function_is_chosen(tmp_path):
+    module = tf.Module()
+    module.weight = tf.Variable(floats(3, 3))
+    module.__call__ = tf.function(lambda x, training: x @ module.weight * (2 if training else 1))
+    for training in (False, True):
+        module.__call__.get_concrete_function(SPEC, training)
+    tf.saved_model.save(module, str(tmp_path))
+    with pytest.raises(yobx.ConversionError, match=r"__call__:1 \(float32\[\?, 3\], True\)"):
+        yobx.to_onnx(tmp_path)
+    converted = yobx.to_onnx(tmp_path, signature="__call__:1")
+    gc.collect()
+    assert_same(run(converted.proto, X), [X @ floats(3, 3) * 2])
+    assert converted.verify().ok
+
+
+def test_a_size_that_was_traced_cannot_be_changed(tmp_path):
+    save(tmp_path, dense)
+    assert ports(yobx.to_onnx(tmp_path, dynamic_shapes={"x": [5, 3]}).proto.graph.output) == {"y": [5, 3]}
+    with pytest.raises(yobx.ConversionError, match=r"traced as \[\?, 3\]"):
+        yobx.to_onnx(tmp_path, dynamic_shapes={"x": {1: "width"}})
+
+
+def test_an_output_that_cannot_convert_can_be_left_out(tmp_path):
+    save(tmp_path, lambda module, x: dense(module, x) | {"vectors": tf.linalg.svd(x)[1]})
+    with pytest.raises(yobx.UnsupportedOpsError):
+        yobx.to_onnx(tmp_path)
+    assert_same(run(yobx.to_onnx(tmp_path, outputs=["y"]).proto, X), [X @ floats(3, 3)])
+
+
+def test_inputs_have_the_signatures_keys(tmp_path):
+    specs = [tf.TensorSpec([3], name=name) for name in ("Zeta", "my/in-1")]
+    tf.saved_model.save(tf.Module(), str(tmp_path), tf.function(lambda b, a: b - a).get_concrete_function(*specs))
+    assert list(ports(yobx.to_onnx(tmp_path).proto.graph.input)) == ["Zeta", "my/in-1"]

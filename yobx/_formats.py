@@ -1,0 +1,188 @@
+"""Tells a model file's format from its content, ahead of the seconds that importing a framework takes."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import zipfile
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+
+from yobx._errors import ArgumentError
+from yobx._text import brief, printable
+
+
+class Format(Enum):
+    KERAS = "a Keras file"
+    HDF5 = "a Keras HDF5 file"
+    SAVED_MODEL = "a SavedModel"
+    #: A GraphDef, or a checkpoint's MetaGraphDef. Only parsing tells the binary ones apart.
+    GRAPH = "a TensorFlow graph"
+    PYTORCH = "a PyTorch file"
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    format: Format
+    #: The file that holds the graph, or the folder of an unpacked `.keras` file.
+    path: Path
+    #: Whether it is in protobuf's text format.
+    is_text: bool = False
+    needs_keras_2: bool = False
+
+
+_HEAD = 1 << 16
+_LFS = b"version https://git-lfs"
+_WEIGHTS = (
+    "holds only weights, and no model: build the model in Python, load the weights into it, and pass it to yobx.to_onnx"
+)
+_NOT_READ = "which yobx does not read: convert the Keras model or SavedModel that it came from"
+_ARCHIVE = "is an archive: unpack it, and give the model inside"
+_POINTER = "is a Git LFS pointer, and not the file itself: fetch that with `git lfs pull`"
+#: How other files begin.
+_FOREIGN = {
+    rb"\Z": "is empty: save or download it again",
+    rb"....TFL3": f"is a TFLite model, {_NOT_READ}",
+    rb"\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|.{257}ustar": _ARCHIVE,
+    rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]": "is an ONNX model already",
+    rb".{4}\x00{4}\{\"|\x93NUMPY": _WEIGHTS,
+    rb"\x80[\x02-\x05]": "is a Python pickle, which yobx never loads: load it yourself, and pass the model",
+}
+_FOREIGN_TEXT = {
+    _LFS.decode(): _POINTER,
+    r"(?i)<(!doctype|html|\?xml)": "is a web page, as a failed download leaves: download the model again",
+    r'[{\[].*"(modelTopology|weightsManifest|graph-model|layers-model)"': f"is a TensorFlow.js model, {_NOT_READ}",
+    r'\{.*"class_name"': "holds only a Keras model's layers, and no weights: save the whole with model.save",
+}
+_FIRST_FIELDS = {
+    "node|versions|library|meta_info_def|graph_def": Format.GRAPH,
+    "saved_model_schema_version|meta_graphs": Format.SAVED_MODEL,
+}
+_UNKNOWN = (
+    "is not a model that yobx reads: give a .keras or .h5 file, a SavedModel, a frozen graph, a checkpoint's .meta"
+    " file or a .pt2 file"
+)
+
+
+def identify(source: str | os.PathLike[str]) -> ModelFile:
+    path = Path(source)
+    try:
+        if path.is_dir():
+            return _in_folder(path)
+        if (graph := _graph_of_checkpoint(path)) is not None:
+            return _of_file(graph)
+        if not path.is_file():
+            raise _refusal(path, "is not a regular file" if path.exists() else "does not exist")
+        return _of_file(path)
+    except OSError as error:
+        raise ArgumentError(f"cannot read {printable(path)}: {error.strerror or brief(error)}") from error
+
+
+def text_of(data: bytes) -> str:
+    """Whatever mark or width an editor gave it."""
+    return data.decode(json.detect_encoding(data), "replace")
+
+
+def refuse_pointer(path: Path) -> None:
+    with path.open("rb") as file:
+        if file.read(len(_LFS)) == _LFS:
+            raise _refusal(path, _POINTER)
+
+
+def _refusal(path: Path, complaint: str) -> ArgumentError:
+    return ArgumentError(f"{printable(path)} {complaint}")
+
+
+def _graph_of_checkpoint(path: Path) -> Path | None:
+    """A checkpoint goes by its prefix, or by any of its files."""
+    prefix = re.sub(r"\.(index|data-\d+-of-\d+)$", "", str(path))
+    is_part = prefix != str(path) or not path.exists()
+    if is_part and Path(f"{prefix}.meta").is_file():
+        return Path(f"{prefix}.meta")
+    if is_part and Path(f"{prefix}.index").is_file():
+        raise _refusal(path, _WEIGHTS)
+    return None
+
+
+def _in_folder(folder: Path) -> ModelFile:
+    files = {path.name.lower(): path for path in folder.iterdir() if path.is_file()}
+    for name in ("saved_model.pb", "saved_model.pbtxt", "model.json"):
+        if name in files:
+            return _of_file(files[name])
+    if {"config.json", "metadata.json", "model.weights.h5"} <= files.keys():
+        return ModelFile(Format.KERAS, folder, needs_keras_2=_by_keras_2(folder, files["metadata.json"].read_bytes()))
+    graphs = [path for name, path in files.items() if name.endswith(".meta")]
+    if len(graphs) == 1:
+        return _of_file(graphs[0])
+    others = [path for name, path in files.items() if name.endswith((".keras", ".h5", ".pb", ".pbtxt", ".pt2"))]
+    inside = sorted(map(str, [*graphs, *others, *(path.parent for path in folder.glob("*/saved_model.pb"))]))
+    if inside:
+        raise _refusal(folder, f"is not a model itself; choose one of {inside}")
+    if any(name.endswith(".index") for name in files):
+        raise _refusal(folder, _WEIGHTS)
+    raise _refusal(folder, "holds no saved_model.pb, and no other model")
+
+
+def _of_file(path: Path) -> ModelFile:
+    with path.open("rb") as file:
+        head = file.read(_HEAD)
+    if head.startswith(b"PK"):
+        return _of_zip(path)
+    if head.startswith(b"\x89HDF"):
+        return _of_hdf5(path)
+    text = re.sub(r"^(\s|#.*)*", "", text_of(head))
+    for fields, found in _FIRST_FIELDS.items():
+        if re.match(rf"({fields})\s*[:{{<]", text):
+            return ModelFile(found, path, is_text=True)
+    if text.startswith("model_checkpoint_path"):
+        return _in_folder(path.parent)
+    is_pytorchs = path.suffix.lower() in (".pt2", ".pt", ".pth")
+    if is_pytorchs and head.startswith(b"\x80"):
+        return ModelFile(Format.PYTORCH, path)
+    complaints = [complaint for start, complaint in _FOREIGN.items() if re.match(start, head, re.DOTALL)]
+    complaints += [complaint for start, complaint in _FOREIGN_TEXT.items() if re.match(start, text, re.DOTALL)]
+    if not complaints and head.startswith(b"\x08\x01\x12"):
+        return ModelFile(Format.SAVED_MODEL, path)
+    if not complaints and head.startswith((b"\x0a", b"\x12")):
+        return ModelFile(Format.GRAPH, path)
+    raise _refusal(path, complaints[0] if complaints else _UNKNOWN)
+
+
+def _of_zip(path: Path) -> ModelFile:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+            if "config.json" in names and "metadata.json" in names:
+                with archive.open("metadata.json") as file:
+                    return ModelFile(Format.KERAS, path, needs_keras_2=_by_keras_2(path, file.read(_HEAD)))
+    except zipfile.BadZipFile as error:
+        raise damaged(path, error) from error
+    if any(name.endswith(("/archive_format", "/data.pkl")) for name in names) or path.suffix.lower() == ".pt2":
+        return ModelFile(Format.PYTORCH, path)
+    raise _refusal(path, _WEIGHTS if all(name.endswith(".npy") for name in names) else _ARCHIVE)
+
+
+def _of_hdf5(path: Path) -> ModelFile:
+    import h5py  # The builder works without it.
+
+    try:
+        with path.open("rb") as stream, h5py.File(stream) as file:
+            has_model, version = "model_config" in file.attrs, file.attrs.get("keras_version", "")
+    except (OSError, KeyError, RuntimeError) as error:
+        raise damaged(path, error) from error
+    if not has_model:
+        raise _refusal(path, _WEIGHTS)
+    return ModelFile(Format.HDF5, path, needs_keras_2=os.fsdecode(version)[:2] in ("", "1.", "2."))
+
+
+def _by_keras_2(path: Path, metadata: bytes) -> bool:
+    try:
+        return str(json.loads(metadata)["keras_version"]).startswith("2.")
+    except (ValueError, LookupError, TypeError) as error:
+        raise damaged(path, error) from error
+
+
+def damaged(path: Path, cause: BaseException | str) -> ArgumentError:
+    return _refusal(path, f"is cut short or damaged, so save or download it again ({brief(cause)})")
