@@ -1,0 +1,3 @@
+from yobx.tf2onnx.command import main
+
+main()

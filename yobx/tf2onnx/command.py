@@ -1,0 +1,139 @@
+"""`python -m yobx.tf2onnx`, with the flags of `python -m tf2onnx.convert`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from yobx._choice import Choice
+from yobx._errors import ArgumentError
+from yobx._formats import Format, ModelFile, identify
+from yobx._text import printable
+from yobx.cli.options import import_all, names_in, prepare_keras, tensors_in
+from yobx.cli.terminal import escape_unprintable_output, working
+from yobx.cli.writing import check_output, checked, save, summary
+from yobx.output.atomic import reporting_os_errors
+from yobx.tf2onnx.jobs import TENSORFLOW_DOMAIN, Job, Tensor, as_named
+from yobx.tf2onnx.large_models import save_large
+
+_FLAGS = {
+    "--output": "The ONNX file to write. Without it, nothing is written.",
+    "--tag": "Which graph of a SavedModel.",
+    "--signature_def": "Which signature of a SavedModel.",
+    "--inputs": "The tensors to feed, as in x:0[1,-1,3],y:0.",
+    "--outputs": "The tensors to return.",
+    "--rename-inputs": "New names for the inputs, in order.",
+    "--rename-outputs": "New names for the outputs, in order.",
+    "--inputs-as-nchw": "The inputs to make channels-first.",
+    "--outputs-as-nchw": "The outputs to make channels-first.",
+    "--custom-ops": "Ops to write as they are, as OP or OP:DOMAIN.",
+    "--use_default": "Placeholders that keep their default value, as all do that are no inputs.",
+    "--ignore_default": "Placeholders with a default value that become inputs.",
+}
+#: tf2onnx's other flags, with what to use.
+_REPLACED = {
+    "--tflite": "convert the Keras model or SavedModel that the TFLite file came from, with --keras or --saved-model",
+    "--tfjs": "convert the Keras model or SavedModel that it came from, with --keras or --saved-model",
+    "--dequantize": "it is for TFLite files; convert the float model that the file came from",
+    "--use-graph-names": "use --rename-inputs and --rename-outputs",
+    "--extra_opset": "leave it out; the domains of --custom-ops and of your converters are imported by themselves",
+    "--load_op_libraries": "use --import with a Python file that calls tf.load_op_library",
+    "--target": "leave it out, and choose an --opset that the runtime has",
+    "--continue_on_error": "leave it out; every op in the way is listed, and --custom-ops keeps one as it is",
+    "--debug": "use --verbose",
+    "--output_frozen_graph": "yobx freezes nothing; use TensorFlow's convert_variables_to_constants_v2 for that",
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    """argparse, as in tf2onnx, so that shortened flags mean the same."""
+    parser = argparse.ArgumentParser("python -m yobx.tf2onnx", description="Convert a model, with tf2onnx's flags.")
+    sources = ("--saved-model", "--keras", "--graphdef", "--input", "--checkpoint")
+    parser.add_argument(*sources, dest="source", metavar="PATH", help="The model. Its content tells its format.")
+    for flag, text in _FLAGS.items():
+        parser.add_argument(flag, metavar="TEXT", help=text)
+    parser.add_argument("--concrete_function", type=int, metavar="N", help="Which trace of a SavedModel's __call__.")
+    parser.add_argument("--opset", type=int, help="15 by default, or 20 if the model needs more.")
+    parser.add_argument("--large_model", action="store_true", help="Keep the weights apart; zip all for OUT.zip.")
+    parser.add_argument("--verbose", "-v", action="count", help="Show TensorFlow's logs, and tracebacks.")
+    parser.add_argument("--import", dest="imports", action="append", metavar="FILE", help="Load layers and converters.")
+    parser.add_argument("--trust-code", action="store_true", help="Let the Python code in a Keras file run.")
+    parser.add_argument("--no-verify", action="store_true", help="Skip the comparison with the source.")
+    for flag in _REPLACED:
+        parser.add_argument(flag, dest=flag, nargs="?", const="", help=argparse.SUPPRESS)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    escape_unprintable_output()
+    parser = _parser()
+    args = parser.parse_args(arguments)
+    for flag, advice in _REPLACED.items():
+        if getattr(args, flag) is not None:
+            parser.error(f"yobx has no {flag}: {advice}")
+    if args.source is None:
+        parser.error("give the model with --saved-model, --keras, --graphdef or --checkpoint")
+    try:
+        _convert(args, tensors_in([args.inputs or ""]))
+    except typer.BadParameter as error:
+        parser.error(error.format_message())
+    except typer.Exit as error:
+        raise SystemExit(error.exit_code) from None
+
+
+def _names(value: str | None) -> list[str]:
+    return names_in([value or ""])
+
+
+def _convert(args: argparse.Namespace, inputs: dict[str, list[int | str] | None]) -> None:
+    output = args.output and Path(args.output)
+    with working(bool(args.verbose)) as show:
+        file = identify(args.source)
+        if output:
+            with reporting_os_errors(output):
+                output.parent.mkdir(parents=True, exist_ok=True)
+            check_output(file, output)
+        show(f"Converting {printable(args.source)}")
+        shapes = {name: sizes for name, sizes in inputs.items() if sizes is not None}
+        job = _job(args, file, list(inputs), shapes)
+        job.inputs = _with_defaults(job.inputs, _names(args.use_default), _names(args.ignore_default))
+        for tensors, names in ((job.inputs, args.rename_inputs), (job.outputs, args.rename_outputs)):
+            for tensor, name in zip(tensors, _names(names), strict=False):
+                tensor.name = name
+        pairs = (entry.partition(":") for entry in _names(args.custom_ops))
+        kept = {op_type: domain or TENSORFLOW_DOMAIN for op_type, _, domain in pairs}
+        converted = job.convert(args.opset, kept, _names(args.inputs_as_nchw), _names(args.outputs_as_nchw), shapes)
+        is_checked = not args.no_verify and not converted._model.custom_domains
+        parity = checked(converted, show) if is_checked else "Parity: not checked"
+        if output:
+            save(converted, output, partial(save_large, converted) if args.large_model else converted.save)
+    print(summary(converted, output) if output else "The model converts. --output writes it.", parity, sep="\n")
+
+
+def _job(args: argparse.Namespace, file: ModelFile, inputs: list[str], shapes: Mapping[str, Any]) -> Job:
+    uses_keras_2 = os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true")
+    prepare_keras(file)
+    from yobx.tf2onnx.files import keras_file_job, saved_model_job
+
+    choice = Choice(args.signature_def, args.tag, custom_objects=import_all(args.imports), trust_code=args.trust_code)
+    outputs = _names(args.outputs)
+    if file.format is Format.SAVED_MODEL:
+        return saved_model_job(file, choice, args.concrete_function, inputs, outputs)
+    if file.format in (Format.KERAS, Format.HDF5):
+        return keras_file_job(file, choice, shapes, uses_keras_2)
+    if file.format is Format.GRAPH and inputs and outputs:
+        return Job(file.path, as_named(inputs), as_named(outputs))
+    raise ArgumentError("a graph needs --inputs and --outputs here; `yobx convert` finds them, and takes .pt2 files")
+
+
+def _with_defaults(inputs: list[Tensor], used: list[str], ignored: list[str]) -> list[Tensor]:
+    """The inputs without the placeholders whose default is used, and with those whose default is ignored."""
+    fixed, fed = ([name.removesuffix(":0") for name in names] for names in (used, ignored))
+    kept = {name: tensor for tensor in inputs if (name := tensor.graph_name.removesuffix(":0")) not in fixed}
+    return [*kept.values(), *as_named([f"{name}:0" for name in fed if name not in kept])]

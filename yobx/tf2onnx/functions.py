@@ -1,0 +1,80 @@
+"""The names that tf2onnx gives to the inputs and outputs of a function or a Keras model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from yobx._errors import ArgumentError, ConversionError
+from yobx._signatures import distinct_names, key_name
+from yobx._text import brief
+from yobx.tensorflow.internals import flatten_with_paths
+from yobx.tensorflow.keras_sources import is_keras_2, keras_source
+from yobx.tf2onnx.jobs import Job, Tensor, identities
+
+
+def function_job(function: Any, signature: Sequence[Any], shapes: Mapping[str, Any] | None) -> Job:
+    concrete = _traced(function, signature, shapes)
+    results = concrete.structured_outputs
+    keys = sorted(results) if isinstance(results, Mapping) and len(results) == len(concrete.outputs) else None
+    return Job(concrete, _inputs(concrete), identities(keys or [""] * len(concrete.outputs)))
+
+
+def keras_job(model: Any, signature: Sequence[Any] | None, shapes: Mapping[str, Any] | None) -> Job:
+    source, names = keras_source(model), list[str]()
+    if signature is None:
+        recorded = model.save_spec() if is_keras_2(model) else None
+        signature = recorded[0] if recorded else source.inputs
+    if signature is None:
+        raise ArgumentError("the model does not declare its inputs, so it needs input_signature=")
+
+    def call(*args: Any) -> list[Any]:
+        results = source.call(*source.align(list(args)))
+        named = _keras_outputs(model, source.output_names, results)
+        names[:] = [name for name, _ in named]
+        return [y for _, y in named]
+
+    concrete = _traced(tf.function(call, autograph=source.needs_autograph), signature, shapes)
+    outputs = identities(distinct_names(names) if all(names) else names)
+    if all(names):  # tf2onnx returns them in a dict, whose Identities are numbered in the order of its keys.
+        numbered = {tensor.name: tensor for tensor in identities(sorted(tensor.name for tensor in outputs))}
+        outputs = [numbered[tensor.name] for tensor in outputs]
+    return Job(concrete, _inputs(concrete), outputs, owner=model)
+
+
+def _keras_outputs(model: Any, own_names: Sequence[str] | None, results: Any) -> list[tuple[str, Any]]:
+    leaves = flatten_with_paths(results)
+    names = getattr(model, "output_names", None) or own_names
+    if names:
+        return list(zip(names, (y for _, y in leaves), strict=True))
+    if is_keras_2(model):
+        return [(key_name(path) or f"output_{index + 1}", y) for index, (path, y) in enumerate(leaves)]
+    if isinstance(results, Mapping) and len(results) == len(leaves):
+        return list(results.items())
+    return [("output_0" if hasattr(model, "outputs") else "", y) for _, y in leaves]
+
+
+def _traced(function: Any, signature: Sequence[Any], shapes: Mapping[str, Any] | None) -> Any:
+    """Traces with the sizes that override those of a named spec, since a trace may depend on them."""
+
+    def as_spec(x: Any) -> Any:
+        if isinstance(x, np.ndarray):
+            return tf.TensorSpec(x.shape, x.dtype)
+        sizes = (shapes or {}).get(f"{getattr(x, 'name', None)}:0")
+        return x if sizes is None else tf.TensorSpec([None if n == -1 else n for n in sizes], x.dtype, x.name)
+
+    entries = signature if isinstance(signature, list | tuple) else [signature]
+    try:
+        return function.get_concrete_function(*tf.nest.map_structure(as_spec, entries))
+    except Exception as error:
+        raise ConversionError(f"TensorFlow cannot trace the model: {brief(error)}") from error
+
+
+def _inputs(concrete: Any) -> list[Tensor]:
+    tensors = concrete.inputs[: len(concrete.inputs) - len(concrete.captured_inputs)]
+    specs = [x for x in tf.nest.flatten(concrete.structured_input_signature) if isinstance(x, tf.TensorSpec)]
+    names = [spec.name for spec in specs] if len(specs) == len(tensors) else [None] * len(tensors)
+    return [Tensor(x.name, name or x.name) for x, name in zip(tensors, names, strict=True)]
