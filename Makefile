@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint benchmark
+.PHONY: demo test test-slow test-pretrained lint benchmark
 
 demo: $(VENV)/.installed
 	mkdir -p build
@@ -14,6 +14,10 @@ test: lint
 
 test-slow: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 2 -q -m slow
+
+test-pretrained: $(VENV)/transformers/.installed $(VENV)/keras-hub/.installed
+	TF_USE_LEGACY_KERAS=1 USE_TORCH=0 $(VENV)/transformers/bin/pytest -v -s -m pretrained tests/pretrained/test_transformers.py
+	$(VENV)/keras-hub/bin/pytest -v -s -m pretrained tests/pretrained/test_keras_hub.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -33,4 +37,9 @@ $(VENV)/.installed: pyproject.toml
 
 $(VENV)/.installed-%: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+$(VENV)/%/.installed: tests/pretrained/%.txt pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable . --requirement $< hypothesis pytest
 	touch $@
