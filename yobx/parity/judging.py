@@ -13,6 +13,8 @@ from yobx.parity.comparison import Difference, Tolerance, compare, rounding_nois
 from yobx.parity.reference import Reference, Sample, SourceError
 
 _VARIANTS = 3
+#: What rounding does to a result varies twentyfold between draws. These further ones can void a run, never pass it.
+_FURTHER_VARIANTS = 9
 #: How often a file runs again to show that the shape of a random output is random too.
 _REDRAWS = 20
 #: Where rounding needs more than this many times the tolerance, a run shows nothing either way.
@@ -60,14 +62,20 @@ def judge(
     strict = differences(allowed)
     if agree(strict) or not tolerance.is_default or not any(0 < found.error < np.inf for found in strict):
         return Verdict(strict)
-    variants = []
-    for seed in range(_VARIANTS):
-        with suppress(SourceError):
-            variants.append(reference.run_perturbed(sample, tolerance.epsilon, np.random.default_rng(seed)))
-    noise = map(rounding_noise, sample.expected, [[v[i] for v in variants] for i in range(len(results))], allowed)
-    lenient = differences([limit + extra for limit, extra in zip(allowed, noise, strict=True)])
-    if not agree(lenient):
+    variants: list[list[np.ndarray]] = []
+
+    def beyond_rounding(seeds: range) -> list[Difference]:
+        for seed in seeds:
+            with suppress(SourceError):
+                variants.append(reference.run_perturbed(sample, tolerance.epsilon, np.random.default_rng(seed)))
+        noise = map(rounding_noise, sample.expected, [[v[i] for v in variants] for i in range(len(results))], allowed)
+        return differences([limit + extra for limit, extra in zip(allowed, noise, strict=True)])
+
+    lenient = beyond_rounding(range(_VARIANTS))
+    if agree(lenient):
+        is_small = agree(differences([_MOST_NOISE * limit for limit in allowed]))
+        return Verdict(lenient, is_noisy=True) if is_small else Verdict(strict, is_inconclusive=True)
+    is_steady = all(agree(list(map(compare, variant, sample.expected, allowed))) for variant in variants)
+    if is_steady or not agree(beyond_rounding(range(_VARIANTS, _VARIANTS + _FURTHER_VARIANTS))):
         return Verdict(lenient)
-    if agree(differences([_MOST_NOISE * limit for limit in allowed])):
-        return Verdict(lenient, is_noisy=True)
     return Verdict(strict, is_inconclusive=True)
