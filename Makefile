@@ -10,10 +10,10 @@ demo: $(VENV)/.installed
 	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python examples/export_keras.py build/stripes.onnx
 
 test: lint
-	$(BIN)/python -m pytest -n 2 -q
+	$(BIN)/python -m pytest -n 2 --dist worksteal -q
 
 test-slow: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2 -q -m slow
+	$(BIN)/python -m pytest -n 2 --dist worksteal -q -m slow
 
 test-pretrained: $(VENV)/transformers/.installed $(VENV)/keras-hub/.installed
 	TF_USE_LEGACY_KERAS=1 USE_TORCH=0 $(VENV)/transformers/bin/pytest -v -s -m pretrained tests/pretrained/test_transformers.py
