@@ -60,7 +60,7 @@ def convert(
         show(f"Converting {printable(source)}")
         prepare_keras(file)
         converted = to_onnx(
-            source,
+            file,
             list(tensors) or None,
             opset=opset,
             dynamic_shapes=shapes or None,

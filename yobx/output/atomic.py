@@ -23,6 +23,11 @@ def check_writable(path: Path) -> None:
         tempfile.TemporaryFile(dir=path.resolve().parent).close()
 
 
+def make_folder_for(path: Path) -> None:
+    with reporting_os_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+
 @contextmanager
 def reporting_os_errors(path: Path) -> Iterator[None]:
     try:

@@ -27,14 +27,10 @@ def is_keras_2(model: Any) -> bool:
     return not isinstance(model, keras.Layer)
 
 
-def is_keras_3_sequential(model: Any) -> bool:
-    return isinstance(model, keras.Sequential)
-
-
 def keras_source(model: Any) -> Source:
     if not (hasattr(model, "layers") and getattr(model, "inputs", None)):
         return _layer_source(model)
-    is_sequential = is_keras_3_sequential(model)
+    is_sequential = isinstance(model, keras.Sequential)  # Keras 2's names its inputs and outputs itself.
     structure = model.inputs[0] if is_sequential and len(model.inputs) == 1 else model.input
     named = [(key_name(path) or x.name, x) for path, x in flatten_with_paths(structure)]
     names, specs = [name for name, _ in named], [_spec(name, x) for name, x in named]

@@ -18,7 +18,7 @@ from yobx._text import printable
 from yobx.cli.options import import_all, names_in, prepare_keras, tensors_in
 from yobx.cli.terminal import escape_unprintable_output, working
 from yobx.cli.writing import check_output, checked, save, summary
-from yobx.output.atomic import reporting_os_errors
+from yobx.output.atomic import make_folder_for
 from yobx.tf2onnx.jobs import TENSORFLOW_DOMAIN, Job, Tensor, as_named
 from yobx.tf2onnx.large_models import save_large
 
@@ -96,8 +96,7 @@ def _convert(args: argparse.Namespace, inputs: dict[str, list[int | str] | None]
     with working(bool(args.verbose)) as show:
         file = identify(args.source)
         if output:
-            with reporting_os_errors(output):
-                output.parent.mkdir(parents=True, exist_ok=True)
+            make_folder_for(output)
             check_output(file, output)
         show(f"Converting {printable(args.source)}")
         shapes = {name: sizes for name, sizes in inputs.items() if sizes is not None}

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import onnx
 
 from yobx._errors import ArgumentError
-from yobx.output.atomic import check_writable, reporting_os_errors
+from yobx.output.atomic import check_writable, make_folder_for
 from yobx.tf2onnx.jobs import Job, as_named
 from yobx.tf2onnx.large_models import ExternalTensorStorage, save_large, taken_apart
 
@@ -106,8 +106,7 @@ def _check(handlers: Any, rewriters: Any, output_path: _Path, **ignored: Any) ->
     for name in filter(ignored.get, ignored):
         warnings.warn(f"yobx ignores {name}=: it writes standard ONNX, and the domains of custom ops", stacklevel=3)
     if output_path:
-        with reporting_os_errors(path := Path(output_path)):
-            path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder_for(path := Path(output_path))
         check_writable(path)
 
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from yobx._errors import ArgumentError, Refusal, UnsupportedOpsError
 from yobx._signatures import distinct_names
 from yobx.tensorflow.bounds import callees, check_graph
-from yobx.tensorflow.graphs.endpoints import PLACEHOLDERS, Nodes, full_name
+from yobx.tensorflow.graphs.endpoints import PLACEHOLDERS, Nodes, full_name, public_attributes
 from yobx.tensorflow.internals import op_definition
 from yobx.tensorflow.vetting import functions_of, node_name
 
@@ -68,10 +68,9 @@ class Cut:
             if _is_weight(node):
                 weights[node.name] = tensor = node.attr["value"].tensor
                 _add_placeholder(graph_def, node.name, tf.as_dtype(tensor.dtype), tf.TensorShape(tensor.tensor_shape))
-            else:  # Private attributes hold devices, colocations and shapes, which may be out of date.
+            else:
                 inputs = [rewired.get(full_name(x), x) for x in node.input]
-                settings = {key: value for key, value in node.attr.items() if not key.startswith("_")}
-                graph_def.node.add(name=node.name, op=node.op, input=inputs, attr=settings)
+                graph_def.node.add(name=node.name, op=node.op, input=inputs, attr=public_attributes(node))
         return graph_def, weights
 
     def _refuse_unknown(self, nodes: Sequence[Any]) -> None:

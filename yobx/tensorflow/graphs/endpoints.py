@@ -59,6 +59,11 @@ def full_name(reference: str) -> str:
     return reference if ":" in reference or reference.startswith("^") else f"{reference}:0"
 
 
+def public_attributes(node: Any) -> dict[str, Any]:
+    """The private ones hold devices, colocations and shapes, which may be out of date."""
+    return {key: value for key, value in node.attr.items() if not key.startswith("_")}
+
+
 def plain_inputs(nodes: Nodes, outputs: Sequence[str]) -> list[str]:
     """The placeholders that the outputs need. One with a default is a setting, unless there are only such."""
     needed = nodes.ancestors(outputs)

@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from yobx._errors import Refusal, UnsupportedOpsError
+from yobx.tensorflow.graphs.endpoints import public_attributes
 from yobx.tensorflow.graphs.tensor_arrays import TENSOR_ARRAY_OPS
 
 _HANDS_ON = re.compile(r"(Ref)?Identity|IdentityN|PlaceholderWithDefault|LoopCond|NoOp|ControlTrigger")
@@ -34,7 +35,7 @@ def rewritten(op: tf.Operation, inputs: Sequence[Any], name: str) -> Sequence[An
     if not all(isinstance(x, tf.Tensor) for x in inputs) or any(_is_function(x) for x in op.node_def.attr.values()):
         raise _refusal(op)
     op_type = f"{op.type}V2" if op.type in ("LookupTableFind", "LookupTableSize") else op.type
-    settings = {key: value for key, value in op.node_def.attr.items() if not key.startswith("_")}
+    settings = public_attributes(op.node_def)
     results = tf.compat.v1.get_default_graph().create_op(op_type, inputs, name=name, attrs=settings).outputs
     for result, stored in zip(results, op.outputs, strict=True):
         if result.shape.rank is None and stored.shape.rank is not None:

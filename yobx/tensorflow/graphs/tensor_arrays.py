@@ -17,7 +17,11 @@ _Op: TypeAlias = tf.Operation
 
 
 def _element_shape(*ops: _Op) -> Any:
-    shapes = [tf.TensorShape(op.get_attr("element_shape")) for op in ops]
+    return _first_known(*(tf.TensorShape(op.get_attr("element_shape")) for op in ops))
+
+
+def _first_known(*shapes: tf.TensorShape) -> Any:
+    """As the list ops take it: with -1 for an unknown size, or for the whole if no rank is known."""
     known = next((shape for shape in shapes if shape.rank is not None), None)
     return -1 if known is None else tf.constant([-1 if size is None else size for size in known], tf.int32)
 
@@ -46,9 +50,7 @@ def _gather(op: _Op, array: _Op, indices: tf.Tensor, items: tf.Tensor) -> tf.Ten
 def _scatter(op: _Op, array: _Op, indices: tf.Tensor, rows: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
     end = _end_of_range(indices)
     if end is not None and items.op.type == "TensorListReserve" and _counts_rows(items.op.inputs[1], rows):
-        shape = rows.shape[1:]
-        known = -1 if shape.rank is None else tf.constant([-1 if size is None else size for size in shape], tf.int32)
-        return tf.raw_ops.TensorListFromTensor(tensor=rows, element_shape=known)
+        return tf.raw_ops.TensorListFromTensor(tensor=rows, element_shape=_first_known(rows.shape[1:]))
     return tf.raw_ops.TensorListScatterIntoExistingList(input_handle=items, tensor=rows, indices=indices)
 
 
