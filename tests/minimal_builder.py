@@ -116,7 +116,7 @@ class MinimalBuilder:
         evaluator = ReferenceEvaluator(node, opsets={"": self.opset})
         return np.asarray(evaluator.run([value], feed)[0], self.dtypes[value])
 
-    def annotate(self, value, *, dtype=None, shape=None, source=None):
+    def annotate(self, value, *, dtype=None, shape=None):
         self.dtypes.setdefault(value, dtype)
         known = self.shapes.get(value)
         if shape is not None:
@@ -129,6 +129,9 @@ class MinimalBuilder:
 
     def originating_from(self, origin):
         return contextlib.nullcontext()
+
+    def mark(self, value, mark):
+        pass
 
     def warn(self, message):
         pass

@@ -4,23 +4,29 @@ from __future__ import annotations
 
 import gc
 import os
-import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import onnx
 
 from yobx._border import Bordered, BorderedBuilder, NewNames
 from yobx._choice import Choice, as_names
-from yobx._errors import ConversionError
+from yobx._errors import ArgumentError, ConversionError
 from yobx._formats import identify
 from yobx._frontends import frontend_for
-from yobx._result import ConvertedModel, finish
+from yobx._result import ConvertedModel, compare
 from yobx._signatures import is_state_name
-from yobx.parity import Reference, Report, verify_file
+from yobx.builder.importing import opsets_of
+from yobx.builder.protocol import CONVERTER_OPSET
+from yobx.locating import Recipe
+from yobx.output.saving import temporary_model
+from yobx.parity import Port, Reference, Report
+from yobx.parity.comparison import Tolerance
+from yobx.parity.engines import ONNXRUNTIME, choose_engine
 from yobx.parity.onnx_file import OnnxFile
 from yobx.passes import check_pass_names
 from yobx.passes.opsets import check_opset
@@ -71,8 +77,7 @@ def to_onnx(
     with _collector_paused():
         traced = frontend.trace(source, inputs, dynamic_shapes, choice)
         border: Any = Bordered(traced, input_names, output_names, channels_first)
-        g = frontend.build_graph(partial(BorderedBuilder, border), traced, extra_converters or {})
-        return finish(g, border, opset, skip_passes)
+        return ConvertedModel(border, _recipe(frontend, traced, border, extra_converters, opset, skip_passes))
 
 
 def convert_tf_function(
@@ -100,9 +105,14 @@ def verify(
     model: str | os.PathLike[str] | onnx.ModelProto,
     inputs: Any = None,
     *,
-    feeds: Sequence[Sequence[Any]] | None = None,
+    feeds: Sequence[Any] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    engine: str = ONNXRUNTIME,
+    provider: str | None = None,
+    locate: bool | None = None,
+    dynamic_shapes: Any = None,
+    extra_converters: Mapping[Any, Callable[..., Any]] | None = None,
     signature: str | None = None,
     tag: str | None = None,
     outputs: Sequence[str] | None = None,
@@ -110,27 +120,65 @@ def verify(
     custom_objects: Mapping[str, Any] | None = None,
     trust_code: bool = False,
 ) -> Report:
-    """Compares an ONNX model from any converter with its source, on `feeds` or on generated inputs.
+    """Compares an ONNX model from any converter with its source.
 
-    The other arguments are as for `to_onnx`. Where neither `inputs` nor the source says what the inputs are, the ONNX
-    model's own are used.
+    Args:
+        model: The path of an ONNX file, or a `ModelProto`.
+        inputs: As for `to_onnx`. Where neither this nor the source says what the inputs are, the model's own are used.
+        feeds: For each run, a list of inputs or a dict of them by name. By default they are generated.
+        rtol, atol: As in `numpy.allclose`. By default they follow the dtype and the size of the values.
+        engine: "onnxruntime", or "reference" for `onnx.reference`.
+        provider: onnxruntime's execution provider, by default the CPU's.
+        locate: Whether to compare the values inside the model too. By default that is done if an output differs.
+
+    The other arguments are as for `to_onnx`. `extra_converters` serve to tell whose fault a difference is.
     """
+    tolerance, runner = Tolerance(rtol, atol), choose_engine(engine, provider)
     source, choice = _identified(source), _choice(signature, tag, outputs, custom_objects, trust_code)
-    with tempfile.TemporaryDirectory(prefix="yobx-") as folder:
-        if isinstance(model, onnx.ModelProto):
-            onnx.save(model, model := Path(folder, "model.onnx"))
-        file = OnnxFile(Path(model))
-        border: Any = Bordered(_traced_like(file, source, inputs, choice), None, None, channels_first)
-        return verify_file(border, file, feeds, rtol=rtol, atol=atol)
+    with _as_file(model) as path:
+        file, frontend = OnnxFile(path, runner), frontend_for(source, inputs)
+        traced = _traced_like(file, partial(frontend.trace, source, inputs, dynamic_shapes, choice), inputs is None)
+        border: Any = Bordered(traced, None, None, channels_first)
+        opset = opsets_of(file.proto).get("", CONVERTER_OPSET)
+        recipe = _recipe(frontend, traced, border, extra_converters, opset) if file.is_from_yobx else None
+        verification = compare(border, file, feeds, tolerance, locate, recipe)
+    if verification.report.ok and not verification.saw_values:
+        verification.report.problems.append("the source's outputs were all empty or NaN, so nothing was compared")
+    return verification.report
 
 
-def _traced_like(file: OnnxFile, source: Any, inputs: Any, choice: Choice) -> Reference:
-    frontend, ports = frontend_for(source, inputs), list(file.inputs)
+def _recipe(
+    frontend: ModuleType,
+    traced: Reference,
+    border: Bordered,
+    extra_converters: Mapping[Any, Callable[..., Any]] | None,
+    opset: int,
+    skipped: Collection[str] = (),
+) -> Recipe:
+    converters = frontend.users_converters(extra_converters or {})
+    walk = partial(frontend.build_graph, traced=traced, converters=converters)
+    return Recipe(partial(BorderedBuilder, border), walk, opset, tuple(skipped))
+
+
+@contextmanager
+def _as_file(model: str | os.PathLike[str] | onnx.ModelProto) -> Iterator[Path]:
+    if isinstance(model, str | os.PathLike):
+        yield Path(model)
+    elif isinstance(model, onnx.ModelProto):
+        with temporary_model() as path:
+            onnx.save(model, path)
+            yield path
+    else:
+        raise ArgumentError(f"the model to verify must be a path or an onnx.ModelProto, not a {type(model).__name__}")
+
+
+def _traced_like(file: OnnxFile, trace: Callable[[list[Port]], Reference], needs_ports: bool) -> Reference:
+    ports = list(file.inputs)
     while True:
         try:
-            return frontend.trace(source, inputs, None, choice, ports)
+            return trace(ports)
         except ConversionError:  # The file's last inputs may be state, which is no argument of the source.
-            if inputs is not None or not ports or not is_state_name(ports.pop().name, file.output_names):
+            if not needs_ports or not ports or not is_state_name(ports.pop().name, file.output_names):
                 raise
 
 

@@ -13,7 +13,9 @@ from yobx._choice import as_names, position_of
 from yobx._errors import ArgumentError
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.protocol import Dim
+from yobx.builder.provenance import Origin
 from yobx.parity.reference import Port, Reference, Sample
+from yobx.parity.tape import Tape
 
 #: A name for each in turn, or a new name for some by their old ones.
 NewNames: TypeAlias = Sequence[str] | Mapping[str, str] | None
@@ -60,6 +62,14 @@ class Bordered:
     def run_perturbed(self, sample: Sample, epsilon: float, rng: np.random.Generator) -> list[np.ndarray]:
         own = replace(sample, feed=_permuted(sample.feed, self._moves_input, _TO_LAST))
         return _permuted(self._source.run_perturbed(own, epsilon, rng), self._moves_output, _TO_FIRST)
+
+    def record(self, sample: Sample) -> Tape:
+        tape = self._source.record(replace(sample, feed=_permuted(sample.feed, self._moves_input, _TO_LAST)))
+        for position in self._moves_output & set(range(len(self.output_names))):
+            origin, value = Origin("Transpose", self.output_names[position]), tape.outputs[position]
+            step = tape.run(origin, [value], lambda arrays: _permuted(arrays, {0}, _TO_FIRST))
+            tape.outputs[position] = step.outputs[0]
+        return tape
 
 
 class BorderedBuilder(GraphBuilder):

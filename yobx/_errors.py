@@ -19,6 +19,10 @@ class ArgumentError(ConversionError, ValueError):
     """A refusal that the caller's own arguments cause."""
 
 
+class UnknownDtype(ConversionError):
+    """Something asked for the dtype of a value that follows from an unknown node."""
+
+
 @dataclass(frozen=True)
 class Refusal:
     """One op that stands in the way."""

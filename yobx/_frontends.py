@@ -13,7 +13,7 @@ from yobx._formats import Format, ModelFile
 
 
 def frontend_for(source: Any, inputs: Any) -> ModuleType:
-    """A module with the functions `trace` and `build_graph`."""
+    """A module with the functions `trace`, `users_converters` and `build_graph`."""
     if not _is_pytorch(source, inputs):
         return importlib.import_module("yobx.tensorflow.frontend")
     require_pytorch()

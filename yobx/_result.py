@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,23 +13,25 @@ import onnx
 
 from yobx.builder import editor
 from yobx.builder.dtypes import as_texts
-from yobx.builder.export import ExportedModel, export
-from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.export import export
+from yobx.locating import Recipe, locate
 from yobx.output.checking import check_model
-from yobx.output.saving import save_model
-from yobx.parity import Reference, Report, verify_file
+from yobx.output.saving import save_model, temporary_model
+from yobx.parity import Reference, Report
+from yobx.parity.comparison import Tolerance
+from yobx.parity.engines import ONNXRUNTIME, choose_engine
 from yobx.parity.onnx_file import OnnxFile
-from yobx.passes import run_passes
+from yobx.parity.verification import Verification
 
 
 class ConvertedModel:
     """An ONNX model that has passed the checks. Training the source further does not change it."""
 
-    def __init__(self, model: ExportedModel, warnings: list[str], reference: Reference) -> None:
-        self._model = model
-        self._reference = reference
+    def __init__(self, reference: Reference, recipe: Recipe) -> None:
+        g = recipe.build()
+        self._model, self._reference, self._recipe = export(g), reference, recipe
         #: Every way in which the model knowingly differs from its source.
-        self.warnings = warnings
+        self.warnings = editor.warnings(g) + check_model(self._model)
         #: For each variable that the source assigns to, the name of its input and its value at conversion.
         self.initial_state: dict[str, np.ndarray] = {
             ports.input.name: as_texts(value)
@@ -47,17 +48,33 @@ class ConvertedModel:
         save_model(self._model, Path(path), external_data)
 
     def verify(
-        self, feeds: Sequence[Sequence[Any]] | None = None, *, rtol: float | None = None, atol: float | None = None
+        self,
+        feeds: Sequence[Any] | None = None,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        engine: str = ONNXRUNTIME,
+        provider: str | None = None,
+        locate: bool | None = None,
     ) -> Report:
-        """Compares onnxruntime with the source as it is now, on `feeds` (a list of input lists) or generated ones."""
-        with tempfile.TemporaryDirectory(prefix="yobx-") as folder:
-            path = Path(folder, "model.onnx")
+        """Compares the model with the source as it is now. The arguments are as for `yobx.verify`."""
+        tolerance, runner = Tolerance(rtol, atol), choose_engine(engine, provider)
+        with temporary_model() as path:
             self.save(path)
-            return verify_file(self._reference, OnnxFile(path), feeds, rtol=rtol, atol=atol)
+            return compare(self._reference, OnnxFile(path, runner), feeds, tolerance, locate, self._recipe).report
 
 
-def finish(g: GraphBuilder, reference: Reference, opset: int, skip_passes: Collection[str]) -> ConvertedModel:
-    """Everything after a front end's walk: passes, export and checks."""
-    run_passes(g, opset, skip_passes)
-    model = export(g)
-    return ConvertedModel(model, editor.warnings(g) + check_model(model), reference)
+def compare(
+    reference: Reference,
+    file: OnnxFile,
+    feeds: Sequence[Any] | None,
+    tolerance: Tolerance,
+    locates: bool | None,
+    recipe: Recipe | None,
+) -> Verification:
+    """Verifies, and looks for the place where the two part if `locates` says so, or by default if they do."""
+    verification = Verification(reference, file, tolerance)
+    verification.run(feeds)
+    if (trial := verification.trial) is not None and (bool(trial.failing) if locates is None else locates):
+        locate(verification.report, trial, recipe)
+    return verification

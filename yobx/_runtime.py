@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import ml_dtypes
@@ -14,25 +15,36 @@ import onnxruntime
 from yobx._timing import stopping_after
 from yobx.builder.dtypes import as_texts
 
+CPU = "CPUExecutionProvider"
+#: Of the graph optimiser.
+LEVELS = ("DISABLE_ALL", "ENABLE_BASIC", "ENABLE_EXTENDED", "ENABLE_ALL")
 _FATAL_ONLY = 4  # Errors arrive as exceptions, so logging them too would only repeat them.
 
 
-def open_session(model: bytes | str, *, optimize: bool = True) -> Any:
+def open_session(model: bytes | str, level: str = "ENABLE_ALL", provider: str = CPU, copy: Path | None = None) -> Any:
+    """`level` is that of the graph optimiser, whose result goes to `copy`."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
-    if not optimize:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
+    if level == "DISABLE_ALL":  # Such sessions are many and brief, and each would start its own threads.
+        options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
+    if copy is not None:
+        options.optimized_model_filepath = str(copy)
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+    session = onnxruntime.InferenceSession(model, options, providers=[provider], enable_fallback=False)
+    if provider not in session.get_providers():
+        raise RuntimeError(f"{provider} did not start")
+    return session
 
 
-def run_session(session: Any, feeds: Mapping[str, np.ndarray], seconds: float | None = None) -> list[np.ndarray]:
+def run_session(session: Any, feeds: Mapping[str, Any], seconds: float | None = None) -> list[Any]:
     """`session.run` with a time limit, for bfloat16 and for strings that are held as bytes too."""
     options = onnxruntime.RunOptions()
     options.log_severity_level = _FATAL_ONLY
     with stopping_after(seconds, lambda: setattr(options, "terminate", True)):
         if all(entry.type != "tensor(bfloat16)" for entry in (*session.get_inputs(), *session.get_outputs())):
-            return list(session.run(None, {name: as_texts(array) for name, array in feeds.items()}, options))
+            plain = {name: as_texts(x) if isinstance(x, np.ndarray) else x for name, x in feeds.items()}
+            return list(session.run(None, plain, options))
         values = {name: _to_value(array) for name, array in feeds.items()}
         return [_from_value(value) for value in session.run_with_ort_values(None, values, options)]
 

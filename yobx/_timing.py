@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 #: Before it is known how long a run takes, and the least that a run gets after that.
 FIRST_SECONDS, _LEAST_SECONDS = 30.0, 2.0
@@ -32,6 +33,16 @@ def stopping_after(seconds: float | None, stop: Callable[[], object]) -> Iterato
         raise
     finally:
         timer.cancel()
+
+
+class _Interrupted(Exception):
+    pass
+
+
+def interrupting_after(seconds: float | None) -> AbstractContextManager[None]:
+    """`stopping_after` for a block that runs Python code."""
+    thread, error = ctypes.c_ulong(threading.get_ident()), ctypes.py_object(_Interrupted)
+    return stopping_after(seconds, lambda: ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, error))
 
 
 class Patience:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 from yobx._errors import ConversionError, Refusal, UnsupportedOpsError
 from yobx._text import brief, format_shape, printable
 from yobx.builder.dtypes import DType, dtype_name
-from yobx.builder.protocol import Dim, Origin
+from yobx.builder.protocol import Dim
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
+from yobx.builder.provenance import Origin, provenance
 
+YOBX_FOLDER = str(Path(__file__).parent)
 _F = TypeVar("_F", bound=Callable[..., Any])
 _ADVICE = """
 To add a converter, register it as below, or pass it as extra_converters={{{op_type!r}: convert}}:
@@ -31,9 +34,15 @@ def registering(table: dict[str, Any], op_types: Iterable[str]) -> Callable[[_F]
     return register
 
 
-def check_value(
-    g: Builder, value: str, dtype: DType, expected: Sequence[Dim] | None, source: str, framework: str
-) -> None:
+def users_line(frames: Iterable[tuple[str, int | str]], libraries: tuple[str, ...]) -> str | None:
+    """The first "file:line" among these that is the user's own."""
+    for file, line in frames:
+        if not file.startswith((*libraries, YOBX_FOLDER, "<")) and "site-packages" not in file:
+            return f"{Path(file).name}:{line}"
+    return None
+
+
+def check_value(g: Builder, value: str, dtype: DType, expected: Sequence[Dim] | None, framework: str) -> None:
     """Compares a converter's result with what the framework inferred, and takes over the sizes that it knows."""
     shape = g.get_shape(value)
     if shape is not None and expected is not None:
@@ -41,7 +50,7 @@ def check_value(
         if len(shape) != len(expected) or any(differ):
             shapes = f"{format_shape(s if isinstance(s, int) else None for s in shape)}"
             raise ConversionError(f"its converter gave shape {shapes} where {framework} has {format_shape(expected)}")
-    g.annotate(value, dtype=dtype, shape=expected, source=source)
+    g.annotate(value, dtype=dtype, shape=expected)
     if g.get_type(value) != dtype:
         names = f"{dtype_name(g.get_type(value))} where {framework} has {dtype_name(dtype)}"
         raise ConversionError(f"its converter gave dtype {names}")
@@ -73,7 +82,7 @@ class Findings:
     def converting(self, g: Builder, origin: Origin) -> Iterator[None]:
         """Attributes the block's nodes to an op, and turns an error in it into a refusal of that op."""
         try:
-            with g.originating_from(origin):
+            with provenance(g).originating_from(origin):
                 yield
         except ConversionError as error:
             self.refuse(origin, brief(error))

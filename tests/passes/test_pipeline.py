@@ -7,7 +7,7 @@ from tests.passes.support import optimised
 from tests.support import assert_same, floats, ints, op_counts, run
 from yobx import passes
 from yobx.builder import GraphBuilder, editor
-from yobx.builder.protocol import Origin
+from yobx.builder.provenance import Origin
 
 
 def graph(dtype, build, shape=("n", 4)):
@@ -116,7 +116,7 @@ def test_a_pass_that_fails_raises_and_can_be_skipped(monkeypatch):
         passes.run_passes(graph(np.float32, lambda g, x: x), 20)
     passes.run_passes(graph(np.float32, lambda g, x: x), 20, skip=["layout"])
     with pytest.raises(yobx.ConversionError, match="no pass called 'layuot'"):
-        passes.run_passes(graph(np.float32, lambda g, x: x), 20, skip=["layuot"])
+        passes.check_pass_names(["layuot"])
 
 
 @pytest.mark.parametrize(

@@ -174,7 +174,7 @@ def test_a_result_that_the_checker_rejects_is_refused():
         yobx.to_onnx(tf.tanh, SQUARES, extra_converters={"Tanh": convert})
 
 
-def test_nodes_keep_their_source_op_and_values_their_source_tensor_through_the_passes():
+def test_nodes_keep_their_source_op_through_the_passes():
     def function(x):
         return tf.tanh(tf.nn.conv2d(x, floats(1, 1, 3, 2), 1, "SAME", name="conv"), name="squash")
 
@@ -183,5 +183,3 @@ def test_nodes_keep_their_source_op_and_values_their_source_tensor_through_the_p
     (node,) = (node for _, node in editor.walk(g) if node.kind == "Tanh")
     assert (node.origin.op_type, node.origin.path) == ("Tanh", "squash")
     assert node.origin.line() == f"test_walk.py:{function.__code__.co_firstlineno + 1}"
-    assert editor.fact(g, node.operands[0]).source == ("conv:0", (0, 2, 3, 1))
-    assert editor.fact(g, node.results[0]).source == ("squash:0", (0, 2, 3, 1))

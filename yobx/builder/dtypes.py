@@ -58,6 +58,11 @@ def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu"
 
 
+def is_streamable(dtype: DType) -> bool:
+    """Whether a file holds it as NumPy does. Strings are not so, nor are numbers of under eight bits."""
+    return dtype.kind in "biufc" or dtype == BFLOAT16
+
+
 def dtype_name(dtype: DType) -> str:
     return "string" if dtype == STRING else dtype.name
 

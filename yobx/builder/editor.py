@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
+from yobx._errors import UnknownDtype
 from yobx.builder.facts import Call, Fact, Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.inference import returned, runs_to_its_count
 from yobx.builder.liveness import live_nodes, nodes_of
+from yobx.builder.provenance import Mark
 from yobx.builder.schemas import find_schema
 from yobx.builder.symbols import Symbols
 
@@ -26,7 +28,10 @@ def sweep(g: GraphBuilder, rule: Rule) -> None:
         if is_output(node):
             continue
         g._anchor, g._model.origin = node, node.origin
-        replacement = rule(g, node)
+        try:
+            replacement = rule(g, node)
+        except UnknownDtype:  # It follows from a node that nothing is known of.
+            replacement = None
         g._anchor = g._model.origin = None
         if replacement is not None:
             _replace(g, node, [replacement] if isinstance(replacement, str) else replacement)
@@ -41,7 +46,6 @@ def _replace(g: GraphBuilder, node: Node, replacements: Sequence[str]) -> None:
         if old is new:
             return
         g.annotate(new_name, dtype=old.dtype, shape=old.shape)
-        new.source = new.source or old.source
         is_unread = not new.is_constant and new.value.graph is g._graph and not new.value.uses()
         if is_unread and old.shape is not None and node.kind != "Loop":  # Of a Loop's results little is known.
             new.shape = old.shape  # Later nodes were inferred with these symbols.
@@ -83,6 +87,13 @@ def repeat_node(g: GraphBuilder, node: Node, operands: Sequence[Any], **attribut
     settings = node.settings | attributes
     results = g.make_node(node.op_type, operands, len(node.outputs), domain=node.domain, **settings)
     return [results] if isinstance(results, str) else list(results)
+
+
+def add_node(
+    g: GraphBuilder, op_type: str, domain: str, inputs: Sequence[Any], names: list[str], attributes: dict[str, Any]
+) -> None:
+    """As `make_node`, for a node of a file, whose attributes may be called `name` or `domain`."""
+    g._make_node(op_type, inputs, names, domain, None, attributes)
 
 
 def set_opset(g: GraphBuilder, opset: int, domain: str = "") -> None:
@@ -135,6 +146,11 @@ def outputs(g: GraphBuilder) -> list[str]:
 
 def is_counted_loop(g: GraphBuilder, node: Node) -> bool:
     return runs_to_its_count(as_call(g, node))
+
+
+def start_probing(g: GraphBuilder, marks: list[Mark]) -> None:
+    """From now on each marked value gets a Probe node, and an entry in `marks`."""
+    g._model.marks = marks
 
 
 def warnings(g: GraphBuilder) -> list[str]:

@@ -15,7 +15,7 @@ import onnx_ir as ir
 
 from yobx._errors import ConversionError
 from yobx._version import VERSION
-from yobx.builder.dtypes import INT64, STRING, DType, element_type
+from yobx.builder.dtypes import INT64, DType, element_type, is_streamable
 from yobx.builder.facts import SMALL, Fact, Node
 from yobx.builder.liveness import live_nodes, nodes_of
 from yobx.builder.operands import ir_tensor
@@ -25,6 +25,7 @@ from yobx.builder.values import Names
 if TYPE_CHECKING:
     from yobx.builder.graph_builder import GraphBuilder
 
+PRODUCER = "yobx"
 PROTOBUF_LIMIT = 2**31 - 1
 #: Protobuf's tags and lengths around one weight take fewer bytes than this.
 _FRAMING = 32
@@ -66,6 +67,10 @@ class ExportedModel:
         return self.skeleton.ByteSize() + weights <= PROTOBUF_LIMIT
 
     @property
+    def nbytes(self) -> int:
+        return self.skeleton.ByteSize() + sum(weight.nbytes for weight in self.weights)
+
+    @property
     def custom_domains(self) -> list[str]:
         """Those that onnxruntime needs a library for."""
         return [entry.domain for entry in self.skeleton.opset_import if entry.domain not in _STOCK_DOMAINS]
@@ -73,6 +78,14 @@ class ExportedModel:
     def copy_of_skeleton(self) -> onnx.ModelProto:
         model = onnx.ModelProto()
         model.CopyFrom(self.skeleton)
+        return model
+
+    def with_weights_as_inputs(self) -> onnx.ModelProto:
+        model, listed = self.copy_of_skeleton(), {info.name for info in self.skeleton.graph.input}
+        for weight in self.weights:
+            if weight.name not in listed:
+                info = onnx.helper.make_tensor_value_info(weight.name, element_type(weight.dtype), weight.shape)
+                model.graph.input.append(info)
         return model
 
     def to_proto(self) -> onnx.ModelProto:
@@ -110,12 +123,12 @@ class _Writer:
                 self._taken_dim_names.reserve(str(size))
 
     def write(self) -> ExportedModel:
-        model = onnx.ModelProto(producer_name="yobx", producer_version=VERSION)
+        model = onnx.ModelProto(producer_name=PRODUCER, producer_version=VERSION)
         self._write_graph(model.graph, self._g, "main")
         weights = []
         for fact in self._constants:
             name = self._renamed.get(fact.name, fact.name)
-            if fact.dtype is None or _stays_in_the_graph(fact):
+            if fact.dtype is None or not is_streamable(fact.dtype) or _stays_in_the_graph(fact):
                 ir.serde.serialize_tensor_into(model.graph.initializer.add(), ir_tensor(fact.reader()(), name))
             else:
                 weights.append(Weight(name, fact.dtype, tuple(map(int, fact.shape or ())), fact.reader()))
@@ -215,8 +228,8 @@ class _Writer:
 
 
 def _stays_in_the_graph(fact: Fact) -> bool:
-    """Strings cannot be streamed, and shape inference must be able to read sizes and axes."""
-    return fact.dtype == STRING or _bytes(fact) <= 1024 or (fact.dtype == INT64 and (fact.size or 0) <= SMALL)
+    """Shape inference must be able to read sizes and axes."""
+    return _bytes(fact) <= 1024 or (fact.dtype == INT64 and (fact.size or 0) <= SMALL)
 
 
 def _bytes(fact: Fact) -> int:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx_ir as ir
 
 from yobx.builder.dtypes import INT32, INT64, DType
-from yobx.builder.protocol import Origin
+from yobx.builder.provenance import Origin
 from yobx.builder.schemas import Schema
 from yobx.builder.symbols import Sizes, Symbols
 
@@ -21,13 +21,8 @@ if TYPE_CHECKING:
 #: A constant with more elements is a weight: it is never copied or hashed, and it is computed only when written.
 SMALL = 4096
 _MAX_RANK = 64
-
-
-class SourceTensor(NamedTuple):
-    """The source's tensor that a value equals, once the value is transposed by `perm` if there is one."""
-
-    path: str
-    perm: tuple[int, ...] | None = None
+#: The kind of a node that reads a source op's result, to compare it with the source. No file holds one.
+PROBE = "yobx::Probe"
 
 
 @dataclass(slots=True, eq=False)
@@ -44,7 +39,6 @@ class Fact:
     recipe: Callable[[], np.ndarray] | None = None
     #: The elements of a small integer matrix, vector or scalar that was computed from sizes.
     symbolic: Sizes | None = None
-    source: SourceTensor | None = None
 
     @property
     def is_constant(self) -> bool:

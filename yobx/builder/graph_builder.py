@@ -13,14 +13,15 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from yobx._errors import ArgumentError, ConversionError
+from yobx._errors import ArgumentError, UnknownDtype
 from yobx.builder import folding
 from yobx.builder.dtypes import INT64, as_array, as_dtype
 from yobx.builder.export import export
-from yobx.builder.facts import Call, Fact, Node, SourceTensor
+from yobx.builder.facts import PROBE, Call, Fact, Node
 from yobx.builder.inference import Type, infer
 from yobx.builder.operands import fingerprint, ir_attribute, normalised_attributes, typed_operands
-from yobx.builder.protocol import CONVERTER_OPSET, Dim, OpFactory, Origin, Shape
+from yobx.builder.protocol import CONVERTER_OPSET, Dim, OpFactory, Shape
+from yobx.builder.provenance import Mark, Origin
 from yobx.builder.schemas import RANDOM, find_schema
 from yobx.builder.symbols import Sizes
 from yobx.builder.values import Names, Values
@@ -39,10 +40,15 @@ class Model:
     origin: Origin | None = None
     #: Whether nothing has changed since the dead nodes were removed.
     is_pruned: bool = False
+    #: What each Probe stands for, by its number. None unless the graph is built to be probed.
+    marks: list[Mark] | None = None
 
 
 class GraphBuilder:
-    """Implements `GraphBuilderExtendedProtocol`, where its methods are described, and adds `to_onnx`."""
+    """Implements `GraphBuilderExtendedProtocol`, where its methods are described, and adds `to_onnx`.
+
+    `originating_from` and `mark` serve yobx's own walks, and are not public.
+    """
 
     def __init__(self, opset: int = CONVERTER_OPSET) -> None:
         self._model = Model({"": opset})
@@ -101,6 +107,17 @@ class GraphBuilder:
         name: str | None = None,
         **attributes: Any,
     ) -> Any:
+        return self._make_node(op_type, inputs, outputs, domain, name, attributes)
+
+    def _make_node(
+        self,
+        op_type: str,
+        inputs: Sequence[Any],
+        outputs: int | Sequence[str] | None,
+        domain: str,
+        name: str | None,
+        attributes: dict[str, Any],
+    ) -> Any:
         values = self._model.values
         names = [outputs] if isinstance(outputs, str) else list(outputs) if isinstance(outputs, Sequence) else []
         operands = [(values[x] if x else None) if isinstance(x, str) else x for x in inputs]
@@ -116,7 +133,7 @@ class GraphBuilder:
     def get_type(self, value: str) -> np.dtype[Any]:
         dtype = self._model.values[value].dtype
         if dtype is None:
-            raise ConversionError(f"the dtype of {value!r} is unknown: state it with g.annotate(value, dtype=...)")
+            raise UnknownDtype(f"the dtype of {value!r} is unknown: state it with g.annotate(value, dtype=...)")
         return dtype
 
     def get_rank(self, value: str) -> int | None:
@@ -130,11 +147,8 @@ class GraphBuilder:
         fact = self._model.values[value]
         return fact.reader()() if fact.is_constant else None
 
-    def annotate(
-        self, value: str, *, dtype: Any = None, shape: Sequence[Dim] | None = None, source: str | None = None
-    ) -> None:
+    def annotate(self, value: str, *, dtype: Any = None, shape: Sequence[Dim] | None = None) -> None:
         fact = self._model.values[value]
-        fact.source = fact.source or (None if source is None else SourceTensor(source))
         if fact.dtype is None and dtype is not None:
             fact.dtype = as_dtype(dtype)
         # What a branch knows about a value from outside holds only where the branch is taken.
@@ -159,6 +173,12 @@ class GraphBuilder:
             yield
         finally:
             self._model.origin = outer
+
+    def mark(self, value: str, mark: Mark) -> None:
+        if (marks := self._model.marks) is not None:
+            domain, op_type = PROBE.split("::")
+            self.make_node(op_type, [value], domain=domain, number=len(marks))
+            marks.append(mark)
 
     def warn(self, message: str) -> None:
         self._model.warnings[message] = None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, cast
 
 import onnx_ir as ir
 
-from yobx.builder.facts import Node
+from yobx.builder.facts import PROBE, Node
 
 if TYPE_CHECKING:
     from yobx.builder.graph_builder import GraphBuilder
@@ -24,7 +24,7 @@ def live_nodes(g: GraphBuilder) -> list[Node]:
     def visit(graph: GraphBuilder) -> None:
         needed.update(fact.value for fact in graph._outputs)
         for node in reversed(nodes_of(graph)):
-            if not needed.isdisjoint(node.outputs):
+            if not needed.isdisjoint(node.outputs) or node.kind == PROBE:
                 found.append(node)
                 needed.update(node.inputs)
                 for body in node.bodies:

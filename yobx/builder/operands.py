@@ -82,6 +82,8 @@ def normalised_attributes(op_type: str, schema: Schema | None, attributes: dict[
 
 
 def ir_attribute(name: str, value: Any, schema: Schema | None) -> ir.Attr:
+    if isinstance(value, ir.Attr):
+        return value
     if isinstance(value, np.ndarray):
         return ir.AttrTensor(name, ir_tensor(value))
     if schema is None:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
@@ -15,16 +13,6 @@ CONVERTER_OPSET = 20
 #: A size: a number, a symbol (equal symbols are equal sizes), or None where nothing is known.
 Dim: TypeAlias = int | str | None
 Shape: TypeAlias = tuple[Dim, ...]
-
-
-@dataclass(frozen=True)
-class Origin:
-    """The source op that a node stands for."""
-
-    op_type: str
-    path: str
-    #: Finds the user's "file:line". A function, since stack traces are slow to read.
-    line: Callable[[], str | None] = lambda: None
 
 
 class OpFactory(Protocol):
@@ -91,16 +79,11 @@ class GraphBuilderExtendedProtocol(GraphBuilderProtocol, Protocol):
     def get_constant(self, value: str) -> np.ndarray | None:
         """The contents, where they are known at conversion time. Do not write to the array."""
 
-    def annotate(
-        self, value: str, *, dtype: Any = None, shape: Sequence[Dim] | None = None, source: str | None = None
-    ) -> None:
-        """Fills in a dtype or sizes that the builder could not infer, or the source tensor that `value` equals."""
+    def annotate(self, value: str, *, dtype: Any = None, shape: Sequence[Dim] | None = None) -> None:
+        """Fills in a dtype or sizes that the builder could not infer."""
 
     def make_subgraph(self) -> GraphBuilderExtendedProtocol:
         """A builder for the body of an If, Loop or Scan. It sees this graph's values. Pass it as the attribute."""
-
-    def originating_from(self, origin: Origin | None) -> AbstractContextManager[None]:
-        """Attributes the nodes that are added inside the block to a source op."""
 
     def warn(self, message: str) -> None:
         """Records a way in which the result differs from the source."""

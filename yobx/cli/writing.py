@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from glob import escape
 from pathlib import Path
 
@@ -14,9 +15,9 @@ from yobx._result import ConvertedModel
 from yobx._text import format_shape, printable
 from yobx.builder.dtypes import as_dtype, dtype_name
 from yobx.builder.inference import read_type
+from yobx.output.arrays import saving_arrays
 from yobx.output.atomic import check_writable
 from yobx.output.saving import data_files
-from yobx.output.state import saving_state
 
 
 def check_output(source: ModelFile, output: Path) -> None:
@@ -41,7 +42,8 @@ def checked(converted: ConvertedModel, show: Callable[[str], None]) -> str:
 
 
 def save(converted: ConvertedModel, output: Path, write: Callable[[Path], None]) -> None:
-    with saving_state(converted.initial_state, _state_path(output)):
+    state = converted.initial_state
+    with saving_arrays(state, _state_path(output)) if state else nullcontext():
         write(output)
 
 

@@ -36,6 +36,14 @@ def reporting_os_errors(path: Path) -> Iterator[None]:
         raise ConversionError(f"cannot write {printable(path)}: {error.strerror or error}") from error
 
 
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    check_writable(path)
+    with reporting_os_errors(path), Draft(path.resolve().parent) as draft:
+        yield draft.file
+        draft.publish(path.resolve())
+
+
 class Draft:
     """A hidden file in `folder`, which is removed unless it is published."""
 

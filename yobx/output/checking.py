@@ -7,18 +7,12 @@ import onnx
 from yobx._errors import ConversionError
 from yobx._runtime import open_session
 from yobx._text import brief
-from yobx.builder.dtypes import element_type
 from yobx.builder.export import ExportedModel
 
 
 def check_model(model: ExportedModel) -> list[str]:
     """Raises unless ONNX's checker accepts the model and onnxruntime loads it. Returns warnings."""
-    probe = model.copy_of_skeleton()
-    for weight in model.weights:
-        probe.graph.input.append(
-            onnx.helper.make_tensor_value_info(weight.name, element_type(weight.dtype), weight.shape)
-        )
-    data = probe.SerializeToString()
+    data = model.with_weights_as_inputs().SerializeToString()
     try:
         onnx.checker.check_model(data, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
@@ -26,7 +20,7 @@ def check_model(model: ExportedModel) -> list[str]:
     if custom := model.custom_domains:
         return [f"The file holds custom ops ({', '.join(custom)}): onnxruntime loads it only with their library."]
     try:
-        open_session(data, optimize=False)
+        open_session(data, "DISABLE_ALL")
     except Exception as error:  # onnxruntime's errors share no narrower base class.
         raise ConversionError(f"onnxruntime cannot load the result: {brief(error)}") from error
     return []

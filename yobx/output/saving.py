@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import re
+import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -36,6 +38,13 @@ def save_model(model: ExportedModel, path: Path, external_data: bool | None = No
                 draft.publish(path)
         for stale in set(data_files(path)) - {data_file}:
             stale.unlink(missing_ok=True)
+
+
+@contextmanager
+def temporary_model() -> Iterator[Path]:
+    """A path in a folder of its own, which has room for a data file too."""
+    with tempfile.TemporaryDirectory(prefix="yobx-") as folder:
+        yield Path(folder, "model.onnx")
 
 
 def data_files(path: Path) -> list[Path]:

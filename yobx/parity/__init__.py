@@ -2,6 +2,5 @@
 
 from yobx.parity.reference import Port, Reference, SourceError
 from yobx.parity.report import Report
-from yobx.parity.verification import verify_file
 
-__all__ = ["Port", "Reference", "Report", "SourceError", "verify_file"]
+__all__ = ["Port", "Reference", "Report", "SourceError"]

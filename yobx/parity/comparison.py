@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
+from yobx._errors import ArgumentError
 from yobx._text import format_shape
 from yobx.builder.dtypes import (
     BFLOAT16,
@@ -37,6 +38,11 @@ class Tolerance:
     #: The dtypes that the model computes in. A float32 result of float16 arithmetic is only as exact as float16.
     precisions: Collection[DType] = ()
 
+    def __post_init__(self) -> None:
+        for name, value in (("rtol", self.rtol), ("atol", self.atol)):
+            if value is not None and not 0 <= value < np.inf:  # With NaN or infinity, nothing could fail.
+                raise ArgumentError(f"{name} must be a finite number that is not negative, and not {value}")
+
     @property
     def is_default(self) -> bool:
         return self.rtol is None and self.atol is None
@@ -46,11 +52,15 @@ class Tolerance:
         """The relative size of one rounding."""
         return max((float(ml_dtypes.finfo(dtype).eps) for dtype in self.precisions), default=0.0)
 
+    def share(self, dtype: DType) -> float:
+        """The default for a float of this dtype, relative to its size."""
+        return max(_TOLERANCES[own] for own in (dtype, *self.precisions))
+
     def allowed(self, want: np.ndarray) -> np.ndarray | float:
         """The absolute error that each value may have."""
         if not is_float(want.dtype):
             return 0.0
-        default = max(_TOLERANCES[dtype] for dtype in (want.dtype, *self.precisions))
+        default = self.share(want.dtype)
         sizes = np.nan_to_num(np.abs(want.astype(np.float64)), nan=0.0, posinf=0.0)
         atol = default * _typical_size(sizes) if self.atol is None else self.atol
         return atol + (default if self.rtol is None else self.rtol) * sizes
@@ -107,6 +117,8 @@ def _typical_size(sizes: np.ndarray) -> float:
     if not largest:
         return 1e-2  # All zeros: leave room for rounding, where values of about 1 cancelled.
     rms = largest * float(np.sqrt(np.mean(np.square(sizes / largest))))
+    if rms <= 1:
+        return rms
     return min(rms, max(1.0, 2 * float(np.quantile(np.unique(sizes[sizes > 0]), 0.5, method="lower"))))
 
 

@@ -12,15 +12,15 @@ from yobx.builder.dtypes import as_dtype
 from yobx.parity.comparison import Difference, Tolerance, compare, rounding_noise
 from yobx.parity.reference import Reference, Sample, SourceError
 
-_VARIANTS = 3
+VARIANTS = 3
 #: What rounding does to a result varies twentyfold between draws. These further ones can void a run, never pass it.
 _FURTHER_VARIANTS = 9
 #: How often a file runs again to show that the shape of a random output is random too.
 _REDRAWS = 20
 #: Where rounding needs more than this many times the tolerance, a run shows nothing either way.
-_MOST_NOISE = 200
+MOST_NOISE = 200
 #: onnxruntime's float32 Sigmoid is this exact in absolute terms, however small its result.
-_SIGMOID_ERROR = 3e-7
+SIGMOID_ERROR = 3e-7
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def judge(
 
     allowed = [tolerance.allowed(want) for want in sample.expected]
     if tolerance.atol is None:
-        allowed = [limit + _SIGMOID_ERROR * is_sigmoid for limit, is_sigmoid in zip(allowed, sigmoids, strict=True)]
+        allowed = [limit + SIGMOID_ERROR * is_sigmoid for limit, is_sigmoid in zip(allowed, sigmoids, strict=True)]
     strict = differences(allowed)
     if agree(strict) or not tolerance.is_default or not any(0 < found.error < np.inf for found in strict):
         return Verdict(strict)
@@ -71,11 +71,11 @@ def judge(
         noise = map(rounding_noise, sample.expected, [[v[i] for v in variants] for i in range(len(results))], allowed)
         return differences([limit + extra for limit, extra in zip(allowed, noise, strict=True)])
 
-    lenient = beyond_rounding(range(_VARIANTS))
+    lenient = beyond_rounding(range(VARIANTS))
     if agree(lenient):
-        is_small = agree(differences([_MOST_NOISE * limit for limit in allowed]))
+        is_small = agree(differences([MOST_NOISE * limit for limit in allowed]))
         return Verdict(lenient, is_noisy=True) if is_small else Verdict(strict, is_inconclusive=True)
     is_steady = all(agree(list(map(compare, variant, sample.expected, allowed))) for variant in variants)
-    if is_steady or not agree(beyond_rounding(range(_VARIANTS, _VARIANTS + _FURTHER_VARIANTS))):
+    if is_steady or not agree(beyond_rounding(range(VARIANTS, VARIANTS + _FURTHER_VARIANTS))):
         return Verdict(lenient)
     return Verdict(strict, is_inconclusive=True)

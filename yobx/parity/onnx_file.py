@@ -10,53 +10,44 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 
 from yobx._errors import ArgumentError, ConversionError
-from yobx._runtime import open_session, run_session
-from yobx._text import brief, printable
 from yobx.builder import editor
 from yobx.builder.dtypes import FLOAT32, FLOAT64
-from yobx.builder.facts import SMALL, Unknown
+from yobx.builder.export import PRODUCER
+from yobx.builder.facts import Unknown
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.importing import import_model
 from yobx.builder.inference import read_type
+from yobx.builder.reading import read_model
 from yobx.builder.schemas import RANDOM, REARRANGING
 from yobx.builder.shape_rules import window_geometry
+from yobx.parity.engines import Engine, Runner
 from yobx.parity.reference import Port
 
 #: For operators that hand ids on unchanged, the operands that they take them from.
 _HANDS_ON = {**dict.fromkeys((*REARRANGING, "Cast", "Pad"), slice(1)), "Concat": slice(None), "Where": slice(1, None)}
 
 
-class RunError(Exception):
-    """onnxruntime fails on these inputs."""
-
-
 class OnnxFile:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        try:
-            model = onnx.load_model(path, format="protobuf", load_external_data=False)
-        except (OSError, DecodeError) as error:
-            raise ArgumentError(f"cannot read {printable(path)} as an ONNX model: {brief(error)}") from error
-        for tensor in model.graph.initializer:
-            if np.prod(tensor.dims) > SMALL:
-                tensor.ClearField("raw_data")
-        self._model = onnx.ModelProto.FromString(model.SerializeToString())  # A copy, so that the weights are freed.
-        initialized = {tensor.name for tensor in model.graph.initializer}
-        self.inputs = [_port(info) for info in model.graph.input if info.name not in initialized]
-        self.output_names = [info.name for info in model.graph.output]
+    def __init__(self, path: Path, engine: Engine) -> None:
+        self.path, self.engine = path, engine
+        model = read_model(path)
+        #: Its graph alone, so that the weights are freed.
+        self.proto = model.with_weights_as_inputs()
+        graph = model.skeleton.graph
+        stored = {tensor.name for tensor in (*graph.initializer, *model.weights)}
+        self.inputs = [_port(info) for info in graph.input if info.name not in stored]
+        self.is_from_yobx = self.proto.producer_name == PRODUCER
+        self.output_names = [info.name for info in graph.output]
 
     @cached_property
-    def session(self) -> Any:
-        return open_session(str(self._path))
+    def runner(self) -> Runner:
+        """Raises `RunError` if the engine cannot load the file."""
+        return self.engine.open_file(self.path)
 
     def run(self, feed: Mapping[str, np.ndarray], seconds: float | None = None) -> list[np.ndarray]:
-        try:
-            return run_session(self.session, feed, seconds)
-        except Exception as error:  # onnxruntime's errors share no narrower base class.
-            raise RunError(brief(error)) from error
+        return [*map(as_one_array, self.runner(feed, seconds))]
 
     @cached_property
     def _graph(self) -> GraphBuilder:
@@ -65,7 +56,7 @@ class OnnxFile:
     def _import(self, shapes: Mapping[str, Sequence[int]]) -> GraphBuilder:
         """The graph, or an empty one if it cannot be read: it serves for hints only, and the runs decide."""
         try:
-            return import_model(self._model, shapes, weights=False)
+            return import_model(self.proto, shapes)
         except (ConversionError, LookupError, TypeError, ValueError):
             return GraphBuilder()
 
@@ -93,7 +84,7 @@ class OnnxFile:
     @cached_property
     def sigmoid_outputs(self) -> list[bool]:
         """For each output, whether it is a Sigmoid's result, perhaps rearranged."""
-        producers = {name: node for node in self._model.graph.node for name in node.output}
+        producers = {name: node for node in self.proto.graph.node for name in node.output}
         found = []
         for name in self.output_names:
             while name in producers and producers[name].op_type in (*REARRANGING, "Identity"):
@@ -104,7 +95,7 @@ class OnnxFile:
     @cached_property
     def random_outputs(self) -> list[bool]:
         """For each output, whether it follows from a random operator."""
-        tainted = _tainted(self._model.graph, set())
+        tainted = _tainted(self.proto.graph, set())
         return [name in tainted for name in self.output_names]
 
     def windows_fit(self, shapes: Mapping[str, Sequence[int]]) -> bool:
@@ -115,6 +106,18 @@ class OnnxFile:
         if not any(isinstance(size, str) for size, _ in _windows(self._graph)):
             return True
         return all(size >= least for size, least in _windows(self._import(shapes)) if isinstance(size, int))
+
+
+def as_one_array(result: Any) -> np.ndarray:
+    """A sequence as the numbers in it, each tensor's after its sizes."""
+    if isinstance(result, dict):
+        return np.array([result[key] for key in sorted(result)], np.float32)
+    if not isinstance(result, list):
+        return np.asarray([] if result is None else result)
+    arrays = [*map(as_one_array, result)]
+    return np.concatenate(
+        [part for x in arrays for part in (np.array(x.shape).astype(x.dtype), x.ravel())] or [np.empty(0)]
+    )
 
 
 def _tainted(graph: onnx.GraphProto, tainted: set[str]) -> set[str]:

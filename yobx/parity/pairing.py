@@ -46,14 +46,16 @@ class Pairing:
         #: The position of each output and each next state among the file's outputs.
         self.outputs = [*order[:own], *map(state_outputs.get, reference.state)]
 
-    def run(self, sample: Sample, seconds: float | None) -> list[np.ndarray]:
-        """What the file gives for `sample.expected`."""
+    def feed(self, sample: Sample) -> dict[str, np.ndarray]:
         feed = {port.name: x for port, x in zip(self.inputs, sample.feed, strict=True)}
         state = dict(zip(self._all_state, sample.state, strict=True))
-        feed |= {port.name: state[ports] for ports, port in self._state_inputs.items()}
-        results = self._file.run(feed, seconds)
-        unchanged = iter(state[ports] for ports in self.frozen)
-        return [next(unchanged) if index is None else np.asarray(results[index]) for index in self.outputs]
+        return feed | {port.name: state[ports] for ports, port in self._state_inputs.items()}
+
+    def run(self, sample: Sample, seconds: float | None) -> list[np.ndarray]:
+        """What the file gives for `sample.expected`."""
+        results = self._file.run(self.feed(sample), seconds)
+        unchanged = (x for ports, x in zip(self._all_state, sample.state, strict=True) if ports in self.frozen)
+        return [next(unchanged) if index is None else results[index] for index in self.outputs]
 
 
 def _pair(own: list[str], state: list[str], theirs: list[str]) -> list[int]:

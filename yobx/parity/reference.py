@@ -10,6 +10,7 @@ import numpy as np
 
 from yobx.builder.dtypes import DType, is_float
 from yobx.builder.protocol import Shape
+from yobx.parity.tape import Tape
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,9 @@ class Reference(Protocol):
 
     def run_perturbed(self, sample: Sample, epsilon: float, rng: np.random.Generator) -> list[np.ndarray]:
         """As `run`, with `perturbed` inputs and `perturbed` copies of the weights."""
+
+    def record(self, sample: Sample) -> Tape:
+        """Runs it op by op. The tape's outputs are in the order of `sample.expected`."""
 
     def float_dtypes(self) -> set[DType]:
         """The floating-point dtypes that it computes in. The coarsest bounds its precision."""

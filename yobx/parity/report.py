@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
+import json
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
+from yobx._errors import ConversionError
 from yobx._text import printable
+from yobx.output.arrays import saving_arrays
+from yobx.output.atomic import make_folder_for, writing
+from yobx.parity.divergence import Divergence, LayerError
+from yobx.parity.plotting import draw, picture_format
 
 
 @dataclass
@@ -38,6 +47,11 @@ class Report:
     problems: list[str] = field(default_factory=list)
     #: What the comparison could not cover.
     notes: list[str] = field(default_factory=list)
+    #: Where the two part, and the error of each op, if that was looked for.
+    divergence: Divergence | None = None
+    layers: list[LayerError] = field(default_factory=list)
+    #: The default tolerance for the dtypes that the source computes in.
+    _limit: float = 0.0
 
     @property
     def ok(self) -> bool:
@@ -45,6 +59,34 @@ class Report:
 
     def __bool__(self) -> bool:
         return self.ok
+
+    def to_dict(self) -> dict[str, Any]:
+        """As JSON can hold it. A number that is not finite is None."""
+        found = self.divergence and {k: v for k, v in vars(self.divergence).items() if k != "case"}
+        members = {name: getattr(self, name) for name in ("ok", "runs", "sizes", "problems", "notes")}
+        members["outputs"] = [{**vars(output), "ok": output.ok} for output in self.outputs]
+        members |= {"divergence": found, "layers": [*map(vars, self.layers)]}
+        return json.loads(json.dumps(members), parse_constant=lambda name: None)
+
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Draws `layers` as PNG, SVG or PDF. It needs matplotlib."""
+        kind = picture_format(Path(path))
+        if not self.layers:
+            raise ConversionError("there is nothing to draw, since no op was compared: verify with locate=True")
+        with writing(Path(path)) as file:
+            draw(self.layers, self.divergence, self._limit, file, kind)
+
+    def save_case(self, folder: str | os.PathLike[str]) -> None:
+        """Writes `model.onnx`, `inputs.npz` and `expected.npz` for the op that differs."""
+        if self.divergence is None or (case := self.divergence.case) is None:
+            raise ConversionError("there is no case to save, since no op's nodes were found to differ")
+        make_folder_for(path := Path(folder, "model.onnx"))
+        with (
+            writing(path) as file,
+            saving_arrays(case.inputs, path.with_name("inputs.npz")),
+            saving_arrays(case.expected, path.with_name("expected.npz")),
+        ):
+            file.write(case.model.SerializeToString())
 
     def __repr__(self) -> str:
         verdict = "matches the source" if self.ok else "FAILED"
@@ -59,6 +101,7 @@ class Report:
             else:
                 lines.append(f"  {output.name}: differs in {len(output.problems)} of {self.runs} runs")
                 lines += [f"    {problem}" for problem in output.problems[:3]]
+        lines += [f"  {line}" for line in (self.divergence.lines() if self.divergence else ())]
         lines += [f"  axis {axis}: sizes {', '.join(map(str, sizes))}" for axis, sizes in self.sizes.items() if sizes]
         lines += [f"  note: {note}" for note in self.notes]
         return "\n".join(map(printable, lines))

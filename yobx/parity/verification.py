@@ -3,88 +3,127 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from yobx._errors import ArgumentError
-from yobx._text import brief, format_shape
+from yobx._text import format_shape
 from yobx._timing import Patience
-from yobx.builder.dtypes import FLOAT32, as_array, dtype_name
+from yobx.builder.dtypes import FLOAT32, FLOAT64
 from yobx.builder.protocol import Dim
 from yobx.parity.comparison import Tolerance
+from yobx.parity.engines import RunError
+from yobx.parity.feeds import given_samples
 from yobx.parity.judging import Verdict, excusing_draws, judge
-from yobx.parity.onnx_file import OnnxFile, RunError
+from yobx.parity.onnx_file import OnnxFile
 from yobx.parity.pairing import Pairing, mismatched_counts
-from yobx.parity.reference import Port, Reference, Sample, SourceError
+from yobx.parity.reference import Port, Reference, Sample
 from yobx.parity.report import OutputReport, Report
 from yobx.parity.sampling import Sampler
 from yobx.parity.values import Hints
 
-
-def verify_file(
-    reference: Reference,
-    file: OnnxFile,
-    feeds: Sequence[Sequence[Any]] | None = None,
-    *,
-    rtol: float | None = None,
-    atol: float | None = None,
-) -> Report:
-    report = Report([OutputReport(name) for name in (*reference.output_names, *(s.output for s in reference.state))])
-    report.problems = list(_structural_problems(reference, file))
-    if report.problems:
-        return report
-    pairing = Pairing(reference, file)
-    for state in pairing.frozen:
-        report.notes.append(f"the source assigns to a variable, and the file has no input {state.input.name} for it")
-    precisions = reference.float_dtypes()
-    if FLOAT32 not in precisions and file.narrows_float64:
-        precisions.add(FLOAT32)
-        report.notes.append("the file computes some float64 values in float32, so float32's tolerance applies")
-    tolerance = Tolerance(rtol, atol, precisions)
-    sigmoids = [index is not None and file.sigmoid_outputs[index] for index in pairing.outputs]
-
-    patience = Patience(reference.may_run_forever())
-
-    # Both must draw: a file that is random where its source is not is wrong, and so is the reverse.
-    is_random = [index is not None and file.random_outputs[index] for index in pairing.outputs]
-    is_random = is_random if any(is_random) and reference.is_random() else [False] * len(is_random)
-    for output, draws in zip(report.outputs, is_random, strict=True):
-        output.compared_by_value = not draws
-
-    def attempt(sample: Sample) -> Verdict:
-        results = excusing_draws(sample, partial(pairing.run, sample, patience.for_file), is_random)
-        return judge(reference, sample, results, tolerance, sigmoids)
-
-    if feeds is None:
-        sampler = _sampler(reference, file, pairing.inputs, report, patience)
-        for sample in _generated(sampler, report):
-            _settle(report, reference, sample, sampler.with_other_values(sample), attempt)
-    else:
-        for sample in _given(reference, feeds, report, patience):
-            _settle(report, reference, sample, (), attempt)
-    report.notes = list(dict.fromkeys(report.notes))
-    return report
+#: Up to this many input values, a run is as quick to look into as any.
+_SMALL_FEED = 20_000
 
 
-def _settle(
-    report: Report, reference: Reference, first: Sample, others: Iterable[Sample], attempt: Callable[[Sample], Verdict]
-) -> None:
-    """Records one run: the first conclusive verdict among samples of the same sizes, or else the last."""
-    pairs = zip(reference.inputs, first.feed, strict=True)
-    where = ", ".join(f"{port.name}{format_shape(x.shape)}" for port, x in pairs) or "no inputs"
-    for sample in chain([first], others):
-        try:
-            verdict = attempt(sample)
-        except RunError as error:
-            report.problems.append(f"onnxruntime fails on {where}, which the source accepts: {error}")
+@dataclass(frozen=True)
+class Trial:
+    """One run of both, which is the one to look into."""
+
+    reference: Reference
+    file: OnnxFile
+    pairing: Pairing
+    tolerance: Tolerance
+    seconds: float | None
+    sample: Sample
+    #: What the file gave, or None if its run failed, and the positions of the results that differ.
+    results: list[np.ndarray] | None
+    failing: list[int]
+
+    @property
+    def where(self) -> str:
+        pairs = zip(self.reference.inputs, self.sample.feed, strict=True)
+        return ", ".join(f"{port.name}{format_shape(x.shape)}" for port, x in pairs) or "no inputs"
+
+    @property
+    def default_tolerance(self) -> Tolerance:
+        return Tolerance(precisions=self.tolerance.precisions)
+
+
+class Verification:
+    def __init__(self, reference: Reference, file: OnnxFile, tolerance: Tolerance) -> None:
+        self._reference, self._file, self._tolerance = reference, file, tolerance
+        names = *reference.output_names, *(state.output for state in reference.state)
+        self.report = Report([OutputReport(name) for name in names])
+        self.trial: Trial | None = None
+        #: Whether any result of the source held a value that is not NaN.
+        self.saw_values = False
+
+    def run(self, feeds: Sequence[Any] | None) -> None:
+        reference, file, report = self._reference, self._file, self.report
+        report.problems = list(_structural_problems(reference, file))
+        if report.problems:
             return
-        if not verdict.is_inconclusive:
-            break
-    _record(report, verdict, where)
+        self._prepare()
+        if feeds is None:
+            sampler = _sampler(reference, file, self._pairing.inputs, report, self._patience)
+            for sample in _generated(sampler, report):
+                self._settle(sample, sampler.with_other_values(sample))
+        else:
+            for sample in given_samples(reference, feeds, report, self._patience):
+                self._settle(sample, ())
+        report.notes = list(dict.fromkeys(report.notes))
+
+    def _prepare(self) -> None:
+        reference, file, report = self._reference, self._file, self.report
+        self._pairing, self._patience = Pairing(reference, file), Patience(reference.may_run_forever())
+        for state in self._pairing.frozen:
+            name = state.input.name
+            report.notes.append(f"the source assigns to a variable, and the file has no input {name} for it")
+        precisions = reference.float_dtypes()
+        if FLOAT32 not in precisions and file.narrows_float64:
+            precisions.add(FLOAT32)
+            report.notes.append("the file computes some float64 values in float32, so float32's tolerance applies")
+        self._tolerance = replace(self._tolerance, precisions=precisions)
+        report._limit = self._tolerance.share(FLOAT64 if precisions else FLOAT32)
+        self._sigmoids = [index is not None and file.sigmoid_outputs[index] for index in self._pairing.outputs]
+        # Both must draw: a file that is random where its source is not is wrong, and so is the reverse.
+        draws = [index is not None and file.random_outputs[index] for index in self._pairing.outputs]
+        self._is_random = draws if any(draws) and reference.is_random() else [False] * len(draws)
+        for output, is_random in zip(report.outputs, self._is_random, strict=True):
+            output.compared_by_value = not is_random
+
+    def _settle(self, first: Sample, others: Iterable[Sample]) -> None:
+        """Records one run: the first conclusive verdict among samples of the same sizes, or else the last."""
+        for sample in chain([first], others):
+            seconds, compared = self._patience.for_file, [i for i, draws in enumerate(self._is_random) if not draws]
+            trial = Trial(self._reference, self._file, self._pairing, self._tolerance, seconds, sample, None, compared)
+            try:
+                results = excusing_draws(sample, partial(self._pairing.run, sample, seconds), self._is_random)
+            except RunError as error:
+                self.report.problems.append(
+                    f"{self._file.engine} fails on {trial.where}, which the source accepts: {error}"
+                )
+                self._keep(trial)
+                return
+            verdict = judge(self._reference, sample, results, self._tolerance, self._sigmoids)
+            if not verdict.is_inconclusive:
+                break
+        self.saw_values |= any((y == y).any() for y in sample.expected)
+        failing = [position for position, difference in enumerate(verdict.differences) if difference.problem]
+        self._keep(replace(trial, results=results, failing=failing))
+        _record(self.report, verdict, trial.where)
+
+    def _keep(self, trial: Trial) -> None:
+        def rank(trial: Trial) -> tuple[bool, bool, int]:
+            size = sum(x.size for x in trial.sample.feed)
+            return not trial.failing, not trial.sample.is_telling, max(size, _SMALL_FEED)
+
+        self.trial = min(self.trial or trial, trial, key=rank)
 
 
 def _record(report: Report, verdict: Verdict, where: str) -> None:
@@ -101,45 +140,11 @@ def _record(report: Report, verdict: Verdict, where: str) -> None:
 
 def _structural_problems(reference: Reference, file: OnnxFile) -> Iterator[str]:
     try:
-        file.session  # noqa: B018
-    except Exception as error:  # onnxruntime's errors share no narrower base class.
-        yield f"onnxruntime cannot load the file: {brief(error)}"
+        file.runner  # noqa: B018
+    except RunError as error:
+        yield f"{file.engine} cannot load the file: {error}"
         return
     yield from mismatched_counts(reference, file)
-
-
-def _given(reference: Reference, feeds: Sequence[Any], report: Report, patience: Patience) -> Iterator[Sample]:
-    if not isinstance(feeds, list | tuple) or not all(isinstance(feed, list | tuple | Mapping) for feed in feeds):
-        raise ArgumentError("feeds is a list of input lists, such as [[x]] for one run of a model with one input")
-    if not feeds:
-        report.problems.append("feeds is empty, so nothing was compared")
-    ports, state = reference.inputs, reference.current_state()
-    for number, feed in enumerate(feeds):
-        items = (
-            [feed[p.name] for p in ports if p.name in feed] if isinstance(feed, Mapping) else reference.flatten(feed)
-        )
-        if len(items) != len(ports):
-            raise ArgumentError(f"feed {number} has {len(items)} of the inputs {[port.name for port in ports]}")
-        arrays = [_as_input(item, port, number) for item, port in zip(items, ports, strict=True)]
-        try:
-            with patience.watching():
-                sample = Sample(arrays, state, reference.run(arrays, state))
-        except SourceError as error:
-            report.problems.append(f"the source rejects feed {number}: {error}")
-        else:
-            state = sample.next_state
-            yield sample
-
-
-def _as_input(item: Any, port: Port, number: int) -> np.ndarray:
-    try:
-        array = as_array(item, port.dtype)
-    except (ValueError, TypeError):
-        raise ArgumentError(f"feed {number}: the values for {port.name!r} are not {dtype_name(port.dtype)}") from None
-    shape = array.shape if port.shape is None else port.shape
-    if len(shape) != array.ndim or any(isinstance(a, int) and a != b for a, b in zip(shape, array.shape, strict=True)):
-        raise ArgumentError(f"feed {number}: {port.name!r} is {format_shape(shape)}, not {format_shape(array.shape)}")
-    return array
 
 
 def _sampler(reference: Reference, file: OnnxFile, theirs: list[Port], report: Report, patience: Patience) -> Sampler:

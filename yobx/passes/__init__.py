@@ -56,6 +56,10 @@ OPTIONAL_PASSES: dict[str, _Pass] = {
 }
 
 
+#: These make the file load and give the right answer, so users cannot leave them out.
+NEEDED_PASSES = ("sigmoids", "strings", "empty_images", "opset", "kernel_dtypes", "guards")
+
+
 def check_pass_names(names: Collection[str]) -> None:
     for name in names:
         if name not in OPTIONAL_PASSES:
@@ -63,8 +67,7 @@ def check_pass_names(names: Collection[str]) -> None:
 
 
 def run_passes(g: GraphBuilder, opset: int, skip: Collection[str] = ()) -> None:
-    """Optimises the graph, then fits it to `opset` and to onnxruntime's kernels."""
-    check_pass_names(skip)
+    """Optimises the graph, then fits it to `opset` and to onnxruntime's kernels. `skip` may name any pass."""
     needed: dict[str, _Pass] = {
         "sigmoids": sharpen_sigmoids,
         "strings": move_strings,
@@ -77,7 +80,8 @@ def run_passes(g: GraphBuilder, opset: int, skip: Collection[str] = ()) -> None:
     early.insert(early.index("layout") + 1, "sizes")  # That pass reads sizes from the values that it stores.
     # Operators that the converters' opset lacks must wait until the graph has its own.
     late = ["normalizations", "attention"] if opset >= RMS_OPSET else []
-    for name in (*early, "sigmoids", "strings", "empty_images", "opset", *late, "kernel_dtypes", "guards"):
+    cut = NEEDED_PASSES.index("opset") + 1
+    for name in (*early, *NEEDED_PASSES[:cut], *late, *NEEDED_PASSES[cut:]):
         if name in skip:
             continue
         try:

@@ -29,16 +29,6 @@ def sink_transposes(g: GraphBuilder) -> None:
         return _sink(g, node, node in worthwhile) if node.kind in RULES else None
 
     editor.sweep(g, rule)
-    _keep_sources(g)
-
-
-def _keep_sources(g: GraphBuilder) -> None:
-    """Most Transposes are dead now, so the stored values take over the source tensors that those stood for."""
-    for _, node in editor.walk(g):
-        if node.kind == "Transpose" and (pending := _pending(g, node.results[0])) is not None:
-            stored, source = editor.fact(g, pending[0]), editor.fact(g, node.results[0]).source
-            if stored.source is None and source is not None and source.perm is None:
-                stored.source = source._replace(perm=pending[1])
 
 
 def _nodes_that_lead_to_a_transpose(g: GraphBuilder) -> set[Node]:

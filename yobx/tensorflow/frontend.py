@@ -20,7 +20,7 @@ from yobx.tensorflow.bounds import check_generated
 from yobx.tensorflow.files import load
 from yobx.tensorflow.graphs import Stored, graph_source
 from yobx.tensorflow.keras_sources import is_keras_class, keras_source
-from yobx.tensorflow.registry import Converter
+from yobx.tensorflow.registry import USER, Converter
 from yobx.tensorflow.sources import Named, Source, function_source, with_input_order, with_outputs
 from yobx.tensorflow.state import capture_names
 from yobx.tensorflow.tracing import Traced
@@ -78,17 +78,21 @@ def _trace(source: Source, inputs: Any, dynamic_shapes: Any, fallback_inputs: Se
     return _trace(source.fallback, inputs, dynamic_shapes, fallback_inputs)
 
 
-def build_graph(new_builder: Callable[[], _B], traced: Traced, extra_converters: Mapping[str, Converter]) -> _B:
+def users_converters(extra: Mapping[str, Converter]) -> dict[str, Converter]:
+    return {**USER, **extra}
+
+
+def build_graph(new_builder: Callable[[], _B], traced: Traced, converters: Mapping[str, Converter]) -> _B:
     """Takes out of the state of `traced` each variable whose assignments are all in branches that are never taken."""
     while True:
         g = new_builder()
-        assigned = _build(g, traced, extra_converters)
+        assigned = _build(g, traced, converters)
         if len(assigned) == len(traced.state):
             return g
         traced.assignments.narrow(assigned)
 
 
-def _build(g: Builder, traced: Traced, extra_converters: Mapping[str, Converter]) -> set[int]:
+def _build(g: Builder, traced: Traced, converters: Mapping[str, Converter]) -> set[int]:
     """Returns the positions of the variables that it assigns to."""
     function, assignments = traced.function, traced.assignments
     inputs: list[Any] = [g.make_tensor_input(port.name, port.dtype, port.shape) for port in traced.inputs]
@@ -100,7 +104,7 @@ def _build(g: Builder, traced: Traced, extra_converters: Mapping[str, Converter]
         )
     state = {inputs[variable.position]: start for variable, start in zip(assignments.state, starts, strict=True)}
     variables, ignored = dict(state), [variable.position for variable in assignments.ignored]
-    results = Walk(extra_converters).run(g, function.graph, inputs, variables, ignored)
+    results = Walk(converters).run(g, function.graph, inputs, variables, ignored)
     if unforeseen := [resource.name for resource in variables if resource not in state]:
         raise ConversionError(f"cannot tell before it runs whether the function assigns to {unforeseen[0]!r}")
     for name, result in zip(traced.output_names, results, strict=True):

@@ -8,9 +8,12 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import tensorflow as tf
+from tensorflow.core.framework.tensor_shape_pb2 import TensorShapeProto
 from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow.python.eager import context
 from tensorflow.python.eager.cancellation import CancellationManager
+from tensorflow.python.eager.execute import execute
 from tensorflow.python.framework.function import _DefinedFunction
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 from tensorflow.python.framework.op_def_registry import get as op_definition
@@ -30,6 +33,7 @@ __all__ = [
     "flatten_with_paths",
     "function_graph",
     "op_definition",
+    "run_eagerly",
     "variable_spec",
 ]
 
@@ -71,6 +75,22 @@ def _with_plain_calls(graph: tf.Graph, original: Any) -> Any:
 def call_flat(function: Any, arguments: Sequence[tf.Tensor], captures: Sequence[tf.Tensor] | None = None) -> Any:
     """Calls a concrete function with one tensor per input, however its arguments are nested."""
     return function._call_flat(list(arguments), captured_inputs=captures or function.captured_inputs)
+
+
+def run_eagerly(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """Runs one op of a graph alone. `tf.raw_ops` lacks custom ops, and wants its inputs grouped."""
+    attributes: list[Any] = []
+    for definition in op.op_def.attr:
+        value = op.get_attr(definition.name)
+        plain = [*map(_as_eager_attribute, value)] if isinstance(value, list) else _as_eager_attribute(value)
+        attributes += definition.name, plain
+    return list(execute(op.type.encode(), len(op.outputs), list(inputs), tuple(attributes), context.context()) or ())
+
+
+def _as_eager_attribute(value: Any) -> Any:
+    if isinstance(value, TensorShapeProto):
+        return None if value.unknown_rank else tf.TensorShape(value).as_list()
+    return value.as_datatype_enum if isinstance(value, tf.DType) else getattr(value, "name", value)
 
 
 def argument_keywords(signature: Any) -> list[str]:

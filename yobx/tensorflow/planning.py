@@ -51,9 +51,10 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, overridden: Collection[str]) -> None:
+    def __init__(self, overridden: Collection[str], matches: bool = True) -> None:
         #: Op types that have a user's converter, and so get no built-in treatment.
         self._overridden = overridden
+        self._matchers = MATCHERS if matches else {}
         self._plans: dict[tuple[tf.Graph, frozenset[int], frozenset[int]], Plan] = {}
         self._kinds: dict[str, tuple[bool, bool]] = {}
         self.aliases = Aliases()
@@ -87,7 +88,7 @@ class Planner:
             return None
         if op_type in NESTING and is_built_in:
             return self._nested_step(op, used, self._ignored_inside(op, plan))
-        match = MATCHERS[op_type](op) if op_type in MATCHERS else None
+        match = self._matchers[op_type](op) if op_type in self._matchers else None
         if match is not None and not any(claimed.type in self._overridden for claimed in match.ops):
             return Step(op, match.inputs, match)
         return Step(op, op.inputs)

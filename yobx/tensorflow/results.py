@@ -10,12 +10,14 @@ import tensorflow as tf
 from yobx._errors import ConversionError
 from yobx._walking import check_value
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
+from yobx.builder.provenance import Mark, provenance
 from yobx.tensorflow.bindings import Binding, Blocked, is_plain, stored_type
+from yobx.tensorflow.registry import Converter
 from yobx.tensorflow.scope import Scope
 
 
-def checked_results(g: Builder, sts: Scope, op: tf.Operation, returned: Any) -> list[Any]:
-    """One entry for each output of the op. Values take over TensorFlow's sizes."""
+def checked_results(g: Builder, sts: Scope, op: tf.Operation, returned: Any, custom: Converter | None) -> list[Any]:
+    """One entry for each output of the op. Values take over TensorFlow's sizes. `custom` is the user's converter."""
     tensors, doubted, path = op.outputs, sts.shared.misinferred, sts.path(op)
     results = list(returned) if isinstance(returned, list | tuple) else [] if returned is None else [returned]
     if len(results) > len(tensors):
@@ -28,7 +30,9 @@ def checked_results(g: Builder, sts: Scope, op: tf.Operation, returned: Any) -> 
             result.check(g, tensor)
         elif isinstance(result, str):
             dtype, sizes = stored_type(tensor.dtype, None if result in doubted else _sizes(tensor))
-            check_value(g, result, dtype, sizes, f"{path}:{index}", "TensorFlow")
+            check_value(g, result, dtype, sizes, "TensorFlow")
+            if tensor.name in sts.plan.needed:
+                provenance(g).mark(result, Mark(sts.place.key(op, index), path, custom))
         elif tensor.name in sts.plan.needed:
             raise ConversionError(f"its converter gave no value name for output {index}")
     return results

@@ -14,6 +14,7 @@ from yobx.builder.dtypes import DType
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.tensorflow.bindings import Resource
 from yobx.tensorflow.nesting import Aliases
+from yobx.tensorflow.places import Place
 from yobx.tensorflow.planning import Plan, Step
 
 #: The value that each variable has at this point. One that is missing still has the value that was captured.
@@ -41,10 +42,9 @@ class Scope(dict[str, Any]):
     #: What is being converted.
     step: Step
 
-    def __init__(self, shared: Shared, plan: Plan, variables: Variables, prefix: str = "", own_name: str = "") -> None:
+    def __init__(self, shared: Shared, plan: Plan, variables: Variables, place: Place) -> None:
         super().__init__()
-        self.shared, self.plan, self.variables = shared, plan, variables
-        self._prefix, self._own_name = prefix, own_name
+        self.shared, self.plan, self.variables, self.place = shared, plan, variables, place
         #: False inside a branch or a loop.
         self.always_runs = True
         #: What each stateless random op gave, by its seed and inputs.
@@ -55,16 +55,11 @@ class Scope(dict[str, Any]):
         return [self.get(tensor.name) for tensor in self.plan.graph.outputs]
 
     def path(self, op: tf.Operation) -> str:
-        """The op's name, after those of the layers, loops and branches that lead to it."""
-        return self._prefix + op.name.removeprefix(self._own_name)
+        return self.place.path(op)
 
     def enter(self, g: Builder, plan: Plan, inputs: Sequence[Any], variables: Variables) -> Scope:
         """Converts a function of the current op into `g`. What it assigns goes into `variables`."""
-        op, path = self.step.op, self.path(self.step.op)
-        if self.step.is_call:  # A call's own name says nothing.
-            inner = Scope(self.shared, plan, variables, path[: path.rfind("/") + 1])
-        else:
-            inner = Scope(self.shared, plan, variables, f"{path}/", f"{op.name}/")
+        inner = Scope(self.shared, plan, variables, self.place.inside(self.step.op))
         inner.always_runs = self.always_runs and self.step.is_call
         self.shared.follow(g, inner, inputs)
         return inner

@@ -7,10 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from inspect import Parameter, Signature
-from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -18,14 +16,18 @@ from yobx._errors import ConversionError
 from yobx._signatures import distinct_names, key_name
 from yobx._text import brief, format_shape, printable
 from yobx._timing import stopping_after
+from yobx._walking import YOBX_FOLDER
 from yobx.builder.dtypes import DType
 from yobx.parity.reference import Sample, SourceError, SourceTimeout, StatePorts, perturbed
+from yobx.parity.tape import Tape
 from yobx.tensorflow.arguments import Composite, Input, tensors_in
 from yobx.tensorflow.bindings import as_pairs, is_plain, numpy_dtype
 from yobx.tensorflow.borders import COMPOSITES, as_plain, as_tensor, fitted_together, part_names
 from yobx.tensorflow.counting import Counting
 from yobx.tensorflow.internals import CancellationManager, call_flat, flatten_with_paths
 from yobx.tensorflow.nesting import LOOPS, Aliases, all_operations
+from yobx.tensorflow.places import FRAMEWORK_FOLDERS
+from yobx.tensorflow.recording import record
 from yobx.tensorflow.registry import RANDOM
 from yobx.tensorflow.sources import Source
 from yobx.tensorflow.state import Assignments
@@ -91,17 +93,29 @@ class Traced:
         seconds: float | None,
         copies: dict[int, tf.Variable],
     ) -> list[np.ndarray]:
-        """Runs on copies of the variables that it assigns to, so the user's keep their values whatever happens."""
+        arguments, captures = self._bound(feed, state, copies)
+        results = _call(partial(call_flat, self.function, arguments, captures), seconds)
+        tensors = [y for y in tf.nest.flatten(results, expand_composites=True) if y is not None]
+        tensors += [copies[id(variable.handle)] for variable in self.assignments.state]
+        return [as_pairs(np.asarray(y.numpy(), object if y.dtype == tf.string else None)) for y in tensors]
+
+    def record(self, sample: Sample) -> Tape:
+        copies: dict[int, tf.Variable] = {}
+        arguments, captures = self._bound(sample.feed, sample.state, copies)
+        state = {variable.position: copies[id(variable.handle)] for variable in self.assignments.state}
+        with _as_source_errors():
+            return record(self.function.graph, arguments, captures, state)
+
+    def _bound(
+        self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], copies: dict[int, tf.Variable]
+    ) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
+        """Arguments and captures. A variable that it assigns to joins `copies`, so that the user's keeps its value."""
         given = dict(zip(self.assignments.state, state, strict=True))
         for variable in self.assignments.all:
             start = given[variable] if variable in given else variable.read()
             copies[id(variable.handle)] = tf.Variable(start, dtype=variable.spec.dtype, shape=tf.TensorShape(None))
         captures = [copies[id(x)].handle if id(x) in copies else x for x in self.function.captured_inputs]
-        arguments = [as_tensor(x, tensor.dtype) for x, tensor in zip(feed, self.function.inputs, strict=False)]
-        results = _call(partial(call_flat, self.function, arguments, captures), seconds)
-        tensors = [y for y in tf.nest.flatten(results, expand_composites=True) if y is not None]
-        tensors += [copies[id(variable.handle)] for variable in self.assignments.state]
-        return [as_pairs(np.asarray(y.numpy(), object if y.dtype == tf.string else None)) for y in tensors]
+        return [as_tensor(x, tensor.dtype) for x, tensor in zip(feed, self.function.inputs, strict=False)], captures
 
     def float_dtypes(self) -> set[DType]:
         found = {tensor.dtype.real_dtype for op in all_operations(self.function.graph) for tensor in op.outputs}
@@ -160,7 +174,7 @@ def _trace(source: Source, arguments: list[Any], tensors: list[Input]) -> Any:
 
 def _own_words(error: Exception) -> str:
     """The message without the frames of yobx and the frameworks, which AutoGraph lists beside the user's."""
-    libraries = "|".join(re.escape(str(Path(path).parent)) for path in (__file__, tf.__file__, keras.__file__))
+    libraries = "|".join(map(re.escape, (YOBX_FOLDER, *FRAMEWORK_FOLDERS)))
     return re.sub(rf'in user code:|File "({libraries}).*\n.*', "", str(error)) or type(error).__name__
 
 

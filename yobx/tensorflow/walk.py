@@ -3,32 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
 from itertools import filterfalse
-from pathlib import Path
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
-from yobx.builder.protocol import Origin
 from yobx.tensorflow.bindings import Blocked, is_plain, numpy_dtype
 from yobx.tensorflow.limits import reason_against
 from yobx.tensorflow.nesting import CALLS, IDENTITIES, bodies
+from yobx.tensorflow.places import Place, origin_of
 from yobx.tensorflow.planning import Planner, Step
-from yobx.tensorflow.registry import BUILT_IN, COMPLEX, USER, Converter
+from yobx.tensorflow.registry import BUILT_IN, COMPLEX, Converter
 from yobx.tensorflow.results import checked_results, stand_in
 from yobx.tensorflow.scope import Scope, Shared, Variables
 
-_YOBX = str(Path(__file__).parents[1])
-_FRAMEWORKS = (str(Path(tf.__file__).parent), str(Path(keras.__file__).parent))
 _WORDS = {"frontend": "tensorflow", "argument": "op", "first_input": "op.inputs[0]"}
 
 
 class Walk:
-    def __init__(self, extra_converters: Mapping[str, Converter]) -> None:
-        self._custom = {**USER, **extra_converters}
+    def __init__(self, custom: Mapping[str, Converter]) -> None:
+        self._custom = custom
         self._converters = {**BUILT_IN, **self._custom}
         self._planner = Planner(self._custom.keys())
         self._shared = Shared(self._planner.aliases, self._follow)
@@ -42,7 +37,7 @@ class Walk:
         What the graph assigns goes into `variables`, except for the inputs at the positions `ignored`.
         """
         plan = self._planner.plan(graph, range(len(graph.outputs)), ignored)
-        sts, pairs = Scope(self._shared, plan, variables), zip(inputs, graph.inputs, strict=True)
+        sts, pairs = Scope(self._shared, plan, variables, Place()), zip(inputs, graph.inputs, strict=True)
         self._follow(g, sts, [x() if callable(x) and tensor.name in plan.needed else x for x, tensor in pairs])
         self._findings.report(g, _WORDS, self._converters.__contains__)
         return sts.results
@@ -65,7 +60,7 @@ class Walk:
         if convert is None:
             self._refuse_missing(op, path)
         elif step.bodies or not any(isinstance(sts.get(tensor.name, Blocked()), Blocked) for tensor in step.inputs):
-            with self._findings.converting(g, _origin(op, path)):
+            with self._findings.converting(g, origin_of(op, path)):
                 return self._apply(g, sts, convert, op, path)
         return [stand_in(g, tensor) for tensor in op.outputs]
 
@@ -79,12 +74,12 @@ class Walk:
                 elif dtype != tf.resource and not (dtype == tf.variant and (sts.step.match or _takes_variants(op))):
                     numpy_dtype(dtype)
         returned = convert(g, sts, [g.unique_name(f"{path}:{index}") for index in range(len(tensors))], op)
-        return checked_results(g, sts, op, returned)
+        return checked_results(g, sts, op, returned, self._custom.get(op.type))
 
     def _refuse_missing(self, op: tf.Operation, path: str) -> None:
         """Refuses an op that has no converter, and those in its bodies that have none either."""
         if op.type not in CALLS:
-            self._findings.refuse(_origin(op, path), reason_against(op.type))
+            self._findings.refuse(origin_of(op, path), reason_against(op.type))
         for body in bodies(op):
             for step in self._planner.plan(body, range(len(body.outputs))).steps:
                 if step.op.type not in self._converters:
@@ -94,17 +89,3 @@ class Walk:
 def _takes_variants(op: tf.Operation) -> bool:
     kinds = "TensorList", "EmptyTensorList", "Optional", "RaggedTensorToVariant", "RaggedTensorFromVariant"
     return op.type.startswith(kinds) or op.type in IDENTITIES
-
-
-def _origin(op: tf.Operation, path: str) -> Origin:
-    return Origin(op.type, path, partial(_user_line, op))
-
-
-def _user_line(op: tf.Operation) -> str | None:
-    """The innermost line outside the frameworks that ran while the op was traced."""
-    for frame in reversed(list(op.traceback or ())):
-        if frame.filename.startswith(_YOBX):
-            break
-        if not frame.filename.startswith((*_FRAMEWORKS, "<")) and "site-packages" not in frame.filename:
-            return f"{Path(frame.filename).name}:{frame.lineno}"
-    return None

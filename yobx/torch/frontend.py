@@ -106,11 +106,13 @@ def _loosened(program: Program, ports: Sequence[Port]) -> Program:
     return program
 
 
-def build_graph(new_builder: Callable[[], _B], program: Program, extra_converters: Mapping[Any, Converter]) -> _B:
-    converters = USER | {user_key(op): convert for op, convert in extra_converters.items()}
-    g, walk = new_builder(), Walk(converters, program.declared_ranges())
-    wanted = [*(y for y in program.writes.outputs if y is not None), *program.writes.state.values()]
-    results = walk.run(g, program.functional.graph_module, _graph_inputs(g, program), wanted)
+def users_converters(extra: Mapping[Any, Converter]) -> dict[str, Converter]:
+    return USER | {user_key(op): convert for op, convert in extra.items()}
+
+
+def build_graph(new_builder: Callable[[], _B], traced: Program, converters: Mapping[str, Converter]) -> _B:
+    g, program, walk = new_builder(), traced, Walk(converters, traced.declared_ranges())
+    results = walk.run(g, program.functional.graph_module, _graph_inputs(g, program), program.writes.results)
     for name, result in zip([*program.output_names, *(ports.output for ports in program.state)], results, strict=True):
         result = joined_pairs(g, result) if isinstance(result, Parts) else result
         g.make_tensor_output(result if isinstance(result, str) else g.constant(result, dtype_of(result)), name=name)

@@ -27,6 +27,10 @@ def needed_by(wanted: Collection[Any]) -> set[Node]:
     return found
 
 
+def draws(node: Node) -> bool:
+    return node.op == "call_function" and torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
 def placeholders(program: ExportedProgram) -> list[tuple[Any, Node]]:
     """Each input's spec and node."""
     return list(zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True))

@@ -17,14 +17,17 @@ from torch.utils._sympy.value_ranges import ValueRanges
 from yobx._signatures import distinct_names, state_names
 from yobx.builder.dtypes import DType
 from yobx.parity.reference import Port, Sample, SourceError, StatePorts, perturbed
+from yobx.parity.tape import Tape
 from yobx.torch import borders
-from yobx.torch.arguments import Arguments
-from yobx.torch.graphs import all_nodes, user_inputs
+from yobx.torch.arguments import Arguments, Leaf
+from yobx.torch.exporting import export_module
+from yobx.torch.graphs import all_nodes, draws, placeholders, user_inputs
 from yobx.torch.mutations import without_aliased_writes
-from yobx.torch.running import Tensors, as_source, remembers, run_module, run_program, weights_of
+from yobx.torch.recording import record
+from yobx.torch.running import Tensors, as_source, graph_inputs, remembers, run_module, run_program, weights_of
 from yobx.torch.scope import arguments_of, example, parameters
 from yobx.torch.state import Writes
-from yobx.torch.tensors import as_array, as_tensor, dtype_of, is_complex
+from yobx.torch.tensors import as_array, as_tensor, dtype_of, is_complex, static_shape
 
 _TRAINING = (
     "The module is in training mode, so dropout is random and batch normalisation uses each batch's own statistics."
@@ -108,14 +111,36 @@ class Program:
     def _run(
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None, copies: Tensors
     ) -> list[np.ndarray]:
+        values, starts = self._bound(feed, state)
+        with as_source(seconds):
+            return [*map(as_array, self.call(values, starts | {k: x for k, x in copies.items() if k not in starts}))]
+
+    def record(self, sample: Sample) -> Tape:
+        values, starts = self._bound(sample.feed, sample.state)
+        if isinstance(self.source, torch.nn.Module) and not all(map(_fits, values, user_inputs(self.exported))):
+            # The module takes sizes that its trace does not.
+            leaves = [Leaf(leaf.name, x) for leaf, x in zip(self.arguments.leaves, values, strict=True)]
+            arguments = Arguments(leaves, self.arguments.spec)
+            return Program(self.source, export_module(self.source, arguments), arguments).record(sample)
+        own, program = weights_of(self.source), self.functional
+        copies = {name: own[name].detach().clone() for name in self._changing} | starts
+        varies = [spec.kind.name == "USER_INPUT" or spec.target in starts for spec, _ in placeholders(program)]
+        with as_source():
+            inputs = graph_inputs(program, self._as_traced(values), copies)
+            return record(program.graph_module, inputs, varies, self.writes.results)
+
+    def _bound(self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray]) -> tuple[list[Any], Tensors]:
+        """The leaves of the arguments, and the buffers that are state."""
         given, own = iter(feed), weights_of(self.source)
         values = [
             as_tensor(next(given), x.value) if torch.is_tensor(x.value) else x.value for x in self.arguments.leaves
         ]
         self._check_sizes(values)
-        starts = {name: as_tensor(x, own[name]) for name, x in zip(self.writes.state, state, strict=True)}
-        with as_source(seconds):
-            return [*map(as_array, self.call(values, starts | {k: x for k, x in copies.items() if k not in starts}))]
+        return values, {name: as_tensor(x, own[name]) for name, x in zip(self.writes.state, state, strict=True)}
+
+    def _as_traced(self, values: Sequence[Any]) -> list[Any]:
+        pairs = zip(values, user_inputs(self.exported), strict=True)
+        return [x.item() if isinstance(like, torch.SymInt) else x for x, like in pairs]
 
     def call(
         self, values: Sequence[Any], copies: Tensors, replaced: Mapping[Node, GraphModule] | None = None
@@ -123,10 +148,7 @@ class Program:
         """The source's results and next state; with `replaced`, those of the graph that is converted."""
         own = weights_of(self.source)
         copies = copies | {name: own[name].detach().clone() for name in self._changing if name not in copies}
-        values = [
-            x.item() if isinstance(like, torch.SymInt) else x
-            for x, like in zip(values, user_inputs(self.exported), strict=True)
-        ]
+        values = self._as_traced(values)
         if replaced is not None:
             results = run_program(self.functional, values, copies, replaced)
         elif isinstance(self.source, ExportedProgram):
@@ -154,10 +176,14 @@ class Program:
         return {dtype_of(y) for y in values if torch.is_tensor(y) and (y.is_floating_point() or is_complex(y))}
 
     def is_random(self) -> bool:
-        return any(_draws(node) for node in all_nodes(self.functional.graph_module))
+        return any(map(draws, all_nodes(self.functional.graph_module)))
 
     def may_run_forever(self) -> bool:
         return any(node.target is torch.ops.higher_order.while_loop for node in all_nodes(self.functional.graph_module))
+
+
+def _fits(value: Any, like: Any) -> bool:
+    return all(size in (None, value.shape[axis]) for axis, size in enumerate(static_shape(like)))
 
 
 def _is_training(source: torch.nn.Module | ExportedProgram, exported: ExportedProgram) -> bool:
@@ -188,10 +214,6 @@ def _are_offsets(x: np.ndarray | None) -> bool:
 
 def _as_offsets(x: np.ndarray) -> np.ndarray:
     return np.sort(np.concatenate([x[:1] * 0, np.abs(x[1:])]))
-
-
-def _draws(node: Node) -> bool:
-    return node.op == "call_function" and torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
 def _within(item: Any) -> list[Any]:

@@ -41,19 +41,19 @@ def joined_pairs(g: Builder, parts: Parts) -> str:
     return Complex(*(Term(g, name) for name in parts)).pairs().name
 
 
-def check_entry(g: Builder, entry: Any, inferred: Any, path: str, trusts_sizes: bool) -> None:
+def check_entry(g: Builder, entry: Any, inferred: Any, trusts_sizes: bool) -> None:
     """Values take over PyTorch's static sizes. A result that is None counts as not computed."""
     if isinstance(inferred, list | tuple):
         if not isinstance(entry, list) or len(entry) > len(inferred):
             raise ConversionError(f"its converter must give a list of at most {len(inferred)} results")
-        for index, (item, like) in enumerate(zip(entry, inferred, strict=False)):
-            check_entry(g, item, like, f"{path}:{index}", trusts_sizes)
+        for item, like in zip(entry, inferred, strict=False):
+            check_entry(g, item, like, trusts_sizes)
     elif entry is not None and isinstance(inferred, (torch.Tensor, *NUMBERS)):
         if not isinstance(entry, Parts if is_complex(inferred) else str):
             raise ConversionError(f"its converter gave no {'complex value' if is_complex(inferred) else 'value name'}")
         shape = [size if trusts_sizes else None for size in static_shape(inferred)]
         for name in entry if isinstance(entry, Parts) else [entry]:
-            check_value(g, name, dtype_of(inferred), shape, path, "PyTorch")
+            check_value(g, name, dtype_of(inferred), shape, "PyTorch")
 
 
 def stand_in(g: Builder, inferred: Any) -> Any:

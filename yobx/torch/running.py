@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from yobx._text import brief
-from yobx._timing import stopping_after
+from yobx._timing import interrupting_after
 from yobx.parity.reference import SourceError, SourceTimeout
 from yobx.torch.arguments import Arguments
 from yobx.torch.attributes import restoring
@@ -62,10 +59,7 @@ def run_program(
     program: ExportedProgram, values: Sequence[Any], copies: Tensors, replaced: Mapping[Node, GraphModule] | None = None
 ) -> list[Any]:
     """As `run_module`. With `replaced` it runs as the file does: only what is needed, and those graphs for nodes."""
-    signature, tensors, given = program.graph_signature, weights_of(program) | copies, iter(values)
-    inputs = [
-        next(given) if s.kind.name == "USER_INPUT" else tensors.get(s.target or "") for s in signature.input_specs
-    ]
+    signature, inputs = program.graph_signature, graph_inputs(program, values, copies)
     graph = program.graph_module
     results = (Interpreter(graph) if replaced is None else _AsConverted(graph, replaced)).run(*inputs)
     pairs = list(zip(signature.output_specs, results, strict=True))
@@ -73,6 +67,11 @@ def run_program(
         {spec.target: y for spec, y in pairs if spec.target in copies and spec.kind.name != "USER_INPUT_MUTATION"}
     )
     return [y for spec, y in pairs if spec.kind.name in ("USER_OUTPUT", "LOSS_OUTPUT") and y is not None]
+
+
+def graph_inputs(program: ExportedProgram, values: Sequence[Any], copies: Tensors) -> list[Any]:
+    tensors, given, specs = weights_of(program) | copies, iter(values), program.graph_signature.input_specs
+    return [next(given) if spec.kind.name == "USER_INPUT" else tensors.get(spec.target or "") for spec in specs]
 
 
 class _AsConverted(Interpreter):
@@ -84,10 +83,6 @@ class _AsConverted(Interpreter):
         if n in self._replaced:
             return _AsConverted(self._replaced[n], self._replaced).run(*(self.env[x] for x in n.all_input_nodes))
         return super().run_node(n) if n in self._needed or n.op == "placeholder" else None
-
-
-class _Stopped(Exception):
-    pass
 
 
 class _Checked(TorchFunctionMode):
@@ -107,11 +102,9 @@ class _Checked(TorchFunctionMode):
 @contextmanager
 def as_source(seconds: float | None = None) -> Iterator[None]:
     """Around a run. It keeps the state of the random generator, and turns errors into `SourceError`."""
-    thread = ctypes.c_ulong(threading.get_ident())
-    stop = partial(ctypes.pythonapi.PyThreadState_SetAsyncExc, thread, ctypes.py_object(_Stopped))
     try:
         with (
-            stopping_after(seconds, stop),
+            interrupting_after(seconds),
             torch.no_grad(),
             torch.random.fork_rng(devices=[]),
             torch.compiler.set_stance("force_eager"),

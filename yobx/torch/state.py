@@ -37,6 +37,8 @@ class Writes:
             kept |= more
         #: For each buffer that is state, the node of its new value, in the module's order.
         self.state: dict[str, Node] = {str(name): written[name] for name in starts if name in kept}
+        #: The file's outputs.
+        self.results = [*(y for y in self.outputs if y is not None), *self.state.values()]
         self.warnings = [
             f"The model writes to its input {printable(spec.target)} in place. The file leaves its inputs as they are."
             for spec, _ in results

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import operator
-import re
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,16 +15,16 @@ from yobx._catalogue import NO_CONVERTER
 from yobx._errors import ConversionError
 from yobx._walking import Findings
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
-from yobx.builder.protocol import Origin
+from yobx.builder.provenance import Mark, provenance
 from yobx.torch.decomposing import Decompositions, decomposition_of
 from yobx.torch.graphs import needed_by
 from yobx.torch.limits import ASSERTIONS, reason_against
+from yobx.torch.places import inner_prefix, origin_of, result_key
 from yobx.torch.registry import BUILT_IN, COMPLEX, Converter, formula_for, op_name, user_converter
 from yobx.torch.results import Blocked, check_entry, entry_for, joined_pairs, split_pairs, stand_in
 from yobx.torch.scope import Parts, Scope, Site, arguments_of, example
 from yobx.torch.tensors import dtype_of, is_complex, snapshot, static_shape
 
-_LIBRARIES = (str(Path(__file__).parents[1]), str(Path(torch.__file__).parent), "<")
 _WORDS = {"frontend": "torch", "argument": "node", "first_input": "node.args[0]"}
 
 
@@ -40,6 +38,9 @@ class Walk:
         self._trusts_sizes = True
         #: The path of the branch or loop whose body the walk is in.
         self._prefix = ""
+        #: The user's converter that the node at hand has used, perhaps in its decomposition, and that of each node.
+        self._custom_used: Converter | None = None
+        self._customs: dict[Any, Converter | None] = {}
 
     def run(self, g: Builder, module: GraphModule, inputs: Sequence[Any], wanted: Sequence[Any]) -> list[Any]:
         """Converts what the `wanted` nodes need. An input is an entry of a `Scope`, or a function that gives one."""
@@ -56,7 +57,7 @@ class Walk:
                 sts[node.name] = entry() if isinstance(entry, partial) and node in needed else entry
             elif node not in needed:
                 if node.op == "call_function" and op_name(node.target) in ASSERTIONS and not self._inside:
-                    self._findings.drop(op_name(node.target), _path(node))
+                    self._findings.drop(op_name(node.target), origin_of(node, "").path)
             elif node.op == "get_attr":
                 held = operator.attrgetter(node.target)(module)
                 sts[node.name] = add_weight(g, node.name, held) if isinstance(held, torch.Tensor) else held
@@ -68,27 +69,36 @@ class Walk:
         name = op_name(node.target)
         if self._inside:
             return self._apply(g, sts, node, name, self._inside[0][1])
-        origin = Origin(name, self._prefix + _path(node), partial(_user_line, node))
+        origin = origin_of(node, self._prefix)
         if not any(isinstance(x, Blocked) for x in tree_leaves([sts[x.name] for x in node.all_input_nodes])):
-            outer = self._prefix
-            self._prefix = outer if "wrap_with" in name else f"{origin.path}/"
+            outer, self._prefix, self._custom_used = self._prefix, inner_prefix(node, self._prefix), None
             try:
                 with self._findings.converting(g, origin):
-                    return self._apply(g, sts, node, name, origin.path)
+                    entry = self._apply(g, sts, node, name, origin.path)
+                    self._mark(g, node, origin.path, entry)
+                    return entry
             finally:
                 self._prefix = outer
         return stand_in(g, example(node))
+
+    def _mark(self, g: Builder, node: Node, path: str, entry: Any) -> None:
+        """A result among several is marked where it is picked, since one that nothing reads may be anything."""
+        picked = node.args[0] if node.target is operator.getitem else node
+        custom = self._customs.setdefault(picked, self._custom_used)
+        for part, value in enumerate(entry) if isinstance(entry, Parts) else [(None, entry)]:
+            if isinstance(value, str):
+                provenance(g).mark(value, Mark(result_key(node, path), path, custom, part))
 
     def _apply(self, g: Builder, sts: Scope, node: Node, name: str, path: str) -> Any:
         inferred = example(node)
         if node.target is operator.getitem:
             return self._item(sts, node)
         if (convert := user_converter(self._custom, name)) is not None:
-            entry = _apply_users(g, sts, node, convert, path)
+            entry, self._custom_used = _apply_users(g, sts, node, convert, path), convert
         else:
             entry = self._apply_built_in(g, sts, node, name, path)
         self._trusts_sizes &= not _assumes_a_long_axis(node, name)
-        check_entry(g, entry, inferred, path, self._trusts_sizes)
+        check_entry(g, entry, inferred, self._trusts_sizes)
         return entry
 
     def _item(self, sts: Scope, node: Node) -> Any:
@@ -155,16 +165,3 @@ def _assumes_a_long_axis(node: Node, name: str) -> bool:
     if name not in ("aten.slice.Tensor", "aten.slice_copy.Tensor", "aten.diagonal.default"):
         return False
     return static_shape(example(node)).count(None) < static_shape(example(node.args[0])).count(None)
-
-
-def _path(node: Node) -> str:
-    layers = [layer for layer, _ in (node.meta.get("nn_module_stack") or {}).values()]
-    return f"{layers[-1]}/{node.name}" if layers and layers[-1] else node.name
-
-
-def _user_line(node: Node) -> str | None:
-    """The innermost line outside the libraries that ran while the node was traced."""
-    for file, line in reversed(re.findall(r'File "(.*)", line (\d+)', node.stack_trace or "")):
-        if not file.startswith(_LIBRARIES) and "site-packages" not in file:
-            return f"{Path(file).name}:{line}"
-    return None

@@ -1,0 +1,119 @@
+"""Files that yobx did not write as they are, where names are no guide."""
+
+import numpy as np
+import onnx
+import pytest
+import tensorflow as tf
+import torch
+
+import yobx
+from tests.locating.support import assert_case_reproduces, cnn, divergence, transformer, wrong_in
+from tests.support import all_nodes, floats, ints
+from tests.torch.oracle import alive, rand
+
+IMAGES, ROWS = [[floats(2, 6, 6, 3)]], [tf.TensorSpec([None, 3], name="x")]
+
+
+def nodes(model, op_type):
+    return [node for node in all_nodes(model.graph) if node.op_type == op_type]
+
+
+def anonymous(model):
+    model.producer_name = "another"
+    for number, node in enumerate(all_nodes(model.graph)):
+        node.name = f"n{number}"
+    return model
+
+
+def scale_weight(model, name, factor):
+    (tensor,) = (tensor for tensor in model.graph.initializer if tensor.name == name)
+    tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor) * np.float32(factor), name))
+
+
+@pytest.mark.parametrize("block", range(3))
+def test_a_wrong_node(block, tmp_path):
+    file = anonymous(yobx.to_onnx(model := cnn()).proto)
+    nodes(file, "Tanh")[block].op_type = "Sin"
+    report = yobx.verify(model, file, feeds=IMAGES)
+    found = divergence(report, "file", "Tanh", f"act{block}")
+    assert (found.fused_with, found.nodes) == ([], [f"Sin '{nodes(file, 'Sin')[0].name}'"])
+    assert "(another)" in found.explanation
+    assert "head" in report.layers[-1].path
+    assert_case_reproduces(report, tmp_path, most_nodes=2)
+
+
+def test_a_wrong_weight_names_the_ops_that_are_fused(tmp_path):
+    file = yobx.to_onnx(model := cnn()).proto
+    scale_weight(file, nodes(file, "Conv")[1].input[1], 1.01)
+    report = yobx.verify(model, file, feeds=IMAGES)
+    found = divergence(report, "file", "Conv2D", "conv1")
+    assert {op.split("/")[1][:5] for op in found.fused_with} == {"conv1", "norm1"}
+    assert_case_reproduces(report, tmp_path, most_nodes=2)
+
+
+def test_a_source_that_was_trained_further():
+    converted = yobx.to_onnx(model := cnn())
+    model.get_layer("conv2").kernel.assign_add(floats(3, 3, 6, 6) / 9)
+    assert "weights that have changed" in divergence(converted.verify(IMAGES), "file", "Conv2D", "conv2").explanation
+
+
+@pytest.mark.parametrize(("layer", "op_type", "first"), [("norm1", "Rsqrt", "Mean"), ("dense2", "MatMul", "MatMul")])
+def test_in_a_transformer(layer, op_type, first):
+    file = anonymous(yobx.to_onnx(model := transformer(), extra_converters=wrong_in(layer, op_type)).proto)
+    divergence(yobx.verify(model, file, feeds=[[ints(2, 5, low=0, high=30)]]), "file", first, layer)
+
+
+def test_a_file_from_yobx_is_traced_to_the_converter_that_is_given():
+    converters = wrong_in("conv1", "BiasAdd")
+    file = yobx.to_onnx(model := cnn(), extra_converters=converters).proto
+    divergence(yobx.verify(model, file, feeds=IMAGES, extra_converters=converters), "converter", "BiasAdd", "conv1")
+    divergence(yobx.verify(model, file, feeds=IMAGES), "file", "Conv2D", "conv1")
+
+
+def test_in_a_loop():
+    def function(x):
+        for _ in tf.range(tf.shape(x)[0]):
+            x = tf.cos(tf.tanh(x) * 2)
+        return x
+
+    file = anonymous(yobx.to_onnx(function, ROWS).proto)
+    nodes(file, "Tanh")[0].op_type = "Sin"
+    assert divergence(yobx.verify(function, file), "file", "Tanh", "while/").iterations == (0,)
+
+
+def test_a_wrong_order_of_axes():
+    def function(x):
+        return tf.tanh(tf.transpose(tf.sin(x), [1, 2, 0]) @ floats(4, 2))
+
+    file = anonymous(yobx.to_onnx(function, [tf.TensorSpec([4, 4, 4])], skip_passes=["layout"]).proto)
+    nodes(file, "Transpose")[0].attribute[0].ints[:] = [1, 0, 2]
+    divergence(yobx.verify(function, file), "file", "Transpose")
+    nodes(file, "Transpose")[0].attribute[0].ints[:] = [2, 1, 0]
+    assert "order of axes" in yobx.verify(function, file).divergence.explanation
+
+
+def test_outputs_in_another_order():
+    file = yobx.to_onnx(lambda x: (tf.cos(x), tf.sin(x)), ROWS, output_names=["a", "b"]).proto
+    report = yobx.verify(lambda x: (tf.sin(x), tf.cos(x)), file)
+    assert "another order: it returns this value as 'b'" in report.divergence.explanation
+
+
+def test_a_pytorch_module_at_sizes_that_only_the_file_declares():
+    nn = torch.nn
+    module = alive(nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh(), nn.Flatten(2), nn.Softsign(), nn.AdaptiveAvgPool1d(1)))
+    file = anonymous(yobx.to_onnx(module, rand(2, 3, 8, 8), dynamic_shapes=[{0: "n", 2: "h"}]).proto)
+    nodes(file, "Tanh")[0].op_type = "Sin"
+    report = yobx.verify(module, file, rand(2, 3, 8, 8), feeds=[[floats(3, 3, 5, 8)]])
+    divergence(report, "file", "aten.tanh.default", "1/")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("opset", [11, 18])
+def test_a_file_from_tf2onnx(opset):
+    import tf2onnx
+
+    model, specs = cnn(), [tf.TensorSpec([None, None, None, 3], name="image")]
+    file, _ = tf2onnx.convert.from_function(tf.function(lambda x: model(x)), specs, opset=opset)
+    assert yobx.verify(model, file, locate=True).layers
+    nodes(file, "Tanh")[1].op_type = "Sin"
+    divergence(yobx.verify(model, file), "file", "Tanh", "act1")

@@ -1,0 +1,109 @@
+"""A run of an ONNX graph in which each op gets the source's own values, so that its error is its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from yobx.builder.dtypes import as_dtype, is_float
+from yobx.locating.kernels import Failed
+from yobx.locating.stepping import Site, Stepper
+from yobx.parity.comparison import Difference, Tolerance, compare
+from yobx.parity.tape import Step, Tape, Value, steps_behind
+
+#: Gives a source's array in the layout and the dtype that the graph has for it.
+View: TypeAlias = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(eq=False)
+class Link:
+    """A value of the graph that stands for one of the source."""
+
+    site: Site
+    ours: Value
+    theirs: Value
+    view: View
+    #: What the graph computed, before it was replaced.
+    got: Any
+    error: float
+    agrees: bool
+
+    @property
+    def want(self) -> np.ndarray:
+        return self.view(self.theirs.data)
+
+
+@dataclass(eq=False)
+class Survey:
+    source: Tape
+    stepper: Stepper
+    tolerance: Tolerance
+    #: In the order in which the graph computes them.
+    links: list[Link] = field(default_factory=list)
+    #: The graph's values that hold the source's data, and the source's values that the graph has.
+    anchors: set[Value] = field(default_factory=set)
+    known: set[Value] = field(default_factory=set)
+    #: Whether the graph says which value stands for which, so that a link names one op.
+    is_exact: bool = False
+
+    def link(self, site: Site, ours: Value, theirs: Value, view: View = np.asarray) -> Link:
+        """Compares the two, and lets the graph go on with the source's data."""
+        want = view(theirs.data)
+        error, agrees = deviation(ours.data, want, self.tolerance)
+        self.links.append(link := Link(site, ours, theirs, view, ours.data if error else want, error, agrees))
+        if site.node is not None:
+            if ours.step is not None and ours not in self.anchors:  # Otherwise it stands for another value too.
+                ours.data = np.asarray(want, order="C")
+            self.anchors.add(ours)
+            self.known.add(theirs)
+        return link
+
+    def link_output(self, site: Site, ours: Value) -> None:
+        self.link(site, ours, self.source.outputs[site.position])
+
+    def ops_of(self, link: Link) -> list[Step]:
+        """The source's steps that lead to the link from values that the graph has."""
+        return steps_behind([link.theirs], self.known)
+
+    def nodes_of(self, link: Link) -> list[Step]:
+        is_earlier = next(other for other in self.links if other.ours is link.ours) is not link
+        return [] if is_earlier else steps_behind([link.ours], self.anchors)
+
+
+def difference(got: Any, want: np.ndarray, allowed: np.ndarray | float) -> Difference:
+    if isinstance(got, np.ndarray):
+        return compare(got, want, allowed)
+    return Difference(problem=got.reason if isinstance(got, Failed) else "it is no tensor")
+
+
+def deviation(got: Any, want: np.ndarray, tolerance: Tolerance) -> tuple[float, bool]:
+    """The largest error as a share of the largest value, and whether the two agree.
+
+    For what is no float it is the share of the elements that differ.
+    """
+    if not isinstance(got, np.ndarray) or got.shape != want.shape or as_dtype(got.dtype) != as_dtype(want.dtype):
+        return np.inf, False
+    if np.array_equal(got, want):
+        return 0.0, True
+    if not is_float(want.dtype):
+        agrees = compare(got, want, 0.0).problem is None
+        return 0.0 if agrees else float(np.mean(got != want)), agrees
+    if want.dtype == np.float32 and tolerance.is_default and (found := _at_a_glance(got, want, tolerance)):
+        return found
+    exact = compare(got, want, tolerance.allowed(want))
+    return exact.error / (exact.scale or 1), exact.problem is None
+
+
+def _at_a_glance(got: np.ndarray, want: np.ndarray, tolerance: Tolerance) -> tuple[float, bool] | None:
+    """Most results are far from the limit, and telling that takes a tenth of the time."""
+    with np.errstate(all="ignore"):
+        errors, sizes, share = np.abs(got - want), np.abs(want), tolerance.share(want.dtype)
+        error, largest, rms = float(errors.max()), float(sizes.max()), float(np.sqrt(np.mean(sizes * sizes)))
+    if not (np.isfinite(error) and 0 < rms < np.inf):
+        return None
+    if error > 2 * share * largest:
+        return error / largest, False
+    return (error / largest, True) if (errors <= share * (sizes + min(rms, 1))).all() else None

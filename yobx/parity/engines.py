@@ -1,0 +1,101 @@
+"""What runs an ONNX model: onnxruntime with one of its providers, or the second engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import onnx
+import onnxruntime
+from onnx.reference.op_run import OpRun
+
+from yobx._errors import ArgumentError
+from yobx._runtime import CPU, open_session, run_session
+from yobx._text import brief
+from yobx._timing import interrupting_after
+from yobx.builder.export import ExportedModel
+from yobx.builder.reading import read_model
+from yobx.parity.second_engine import evaluator_for
+
+ONNXRUNTIME, REFERENCE = "onnxruntime", "reference"
+#: Takes the inputs by name, and the seconds that it may take.
+Runner: TypeAlias = Callable[[Mapping[str, Any], float | None], list[Any]]
+
+
+class RunError(Exception):
+    """The engine cannot load the model, or fails on these inputs."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str = ONNXRUNTIME
+    provider: str = CPU
+
+    def __str__(self) -> str:
+        if self.name == REFERENCE:
+            return "onnx.reference"
+        return self.name if self.provider == CPU else f"{self.name}'s {self.provider}"
+
+    @property
+    def second(self) -> Engine:
+        """The one to ask where this one is in doubt."""
+        return Engine(REFERENCE if self == Engine() else ONNXRUNTIME)
+
+    def open_file(self, path: Path) -> Runner:
+        if self.name == REFERENCE:
+            return reference_runner(read_model(path))
+        with _as_run_errors():
+            return _session_runner(open_session(str(path), provider=self.provider))
+
+    def open_as_written(self, model: onnx.ModelProto) -> Runner:
+        """Without onnxruntime's optimiser."""
+        if self.name == REFERENCE:
+            return reference_runner(ExportedModel(model, []))
+        with _as_run_errors():
+            return _session_runner(open_session(model.SerializeToString(), "DISABLE_ALL", self.provider))
+
+
+def choose_engine(name: str, provider: str | None) -> Engine:
+    """A provider's name may be short, as "cuda". onnxruntime would fall back to the CPU for one that it lacks."""
+    if name not in (ONNXRUNTIME, REFERENCE):
+        raise ArgumentError(f"there is no engine {name!r}; choose {ONNXRUNTIME} or {REFERENCE}")
+    if provider is None:
+        return Engine(name)
+    if name == REFERENCE:
+        raise ArgumentError("only onnxruntime has execution providers")
+    available = onnxruntime.get_available_providers()
+    for full in available:
+        if provider.casefold() in (full.casefold(), full.removesuffix("ExecutionProvider").casefold()):
+            return Engine(name, full)
+    raise ArgumentError(f"this onnxruntime has no provider {provider!r}; it has {', '.join(available)}")
+
+
+def reference_runner(model: ExportedModel, extra: Sequence[type[OpRun]] = ()) -> Runner:
+    with _as_run_errors():
+        evaluate = evaluator_for(model.with_weights_as_inputs(), extra)
+    weights = {weight.name: weight.read() for weight in model.weights}
+
+    def run(feed: Mapping[str, Any], seconds: float | None) -> list[Any]:
+        with _as_run_errors(), interrupting_after(seconds):
+            return evaluate({**weights, **feed})
+
+    return run
+
+
+def _session_runner(session: Any) -> Runner:
+    def run(feed: Mapping[str, Any], seconds: float | None) -> list[Any]:
+        with _as_run_errors():
+            return run_session(session, feed, seconds)
+
+    return run
+
+
+@contextmanager
+def _as_run_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The engines' errors share no narrower base class.
+        raise RunError(brief(error)) from error

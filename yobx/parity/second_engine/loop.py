@@ -1,0 +1,36 @@
+"""Loop. That of `onnx.reference` needs a condition, lets outer names hide its inputs, and misshapes scan outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.reference.op_run import OpRun
+
+from yobx.builder.inference import read_type
+
+
+class Loop(OpRun):
+    def need_context(self) -> bool:
+        return True
+
+    def _run(self, trips: Any, goes_on: Any = None, *carried: Any, **settings: Any) -> tuple[Any, ...]:
+        body, outer = settings["body"], settings["context"]
+        scans: list[list[np.ndarray]] = [[] for _ in body.output_names[1 + len(carried) :]]
+        iteration, goes_on = 0, np.array(True) if goes_on is None else goes_on
+        while goes_on and (trips is None or iteration < trips):
+            given = zip(body.input_names, (np.array(iteration, np.int64), goes_on, *carried), strict=True)
+            goes_on, *results = body.run(None, outer | dict(given), attributes=settings.get("attributes"))
+            carried = tuple(results[: len(carried)])
+            for rows, row in zip(scans, results[len(carried) :], strict=True):
+                rows.append(row)
+            iteration += 1
+        return *carried, *map(stacked, scans, body.output_types[1 + len(carried) :])
+
+
+def stacked(rows: Sequence[np.ndarray], declared: onnx.TypeProto) -> np.ndarray:
+    """A scan output. After no iteration it has 0 for each size that the body does not declare."""
+    dtype, shape = read_type(declared)
+    return np.stack(rows) if rows else np.empty([0, *(n if isinstance(n, int) else 0 for n in shape or ())], dtype)

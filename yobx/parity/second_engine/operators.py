@@ -1,0 +1,92 @@
+"""Replacements for operators of `onnx.reference`. Each takes the opset, the operands and the given attributes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from onnx.reference.ops.op_cast import cast_to
+
+from yobx.builder.dtypes import STRING, as_dtype, is_float
+from yobx.parity.second_engine.pools import average_pool, max_pool
+
+Array = np.ndarray
+
+
+def _batch_normalization(
+    opset: int, x: Array, *vectors: Array, epsilon: float = 1e-5, momentum: float = 0.9, **modes: int
+) -> tuple[Array, ...]:
+    """The original always trains before opset 14, and from then on swaps momentum and epsilon."""
+    scale, bias, mean, variance = vectors
+    used = mean, variance
+    if modes.get("training_mode"):
+        axes = (0, *range(2, x.ndim))
+        used = x.mean(axes), x.var(axes)
+    scale, bias, centre, spread = (v.reshape(-1, *[1] * (x.ndim - 2)) for v in (scale, bias, *used))
+    running = (old * momentum + new * (1 - momentum) for old, new in zip((mean, variance), used, strict=True))
+    return ((x - centre) / np.sqrt(spread + epsilon) * scale + bias).astype(x.dtype), *running
+
+
+def _cast(opset: int, x: Array, to: Any, saturate: int = 1, round_mode: str = "up") -> Array:
+    """The original spells floats and booleans as Python does."""
+    if as_dtype(to) != STRING or as_dtype(x.dtype) == STRING:
+        return cast_to(x, to, bool(saturate), round_mode)
+    words = {"nan": "NaN", "inf": "INF", "-inf": "-INF"}
+    texts = (f"{float(value):.8g}" if is_float(x.dtype) else str(int(value)) for value in x.flat)
+    return np.array([words.get(text, text) for text in texts], object).reshape(x.shape)
+
+
+def _clip(opset: int, x: Array, min: Any = None, max: Any = None) -> Array:
+    """A bound that is left out is the dtype's last finite value."""
+    limits = ml_dtypes.finfo(x.dtype) if is_float(x.dtype) else np.iinfo(x.dtype)
+    low, high = limits.min if min is None else min, limits.max if max is None else max
+    return np.minimum(np.maximum(x, low), high).astype(x.dtype)
+
+
+def _erf(opset: int, x: Array) -> Array:
+    """The original has float32's precision for float64."""
+    return np.vectorize(math.erf, [np.float64])(x.astype(np.float64)).astype(x.dtype)
+
+
+def _slice(opset: int, x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
+    """Going backwards from before the first element, ONNX starts at that element. Python gives nothing."""
+    index = [slice(None)] * x.ndim
+    for position, axis in enumerate(range(len(starts)) if axes is None else axes):
+        start = max(int(starts[position]), -x.shape[axis])
+        index[axis] = slice(start, int(ends[position]), 1 if steps is None else int(steps[position]))
+    return x[tuple(index)]
+
+
+def _softmax(is_log: bool, opset: int, x: Array, axis: int | None = None) -> Array:
+    """Before opset 13 it runs over all axes from `axis` on."""
+    axis = axis if axis is not None else 1 if opset < 13 else -1
+    axes = tuple(range(axis % x.ndim, x.ndim)) if opset < 13 else axis
+    wide = x.astype(np.float64)
+    shifted = wide - wide.max(axes, keepdims=True, initial=-np.inf)
+    logarithms = shifted - np.log(np.exp(shifted).sum(axes, keepdims=True))
+    return (logarithms if is_log else np.exp(logarithms)).astype(x.dtype)
+
+
+def _axes(axes: Any) -> tuple[int, ...]:
+    return () if axes is None else tuple(np.ravel(axes).tolist())
+
+
+CORRECTIONS: dict[str, Callable[..., Any]] = {
+    "AveragePool": average_pool,
+    "BatchNormalization": _batch_normalization,
+    "Cast": _cast,
+    "Clip": _clip,
+    "Erf": _erf,
+    "LogSoftmax": partial(_softmax, True),
+    "MaxPool": max_pool,
+    "Slice": _slice,
+    "Softmax": partial(_softmax, False),
+    "Softsign": lambda opset, x: x / (1 + np.abs(x)),  # The original fails on a scalar.
+    # Before opset 13 the originals apply the axes one by one.
+    "Squeeze": lambda opset, x, axes=None: np.squeeze(x, _axes(axes) or None),
+    "Unsqueeze": lambda opset, x, axes: np.expand_dims(x, _axes(axes)),
+}
