@@ -16,13 +16,13 @@ import onnx
 from yobx._border import Bordered, BorderedBuilder, NewNames
 from yobx._choice import Choice, as_names
 from yobx._errors import ArgumentError, ConversionError
-from yobx._formats import identify
+from yobx._formats import identify, require_onnx
 from yobx._frontends import frontend_for
-from yobx._result import ConvertedModel, compare
+from yobx._result import ConvertedModel
 from yobx._signatures import is_state_name
 from yobx.builder.importing import opsets_of
 from yobx.builder.protocol import CONVERTER_OPSET
-from yobx.locating import Recipe
+from yobx.locating import Recipe, compare
 from yobx.output.saving import temporary_model
 from yobx.parity import Port, Reference, Report
 from yobx.parity.comparison import Tolerance
@@ -147,6 +147,13 @@ def verify(
     return verification.report
 
 
+def conversion_of(frontend: ModuleType, traced: Reference, opset: int) -> ConvertedModel:
+    """Of a source that is traced already."""
+    border: Any = Bordered(traced, None, None, ())
+    with _collector_paused():
+        return ConvertedModel(border, _recipe(frontend, traced, border, None, opset))
+
+
 def _recipe(
     frontend: ModuleType,
     traced: Reference,
@@ -163,6 +170,7 @@ def _recipe(
 @contextmanager
 def _as_file(model: str | os.PathLike[str] | onnx.ModelProto) -> Iterator[Path]:
     if isinstance(model, str | os.PathLike):
+        require_onnx(Path(model))
         yield Path(model)
     elif isinstance(model, onnx.ModelProto):
         with temporary_model() as path:

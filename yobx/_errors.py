@@ -42,6 +42,10 @@ class UnsupportedOpsError(ConversionError):
         self._advice = advice
 
     def __str__(self) -> str:
+        return f"{self.listing}\n{self._advice}".rstrip()
+
+    @property
+    def listing(self) -> str:
         groups: dict[tuple[str, str], list[Refusal]] = defaultdict(list)
         for refusal in self.refusals:
             groups[refusal.op_type, refusal.reason].append(refusal)
@@ -52,4 +56,4 @@ class UnsupportedOpsError(ConversionError):
             lines += [f"    at {r.path}" + (f" ({r.line})" if r.line else "") for r in group[:_PLACES_SHOWN]]
             if len(group) > _PLACES_SHOWN:
                 lines.append(f"    and {len(group) - _PLACES_SHOWN} more")
-        return "\n".join([*map(printable, lines), self._advice]).rstrip()
+        return "\n".join(map(printable, lines))

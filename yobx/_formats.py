@@ -6,8 +6,10 @@ import json
 import os
 import re
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
+from glob import escape
 from pathlib import Path
 
 from yobx._errors import ArgumentError
@@ -32,9 +34,21 @@ class ModelFile:
     is_text: bool = False
     needs_keras_2: bool = False
 
+    def parts(self) -> list[Path]:
+        """Every file of the model."""
+        path = self.path
+        if path.is_dir():
+            return [*path.rglob("*.json"), *path.rglob("*.h5"), *path.glob("assets/**/*")]
+        beside = {
+            Format.SAVED_MODEL: ["*.pb", "variables/*", "assets/**/*"],
+            Format.GRAPH: [f"{escape(path.stem)}.index", f"{escape(path.stem)}.data-*"],
+        }
+        return [path, *(part for pattern in beside.get(self.format, ()) for part in path.parent.glob(pattern))]
+
 
 _HEAD = 1 << 16
 _LFS = b"version https://git-lfs"
+_ONNX = rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]"
 _WEIGHTS = (
     "holds only weights, and no model: build the model in Python, load the weights into it, and pass it to yobx.to_onnx"
 )
@@ -46,7 +60,7 @@ _FOREIGN = {
     rb"\Z": "is empty: save or download it again",
     rb"....TFL3": f"is a TFLite model, {_NOT_READ}",
     rb"\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|.{257}ustar": _ARCHIVE,
-    rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]": "is an ONNX model already",
+    _ONNX: "is an ONNX model already",
     rb".{4}\x00{4}\{\"|\x93NUMPY": _WEIGHTS,
     rb"\x80[\x02-\x05]": "is a Python pickle, which yobx never loads: load it yourself, and pass the model",
 }
@@ -78,6 +92,26 @@ def identify(source: str | os.PathLike[str]) -> ModelFile:
         return _of_file(path)
     except OSError as error:
         raise ArgumentError(f"cannot read {printable(path)}: {error.strerror or brief(error)}") from error
+
+
+def is_onnx(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return re.match(_ONNX, file.read(3)) is not None
+    return False
+
+
+def require_onnx(path: Path) -> None:
+    if is_onnx(path):
+        return
+    try:
+        complaint = f"is {identify(path).format.value}, and not an ONNX model"
+    except ArgumentError as error:
+        if not str(error).endswith((_UNKNOWN, _WEIGHTS, _NOT_READ)):
+            raise
+        complaint = "is not an ONNX model"
+    raise _refusal(path, complaint)
 
 
 def text_of(data: bytes) -> str:

@@ -14,14 +14,13 @@ import onnx
 from yobx.builder import editor
 from yobx.builder.dtypes import as_texts
 from yobx.builder.export import export
-from yobx.locating import Recipe, locate
+from yobx.locating import Recipe, compare
 from yobx.output.checking import check_model
 from yobx.output.saving import save_model, temporary_model
 from yobx.parity import Reference, Report
 from yobx.parity.comparison import Tolerance
 from yobx.parity.engines import ONNXRUNTIME, choose_engine
 from yobx.parity.onnx_file import OnnxFile
-from yobx.parity.verification import Verification
 
 
 class ConvertedModel:
@@ -62,19 +61,3 @@ class ConvertedModel:
         with temporary_model() as path:
             self.save(path)
             return compare(self._reference, OnnxFile(path, runner), feeds, tolerance, locate, self._recipe).report
-
-
-def compare(
-    reference: Reference,
-    file: OnnxFile,
-    feeds: Sequence[Any] | None,
-    tolerance: Tolerance,
-    locates: bool | None,
-    recipe: Recipe | None,
-) -> Verification:
-    """Verifies, and looks for the place where the two part if `locates` says so, or by default if they do."""
-    verification = Verification(reference, file, tolerance)
-    verification.run(feeds)
-    if (trial := verification.trial) is not None and (bool(trial.failing) if locates is None else locates):
-        locate(verification.report, trial, recipe)
-    return verification

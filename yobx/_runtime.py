@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+from collections import defaultdict
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime.capi import _pybind_state
 
 from yobx._timing import stopping_after
 from yobx.builder.dtypes import as_texts
@@ -47,6 +50,16 @@ def run_session(session: Any, feeds: Mapping[str, Any], seconds: float | None = 
             return list(session.run(None, plain, options))
         values = {name: _to_value(array) for name, array in feeds.items()}
         return [_from_value(value) for value in session.run_with_ort_values(None, values, options)]
+
+
+@cache
+def cpu_kernels() -> dict[tuple[str, str], list[Any]]:
+    """By domain and op type."""
+    table = defaultdict(list)
+    for kernel in _pybind_state.get_all_opkernel_def():
+        if kernel.provider == CPU:
+            table[kernel.domain, kernel.op_name].append(kernel)
+    return table
 
 
 def _to_value(array: np.ndarray) -> Any:

@@ -50,6 +50,7 @@ def _replace(g: GraphBuilder, node: Node, replacements: Sequence[str]) -> None:
         if is_unread and old.shape is not None and node.kind != "Loop":  # Of a Loop's results little is known.
             new.shape = old.shape  # Later nodes were inferred with these symbols.
         old.value.replace_all_uses_with(new.value)
+        old.successor = new
     _remove(g, node)
 
 
@@ -108,6 +109,14 @@ def as_call(g: GraphBuilder, node: Node) -> Call:
 
 def fact(g: GraphBuilder, name: str) -> Fact:
     return g._model.values[name]
+
+
+def successor(g: GraphBuilder, name: str) -> str:
+    """The value that equals this one, now that passes may have replaced it."""
+    found = fact(g, name) if name in g._model.values else None
+    while found is not None and found.successor is not None:
+        found = found.successor
+    return name if found is None else found.name
 
 
 def symbols(g: GraphBuilder) -> Symbols:

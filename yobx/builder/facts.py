@@ -39,6 +39,8 @@ class Fact:
     recipe: Callable[[], np.ndarray] | None = None
     #: The elements of a small integer matrix, vector or scalar that was computed from sizes.
     symbolic: Sizes | None = None
+    #: What a pass put in its place.
+    successor: Fact | None = None
 
     @property
     def is_constant(self) -> bool:

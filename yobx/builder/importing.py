@@ -142,5 +142,7 @@ class _Reader:
 
 def _look_up(scope: _Scope, name: str) -> str:
     if name not in scope:
-        raise ConversionError(f"the model reads the value {name!r}, and yobx finds nothing before it that gives it")
+        raise ConversionError(
+            f"the model reads {name!r}, which no earlier node gives, or is a side result of an ATen node"
+        )
     return scope[name]

@@ -28,7 +28,7 @@ def read_model(path: Path) -> ExportedModel:
         large = [tensor for tensor in model.graph.initializer if _is_weight(tensor)]
         names = {tensor.name for tensor in large}
         small = [tensor for tensor in model.graph.initializer if tensor.name not in names]
-        skeleton = onnx.ModelProto(**_fields(model) | {"graph": _fields(model.graph) | {"initializer": small}})
+        skeleton = onnx.ModelProto(**_fields(model, graph=_fields(model.graph, initializer=small)))
         onnx.load_external_data_for_model(skeleton, str(path.parent))
     except _UNREADABLE as error:
         raise _refusal(path, error) from error
@@ -36,8 +36,21 @@ def read_model(path: Path) -> ExportedModel:
     return ExportedModel(skeleton, weights)
 
 
-def _fields(message: onnx.ModelProto | onnx.GraphProto) -> dict[str, Any]:
-    return {field.name: value for field, value in message.ListFields()}
+def files_of(path: Path) -> list[Path]:
+    """The model's file, and those that hold its weights."""
+    try:
+        graph = onnx.load_model(path, format="protobuf", load_external_data=False).graph
+    except _UNREADABLE as error:
+        raise _refusal(path, error) from error
+    names = {entry.value for tensor in graph.initializer for entry in tensor.external_data if entry.key == "location"}
+    for name in names:
+        if not (path.parent / name).exists():
+            raise ArgumentError(f"the weights of {printable(path)} are in {printable(name)}, which is not beside it")
+    return [path, *(path.parent / name for name in sorted(names))]
+
+
+def _fields(message: onnx.ModelProto | onnx.GraphProto, **replaced: Any) -> dict[str, Any]:
+    return {field.name: value for field, value in message.ListFields()} | replaced
 
 
 def _is_weight(tensor: onnx.TensorProto) -> bool:

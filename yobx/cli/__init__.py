@@ -8,11 +8,17 @@ import typer
 
 from yobx._version import VERSION
 from yobx.cli.convert import convert
+from yobx.cli.inspect import inspect
 from yobx.cli.ops import ops
+from yobx.cli.optimize import optimize
 from yobx.cli.terminal import escape_unprintable_output
+from yobx.cli.verify import VerifyCommand, verify
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(convert)
+app.command(cls=VerifyCommand)(verify)
+app.command()(inspect)
+app.command()(optimize)
 app.command()(ops)
 
 
@@ -26,7 +32,7 @@ def _show_version(wanted: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Converts TensorFlow and Keras models to ONNX, and checks the result against the source."""
+    """Converts TensorFlow and Keras models, and PyTorch programs, to ONNX, and checks the result against the source."""
 
 
 def main() -> None:

@@ -2,40 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
-from glob import escape
 from pathlib import Path
 
 from rich.filesize import decimal
 
 from yobx._errors import ArgumentError, ConversionError
-from yobx._formats import Format, ModelFile
 from yobx._result import ConvertedModel
-from yobx._text import format_shape, printable
-from yobx.builder.dtypes import as_dtype, dtype_name
-from yobx.builder.inference import read_type
+from yobx._text import printable
+from yobx.builder.export import ExportedModel
+from yobx.cli.showing import border_lines, op_counts
 from yobx.output.arrays import saving_arrays
 from yobx.output.atomic import check_writable
 from yobx.output.saving import data_files
+from yobx.parity import Report
+
+NOT_CHECKED = "Parity: not checked"
 
 
-def check_output(source: ModelFile, output: Path) -> None:
+def check_output(read: Iterable[Path], output: Path) -> None:
     check_writable(output)
-    path = source.path
-    parts = [path, *path.rglob("*.json"), *path.rglob("*.h5"), *path.glob("assets/**/*")]
-    if source.format is Format.SAVED_MODEL:
-        parts += (part for pattern in ("*.pb", "variables/*", "assets/**/*") for part in path.parent.glob(pattern))
-    elif source.format is Format.GRAPH:
-        parts += (part for end in (".index", ".data-*") for part in path.parent.glob(escape(path.stem) + end))
-    if output.exists() and any(part.exists() and part.samefile(output) for part in parts):
-        raise ArgumentError(f"the output {printable(output)} would overwrite the source")
+    check_spares(read, output)
 
 
-def checked(converted: ConvertedModel, show: Callable[[str], None]) -> str:
-    """The report of a check that passed."""
-    show("Comparing onnxruntime with the source")
-    report = converted.verify()
+def check_spares(read: Iterable[Path], output: Path) -> None:
+    if output.exists() and any(part.exists() and part.samefile(output) for part in read):
+        raise ArgumentError(f"the output {printable(output)} would overwrite the source, or another file that is read")
+
+
+def checked(report: Report) -> str:
+    """The text of a check that passed."""
     if not report.ok:
         raise ConversionError(f"nothing was written, since the check failed (--no-verify skips it)\n{report}")
     return str(report)
@@ -55,16 +52,15 @@ def summary(converted: ConvertedModel, output: Path) -> str:
     return "\n".join(map(printable, _lines(converted, output)))
 
 
-def _lines(converted: ConvertedModel, output: Path) -> Iterator[str]:
-    model = converted._model
-    graph, opset = model.skeleton.graph, model.skeleton.opset_import[0].version
-    size = model.skeleton.ByteSize() + sum(weight.nbytes for weight in model.weights)
-    yield f"Wrote {output} ({decimal(size)}, {len(graph.node)} nodes, opset {opset})"
+def written(model: ExportedModel, output: Path) -> Iterator[str]:
+    nodes, opset = op_counts(model).total(), model.skeleton.opset_import[0].version
+    yield f"Wrote {output} ({decimal(model.nbytes)}, {nodes} nodes, opset {opset})"
     yield from (f"Its weights are in {data.name}, which must stay beside it." for data in data_files(output))
-    for role, infos in (("input", graph.input), ("output", graph.output)):
-        for info in infos:
-            dtype, shape = read_type(info.type)
-            yield f"  {role:<6} {info.name}: {dtype_name(as_dtype(dtype))}{format_shape(shape)}"
+
+
+def _lines(converted: ConvertedModel, output: Path) -> Iterator[str]:
+    yield from written(converted._model, output)
+    yield from border_lines(converted._model)
     if converted.initial_state:
         yield (
             f"State: the last {len(converted.initial_state)} of the inputs and of the outputs are variables that the"

@@ -2,18 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from yobx._errors import ConversionError
 from yobx._text import brief
 from yobx.locating.inquiry import Inquiry
 from yobx.locating.recipe import Recipe
+from yobx.parity.comparison import Tolerance
+from yobx.parity.onnx_file import OnnxFile
+from yobx.parity.reference import Reference
 from yobx.parity.report import Report
-from yobx.parity.verification import Trial
+from yobx.parity.verification import Trial, Verification
 
-__all__ = ["Recipe", "locate"]
+__all__ = ["Recipe", "compare"]
 
 
-def locate(report: Report, trial: Trial, recipe: Recipe | None) -> None:
-    """Adds its findings to the report. `recipe` is how yobx would convert the source, if it may have made the file."""
+def compare(
+    reference: Reference,
+    file: OnnxFile,
+    feeds: Sequence[Any] | None,
+    tolerance: Tolerance,
+    locates: bool | None,
+    recipe: Recipe | None,
+) -> Verification:
+    """Verifies, and looks for the place where the two part if `locates` says so, or by default if they do.
+
+    `recipe` is how yobx would convert the source, if it may have made the file.
+    """
+    verification = Verification(reference, file, tolerance)
+    verification.run(feeds)
+    if (trial := verification.trial) is not None and (bool(trial.failing) if locates is None else locates):
+        _locate(verification.report, trial, recipe)
+    return verification
+
+
+def _locate(report: Report, trial: Trial, recipe: Recipe | None) -> None:
     try:
         report.divergence, report.layers = Inquiry(trial, recipe).conclude()
     except Exception as error:  # The verdict stands without it, and must not be lost.

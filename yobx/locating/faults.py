@@ -19,7 +19,6 @@ from yobx.parity.tape import Step, operands_of, replay
 #: Ops whose results jump, and those that may give the place of any of several equal values.
 _JUMPS = re.compile(r"(?i)floor|ceil|round|rint|trunc|\bsign|sgn|mod\b|remainder|frac\b|quant|heaviside|threshold")
 _CHOOSES = re.compile(r"(?i)top_?k|sort|arg_?m(ax|in)|kthvalue|median|\bmode\b|m(ax|in)\.dim")
-_UNINITIALISED = re.compile(r"Empty$|aten\.(new_)?empty")
 #: The last bits in which two right kernels differ.
 _ROUNDINGS = 16
 
@@ -33,7 +32,7 @@ class Nature(Enum):
 def nature_of(survey: Survey, link: Link) -> Nature:
     """For a link that does not agree."""
     ops = survey.ops_of(link)
-    if any(op.draws or _UNINITIALISED.match(op.origin.op_type) for op in ops):
+    if any(op.draws or _is_open(op, link) for op in ops):
         return Nature.HARMLESS
     if not np.isfinite(link.error):
         return Nature.FAULT
@@ -73,6 +72,14 @@ def _noise(survey: Survey, link: Link, ops: Sequence[Step], allowed: np.ndarray 
             changed = {value: perturbed(value.data, survey.tolerance.epsilon, rng) for value in floats}
             variants.append(link.view(replay(ops, changed)[link.theirs]))
     return rounding_noise(link.want, variants, allowed)
+
+
+def _is_open(op: Step, link: Link) -> bool:
+    """Whether the framework leaves this result to its kernel: fresh memory, working space, or a vector's sign."""
+    op_type, position = op.origin.op_type, op.outputs.index(link.theirs) if link.theirs.step is op else 0
+    if re.match(r"Svd|Qr|SelfAdjointEig|aten\._?linalg_(qr|svd|eigh)", op_type) and np.isfinite(link.error):
+        return np.allclose(np.abs(link.got), np.abs(link.want), 1e-3, 1e-3)
+    return bool(re.match(r"Empty$|aten\.(new_)?empty", op_type)) or ("FusedBatchNorm" in op_type and position > 2)
 
 
 def _is_tie(op: Step, link: Link) -> bool:

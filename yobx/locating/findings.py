@@ -59,7 +59,7 @@ def survey_by_values(source: Tape, stepper: Stepper, trial: Trial) -> Survey:
 def first_drift(survey: Survey, free: Mapping[Link, Link], trial: Trial) -> Finding | None:
     """Where a run on the graph's own values leaves the tolerance, if its outputs end outside it."""
     first = next(iter(lasting(survey, free, trial.failing)), None)
-    return first and Finding(survey, first, free[first])
+    return None if first is None else Finding(survey, first, free[first])
 
 
 def magnified_fault(survey: Survey, free: Mapping[Link, Link], trial: Trial) -> Finding | None:

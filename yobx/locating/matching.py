@@ -1,7 +1,8 @@
-"""Surveys any converter's graph. Names are no guide there, so values are paired by their contents."""
+"""Surveys any converter's graph. Names are a poor guide there, so values are paired by their contents."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 
@@ -12,7 +13,7 @@ from yobx.locating.recognising import Stock, views
 from yobx.locating.stepping import Site, Stepper
 from yobx.locating.survey import Survey, View
 from yobx.parity.comparison import Tolerance
-from yobx.parity.tape import Step, Tape, Value, steps_behind
+from yobx.parity.tape import Step, Tape, Value, operands_of, steps_behind
 
 _MOVERS = REARRANGING | {"Identity"}
 #: Bounds on the search for where a graph goes wrong: steps of each side, pairs of them, and nodes run for one pair.
@@ -49,8 +50,9 @@ class Matching:
         wrong = [x for x in survey.links if x.site.node is None and x.site.position in failing and not x.agrees]
         ours = _suspects([link.ours for link in wrong], survey.anchors)
         theirs = _suspects([link.theirs for link in wrong], survey.known)
-        pairs = ((a, b, view) for a in ours if a in self._sites for b in theirs for view in views(b.data, a.data))
-        likely = ((a, b, view) for a, b, view in pairs if _same_sizes(a.data, b.data))
+        earlier = operands_of(steps_behind((link.theirs for link in wrong), survey.known))[:_SUSPECTS]
+        pairs = ((a, b) for a in ours if a in self._sites for b in (*_continued_by(a, earlier), *theirs))
+        likely = ((a, b, view) for a, b in pairs if _same_sizes(a.data, b.data) for view in views(b.data, a.data))
         for a, b, view in islice(likely, _TRIALS):
             if self._heals(a, b, view):
                 return {self._sites[a]: (b, view)}
@@ -70,6 +72,18 @@ class Matching:
 def _suspects(values: list[Value], known: Collection[Value]) -> list[Value]:
     steps = steps_behind(values, known)
     return [*islice((y for step in steps for y in step.outputs if y.varies and y.is_array), _SUSPECTS)]
+
+
+def _continued_by(ours: Value, paired: list[Value]) -> Iterator[Value]:
+    """Those whose op a node is named after, though an earlier node gave that op's result: it does something more."""
+    if ours.step is None or ours.step.origin.op_type in _MOVERS:
+        return
+    for value in paired:
+        while value.step is not None and value.step.origin.op_type == "Identity":
+            value = value.step.inputs[0]
+        name = value.step and re.escape(value.step.origin.path)
+        if name and value.varies and value.is_array and re.search(rf"(^|/){name}(_+\d+)?$", ours.step.origin.path):
+            yield value
 
 
 def _following(value: Value, tape: Tape) -> set[Value]:

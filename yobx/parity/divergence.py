@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx
 
+CASE_FILES = ("model.onnx", "inputs.npz", "expected.npz")
 _SHOWN = 8
 
 

@@ -15,16 +15,17 @@ from yobx.parity.reference import Port, Reference, Sample, SourceError
 from yobx.parity.report import Report
 
 
-def given_samples(reference: Reference, feeds: Sequence[Any], report: Report, patience: Patience) -> Iterator[Sample]:
+def given_samples(
+    reference: Reference, theirs: list[Port], feeds: Sequence[Any], report: Report, patience: Patience
+) -> Iterator[Sample]:
+    """`theirs` are the file's inputs, in the source's order."""
     if not isinstance(feeds, list | tuple) or not all(isinstance(feed, list | tuple | Mapping) for feed in feeds):
         raise ArgumentError("feeds is a list of input lists, such as [[x]] for one run of a model with one input")
     if not feeds:
         report.problems.append("feeds is empty, so nothing was compared")
     ports, state = reference.inputs, reference.current_state()
     for number, feed in enumerate(feeds):
-        items = (
-            [feed[p.name] for p in ports if p.name in feed] if isinstance(feed, Mapping) else reference.flatten(feed)
-        )
+        items = reference.flatten(_in_order(feed, ports, theirs, number) if isinstance(feed, Mapping) else feed)
         if len(items) != len(ports):
             raise ArgumentError(f"feed {number} has {len(items)} of the inputs {[port.name for port in ports]}")
         arrays = [_as_input(item, port, number) for item, port in zip(items, ports, strict=True)]
@@ -36,6 +37,16 @@ def given_samples(reference: Reference, feeds: Sequence[Any], report: Report, pa
         else:
             state = sample.next_state
             yield sample
+
+
+def _in_order(feed: Mapping[str, Any], ours: list[Port], theirs: list[Port], number: int) -> list[Any]:
+    """By the source's names, the file's, or those that `numpy.savez` gives. Further entries are ignored."""
+    plain = {str(name).removesuffix(":0"): name for name in feed}
+    own = [[port.name.removesuffix(":0") for port in ports] for ports in (ours, theirs)]
+    for names in (*own, [f"arr_{index}" for index in range(len(feed))], list(plain) if len(feed) == 1 else []):
+        if len(names) == len(ours) and plain.keys() >= set(names):
+            return [feed[plain[name]] for name in names]
+    raise ArgumentError(f"feed {number} has {list(feed)}, and the inputs are {[port.name for port in ours]}")
 
 
 def _as_input(item: Any, port: Port, number: int) -> np.ndarray:

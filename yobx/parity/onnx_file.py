@@ -13,7 +13,7 @@ import onnx
 
 from yobx._errors import ArgumentError, ConversionError
 from yobx.builder import editor
-from yobx.builder.dtypes import FLOAT32, FLOAT64
+from yobx.builder.dtypes import FLOAT32, FLOAT64, DType, is_float
 from yobx.builder.export import PRODUCER
 from yobx.builder.facts import Unknown
 from yobx.builder.graph_builder import GraphBuilder
@@ -74,6 +74,11 @@ class OnnxFile:
                 if isinstance(size, int) and size > 0:
                     limits[name] = min(size, limits.get(name, size))
         return limits
+
+    @property
+    def float_dtypes(self) -> set[DType]:
+        found = {editor.fact(g, name).dtype for g, node in editor.walk(self._graph) for name in node.results}
+        return {dtype for dtype in found if dtype is not None and is_float(dtype)}
 
     @cached_property
     def narrows_float64(self) -> bool:

@@ -12,7 +12,7 @@ from yobx._errors import ConversionError
 from yobx._text import printable
 from yobx.output.arrays import saving_arrays
 from yobx.output.atomic import make_folder_for, writing
-from yobx.parity.divergence import Divergence, LayerError
+from yobx.parity.divergence import CASE_FILES, Divergence, LayerError
 from yobx.parity.plotting import draw, picture_format
 
 
@@ -80,12 +80,9 @@ class Report:
         """Writes `model.onnx`, `inputs.npz` and `expected.npz` for the op that differs."""
         if self.divergence is None or (case := self.divergence.case) is None:
             raise ConversionError("there is no case to save, since no op's nodes were found to differ")
-        make_folder_for(path := Path(folder, "model.onnx"))
-        with (
-            writing(path) as file,
-            saving_arrays(case.inputs, path.with_name("inputs.npz")),
-            saving_arrays(case.expected, path.with_name("expected.npz")),
-        ):
+        model, inputs, expected = (Path(folder, name) for name in CASE_FILES)
+        make_folder_for(model)
+        with writing(model) as file, saving_arrays(case.inputs, inputs), saving_arrays(case.expected, expected):
             file.write(case.model.SerializeToString())
 
     def __repr__(self) -> str:

@@ -67,3 +67,8 @@ def _integers(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...], lo
     if is_integer(dtype):
         high = min(high, np.iinfo(dtype).max)
     return np.asarray(rng.integers(low, high, shape, endpoint=True)).astype(dtype)
+
+
+def as_offsets(x: np.ndarray) -> np.ndarray:
+    """A vector of integers as one that rises from 0, as where each bag of embeddings starts."""
+    return np.sort(np.concatenate([x[:1] * 0, np.abs(x[1:])]))

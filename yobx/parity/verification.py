@@ -74,7 +74,7 @@ class Verification:
             for sample in _generated(sampler, report):
                 self._settle(sample, sampler.with_other_values(sample))
         else:
-            for sample in given_samples(reference, feeds, report, self._patience):
+            for sample in given_samples(reference, self._pairing.inputs, feeds, report, self._patience):
                 self._settle(sample, ())
         report.notes = list(dict.fromkeys(report.notes))
 

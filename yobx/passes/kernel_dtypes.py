@@ -6,14 +6,13 @@ Where(c, int16, int16)    becomes   Cast(int16) of Where(c, Cast(int32), Cast(in
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
 from functools import cache
 from typing import Any
 
 import numpy as np
-from onnxruntime.capi import _pybind_state
 
 from yobx._errors import Refusal, UnsupportedOpsError
+from yobx._runtime import cpu_kernels
 from yobx.builder import editor
 from yobx.builder.dtypes import FLOAT32, FLOAT64, DType, dtype_name, is_float, parse_type
 from yobx.builder.facts import Node
@@ -61,7 +60,7 @@ def bridge_kernel_dtypes(g: GraphBuilder) -> None:
         binding = tuple((variable, dtype) for variable, dtype in variables.items() if dtype is not None)
         version = node.op_type, node.domain, schema.since
         bridge = _find_bridge(*version, binding)
-        if bridge is None and _kernels()[node.domain, node.op_type] and not _kernels_for(*version):
+        if bridge is None and cpu_kernels()[node.domain, node.op_type] and not _kernels_for(*version):
             reason = f"onnxruntime has no {node.op_type} kernel at opset {g.opset}: ask for opset {schema.since - 1}"
             refusals.append(refusal(node, reason))
         elif bridge is None:
@@ -108,7 +107,7 @@ def _find_bridge(op_type: str, domain: str, since: int, binding: _Binding) -> _B
 
 def _kernels_for(op_type: str, domain: str, since: int) -> list[Any]:
     """A kernel whose range of versions has no end serves only its first."""
-    ranges = ((kernel, *kernel.version_range) for kernel in _kernels()[domain, op_type])
+    ranges = ((kernel, *kernel.version_range) for kernel in cpu_kernels()[domain, op_type])
     return [kernel for kernel, first, last in ranges if first == since or first < since <= last < _NO_END]
 
 
@@ -131,12 +130,3 @@ def _accepts(kernel: Any, binding: _Binding) -> bool:
 @cache
 def _dtypes(names: tuple[str, ...]) -> frozenset[DType | None]:
     return frozenset(map(parse_type, names))
-
-
-@cache
-def _kernels() -> dict[tuple[str, str], list[Any]]:
-    table = defaultdict(list)
-    for kernel in _pybind_state.get_all_opkernel_def():
-        if kernel.provider == "CPUExecutionProvider":
-            table[kernel.domain, kernel.op_name].append(kernel)
-    return table

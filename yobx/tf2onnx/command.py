@@ -15,9 +15,10 @@ from yobx._choice import Choice
 from yobx._errors import ArgumentError
 from yobx._formats import Format, ModelFile, identify
 from yobx._text import printable
-from yobx.cli.options import import_all, names_in, prepare_keras, tensors_in
+from yobx.cli.importing import import_all, prepare_keras
+from yobx.cli.parsing import names_in, tensors_in
 from yobx.cli.terminal import escape_unprintable_output, working
-from yobx.cli.writing import check_output, checked, save, summary
+from yobx.cli.writing import NOT_CHECKED, check_output, checked, save, summary
 from yobx.output.atomic import make_folder_for
 from yobx.tf2onnx.jobs import TENSORFLOW_DOMAIN, Job, Tensor, as_named
 from yobx.tf2onnx.large_models import save_large
@@ -97,7 +98,7 @@ def _convert(args: argparse.Namespace, inputs: dict[str, list[int | str] | None]
         file = identify(args.source)
         if output:
             make_folder_for(output)
-            check_output(file, output)
+            check_output(file.parts(), output)
         show(f"Converting {printable(args.source)}")
         shapes = {name: sizes for name, sizes in inputs.items() if sizes is not None}
         job = _job(args, file, list(inputs), shapes)
@@ -109,7 +110,8 @@ def _convert(args: argparse.Namespace, inputs: dict[str, list[int | str] | None]
         kept = {op_type: domain or TENSORFLOW_DOMAIN for op_type, _, domain in pairs}
         converted = job.convert(args.opset, kept, _names(args.inputs_as_nchw), _names(args.outputs_as_nchw), shapes)
         is_checked = not args.no_verify and not converted._model.custom_domains
-        parity = checked(converted, show) if is_checked else "Parity: not checked"
+        show("Comparing onnxruntime with the source")
+        parity = checked(converted.verify()) if is_checked else NOT_CHECKED
         if output:
             save(converted, output, partial(save_large, converted) if args.large_model else converted.save)
     print(summary(converted, output) if output else "The model converts. --output writes it.", parity, sep="\n")

@@ -18,6 +18,7 @@ from yobx._signatures import distinct_names, state_names
 from yobx.builder.dtypes import DType
 from yobx.parity.reference import Port, Sample, SourceError, StatePorts, perturbed
 from yobx.parity.tape import Tape
+from yobx.parity.values import as_offsets
 from yobx.torch import borders
 from yobx.torch.arguments import Arguments, Leaf
 from yobx.torch.exporting import export_module
@@ -93,7 +94,7 @@ class Program:
     def make_valid(self, feed: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray] | None:
         """Values that are drawn from an example repeat, and PyTorch leaves open how `topk` orders equal ones."""
         pairs = zip(feed, self.examples, strict=True)
-        return [_as_offsets(x) if _are_offsets(example) else perturbed(x, 1e-3, rng) for x, example in pairs]
+        return [as_offsets(x) if _are_offsets(example) else perturbed(x, 1e-3, rng) for x, example in pairs]
 
     def run(
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None = None
@@ -210,10 +211,6 @@ def _are_offsets(x: np.ndarray | None) -> bool:
         and x[0] == 0 < x[-1]
         and min(np.diff(x)) >= 0
     )
-
-
-def _as_offsets(x: np.ndarray) -> np.ndarray:
-    return np.sort(np.concatenate([x[:1] * 0, np.abs(x[1:])]))
 
 
 def _within(item: Any) -> list[Any]:

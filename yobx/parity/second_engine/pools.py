@@ -14,7 +14,7 @@ from yobx.builder.dtypes import lowest
 def max_pool(opset: int, x: np.ndarray, storage_order: int = 0, **window: Any) -> tuple[np.ndarray, np.ndarray]:
     sizes = x.shape[2:]
     places, is_inside, _ = _windows(sizes, **window)
-    values = np.where(is_inside, x[:, :, *places], lowest(x.dtype))
+    values = np.where(is_inside, _taps(x, places), lowest(x.dtype))
     largest = values.max(-1)
     is_largest = is_inside & ((values == largest[..., None]) | (values != values))
     numbers = np.ravel_multi_index(places, sizes, order="F" if storage_order else "C")
@@ -25,8 +25,12 @@ def max_pool(opset: int, x: np.ndarray, storage_order: int = 0, **window: Any) -
 
 def average_pool(opset: int, x: np.ndarray, count_include_pad: int = 0, **window: Any) -> np.ndarray:
     places, is_inside, is_padded = _windows(x.shape[2:], **window)
-    sums = np.where(is_inside, x[:, :, *places], 0).sum(-1, np.float64)
+    sums = np.where(is_inside, _taps(x, places), 0).sum(-1, np.float64)
     return (sums / (is_padded if count_include_pad else is_inside).sum(-1)).astype(x.dtype)
+
+
+def _taps(x: np.ndarray, places: Sequence[Any]) -> np.ndarray:
+    return x[:, :, *places]
 
 
 def _windows(

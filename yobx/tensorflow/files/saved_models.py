@@ -105,6 +105,16 @@ def signatures_of(meta_graph: Any) -> list[str]:
     return [name for name in names if not name.startswith("__saved_model_")]
 
 
+def entries_of(file: ModelFile, tag: str | None) -> tuple[list[str], str | None]:
+    """Its signatures, or else its stored functions, and the one that is taken unless the user chooses."""
+    meta_graph = read_meta_graph(file, tag)
+    names = signatures_of(meta_graph) or list(traces_of(meta_graph))
+    try:
+        return names, _choose_entry(meta_graph, None)
+    except ArgumentError:
+        return names, None
+
+
 def _choose_entry(meta_graph: Any, wanted: str | None) -> str:
     signatures = signatures_of(meta_graph)
     if wanted in signatures or (signatures and ":" not in (wanted or "")):

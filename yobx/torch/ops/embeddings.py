@@ -6,14 +6,12 @@ import math
 from typing import Any
 
 from yobx._errors import ConversionError
-from yobx.builder.lowering.searching import search_sorted
+from yobx.builder.lowering.bags import embedding_bags
 from yobx.builder.lowering.segments import count_segments, members, reduce_segments, scatter
-from yobx.builder.lowering.terms import Term, arange, maximum, where
+from yobx.builder.lowering.terms import Term, maximum, where
 from yobx.torch.ops.common import Number, along, formula
 from yobx.torch.ops.reductions import norm
 from yobx.torch.scope import Site
-
-_SUM, _MEAN = 0, 1
 
 
 def _extreme(rows: Term, ids: Term, count: Term, reduction: str, start: Any) -> Term:
@@ -36,21 +34,10 @@ def embedding_bag(
     has_end: bool,
     padding_index: int | None = None,
 ) -> list[Term]:
-    indices, offsets = indices.int64(), offsets.int64()
-    count, rows = offsets.size(0) - int(has_end), weight.take(indices)
-    bags = search_sorted(offsets, arange(indices.size(0)), right=True) - 1
     # The op that users call counts a negative index from the end. To the inner ones, it means none.
-    if padding_index is not None and (padding_index >= 0 or "padding_idx" in str(at.node.target)):
-        bags = where(indices.equals(at.size(padding_index) % weight.size(0)), -1, bags)
-    sizes = count_segments(bags, count)[:, None]
-    if mode in (_SUM, _MEAN):
-        totals = reduce_segments(rows if factors is None else rows * factors[:, None], bags, count)
-        return [totals if mode == _SUM else totals / at.term(maximum(sizes, 1))]
-    # PyTorch starts from a bag's first row, and no comparison with NaN holds. So NaN wins only if it stands first.
-    firsts = reduce_segments(arange(indices.size(0)), bags, count, "min", indices.size(0))
-    first_rows = rows.pad(0, 0, 1).take(firsts)
-    largest = reduce_segments(where(rows.is_nan(), -math.inf, rows), bags, count, "max", -math.inf)
-    return [where(first_rows.is_nan() | sizes.equals(0), first_rows, largest)]
+    has_padding = padding_index is not None and (padding_index >= 0 or "padding_idx" in str(at.node.target))
+    ignored = at.size(padding_index) % weight.size(0) if has_padding else None
+    return [embedding_bags(weight, indices, offsets, mode, factors, has_end, ignored)]
 
 
 @formula("embedding_dense_backward")

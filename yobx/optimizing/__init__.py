@@ -1,0 +1,62 @@
+"""Runs the passes on anyone's ONNX file. It imports no framework."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from yobx._errors import UnsupportedOpsError
+from yobx.builder import editor
+from yobx.builder.dtypes import BFLOAT16, FLOAT16
+from yobx.builder.export import ExportedModel
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.importing import UNKNOWN, import_model, opsets_of
+from yobx.builder.inference import read_type
+from yobx.builder.protocol import CONVERTER_OPSET
+from yobx.locating import Recipe
+from yobx.optimizing.aten import lower_aten
+from yobx.optimizing.restoring import restored
+from yobx.output.checking import check_model
+from yobx.passes.opsets import OLDEST_OPSET
+
+#: These change what onnxruntime computes for a node, and here its result is the one to keep.
+_CORRECTING = ("sigmoids", "strings")
+
+
+@dataclass(frozen=True)
+class Optimized:
+    model: ExportedModel
+    warnings: list[str]
+    recipe: Recipe
+
+
+def optimize(original: ExportedModel, opset: int | None = None, skip: Collection[str] = ()) -> Optimized:
+    """Keeps the model's opset where yobx writes that one, and the model fits it."""
+    imported = [_imported(original)]
+    # Other providers have kernels for half precision, and on a CPU onnxruntime casts it by itself.
+    is_half = any(
+        editor.fact(g, y).dtype in (FLOAT16, BFLOAT16) for g, n in editor.walk(imported[0]) for y in n.results
+    )
+    recipe = Recipe(
+        GraphBuilder,
+        lambda new_builder: imported.pop() if imported else _imported(original),
+        opset or max(opsets_of(original.skeleton).get("", CONVERTER_OPSET), OLDEST_OPSET),
+        (*skip, *_CORRECTING, *["kernel_dtypes"] * is_half),
+    )
+    try:
+        g = recipe.build()
+    except UnsupportedOpsError:
+        if opset or recipe.opset >= CONVERTER_OPSET:
+            raise
+        g = (recipe := replace(recipe, opset=CONVERTER_OPSET)).build()
+    model, warnings = restored(g, original), editor.warnings(g)
+    if all(node.domain != UNKNOWN for _, node in editor.walk(g)):  # ONNX's checker refused the original too.
+        warnings += check_model(model)
+    return Optimized(model, warnings, recipe)
+
+
+def _imported(model: ExportedModel) -> GraphBuilder:
+    """Files often give one name to axes whose sizes differ, so no pass may rely on those names."""
+    declared = {info.name: read_type(info.type)[1] for info in model.skeleton.graph.input}
+    shapes = {name: shape and [n if isinstance(n, int) else None for n in shape] for name, shape in declared.items()}
+    return import_model(model.skeleton, shapes, model.weights, lower_aten)

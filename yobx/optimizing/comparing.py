@@ -1,0 +1,64 @@
+"""Compares an optimised model with the file that it was made from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from yobx._errors import ConversionError
+from yobx._runtime import cpu_kernels
+from yobx.builder.export import ExportedModel
+from yobx.builder.importing import all_graphs, is_known, opsets_of
+from yobx.locating import compare
+from yobx.optimizing import Optimized
+from yobx.optimizing.aten_arguments import operator_of
+from yobx.optimizing.original import Original
+from yobx.output.saving import save_model, temporary_model
+from yobx.parity import Report
+from yobx.parity.comparison import Tolerance
+from yobx.parity.engines import Engine
+from yobx.parity.onnx_file import OnnxFile
+
+
+def compare_with_original(
+    path: Path, original: ExportedModel, optimized: Optimized, feeds: Sequence[Any] | None, tolerance: Tolerance
+) -> Report | None:
+    """Nodes that onnxruntime lacks are left out of both. None if the original does not run without them."""
+    (before, unknown), (after, _) = _with_stand_ins(original), _with_stand_ins(optimized.model)
+    with temporary_model() as first, temporary_model() as second:
+        if unknown:
+            save_model(before, path := first)
+        save_model(after, second)
+        try:
+            source = Original(before, OnnxFile(path, Engine()))
+        except ConversionError:
+            if unknown:
+                return None
+            raise
+        verification = compare(source, OnnxFile(second, Engine()), feeds, tolerance, None, optimized.recipe)
+    if unknown:
+        verification.report.notes.append(f"onnxruntime lacks {', '.join(unknown)}, so Identity stood in on both sides")
+    return None if unknown and verification.trial is None else verification.report
+
+
+def _with_stand_ins(model: ExportedModel) -> tuple[ExportedModel, list[str]]:
+    """Also gives the op types that it replaced."""
+    skeleton, replaced = model.copy_of_skeleton(), dict[str, None]()
+    opsets, functions = opsets_of(skeleton), {(function.domain, function.name) for function in skeleton.functions}
+    for graph in reversed(list(all_graphs(skeleton.graph))):
+        nodes = []
+        for node in graph.node:
+            kind = node.domain, node.op_type
+            has_kernel = node.op_type != "ATen" and cpu_kernels().get(kind)
+            if is_known(node, opsets) or kind in functions or has_kernel or operator_of(node) or not any(node.input):
+                nodes.append(node)
+            else:
+                replaced[node.op_type] = None
+                first = next(filter(None, node.input))
+                nodes += (onnx.helper.make_node("Identity", [first], [name]) for name in node.output if name)
+        graph.ClearField("node")
+        graph.node.extend(nodes)
+    return ExportedModel(skeleton, model.weights), list(replaced)
