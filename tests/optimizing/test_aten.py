@@ -71,7 +71,7 @@ def test_embedding_bag_with_weights_a_last_offset_and_padding(tmp_path):
 
 def test_another_operator_stays(tmp_path):
     nodes = 'a = ATen <operator = "layer_norm", normalized_shape = [4]> (x) y = ATen <operator = "erfinv"> (a)'
-    result = optimized(parsed(f"(float[n, 4] x) => (float[n, 4] y) {{ {nodes} }}"), tmp_path, says="lacks ATen")
+    result = optimized(parsed(f"(float[n, 4] x) => (float[n, 4] y) {{ {nodes} }}"), tmp_path, says="stood in for ATen")
     assert op_counts(result) == {"LayerNormalization": 1, "ATen": 1}
     assert onnx.helper.get_node_attr_value(result.graph.node[1], "operator") == b"erfinv"
 

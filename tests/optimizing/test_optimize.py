@@ -62,7 +62,7 @@ def test_the_passes_run_and_names_and_metadata_stay(opset, tmp_path):
     onnx.helper.set_model_props(model, {"labels": "cat,dog"})
     result = optimized(model, tmp_path, says="Transpose")
     assert op_counts(result)["Transpose"] == 2
-    assert [(entry.domain, entry.version) for entry in result.opset_import] == [("", max(opset, 13))]
+    assert [(entry.domain, entry.version) for entry in result.opset_import] == [("", 14 if opset < 13 else opset)]
     for part, fields in (("", "producer_name doc_string model_version metadata_props"), ("graph", "name input output")):
         before, after = (getattr(x, part, x) for x in (model, result))
         assert all(getattr(before, name) == getattr(after, name) for name in fields.split())

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import onnx
 import onnx_ir as ir
 
-from yobx._errors import ConversionError
+from yobx._errors import ArgumentError, ConversionError
 from yobx.builder import editor
 from yobx.builder.dtypes import as_array
 from yobx.builder.export import Weight
@@ -104,8 +104,11 @@ class _Reader:
                 scope[name] = g.make_initializer(g.unique_name(name), read())
         declared = {info.name: info.type for info in (*graph.value_info, *graph.output)}
         for node in graph.node:
-            with g.originating_from(Origin(node.op_type, node.name or node.op_type)):
-                results = self._node(g, node, scope)
+            try:
+                with g.originating_from(Origin(node.op_type, node.name or node.op_type)):
+                    results = self._node(g, node, scope)
+            except ArgumentError as error:
+                raise ConversionError(f"the model's node {node.name or node.op_type!r} is invalid: {error}") from error
             for name, result in zip(node.output, results, strict=False):
                 scope[name] = result
                 if name in declared and g.get_rank(result) is None:  # Declared sizes are often stale.

@@ -15,12 +15,15 @@ from yobx.builder.inference import read_type
 from yobx.builder.protocol import CONVERTER_OPSET
 from yobx.locating import Recipe
 from yobx.optimizing.aten import lower_aten
+from yobx.optimizing.invariants import free_invariants
 from yobx.optimizing.restoring import restored
 from yobx.output.checking import check_model
 from yobx.passes.opsets import OLDEST_OPSET
 
 #: These change what onnxruntime computes for a node, and here its result is the one to keep.
 _CORRECTING = ("sigmoids", "strings")
+#: What an older model gets. Below it, each Reshape that a pass writes takes a dozen nodes.
+_RAISED_OPSET = 14
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Optimized:
 
 def optimize(original: ExportedModel, opset: int | None = None, skip: Collection[str] = ()) -> Optimized:
     """Keeps the model's opset where yobx writes that one, and the model fits it."""
-    imported = [_imported(original)]
+    imported, own = [_imported(original)], opsets_of(original.skeleton).get("", CONVERTER_OPSET)
     # Other providers have kernels for half precision, and on a CPU onnxruntime casts it by itself.
     is_half = any(
         editor.fact(g, y).dtype in (FLOAT16, BFLOAT16) for g, n in editor.walk(imported[0]) for y in n.results
@@ -40,7 +43,7 @@ def optimize(original: ExportedModel, opset: int | None = None, skip: Collection
     recipe = Recipe(
         GraphBuilder,
         lambda new_builder: imported.pop() if imported else _imported(original),
-        opset or max(opsets_of(original.skeleton).get("", CONVERTER_OPSET), OLDEST_OPSET),
+        opset or (own if own >= OLDEST_OPSET else _RAISED_OPSET),
         (*skip, *_CORRECTING, *["kernel_dtypes"] * is_half),
     )
     try:
@@ -59,4 +62,5 @@ def _imported(model: ExportedModel) -> GraphBuilder:
     """Files often give one name to axes whose sizes differ, so no pass may rely on those names."""
     declared = {info.name: read_type(info.type)[1] for info in model.skeleton.graph.input}
     shapes = {name: shape and [n if isinstance(n, int) else None for n in shape] for name, shape in declared.items()}
-    return import_model(model.skeleton, shapes, model.weights, lower_aten)
+    free_invariants(skeleton := model.copy_of_skeleton())
+    return import_model(skeleton, shapes, model.weights, lower_aten)

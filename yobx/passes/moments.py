@@ -86,11 +86,14 @@ class Moments:
         return x
 
     def _reduced(self, name: str, kind: str) -> str:
-        node = editor.producer(self._g, name, kind)
-        if node is None or not node.settings.get("keepdims", 1):
+        if kind == "ReduceMean" and (node := editor.producer(self._g, name, "GlobalAveragePool")):  # As tf2onnx has it.
+            axes = list(range(2, self._g.get_rank(name) or 0))
+        elif (node := editor.producer(self._g, name, kind)) and node.settings.get("keepdims", 1):
+            axes = constant_axes(self._g, node)
+        else:
             raise NoMatch
-        self.axes = self.axes or constant_axes(self._g, node)
-        if self.axes != constant_axes(self._g, node):
+        self.axes = self.axes or axes
+        if not axes or self.axes != axes:
             raise NoMatch
         return node.operands[0]
 

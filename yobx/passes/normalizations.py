@@ -78,7 +78,9 @@ def _between_reshapes(g: GraphBuilder, x: Term, last: Node) -> tuple[Term, Node]
     split, join = editor.producer(g, x.name, "Reshape"), sole_consumer(last, "Reshape")
     if split is None or join is None or (shape := g.get_shape(split.operands[0])) is None:
         return None
-    return (Term(g, split.operands[0]), join) if shape == g.get_shape(join.results[0]) else None
+    # Without allowzero, inference doubts the sizes that the Reshape asks for.
+    is_back = shape in (g.get_shape(join.results[0]), editor.fact(g, join.operands[1]).elements())
+    return (Term(g, split.operands[0]), join) if is_back else None
 
 
 def _plan_rows(g: GraphBuilder, x: Term, axes: list[int], epsilon: float, last: Node, affine: _Affine) -> Plan | None:
