@@ -120,6 +120,12 @@ def test_a_right_model_has_no_divergence():
     assert 0 < max(layer.error for layer in report.layers) < 1e-5
 
 
+def test_a_sum_that_cancels_is_not_blamed():
+    model = chain((96, 96, 4), layers.GroupNormalization(2), layers.Activation("tanh"))
+    divergence(verified(model, None, wrong_in("", "Tanh"), [[floats(1, 96, 96, 4)]]), "converter", "Tanh")
+    assert yobx.to_onnx(model).verify([[floats(1, 96, 96, 4)]], locate=True).divergence is None
+
+
 def test_the_search_can_be_turned_off():
     report = yobx.to_onnx(tf.tanh, ROWS, extra_converters={"Tanh": as_sigmoid}).verify(locate=False)
     assert (report.ok, report.divergence, report.layers) == (False, None, [])

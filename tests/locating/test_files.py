@@ -63,6 +63,13 @@ def test_in_a_transformer(layer, op_type, first):
     divergence(yobx.verify(model, file, feeds=[[ints(2, 5, low=0, high=30)]]), "file", first, layer)
 
 
+def test_nodes_too_many_between_two_ops():
+    file = yobx.to_onnx(model := cnn(), extra_converters=wrong_in("act1", "Tanh")).proto
+    assert divergence(yobx.verify(model, file, feeds=IMAGES), "file", "Tanh", "act1").fused_with == []
+    found = divergence(yobx.verify(model, anonymous(file), feeds=IMAGES), "file", "Tanh", "act1")
+    assert (len(found.nodes), found.fused_with) == (1, ["AddV2 at net/add1/Add"])
+
+
 def test_a_file_from_yobx_is_traced_to_the_converter_that_is_given():
     converters = wrong_in("conv1", "BiasAdd")
     file = yobx.to_onnx(model := cnn(), extra_converters=converters).proto

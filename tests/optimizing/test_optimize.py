@@ -123,6 +123,35 @@ def test_functions_sequences_loops_and_onnxruntimes_own_ops(tmp_path):
     assert_same([*got[0], *got[1:]], [*want[0], *want[1:]])
 
 
+def test_what_a_loop_only_hands_on_is_read_from_outside(tmp_path):
+    text = """(float[n, 4] x, int64 count) => (float[n, 4] y, float[4, 4] same) {
+        same, y = Loop (count, , k, x) <body = b (int64 i, bool c, float[4, 4] w, float[?, 4] v)
+            => (bool c, float[4, 4] kept, float[?, 4] u) { kept = Identity (w) u = MatMul (v, w) }>
+    }"""
+    model = parsed(text, 15, k=floats(4, 4))
+    result = optimized(model, tmp_path)
+    assert [node.input for node in result.graph.node if node.op_type == "Loop"] == [["count", "", "x"]]
+    for count in (0, 3):
+        assert_same(run(result, floats(2, 4), count), run(model, floats(2, 4), count))
+
+
+@pytest.mark.parametrize("shape", ["n, 5, 4", "n, 2, 5, 4", "n, 5, w"])
+def test_a_mean_that_is_written_as_a_pool(shape, tmp_path):
+    nodes = "m = GlobalAveragePool (x) c = Sub (x, m) s = Mul (c, c) v = GlobalAveragePool (s) e = Add (v, k)"
+    model = parsed(
+        f"(float[{shape}] x) => (float[{shape}] y) {{ {nodes} r = Sqrt (e) y = Div (c, r) }}", k=np.float32(0.1)
+    )
+    result = optimized(model, tmp_path)
+    assert "GlobalAveragePool" not in op_counts(result)
+    x = floats(3, *[2] * (shape.count(",") - 2), 5, 4)
+    assert_same(run(result, x), run(model, x), atol=1e-5)
+
+
+def test_what_follows_a_random_node_is_compared_by_value(tmp_path):
+    model = parsed("(float[n] x) => (float[n] y) { r = RandomNormalLike <dtype = 1> (x) y = Relu (r) }")
+    assert "RandomNormalLike" in op_counts(optimized(model, tmp_path, says="y: ok"))
+
+
 @pytest.mark.parametrize(("ir_version", "inputs"), [(3, ["x"]), (6, ["x", "k", "s"])])
 def test_an_initializer_that_may_be_fed_stays_an_input(ir_version, inputs, tmp_path):
     text = "(float[n, 80] x, float[80, 80] k, float[80] s) => (float[n, 80] y) { a = MatMul (x, k) y = Mul (a, s) }"
@@ -206,6 +235,7 @@ def test_files_from_tf2onnx(name, opset, tmp_path):
     model, _ = tf2onnx.convert.from_function(tf.function(subject.call), subject.signature, opset=opset)
     result = optimized(model, tmp_path)
     assert nested_op_counts(result).total() < nested_op_counts(model).total()
+    assert op_counts(result)["Transpose"] <= op_counts(model)["Transpose"]
 
 
 @pytest.mark.slow

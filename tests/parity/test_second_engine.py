@@ -1,5 +1,6 @@
 """`onnx.reference` with yobx's corrections, against onnxruntime."""
 
+import math
 from itertools import product
 
 import numpy as np
@@ -8,10 +9,12 @@ import pytest
 from onnx import helper, numpy_helper
 
 from tests.support import SPECIAL, assert_same, floats, ints, run, texts
+from yobx.builder import GraphBuilder
 from yobx.builder.schemas import ELEMENTWISE
 from yobx.parity.second_engine import evaluator_for
 
 X, EMPTY, WHOLE = floats(2, 3, 5), floats(2, 0, 3), ints(2, 3, 5)
+PADDED = np.pad(X[:1, :1], [(0, 0), (0, 0), (1, 1)], constant_values=-np.inf)
 IMAGE, LONG = floats(2, 3, 6, 7), np.iinfo(np.int64)
 WIDE = np.concatenate([SPECIAL, np.float32([0.3, -0.7, 100, -100])])
 FLOATS, INTEGERS = (WIDE[:, None], WIDE), (np.int32([[7], [-7], [0], [2**31 - 1]]), np.int32([2, -2, 7, 1]))
@@ -116,7 +119,7 @@ def others():
         yield call("Shape", X, start=start, end=end)
     yield call("Shape", np.float32(1))
     for start, end, step in product((0, -2, -9, 9), (LONG.min, -9, -1, 3, LONG.max), (1, 2, -1, -2)):
-        if step > 0 or end != LONG.max:
+        if step > 0 or end != LONG.max:  # See the test of this below.
             yield call("Slice", X, longs(start), longs(end), longs(-1), longs(step))
     yield call("Slice", X, longs(1, 0), longs(2, -1), None, longs(1, 2))
     yield call("Slice", EMPTY, longs(-1), longs(-9), longs(1), longs(-1))
@@ -161,3 +164,37 @@ def test_the_engines_agree(op_type):
 
 def test_every_elementwise_operator_is_tested():
     assert {case[0] for case in CALLS} >= ELEMENTWISE
+
+
+@pytest.mark.parametrize(
+    ("case", "want"),
+    [
+        (
+            call("MaxPool", X[:1, :1], kernel_shape=[2], dilations=[2], auto_pad="SAME_UPPER"),
+            np.maximum(PADDED[..., :-2], PADDED[..., 2:]),
+        ),
+        (call("Slice", X, longs(2), longs(LONG.max), longs(-1), longs(-1)), X[..., 2:5:-1]),
+        (call("ReduceSum", EMPTY, longs(-2), keepdims=0), EMPTY.sum(-2)),
+        (call("NonZero", np.float32(2)), np.empty((0, 1), np.int64)),
+        (call("Erf", np.float64([1e-3, 0.7])), np.float64([math.erf(1e-3), math.erf(0.7)])),
+    ],
+    ids=lambda entry: entry[0] if isinstance(entry, tuple) else "",
+)
+def test_where_onnxruntime_departs_from_the_specification_it_does_not(case, want):
+    model, feed = model_of(*case)
+    assert_same(evaluator_for(model)(feed), [want], rtol=1e-14, atol=0)
+
+
+@pytest.mark.parametrize("trips", [0, 3])
+def test_a_loop_without_a_condition_and_with_scan_outputs(trips):
+    g = GraphBuilder()
+    x, count = g.make_tensor_input("x", np.float32, (2, 3, 5)), g.make_tensor_input("count", np.int64, ())
+    body = g.make_subgraph()
+    step, goes_on = body.make_tensor_input("step", np.int64, ()), body.make_tensor_input("goes_on", bool, ())
+    doubled = body.op.Add(body.make_tensor_input("state", np.float32, (2, 3, 5)), x)
+    for result in (goes_on, doubled, body.op.Neg(doubled), step):
+        body.make_tensor_output(result)
+    for result in g.op.Loop(count, None, x, body=body):
+        g.make_tensor_output(result)
+    feed = {"x": X, "count": np.array(trips)}
+    assert_same(evaluator_for(g.to_onnx())(feed), run(g.to_onnx(), *feed.values()))

@@ -204,7 +204,7 @@ def test_another_converters_file(tmp_path):
     assert not yobx.verify(source, write("Sub(alpha, zeta)"), specs).ok
     assert "cannot load" in str(yobx.verify(source, write("Erfc(zeta)"), specs))
     assert "has 1 inputs" in str(yobx.verify(source, write("Neg(zeta)", "float[1, 3] zeta"), specs))
-    with pytest.raises(yobx.ConversionError, match="cannot read"):
+    with pytest.raises(yobx.ConversionError, match="does not exist"):
         yobx.verify(source, tmp_path / "missing.onnx", specs)
 
 

@@ -42,3 +42,13 @@ def test_what_a_saved_model_records_of_a_signature(tmp_path):
 def test_ops_and_symbols_by_name():
     assert (internals.op_definition("Tanh").name, internals.op_definition("NoSuchOp")) == ("Tanh", None)
     assert internals.exported_symbol("math.negative")(2) == -2
+
+
+def test_one_op_of_a_graph_runs_alone():
+    def function(x):
+        return tf.ensure_shape(tf.cast(x, tf.int32), [None, 2, 1])
+
+    graph = tf.function(function).get_concrete_function(tf.TensorSpec([None, 2, 1])).graph
+    cast, ensure = (graph.get_operation_by_name(name) for name in ("Cast", "EnsureShape"))
+    (y,) = internals.run_eagerly(ensure, internals.run_eagerly(cast, [tf.constant([[[1.5], [-2.5]]])]))
+    assert (y.dtype, y.numpy().tolist()) == (tf.int32, [[[1], [-2]]])

@@ -108,6 +108,10 @@ def misplaced_output(finding: Finding, trial: Trial) -> Blame | None:
     return None
 
 
+def hidden(blame: Blame) -> Blame:
+    return replace(blame, text=f"{blame.text}. On these inputs the error does not reach the outputs")
+
+
 def magnified(blame: Blame) -> Blame:
     return replace(blame, text=f"{blame.text}. The error is small here, and later ops magnify it")
 

@@ -11,6 +11,7 @@ from yobx.locating.cases import case_of
 from yobx.locating.drift import lasting
 from yobx.locating.findings import Finding
 from yobx.locating.kernels import NodeRun
+from yobx.locating.matching import before_identities, is_named_after
 from yobx.locating.survey import Link, Survey, difference
 from yobx.parity.divergence import Divergence, LayerError
 from yobx.parity.tape import Step, steps_behind
@@ -21,6 +22,8 @@ _PLUMBING = re.compile(
     r"Identity.*|StopGradient|Reshape|ExpandDims|Squeeze|Transpose|Cast|TensorList.*|(Stateless)?(While|If|Case)"
     r"|aten\.(view|reshape|permute|transpose|t|unsqueeze|squeeze|expand|contiguous|clone|to|dropout)\..*"
 )
+#: An error this large that does not last is that of a result which is nothing but rounding. It would only distract.
+_CANCELLED = 1e-2
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,12 @@ def suspects(finding: Finding) -> list[Step]:
     ops = survey.ops_of(link)
     if survey.is_exact and link.site.node is not None:
         return ops[-1:]
+    original = before_identities(link.theirs)
+    if original.step is not None and any(x.theirs is original and x.agrees and x is not link for x in survey.links):
+        # The graph has this result, and then changes it. That may also be the first part of an op that reads it.
+        is_its_own = link.ours.step is not None and is_named_after(link.ours.step, original.step)
+        readers = (op for op in survey.source.steps if original in map(before_identities, op.inputs))
+        return [original.step, *(op for op in readers if not is_its_own and op.origin.op_type != "Identity")]
     # What also leads to a value that agrees is right.
     right = [x.theirs for x in survey.links if x.agrees and x is not link and is_float(x.theirs.data.dtype)]
     cleared = set(steps_behind((value for value in right if value.varies), survey.known))
@@ -82,8 +91,9 @@ def layer_errors(survey: Survey, free: Mapping[Link, Link], trial: Trial) -> lis
     layers, serious = dict[str, LayerError](), set(lasting(survey, free, trial.failing))
     for link, after in free.items():
         is_repeat = link.site.node is None and link.ours in survey.anchors
-        is_dull = is_repeat or not link.theirs.varies or not (after.agrees or link in serious)
-        if (op := link.theirs.step) is not None and not (is_dull and link.agrees):
+        is_dull = is_repeat or not link.theirs.varies or (after.error > _CANCELLED and link not in serious)
+        op = link.theirs.step
+        if op is not None and not (link.agrees and (is_dull or op.origin.op_type == "Identity")):
             layer = layers.setdefault(op.origin.path, LayerError(op.origin.op_type, op.origin.path))
             layer.own_error, layer.error = max(layer.own_error, link.error), max(layer.error, after.error)
     return list(layers.values())

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import Enum, auto
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from yobx.parity.tape import Step, operands_of, replay
 #: Ops whose results jump, and those that may give the place of any of several equal values.
 _JUMPS = re.compile(r"(?i)floor|ceil|round|rint|trunc|\bsign|sgn|mod\b|remainder|frac\b|quant|heaviside|threshold")
 _CHOOSES = re.compile(r"(?i)top_?k|sort|arg_?m(ax|in)|kthvalue|median|\bmode\b|m(ax|in)\.dim")
+_SUMS = re.compile(r"(?i)sum|mean|avg_?pool|matmul|conv|linear|mm\.|dot\.|Gemm")
 #: The last bits in which two right kernels differ.
 _ROUNDINGS = 16
 
@@ -48,8 +50,8 @@ def nature_of(survey: Survey, link: Link) -> Nature:
 
 
 def exceeds_rounding(survey: Survey, link: Link) -> bool:
-    """For a link that agrees: whether some value is off by more than its own last bits, however small it is."""
-    if not link.error or not is_float(link.want.dtype):
+    """Whether some value is off by more than its own last bits, however small it is."""
+    if not 0 < link.error < np.inf or not is_float(link.want.dtype):
         return False
     allowed = _ROUNDINGS * survey.tolerance.epsilon * np.nan_to_num(np.abs(link.want.astype(np.float64)), posinf=0)
     if difference(link.got, link.want, allowed).problem is None:
@@ -64,14 +66,19 @@ def jumps(survey: Survey, link: Link) -> bool:
 
 
 def _noise(survey: Survey, link: Link, ops: Sequence[Step], allowed: np.ndarray | float) -> np.ndarray | float:
-    """How far the source's own result moves when the last bits of its operands change."""
+    """How far the source's own result moves when the last bits of its operands change, or its terms' order."""
     floats = [value for value in operands_of(ops) if value.is_array and is_float(value.data.dtype)]
-    variants = []
-    for rng in map(np.random.default_rng, range(VARIANTS if floats else 0)):
-        with suppress(Exception):  # The framework may reject such operands, with an error of any class.
-            changed = {value: perturbed(value.data, survey.tolerance.epsilon, rng) for value in floats}
-            variants.append(link.view(replay(ops, changed)[link.theirs]))
-    return rounding_noise(link.want, variants, allowed)
+    epsilon, variants, of_terms = survey.tolerance.epsilon, [], 0.0
+
+    def result(change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        return link.view(replay(ops, {value: change(value.data) for value in floats})[link.theirs])
+
+    with suppress(Exception):  # The framework may reject such operands, with an error of any class.
+        for seed in range(VARIANTS if floats else 0):
+            variants.append(result(partial(perturbed, epsilon=epsilon, rng=np.random.default_rng(seed))))
+        if floats and _SUMS.search(ops[-1].origin.op_type):  # Its terms may cancel, and their roundings do not.
+            of_terms = _ROUNDINGS * epsilon * np.nan_to_num(np.abs(result(np.abs), dtype=np.float64), posinf=0)
+    return rounding_noise(link.want, variants, allowed) + of_terms
 
 
 def _is_open(op: Step, link: Link) -> bool:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
-from yobx.locating.drift import free_run, lasting
+from yobx.locating.drift import free_run
 from yobx.locating.faults import Nature, exceeds_rounding, nature_of
 from yobx.locating.matching import Matching, Pins
 from yobx.locating.stepping import Stepper
@@ -39,8 +39,8 @@ def relevant(survey: Survey, trial: Trial) -> list[Link]:
     return [x for x in survey.links if (x.theirs.step in steps if x.site.node else x.site.position in trial.failing)]
 
 
-def first_of(nature: Nature, survey: Survey, trial: Trial) -> Finding | None:
-    doubted = islice((link for link in relevant(survey, trial) if not link.agrees), _MOST_DOUBTED)
+def first_of(nature: Nature, survey: Survey, links: Iterable[Link]) -> Finding | None:
+    doubted = islice((link for link in links if not link.agrees), _MOST_DOUBTED)
     return next((Finding(survey, link) for link in doubted if nature_of(survey, link) is nature), None)
 
 
@@ -49,22 +49,18 @@ def survey_by_values(source: Tape, stepper: Stepper, trial: Trial) -> Survey:
     pins: Pins = {}
     for _ in range(_ROUNDS):
         matching = Matching(source, stepper, trial.default_tolerance, pins)
-        fault = first_of(Nature.FAULT, matching.survey, trial)
+        fault = first_of(Nature.FAULT, matching.survey, relevant(matching.survey, trial))
         if (fault is not None and fault.link.site.node is not None) or not (more := matching.next_pin(trial.failing)):
             break
         pins = {**pins, **more}
     return matching.survey
 
 
-def first_drift(survey: Survey, free: Mapping[Link, Link], trial: Trial) -> Finding | None:
-    """Where a run on the graph's own values leaves the tolerance, if its outputs end outside it."""
-    first = next(iter(lasting(survey, free, trial.failing)), None)
-    return None if first is None else Finding(survey, first, free[first])
-
-
 def magnified_fault(survey: Survey, free: Mapping[Link, Link], trial: Trial) -> Finding | None:
-    """An op whose error is within the tolerance and is no rounding, if the outputs are right without such errors."""
-    inexact = islice((link for link in relevant(survey, trial) if link.agrees and link.error), _MOST_DOUBTED)
+    """An op whose error is no rounding, though small or short-lived, if the outputs are right without such errors."""
+    inexact = islice(
+        (link for link in relevant(survey, trial) if link.error and not link.theirs.is_random), _MOST_DOUBTED
+    )
     suspects = dict.fromkeys(link for link in inexact if exceeds_rounding(survey, link))
     if not suspects:
         return None

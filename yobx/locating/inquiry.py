@@ -17,10 +17,10 @@ from yobx.builder.provenance import Mark
 from yobx.builder.reading import read_model
 from yobx.locating import blaming
 from yobx.locating.describing import Blame, describe, layer_errors
-from yobx.locating.drift import free_run
+from yobx.locating.drift import free_run, lasting
 from yobx.locating.faults import Nature
-from yobx.locating.findings import EXPLAINED, Finding, first_drift, first_of, magnified_fault, survey_by_values
-from yobx.locating.kernels import Kernels
+from yobx.locating.findings import EXPLAINED, Finding, first_of, magnified_fault, relevant, survey_by_values
+from yobx.locating.kernels import Failed, Kernels
 from yobx.locating.probing import mark_at, survey_by_probes
 from yobx.locating.recipe import Recipe
 from yobx.locating.stepping import Stepper
@@ -47,26 +47,31 @@ class Inquiry:
 
     def conclude(self) -> _Conclusion:
         own = self._probed
-        surveys = [own] if own is not None and self._is_the_files(own) else []
-        if surveys and (conclusion := self._of(surveys[0], self._blame_for_op)):
-            return conclusion
+        if own is not None and self._resembles_the_file(self._outputs_of(own)):
+            if conclusion := self._of(own, self._blame_for_op):
+                return conclusion
+            if not self._trial.failing:
+                return None, self._layers(own)
+        file = self._of_file
         if not self._trial.failing:
-            return None, self._layers(surveys[0] if surveys else self._of_file)
-        if self._is_the_files(self._of_file) and (conclusion := self._of(self._of_file, self._blame_in_file)):
+            return None, self._layers(file)
+        if self._is_wrong(self._outputs_of(file)) and (conclusion := self._of(file, self._blame_in_file)):
             return conclusion
-        return self._after_the_optimiser() or (blaming.unplaced(self._trial, self._source), self._layers(self._of_file))
+        return self._after_the_optimiser() or (blaming.unplaced(self._trial, self._source), self._layers(file))
 
     def _of(self, survey: Survey, blame: Callable[[Finding], Blame]) -> _Conclusion | None:
         """What the survey shows: a fault, or else why the outputs differ though no op leaves the tolerance."""
         trial, free = self._trial, self._free(survey)
-        if fault := first_of(Nature.FAULT, survey, trial):
-            return self._conclusion(fault, blame(fault))
-        if not trial.failing or (drift := first_drift(survey, free, trial)) is None:
+        serious = lasting(survey, free, trial.failing)
+        if fault := first_of(Nature.FAULT, survey, serious or relevant(survey, trial)):
+            return self._conclusion(fault, blame(fault) if trial.failing else blaming.hidden(blame(fault)))
+        if not serious:
             return None
-        if tie := first_of(Nature.TIE, survey, trial):
+        if tie := first_of(Nature.TIE, survey, serious):
             return self._conclusion(tie, blaming.EXACT_TIE)
         if fault := magnified_fault(survey, free, trial):
             return self._conclusion(fault, blaming.magnified(blame(fault)))
+        drift = Finding(survey, serious[0], free[serious[0]])
         return self._conclusion(drift, blaming.drift(drift, free))
 
     def _layers(self, survey: Survey) -> list[LayerError]:
@@ -161,7 +166,7 @@ class Inquiry:
         with temporary_model() as path:
             open_session(str(trial.file.path), level, trial.file.engine.provider, path)
             survey = self._by_values(read_model(path))
-        if (finding := first_of(Nature.FAULT, survey, trial)) is not None:
+        if (finding := first_of(Nature.FAULT, survey, relevant(survey, trial))) is not None:
             found = blaming.with_the_files_nodes(describe(finding, blame, trial), finding, self._of_file)
             return found, self._layers(survey)
         unplaced = Divergence(blame.cause, blame.text, trial.where)
@@ -179,27 +184,23 @@ class Inquiry:
         outputs = {link.site.position: link.got for link in self._free(survey).values() if link.site.node is None}
         return [outputs.get(position) for position in range(len(self._own_outputs))]
 
-    def _is_the_files(self, survey: Survey) -> bool:
-        return self._resembles_the_file(self._outputs_of(survey))
-
     def _resembles_the_file(self, results: Sequence[Any]) -> bool:
-        """Whether a graph is as wrong as the file, and in the same way."""
-        if self._trial.results is None:
-            return any(y is not None and not isinstance(y, np.ndarray) for y in results)
-        return self._are_near(results, self._trial.results)
+        """Whether a graph is as wrong as the file, and in the same way; or as right, where rounding is all."""
+        trial = self._trial
+        if trial.results is None:
+            return any(isinstance(y, Failed) for y in results)
+        return self._are_near(results, trial.results, 0.5 if trial.failing else 1 / EXPLAINED)
 
     def _is_wrong(self, results: Sequence[Any] | None) -> bool:
-        return results is None or not self._are_near(results, self._trial.sample.expected)
+        return results is None or not self._are_near(results, self._trial.sample.expected, EXPLAINED)
 
-    def _are_near(self, results: Sequence[Any], targets: Sequence[np.ndarray]) -> bool:
-        """Within the tolerance, or much nearer than the file is to the source."""
-        trial = self._trial
+    def _are_near(self, results: Sequence[Any], targets: Sequence[np.ndarray], share: float) -> bool:
+        """Within the tolerance, or within this share of the file's own error."""
+        trial, expected = self._trial, self._trial.sample.expected
         for position in trial.failing or range(len(targets)):
             if results[position] is not None:
                 error, agrees = deviation(results[position], targets[position], trial.tolerance)
-                files = trial.results and deviation(
-                    trial.results[position], trial.sample.expected[position], trial.tolerance
-                )
-                if not agrees and not (files and error < EXPLAINED * files[0] < np.inf):
+                own = deviation(trial.results[position], expected[position], trial.tolerance)[0] if trial.results else 0
+                if not agrees and not error < share * own < np.inf:
                     return False
         return True

@@ -8,6 +8,7 @@ from itertools import islice
 
 import numpy as np
 
+from yobx.builder.dtypes import is_float
 from yobx.builder.schemas import REARRANGING
 from yobx.locating.recognising import Stock, views
 from yobx.locating.stepping import Site, Stepper
@@ -29,6 +30,7 @@ class Matching:
         self.survey, self._pins = Survey(source, stepper, tolerance), pins
         self._stock = Stock(source, tolerance)
         self._sites: dict[Value, Site] = {}
+        self._paired: dict[Value, Value] = {}
         for value in source.inputs:
             self.survey.known.update(self._stock.take(value.data) if value.is_array else ())
         self._tape = stepper.run(self._observe)
@@ -41,65 +43,69 @@ class Matching:
             # A Transpose with a wrong order holds the right elements too.
             found = self._pins.get(site) or self._stock.find(ours.data, site.node.proto.op_type not in _MOVERS)
             if found is not None:
-                self.survey.link(site, ours, *found)
+                self._paired[ours] = self.survey.link(site, ours, *found).theirs
                 self.survey.known.update(self._stock.take(found[0].data))
 
     def next_pin(self, failing: Collection[int]) -> Pins:
         """The first unpaired value that some value of the source, put in its place, makes later ones agree again."""
         survey = self.survey
         wrong = [x for x in survey.links if x.site.node is None and x.site.position in failing and not x.agrees]
-        ours = _suspects([link.ours for link in wrong], survey.anchors)
+        right = [link.ours for link in survey.links if link.agrees and is_float(link.ours.data.dtype)]
+        cleared = set(steps_behind(right, survey.anchors))
+        ours = _suspects([link.ours for link in wrong], survey.anchors, cleared)
         theirs = _suspects([link.theirs for link in wrong], survey.known)
-        earlier = operands_of(steps_behind((link.theirs for link in wrong), survey.known))[:_SUSPECTS]
-        pairs = ((a, b) for a in ours if a in self._sites for b in (*_continued_by(a, earlier), *theirs))
+        ours = [value for value in ours if value in self._sites]
+        ranked = [(i, a, b) for i, a in enumerate(ours) for b in self._changed_by(a, theirs)]
+        ranked += ((i + j, a, b) for i, a in enumerate(ours) for j, b in enumerate(theirs))
+        pairs = (entry[1:] for entry in sorted(ranked, key=lambda entry: entry[0]))  # The earliest on both sides first.
         likely = ((a, b, view) for a, b in pairs if _same_sizes(a.data, b.data) for view in views(b.data, a.data))
         for a, b, view in islice(likely, _TRIALS):
             if self._heals(a, b, view):
                 return {self._sites[a]: (b, view)}
         return {}
 
+    def _changed_by(self, ours: Value, later: list[Value]) -> list[Value]:
+        """The paired values that it follows from. The nodes since then may be ones too many."""
+        assert ours.step is not None
+        if ours.step.origin.op_type in _MOVERS or any(is_named_after(ours.step, x.step) for x in later if x.step):
+            return []
+        operands = operands_of(steps_behind([ours], self.survey.anchors))
+        return [before_identities(self._paired[value]) for value in operands if value in self._paired]
+
     def _heals(self, ours: Value, theirs: Value, view: View) -> bool:
-        data, later = {ours: np.asarray(view(theirs.data), order="C")}, _following(theirs, self.survey.source)
+        data = {ours: np.asarray(view(theirs.data), order="C")}
         for step in islice(_readers(self._tape.steps, ours, data), _REACH):
-            data.update(zip(step.outputs, step.compute([data.get(x, x.data) for x in step.inputs]), strict=True))
-            for array in (data[value] for value in step.outputs):
+            results = step.compute([data.get(x, x.data) for x in step.inputs])
+            for value, array in zip(step.outputs, results, strict=True):
+                if not isinstance(array, np.ndarray) or (is_float(ours.data.dtype) and not is_float(array.dtype)):
+                    continue  # What follows from an ArgMax agrees by chance.
+                data[value] = array
                 found = self._stock.find(array) if _is_telling(array) else None
-                if found is not None and found[0] in later and not _is_rearranged(found[0].data, theirs.data):
+                if found is not None and not _is_rearranged(found[0].data, theirs.data):
                     return True
         return False
 
 
-def _suspects(values: list[Value], known: Collection[Value]) -> list[Value]:
-    steps = steps_behind(values, known)
+def _suspects(values: list[Value], known: Collection[Value], cleared: Collection[Step] = ()) -> list[Value]:
+    steps = (step for step in steps_behind(values, known) if step not in cleared)
     return [*islice((y for step in steps for y in step.outputs if y.varies and y.is_array), _SUSPECTS)]
 
 
-def _continued_by(ours: Value, paired: list[Value]) -> Iterator[Value]:
-    """Those whose op a node is named after, though an earlier node gave that op's result: it does something more."""
-    if ours.step is None or ours.step.origin.op_type in _MOVERS:
-        return
-    for value in paired:
-        while value.step is not None and value.step.origin.op_type == "Identity":
-            value = value.step.inputs[0]
-        name = value.step and re.escape(value.step.origin.path)
-        if name and value.varies and value.is_array and re.search(rf"(^|/){name}(_+\d+)?$", ours.step.origin.path):
-            yield value
+def before_identities(value: Value) -> Value:
+    while value.step is not None and value.step.origin.op_type == "Identity":
+        value = value.step.inputs[0]
+    return value
 
 
-def _following(value: Value, tape: Tape) -> set[Value]:
-    """What the next few of its readers, and of theirs, give."""
-    found = {value}
-    for step in islice(_readers(tape.steps, value, found), 20 * _REACH):
-        found.update(step.outputs)
-    return found
+def is_named_after(node: Step, op: Step) -> bool:
+    """As yobx and tf2onnx name their nodes."""
+    names = node.origin.path, re.sub(r"_+\d+$", "", node.origin.path)
+    return any(f"/{name}".endswith(f"/{op.origin.path}") for name in names)
 
 
 def _readers(steps: list[Step], first: Value, values: Collection[Value]) -> Iterator[Step]:
-    return (step for step in islice(steps, first.step.number if first.step else 0, None) if _reads(step, values))
-
-
-def _reads(step: Step, values: Collection[Value]) -> bool:
-    return any(value in values for value in step.inputs)
+    later = islice(steps, first.step.number if first.step else 0, None)
+    return (step for step in later if any(value in values for value in step.inputs))
 
 
 def _same_sizes(one: np.ndarray, other: np.ndarray) -> bool:
@@ -108,9 +114,9 @@ def _same_sizes(one: np.ndarray, other: np.ndarray) -> bool:
     return sorted(a) == sorted(b) or a[-1:] == b[-1:]
 
 
-def _is_telling(array: object) -> bool:
+def _is_telling(array: np.ndarray) -> bool:
     """Sizes, flags and fills agree by chance."""
-    if not isinstance(array, np.ndarray) or not array.size or array.dtype.kind in "bO":
+    if not array.size or array.dtype.kind in "bO":
         return False
     return bool((array != np.round(array)).any()) if array.size <= 8 else bool((array != array.flat[0]).any())
 

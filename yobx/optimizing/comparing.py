@@ -22,7 +22,6 @@ from yobx.parity.comparison import Tolerance
 from yobx.parity.engines import Engine
 from yobx.parity.onnx_file import OnnxFile
 
-
 #: With Identity in their place, what follows from them can be compared by value.
 _RANDOM_LIKE = ("RandomNormalLike", "RandomUniformLike")
 

@@ -65,7 +65,7 @@ class Divergence:
             loops = f", in iteration {' / '.join(map(str, self.iterations))}" if self.iterations else ""
             yield f"{heading}: {self.op_type} at {self.path}{f' ({self.line})' if self.line else ''}{loops}"
             if self.fused_with:
-                yield f"  or one that is fused with it: {_some(self.fused_with)}"
+                yield f"  or, since the file has no value between them: {_some(self.fused_with)}"
             yield f"  ONNX nodes: {_some(self.nodes) or 'none of its own: it was folded, or left out'}"
             size = f"{self.error:.2g} on values up to {self.scale:.2g}; " if self.error else ""
             yield f"  error on {self.inputs}: {size}{self.problem}"

@@ -55,7 +55,8 @@ def perturbed(array: np.ndarray, epsilon: float, rng: np.random.Generator) -> np
     if not is_float(array.dtype):
         return array
     change = epsilon * (2 * rng.random(array.shape, np.float32) - 1)
-    return np.where(array == np.floor(array), array, array + array * change).astype(array.dtype)
+    with np.errstate(invalid="ignore"):
+        return np.where(array == np.floor(array), array, array + array * change).astype(array.dtype)
 
 
 class SourceError(Exception):
