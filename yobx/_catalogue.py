@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
-
-from yobx.parity import Port
 
 NO_CONVERTER = "there is no converter for it"
 
@@ -37,11 +34,3 @@ def tables(entries: Iterable[Entry], refused: Mapping[str, str], level: str, quo
     for patterns, reason in refused.items():
         yield f"| {', '.join(f'`{pattern}`' for pattern in patterns.split())} | {reason} |"
     yield f"| Any other | {NO_CONVERTER}, and you can [write one](converters.md) |"
-
-
-class Inventory(NamedTuple):
-    """What `yobx inspect` says of a source."""
-
-    outputs: list[Port]
-    ops: Counter[str]
-    parameters: int

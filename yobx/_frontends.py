@@ -5,15 +5,25 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import sys
+from collections import Counter
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from yobx._errors import ConversionError
 from yobx._formats import Format, ModelFile
+from yobx.parity import Port
+
+
+class Inventory(NamedTuple):
+    """What `yobx inspect` says of a source."""
+
+    outputs: list[Port]
+    ops: Counter[str]
+    parameters: int
 
 
 def frontend_for(source: Any, inputs: Any) -> ModuleType:
-    """A module with the functions `trace`, `users_converters` and `build_graph`."""
+    """A module with the functions `trace`, `users_converters`, `build_graph` and `inventory`."""
     if not _is_pytorch(source, inputs):
         return importlib.import_module("yobx.tensorflow.frontend")
     require_pytorch()

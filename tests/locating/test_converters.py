@@ -12,6 +12,7 @@ from tests.locating.support import assert_case_reproduces, cnn, divergence, tran
 from tests.support import floats
 from tests.tensorflow.oracle import chain
 from tests.torch.oracle import Module, alive, rand
+from yobx._timing import Patience
 from yobx.locating.kernels import Kernels
 from yobx.tensorflow import registry
 
@@ -58,6 +59,15 @@ def test_in_a_loop_with_its_iteration_and_the_users_line(tmp_path):
     assert found.line == f"test_converters.py:{function.__code__.co_firstlineno + 3}"
     assert "in iteration 2 / 0" in str(report)
     assert_case_reproduces(report, tmp_path, most_nodes=1)
+
+
+def test_in_a_condition_that_keeps_a_loop_from_ending(monkeypatch):
+    def function(x):
+        return tf.while_loop(lambda x: tf.reduce_max(tf.abs(x)) < 100, lambda x: [x * 2 + 3], [x])[0]
+
+    monkeypatch.setattr(Patience, "for_file", 0.2)
+    report = verified(function, ROWS, wrong_in("", "Abs", lambda g, y: g.op.Neg(y)), [[floats(2, 3)]])
+    divergence(report, "converter", "Abs", "while/")
 
 
 def test_in_a_recurrent_layer():
@@ -150,6 +160,15 @@ def test_in_a_pytorch_transformer():
     layers = [torch.nn.TransformerEncoderLayer(8, 2, 16, activation=f) for f in ("relu", torch.nn.SiLU(), "gelu")]
     report = verified(alive(torch.nn.Sequential(*layers)), rand(5, 2, 8), {"silu": wrong_silu})
     divergence(report, "converter", "aten.silu.default", "1.")
+    assert report.layers[-1].path.startswith("2.")
+
+
+def test_in_attention_that_does_not_draw_beside_an_op_that_does():
+    def function(x):
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x).sin(), torch.rand_like(x)
+
+    report = verified(function, rand(1, 2, 4, 3), {"scaled_dot_product_attention": wrong_silu})
+    divergence(report, "converter", "aten.scaled_dot_product_attention.default")
 
 
 def test_in_a_pytorch_loop_with_state():

@@ -167,6 +167,12 @@ def test_axes_that_share_a_name_by_mistake_stay_apart(tmp_path):
     assert_same(run(optimized(model, tmp_path), floats(2), floats(5)), [np.int64([2]), np.int64([5])])
 
 
+def test_a_file_that_runs_though_the_checker_refuses_it(tmp_path):
+    model = parsed("(float[n] x) => (float[] y) { o = Optional <type = float[]> (x) y = OptionalGetElement (o) }")
+    result = optimized(model, tmp_path, says="As with the input, the result fails the ONNX checker")
+    assert_same(run(result, floats(3)), [floats(3)])
+
+
 def test_half_precision_and_packed_weights_stay(tmp_path):
     text = """(float16[n, 100] x) => (float16[n, 100] y) {
         k = DequantizeLinear (q, s) h = Cast <to = 10> (k) a = MatMul (x, h) y = Erf (a)

@@ -137,7 +137,7 @@ class _Reader:
         if attribute.HasField("g"):
             self.graph(body := g.make_subgraph(), attribute.g, scope.new_child())
             return body
-        if not is_standard:
+        if not is_standard or attribute.HasField("tp"):
             return ir.serde.deserialize_attribute(attribute)
         value = onnx.helper.get_attribute_value(attribute)
         return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value

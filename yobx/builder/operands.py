@@ -101,4 +101,4 @@ def fingerprint(value: Any) -> Hashable:
     """Equal for equal attributes or constants. It tells 0.0 from -0.0, and finds NaN equal to NaN."""
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape, tuple(value.flat) if value.dtype.kind == "O" else value.tobytes()
-    return repr(value) if isinstance(value, float | tuple) else value
+    return repr(value) if isinstance(value, float | tuple | ir.Attr) else value

@@ -61,10 +61,6 @@ class GraphBuilderExtendedProtocol(GraphBuilderProtocol, Protocol):
     @property
     def op(self) -> OpFactory: ...
 
-    @property
-    def opset(self) -> int:
-        """The version of the default domain that nodes are written in."""
-
     def constant(self, value: Any, dtype: Any = None) -> str:
         """The name of a constant. Without `dtype`, Python's int is int64 and its float is float32."""
 

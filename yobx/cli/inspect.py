@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -115,7 +114,7 @@ def _of_source(file: ModelFile, choice: Choice, border: dict[str, Any], opset: i
 def _of_function(file: ModelFile, choice: Choice, border: dict[str, Any], opset: int, heading: list[str]) -> _Section:
     frontend = frontend_for(file, None)
     traced = frontend.trace(file, border["inputs"], border["dynamic_shapes"], choice)
-    inventory = importlib.import_module(".inventory", frontend.__package__).inventory(traced)
+    inventory = frontend.inventory(traced)
     try:
         converted = conversion_of(frontend, traced, opset)
     except ConversionError as error:

@@ -13,7 +13,8 @@ from yobx.parity.comparison import Tolerance
 from yobx.parity.onnx_file import OnnxFile
 from yobx.parity.reference import Reference
 from yobx.parity.report import Report
-from yobx.parity.verification import Trial, Verification
+from yobx.parity.trial import Trial
+from yobx.parity.verification import Verification
 
 __all__ = ["Recipe", "compare"]
 

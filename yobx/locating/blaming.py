@@ -16,10 +16,11 @@ from yobx.locating.faults import jumps
 from yobx.locating.findings import Finding
 from yobx.locating.kernels import Failed, Kernels, NodeRun
 from yobx.locating.recognising import views
-from yobx.locating.survey import Link, Survey, deviation
+from yobx.locating.survey import Link, Survey
+from yobx.parity.comparison import deviation
 from yobx.parity.divergence import Divergence
 from yobx.parity.tape import Tape, Value, operands_of, steps_behind
-from yobx.parity.verification import Trial
+from yobx.parity.trial import Trial
 
 EXACT_TIE = Blame("tie", "a tie, and no fault: the source and the file choose among equal values in another order")
 
@@ -123,7 +124,7 @@ def drift(finding: Finding, free: Mapping[Link, Link]) -> Blame:
         margin = max((after.error for link, after in free.items() if link.theirs in operands), default=0.0)
         near = f", of {margin:.1g} of their size," if margin else ""
         return Blame("tie", f"a tie, and no fault: rounding in its inputs{near} tips the result to the other side")
-    worst = max((link for link in survey.links if link.theirs.step), key=lambda link: link.agrees * link.error)
+    worst = max((link for link in survey.links if link.theirs.step), key=lambda link: link.error if link.agrees else 0)
     assert worst.theirs.step is not None
     largest = f"the largest error of one is {worst.error:.1g} of its values, at {worst.theirs.step.origin.path}"
     text = "rounding that grows from op to op, and no fault: each op is right on the source's own inputs"

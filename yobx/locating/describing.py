@@ -15,7 +15,7 @@ from yobx.locating.matching import before_identities, is_named_after
 from yobx.locating.survey import Link, Survey, difference
 from yobx.parity.divergence import Divergence, LayerError
 from yobx.parity.tape import Step, steps_behind
-from yobx.parity.verification import Trial
+from yobx.parity.trial import Trial
 
 #: Ops that a file rarely has a value for, and that are rarely at fault.
 _PLUMBING = re.compile(

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from yobx.locating.stepping import Site
-from yobx.locating.survey import Link, Survey, deviation
-from yobx.parity.comparison import Tolerance
+from yobx.locating.survey import Link, Survey
+from yobx.parity.comparison import Tolerance, deviation
 from yobx.parity.tape import Value, steps_behind
 
 

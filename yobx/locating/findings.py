@@ -14,12 +14,10 @@ from yobx.locating.matching import Matching, Pins
 from yobx.locating.stepping import Stepper
 from yobx.locating.survey import Link, Survey
 from yobx.parity.tape import Tape, steps_behind
-from yobx.parity.verification import Trial
+from yobx.parity.trial import EXPLAINED, Trial
 
 #: How often a graph is surveyed again, and how many links are looked at closely.
 _ROUNDS, _MOST_DOUBTED = 4, 2000
-#: A change explains an error if it leaves no more than this share of it.
-EXPLAINED = 0.1
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from itertools import islice, permutations
 import numpy as np
 
 from yobx.builder.dtypes import STRING, as_bytes, as_dtype, is_float
-from yobx.locating.survey import View, deviation
-from yobx.parity.comparison import Tolerance
+from yobx.locating.survey import View
+from yobx.parity.comparison import Tolerance, deviation
 from yobx.parity.tape import Tape, Value
 
 #: How many values on each side of an array's fingerprint are looked at, and how many of their elements at first.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,10 +14,12 @@ import onnx
 
 from yobx.builder.export import ExportedModel
 from yobx.builder.importing import all_nodes, bodies_of
-from yobx.builder.provenance import Origin
 from yobx.locating.kernels import Failed, Kernels, Node, NodeRun, is_probe
 from yobx.parity.second_engine.loop import stacked
-from yobx.parity.tape import Iterations, Tape, Value
+from yobx.parity.tape import MOST_STEPS, Iterations, Tape, TooLong, Value
+
+#: A run that takes this many times the steps of an earlier one is in a loop that does not end.
+_SLACK = 10
 
 
 class Site(NamedTuple):
@@ -59,11 +61,18 @@ class Stepper:
         self.model, self._feed, self._outputs, self._kernels = model.skeleton, feed, outputs, kernels
         # Beside Probes, a loop without any stands for one op, and for no loop of the source.
         self._graph = _Graph(self.model.graph, self.model, not any(map(is_probe, all_nodes(self.model.graph))))
+        self._most_steps = MOST_STEPS
         self._graph.constants |= {weight.name: weight.read() for weight in model.weights}
 
     def run(self, observe: Observer = lambda site, value: None) -> Tape:
-        tape, given = Tape(), {name: Value(array, varies=True) for name, array in self._feed.items()}
-        scope = _Run(tape, self._kernels, observe).graph(self._graph, given, ChainMap())
+        tape, given = Tape(self._most_steps), {name: Value(array, varies=True) for name, array in self._feed.items()}
+        try:
+            scope: Mapping[str, Value] = _Run(tape, self._kernels, observe).graph(self._graph, given, ChainMap())
+        except TooLong:
+            if self._most_steps == MOST_STEPS:
+                raise
+            scope = defaultdict(lambda: Value(Failed("a loop does not end")))
+        self._most_steps = min(self._most_steps, _SLACK * len(tape.steps) + 1000)
         tape.outputs = [Value(None) if name is None else scope[name] for name in self._outputs]
         for position, name in enumerate(self._outputs):
             if name is not None:
@@ -124,9 +133,7 @@ class _Run:
         return self._chosen_by([trips, goes_on], node, carried)
 
     def _chosen_by(self, conditions: list[Value], node: Node, values: list[Value]) -> list[Value]:
-        """A wrong result may come from a wrong condition, so the tape ties the two together."""
-        origin = Origin(node.proto.op_type, node.proto.name)
-        results = [self.tape.run(origin, [value, *conditions], lambda data: data[:1]).outputs[0] for value in values]
+        results = [self.tape.hand_on(node.origin, value, conditions) for value in values]
         for position, value in enumerate(results):
             self.observe(Site(node, self.tape.iterations, position), value)
         return results

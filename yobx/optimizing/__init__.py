@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from yobx._errors import UnsupportedOpsError
+from yobx._errors import ConversionError, UnsupportedOpsError
 from yobx.builder import editor
 from yobx.builder.dtypes import BFLOAT16, FLOAT16
 from yobx.builder.export import ExportedModel
 from yobx.builder.graph_builder import GraphBuilder
-from yobx.builder.importing import UNKNOWN, import_model, opsets_of
+from yobx.builder.importing import import_model, opsets_of
 from yobx.builder.inference import read_type
 from yobx.builder.protocol import CONVERTER_OPSET
 from yobx.locating import Recipe
@@ -52,10 +52,20 @@ def optimize(original: ExportedModel, opset: int | None = None, skip: Collection
         if opset or recipe.opset >= CONVERTER_OPSET:
             raise
         g = (recipe := replace(recipe, opset=CONVERTER_OPSET)).build()
-    model, warnings = restored(g, original), editor.warnings(g)
-    if all(node.domain != UNKNOWN for _, node in editor.walk(g)):  # ONNX's checker refused the original too.
-        warnings += check_model(model)
-    return Optimized(model, warnings, recipe)
+    model = restored(g, original)
+    return Optimized(model, editor.warnings(g) + _checked(model, original), recipe)
+
+
+def _checked(model: ExportedModel, original: ExportedModel) -> list[str]:
+    """Many files that run fail the checker, for a stale shape or an unknown node. The result need not do better."""
+    try:
+        return check_model(model)
+    except ConversionError as error:
+        try:
+            check_model(original)
+        except ConversionError:
+            return [f"As with the input, {error}"]
+        raise
 
 
 def _imported(model: ExportedModel) -> GraphBuilder:

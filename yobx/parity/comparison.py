@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -91,6 +92,36 @@ def compare(got: np.ndarray, want: np.ndarray, allowed: np.ndarray | float) -> D
     problem = _describe(got, want, np.where(errors > allowed, errors, 0))
     scale = np.abs(want).max(initial=0, where=np.isfinite(want))
     return Difference(float(errors.max(initial=0)), problem, float(scale))
+
+
+def deviation(got: Any, want: np.ndarray, tolerance: Tolerance) -> tuple[float, bool]:
+    """The largest error as a share of the largest value, and whether the two agree.
+
+    For what is no float it is the share of the elements that differ.
+    """
+    if not isinstance(got, np.ndarray) or got.shape != want.shape or as_dtype(got.dtype) != as_dtype(want.dtype):
+        return np.inf, False
+    if np.array_equal(got, want):
+        return 0.0, True
+    if not is_float(want.dtype):
+        agrees = compare(got, want, 0.0).problem is None
+        return 0.0 if agrees else float(np.mean(got != want)), agrees
+    if want.dtype == np.float32 and tolerance.is_default and (found := _at_a_glance(got, want, tolerance)):
+        return found
+    exact = compare(got, want, tolerance.allowed(want))
+    return exact.error / (exact.scale or 1), exact.problem is None
+
+
+def _at_a_glance(got: np.ndarray, want: np.ndarray, tolerance: Tolerance) -> tuple[float, bool] | None:
+    """Most results are far from the limit, and telling that takes a tenth of the time."""
+    with np.errstate(all="ignore"):
+        errors, sizes, share = np.abs(got - want), np.abs(want), tolerance.share(want.dtype)
+        error, largest, rms = float(errors.max()), float(sizes.max()), float(np.sqrt(np.mean(sizes * sizes)))
+    if not (np.isfinite(error) and 0 < rms < np.inf):
+        return None
+    if error > 2 * share * largest:
+        return error / largest, False
+    return (error / largest, True) if (errors <= share * (sizes + min(rms, 1))).all() else None
 
 
 def rounding_noise(want: np.ndarray, variants: Sequence[np.ndarray], allowed: np.ndarray | float) -> np.ndarray | float:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx
 
+from yobx._text import printable
+
 CASE_FILES = ("model.onnx", "inputs.npz", "expected.npz")
 _SHOWN = 8
 
@@ -55,7 +57,7 @@ class Divergence:
     case: Case | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
-        return "\n".join(self.lines())
+        return "\n".join(map(printable, self.lines()))
 
     def lines(self) -> Iterator[str]:
         if self.op_type is None:

@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from yobx._errors import ConversionError
 from yobx.builder.provenance import Origin
 
-_MOST_STEPS = 300_000
+MOST_STEPS = 300_000
 
 #: Runs an op again, on other data.
 Compute: TypeAlias = Callable[[list[Any]], Sequence[Any]]
@@ -19,7 +20,7 @@ Compute: TypeAlias = Callable[[list[Any]], Sequence[Any]]
 Iterations: TypeAlias = tuple[int, ...]
 
 
-class TooLong(Exception):
+class TooLong(ConversionError):
     """A run has more steps than are worth keeping."""
 
 
@@ -52,7 +53,8 @@ class Step:
 
 
 class Tape:
-    def __init__(self) -> None:
+    def __init__(self, most_steps: int = MOST_STEPS) -> None:
+        self._most_steps = most_steps
         self.steps: list[Step] = []
         self.inputs: list[Value] = []
         self.outputs: list[Value] = []
@@ -64,8 +66,8 @@ class Tape:
         self, origin: Origin, inputs: list[Value], compute: Compute, results: Iterable[Any], draws: bool = False
     ) -> Step:
         """Records an op that has run."""
-        if len(self.steps) == _MOST_STEPS:
-            raise TooLong(f"the run takes more than {_MOST_STEPS:,} steps, so give shorter feeds")
+        if len(self.steps) == self._most_steps:
+            raise TooLong(f"the run takes more than {self._most_steps:,} steps, so give shorter feeds")
         step = Step(len(self.steps), origin, self.iterations, inputs, compute, draws)
         varies, is_random = any(x.varies for x in inputs), draws or any(x.is_random for x in inputs)
         step.outputs = [Value(data, step, varies, is_random) for data in results]
@@ -75,11 +77,18 @@ class Tape:
     def run(self, origin: Origin, inputs: list[Value], compute: Compute) -> Step:
         return self.add(origin, inputs, compute, compute([value.data for value in inputs]))
 
-    def hand_on(self, origin: Origin, value: Value) -> Value:
-        """Records that a loop or a branch gives this value as its own result."""
-        (result,) = self.run(origin, [value], list).outputs
+    def hand_on(self, origin: Origin, value: Value, conditions: Sequence[Value]) -> Value:
+        """Records that a loop or a branch gives this value as its result. A wrong one may come from its conditions."""
+        (result,) = self.run(origin, [value, *conditions], lambda data: data[:1]).outputs
         result.held = value.held
         return result
+
+    def rule_out_draws(self) -> None:
+        """For a comparison with a graph that draws nothing, where no result may pass as random."""
+        for step in self.steps:
+            step.draws = False
+            for value in step.outputs:
+                value.is_random = False
 
     def mark(self, key: Hashable, value: Value) -> None:
         self.marked[key, self.iterations] = value

@@ -2,56 +2,27 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
 
-import numpy as np
-
-from yobx._text import format_shape
 from yobx._timing import Patience
 from yobx.builder.dtypes import FLOAT32, FLOAT64
-from yobx.builder.protocol import Dim
 from yobx.parity.comparison import Tolerance
 from yobx.parity.engines import RunError
 from yobx.parity.feeds import given_samples
+from yobx.parity.generating import generated_samples, sampler_for
 from yobx.parity.judging import Verdict, excusing_draws, judge
 from yobx.parity.onnx_file import OnnxFile
 from yobx.parity.pairing import Pairing, mismatched_counts
-from yobx.parity.reference import Port, Reference, Sample
+from yobx.parity.reference import Reference, Sample
 from yobx.parity.report import OutputReport, Report
-from yobx.parity.sampling import Sampler
-from yobx.parity.values import Hints
+from yobx.parity.trial import Trial
 
 #: Up to this many input values, a run is as quick to look into as any.
 _SMALL_FEED = 20_000
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One run of both, which is the one to look into."""
-
-    reference: Reference
-    file: OnnxFile
-    pairing: Pairing
-    tolerance: Tolerance
-    seconds: float | None
-    sample: Sample
-    #: What the file gave, or None if its run failed, and the positions of the results that differ.
-    results: list[np.ndarray] | None
-    failing: list[int]
-
-    @property
-    def where(self) -> str:
-        pairs = zip(self.reference.inputs, self.sample.feed, strict=True)
-        return ", ".join(f"{port.name}{format_shape(x.shape)}" for port, x in pairs) or "no inputs"
-
-    @property
-    def default_tolerance(self) -> Tolerance:
-        return Tolerance(precisions=self.tolerance.precisions)
 
 
 class Verification:
@@ -70,8 +41,8 @@ class Verification:
             return
         self._prepare()
         if feeds is None:
-            sampler = _sampler(reference, file, self._pairing.inputs, report, self._patience)
-            for sample in _generated(sampler, report):
+            sampler = sampler_for(reference, file, self._pairing.inputs, report, self._patience)
+            for sample in generated_samples(sampler, report):
                 self._settle(sample, sampler.with_other_values(sample))
         else:
             for sample in given_samples(reference, self._pairing.inputs, feeds, report, self._patience):
@@ -145,47 +116,3 @@ def _structural_problems(reference: Reference, file: OnnxFile) -> Iterator[str]:
         yield f"{file.engine} cannot load the file: {error}"
         return
     yield from mismatched_counts(reference, file)
-
-
-def _sampler(reference: Reference, file: OnnxFile, theirs: list[Port], report: Report, patience: Patience) -> Sampler:
-    pairs = list(zip(reference.inputs, theirs, strict=True))
-    hints = [Hints(a.name, file.id_limits.get(b.name), x) for (a, b), x in zip(pairs, reference.examples, strict=True)]
-    names = [port.name for port in theirs]
-    ports = _common_ports(pairs, report)
-    return Sampler(
-        reference, ports, hints, lambda shapes: file.windows_fit(dict(zip(names, shapes, strict=True))), patience
-    )
-
-
-def _generated(sampler: Sampler, report: Report) -> Iterator[Sample]:
-    count, telling, values_seen = 0, False, defaultdict[int, set[Any]](set)
-    for sample in sampler.samples():
-        count += 1
-        telling |= sample.is_telling
-        for index, y in enumerate(sample.expected):
-            values_seen[index].update(y.flat[:: y.size // 64 + 1].tolist())
-        yield sample
-    report.sizes = {axis: sorted(sizes) for axis, sizes in sampler.sizes_seen.items()}
-    if not count:
-        reason = sampler.first_rejection or "no size that was tried fits its windows"
-        report.problems.append(f"found no inputs that the source accepts, so give your own as feeds: {reason}")
-        return
-    if not telling or all(len(values) < 2 for values in values_seen.values()):
-        report.notes.append("the source's outputs were empty, constant or not finite, so this shows little; give feeds")
-    for axis, sizes in report.sizes.items():
-        if len(sizes) == 1:
-            report.notes.append(f"could not vary axis {axis}: of the sizes tried, the source accepts only {sizes[0]}")
-
-
-def _common_ports(pairs: list[tuple[Port, Port]], report: Report) -> list[Port]:
-    """The inputs that both sides allow. Axes that either side names alike get one name."""
-    fixed: dict[Dim, Dim] = {}
-    first_with_name: dict[str, Dim] = {}
-    for ours, theirs in pairs:
-        for mine, other in zip(ours.shape or (), theirs.shape or (), strict=False):
-            if isinstance(mine, str) and isinstance(other, int):
-                fixed[mine] = other
-                report.notes.append(f"could not vary axis {mine}: the file fixes it at {other}")
-            elif isinstance(mine, str) and isinstance(other, str):
-                fixed.setdefault(mine, first_with_name.setdefault(other, mine))
-    return [Port(p.name, p.dtype, tuple(fixed.get(size, size) for size in p.shape or ())) for p, _ in pairs]

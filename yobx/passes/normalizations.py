@@ -45,7 +45,7 @@ def _plan(g: GraphBuilder, root: Node) -> Plan | None:
     kept, epsilon = [axis for axis in range(len(shape)) if axis not in axes], moments.epsilon
     is_last = axes == [len(shape) - 1] and x.static_size(-1)
     if moments.mean is None:
-        return (last, lambda: _by_root_mean_square(x, epsilon, *affine).name) if is_last else None
+        return (last, lambda: _by_root_mean_square(x, epsilon, *affine, g.opset).name) if is_last else None
     if len(kept) == 2 and kept[0] == 0 and (groups := x.static_size(kept[1])):
         if (grouped := _plan_groups(g, x, kept[1], epsilon, last, affine)) is not None:
             return grouped
@@ -125,11 +125,11 @@ def _by_layer(x: Term, axes: list[int], epsilon: float, scale: np.ndarray, bias:
     return node("LayerNormalization", x, *weights, axis=-len(axes), epsilon=epsilon)
 
 
-def _by_root_mean_square(x: Term, epsilon: float, scale: np.ndarray, bias: np.ndarray) -> Term:
+def _by_root_mean_square(x: Term, epsilon: float, scale: np.ndarray, bias: np.ndarray, opset: int) -> Term:
     own = along(scale, x.g.get_shape(x.name) or (), [x.rank - 1])
     if own is None:
-        return _shifted(_by_root_mean_square(x, epsilon, np.ones(()), np.zeros(())), scale, bias)
-    if x.g.opset >= RMS_OPSET:
+        return _shifted(_by_root_mean_square(x, epsilon, np.ones(()), np.zeros(()), opset), scale, bias)
+    if opset >= RMS_OPSET:
         y = node("RMSNormalization", x, own.astype(FLOAT32), epsilon=epsilon)
     else:
         y = x / (node("ReduceMean", x**2.0, [-1]) + epsilon).sqrt() * own.astype(FLOAT32)

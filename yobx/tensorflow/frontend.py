@@ -19,12 +19,15 @@ from yobx.tensorflow.bindings import Resource, add_weight, is_plain
 from yobx.tensorflow.bounds import check_generated
 from yobx.tensorflow.files import load
 from yobx.tensorflow.graphs import Stored, graph_source
+from yobx.tensorflow.inventory import inventory
 from yobx.tensorflow.keras_sources import is_keras_class, keras_source
 from yobx.tensorflow.registry import USER, Converter
 from yobx.tensorflow.sources import Named, Source, function_source, with_input_order, with_outputs
 from yobx.tensorflow.state import capture_names
 from yobx.tensorflow.tracing import Traced
 from yobx.tensorflow.walk import Walk
+
+__all__ = ["build_graph", "inventory", "trace", "users_converters"]
 
 _B = TypeVar("_B", bound=Builder)
 

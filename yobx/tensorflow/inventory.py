@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import tensorflow as tf
 
-from yobx._catalogue import Inventory
+from yobx._frontends import Inventory
 from yobx.parity import Port
 from yobx.tensorflow.nesting import CALLS, bodies
 from yobx.tensorflow.tracing import Traced

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import count
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -73,27 +72,26 @@ class _Recorder:
     def _nested(self, step: Step, values: Mapping[str, Any], place: Place) -> _Values:
         op, inner = step.op, place.inside(step.op)
         results: _Values = [values.get(tensor.name) for tensor in arguments(op)]
+        conditions = [values[op.inputs[0].name]] if op.type in BRANCHES else []
         if op.type in LOOPS:
-            results = self._loop(step.bodies, results, inner)
+            results, conditions = self._loop(step.bodies, results, inner)
         else:
-            choice = _choice(op, values[op.inputs[0].name].data, len(step.bodies)) if op.type in BRANCHES else 0
+            choice = _choice(op, conditions[0].data, len(step.bodies)) if conditions else 0
             results = self.function(step.bodies[choice], results, inner)
         if step.is_call:
             return results
         origin = origin_of(op, place.path(op))
-        return [y if y is None or y in self._variables else self._tape.hand_on(origin, y) for y in results]
+        return [y if y is None or y in self._variables else self._tape.hand_on(origin, y, conditions) for y in results]
 
-    def _loop(self, plans: Sequence[Plan], values: _Values, place: Place) -> _Values:
-        """The condition that follows an iteration counts as part of it, as in ONNX's Loop."""
+    def _loop(self, plans: Sequence[Plan], values: _Values, place: Place) -> tuple[_Values, list[Value]]:
+        """Gives its conditions too. The one that follows an iteration counts as part of it, as in ONNX's Loop."""
         condition, body = plans
-        (goes_on,) = self.function(condition, values, place)
-        for number in count():
-            if not _holds(goes_on.data):
-                break
-            with self._tape.iteration(number):
+        conditions = [*self.function(condition, values, place)]
+        while _holds(conditions[-1].data):
+            with self._tape.iteration(len(conditions) - 1):
                 values = self.function(body, values, place)
-                (goes_on,) = self.function(condition, values, place)
-        return values
+                conditions += self.function(condition, values, place)
+        return values, conditions
 
 
 def _holds(condition: np.ndarray) -> bool:

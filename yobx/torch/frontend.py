@@ -20,6 +20,7 @@ from yobx.torch.assumptions import check_assumptions
 from yobx.torch.borders import declared_arguments, input_ports
 from yobx.torch.exporting import export_module
 from yobx.torch.graphs import placeholders
+from yobx.torch.inventory import inventory
 from yobx.torch.loading import load
 from yobx.torch.program import Program
 from yobx.torch.registry import USER, Converter, user_key
@@ -28,6 +29,8 @@ from yobx.torch.running import weights_of
 from yobx.torch.scope import Parts, example
 from yobx.torch.tensors import dtype_of, is_complex
 from yobx.torch.walk import Walk, add_weight
+
+__all__ = ["build_graph", "inventory", "trace", "users_converters"]
 
 _B = TypeVar("_B", bound=Builder)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections import Counter
 
-from yobx._catalogue import Inventory
+from yobx._frontends import Inventory
 from yobx.parity import Port
 from yobx.torch.graphs import all_nodes
 from yobx.torch.program import Program

@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -32,6 +31,8 @@ def record(module: GraphModule, inputs: Sequence[Any], varies: Sequence[bool], w
 class _Recorder:
     def __init__(self, tape: Tape, prefix: str) -> None:
         self._tape, self._prefix = tape, prefix
+        #: Those of the branch or the loop whose bodies it runs.
+        self._conditions: list[Value] = []
 
     def graph(self, module: GraphModule, inputs: Sequence[Any], wanted: Any = None) -> list[Value]:
         wanted = tree_leaves(module.graph.output_node().args[0] if wanted is None else wanted)
@@ -53,32 +54,33 @@ class _Recorder:
         if node.target is operator.getitem:
             return arguments[0][arguments[1]]
         if (follow := _BODIES.get(origin.op_type.removeprefix("higher_order."))) is not None:
-            results = follow(_Recorder(self._tape, inner_prefix(node, self._prefix)), *arguments)
-            return [self._tape.hand_on(origin, _as_value(y)) for y in results]
+            results = follow(inner := _Recorder(self._tape, inner_prefix(node, self._prefix)), *arguments)
+            return [self._tape.hand_on(origin, _as_value(y), inner._conditions) for y in results]
         assert callable(node.target)
         return self._step(origin, node.target, (arguments, options), draws(node))
 
-    def _step(self, origin: Origin, function: Callable[..., Any], call: Any, draws_values: bool = False) -> Any:
+    def _step(self, origin: Origin, function: Callable[..., Any], call: Any, may_draw: bool = False) -> Any:
         arguments, options = tree_map_only(Value, lambda value: value.held, call)
+        before = torch.get_rng_state() if may_draw else None  # Dropout and attention draw only in training.
         results = function(*arguments, **options)
+        has_drawn = before is not None and not torch.equal(before, torch.get_rng_state())
         inputs, leaves = [x for x in tree_leaves(call) if isinstance(x, Value)], tree_leaves(results)
-        step = self._tape.add(origin, inputs, partial(_again, function, call), map(_data, leaves), draws_values)
+        step = self._tape.add(origin, inputs, partial(_again, function, call), map(_data, leaves), has_drawn)
         for value, leaf in zip(step.outputs, leaves, strict=True):
             value.held = leaf
         return step.outputs if isinstance(results, list | tuple) else step.outputs[0]
 
     def cond(self, condition: Any, then: GraphModule, otherwise: GraphModule, operands: Any) -> list[Value]:
-        return self.graph(then if _as_value(condition).data else otherwise, operands)
+        self._conditions.append(_as_value(condition))
+        return self.graph(then if self._conditions[0].data else otherwise, operands)
 
     def while_loop(self, condition: GraphModule, body: GraphModule, carried: Any, others: Any) -> list[Value]:
         """The condition that follows an iteration counts as part of it, as in ONNX's Loop."""
-        (goes_on,) = self.graph(condition, [*carried, *others])
-        for number in count():
-            if not goes_on.data:
-                break
-            with self._tape.iteration(number):
+        self._conditions += self.graph(condition, [*carried, *others])
+        while self._conditions[-1].data:
+            with self._tape.iteration(len(self._conditions) - 1):
                 carried = self.graph(body, [*carried, *others])
-                (goes_on,) = self.graph(condition, [*carried, *others])
+                self._conditions += self.graph(condition, [*carried, *others])
         return carried
 
     def scan(self, body: GraphModule, carried: Any, sequences: Any, others: Any) -> list[Value]:

@@ -1,0 +1,61 @@
+"""The run of a verification that is worth looking into."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from yobx._text import format_shape
+from yobx.parity.comparison import Tolerance, deviation
+from yobx.parity.onnx_file import OnnxFile
+from yobx.parity.pairing import Pairing
+from yobx.parity.reference import Reference, Sample
+
+#: A change explains an error if it leaves no more than this share of it.
+EXPLAINED = 0.1
+
+
+@dataclass(frozen=True)
+class Trial:
+    reference: Reference
+    file: OnnxFile
+    pairing: Pairing
+    tolerance: Tolerance
+    seconds: float | None
+    sample: Sample
+    #: What the file gave, or None if its run failed, and the positions of the results that differ.
+    results: list[np.ndarray] | None
+    failing: list[int]
+
+    @property
+    def where(self) -> str:
+        pairs = zip(self.reference.inputs, self.sample.feed, strict=True)
+        return ", ".join(f"{port.name}{format_shape(x.shape)}" for port, x in pairs) or "no inputs"
+
+    @property
+    def default_tolerance(self) -> Tolerance:
+        return Tolerance(precisions=self.tolerance.precisions)
+
+    def resembles(self, results: Sequence[Any]) -> bool:
+        """Whether another graph is as wrong as the file, and in the same way; or as right, where rounding is all."""
+        if self.results is None:
+            return any(y is not None and not isinstance(y, np.ndarray) for y in results)
+        return self._are_near(results, self.results, 0.5 if self.failing else 1 / EXPLAINED)
+
+    def is_wrong(self, results: Sequence[Any] | None) -> bool:
+        """Whether another graph has a good part of the file's error. None stands for a run that failed."""
+        return results is None or not self._are_near(results, self.sample.expected, EXPLAINED)
+
+    def _are_near(self, results: Sequence[Any], targets: Sequence[np.ndarray], share: float) -> bool:
+        """Within the tolerance, or within this share of the file's own error."""
+        for position in self.failing or range(len(targets)):
+            if results[position] is not None:
+                error, agrees = deviation(results[position], targets[position], self.tolerance)
+                want = self.sample.expected[position]
+                own = deviation(self.results[position], want, self.tolerance)[0] if self.results else 0
+                if not agrees and not error < share * own < np.inf:
+                    return False
+        return True
