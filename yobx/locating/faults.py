@@ -12,7 +12,7 @@ import numpy as np
 
 from yobx.builder.dtypes import is_float
 from yobx.locating.survey import Link, Survey, difference
-from yobx.parity.comparison import rounding_noise
+from yobx.parity.comparison import deviation, rounding_noise
 from yobx.parity.judging import MOST_NOISE, SIGMOID_ERROR, VARIANTS
 from yobx.parity.reference import perturbed
 from yobx.parity.tape import Step, operands_of, replay
@@ -74,9 +74,11 @@ def _noise(survey: Survey, link: Link, ops: Sequence[Step], allowed: np.ndarray 
         return link.view(replay(ops, {value: change(value.data) for value in floats})[link.theirs])
 
     with suppress(Exception):  # The framework may reject such operands, with an error of any class.
-        for seed in range(VARIANTS if floats else 0):
+        if not floats or not deviation(result(np.array), link.want, survey.tolerance)[1]:
+            return 0.0  # It reads more than its operands' values, as `as_strided` does.
+        for seed in range(VARIANTS):
             variants.append(result(partial(perturbed, epsilon=epsilon, rng=np.random.default_rng(seed))))
-        if floats and _SUMS.search(ops[-1].origin.op_type):  # Its terms may cancel, and their roundings do not.
+        if _SUMS.search(ops[-1].origin.op_type):  # Its terms may cancel, and their roundings do not.
             of_terms = _ROUNDINGS * epsilon * np.nan_to_num(np.abs(result(np.abs), dtype=np.float64), posinf=0)
     return rounding_noise(link.want, variants, allowed) + of_terms
 

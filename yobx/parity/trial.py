@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from yobx._text import format_shape
+from yobx.builder.dtypes import is_float
 from yobx.parity.comparison import Tolerance, deviation
 from yobx.parity.onnx_file import OnnxFile
 from yobx.parity.pairing import Pairing
@@ -53,9 +54,14 @@ class Trial:
         """Within the tolerance, or within this share of the file's own error."""
         for position in self.failing or range(len(targets)):
             if results[position] is not None:
-                error, agrees = deviation(results[position], targets[position], self.tolerance)
-                want = self.sample.expected[position]
-                own = deviation(self.results[position], want, self.tolerance)[0] if self.results else 0
+                error, agrees = self._distance(results[position], targets[position])
+                own = self._distance(self.results[position], self.sample.expected[position])[0] if self.results else 0
                 if not agrees and not error < share * own < np.inf:
                     return False
         return True
+
+    def _distance(self, got: Any, want: np.ndarray) -> tuple[float, bool]:
+        """For floats it is absolute, so that distances to different arrays compare."""
+        error, agrees = deviation(got, want, self.tolerance)
+        scale = float(np.abs(want).max(initial=0, where=np.isfinite(want))) if is_float(want.dtype) else 1
+        return error * (scale or 1), agrees
