@@ -17,7 +17,8 @@ from yobx.builder.provenance import Origin, provenance
 YOBX_FOLDER = str(Path(__file__).parent)
 _F = TypeVar("_F", bound=Callable[..., Any])
 _ADVICE = """
-To add a converter, register it as below, or pass it as extra_converters={{{op_type!r}: convert}}:
+To add a converter, register it as below, or pass it as extra_converters={{{op_type!r}: convert}}.
+For a command, put it in a file and name that with --import.
 
     @yobx.{frontend}.converter({op_type!r})
     def convert(g, sts, outputs, {argument}):
@@ -89,12 +90,14 @@ class Findings:
         except Exception as error:
             self.refuse(origin, f"its converter raised {type(error).__name__}: {brief(error)}", error)
 
-    def report(self, g: Builder, words: Mapping[str, str], has_converter: Callable[[str], bool]) -> None:
+    def report(
+        self, g: Builder, words: Mapping[str, str], is_built_in: Callable[[str], bool], is_users: Callable[[str], bool]
+    ) -> None:
         """Raises if anything was refused. `words` are the front end's own, for the advice."""
         if refusals := list(self._refusals):
-            example = next((r for r in refusals if not has_converter(r.op_type)), refusals[0])
-            fault = next(filter(None, self._refusals.values()), None)
-            raise UnsupportedOpsError(refusals, _ADVICE.format(op_type=example.op_type, **words)) from fault
+            wanted = sorted((r.op_type for r in refusals if not is_users(r.op_type)), key=is_built_in)
+            advice = _ADVICE.format(op_type=wanted[0], **words) if wanted else ""
+            raise UnsupportedOpsError(refusals, advice) from next(filter(None, self._refusals.values()), None)
         for op_type, paths in self._dropped.items():
             first = printable(next(iter(paths)))
             g.warn(f"Dropped {op_type} ({len(paths)}x, first at {first}): the file does not run it.")

@@ -136,6 +136,21 @@ def test_a_sum_that_cancels_is_not_blamed():
     assert yobx.to_onnx(model).verify([[floats(1, 96, 96, 4)]], locate=True).divergence is None
 
 
+def test_pytest_shows_the_op_and_the_cause():
+    report = verified(cnn(), None, wrong_in("act1", "Tanh"))
+    with pytest.raises(AssertionError) as failure:
+        assert report.ok, report
+    message = str(failure.value).partition("\nassert")[0]
+    assert all(part in message for part in ("head differs by", "Tanh at net/act1/Tanh", "your own converter"))
+
+
+def test_half_precision():
+    def function(x):
+        return tf.cast(tf.tanh(tf.cast(x, tf.bfloat16) * 2), tf.float16) + tf.cast(x, tf.float16)
+
+    divergence(verified(function, ROWS, {"Tanh": as_sigmoid}), "converter", "Tanh")
+
+
 def test_the_search_can_be_turned_off():
     report = yobx.to_onnx(tf.tanh, ROWS, extra_converters={"Tanh": as_sigmoid}).verify(locate=False)
     assert (report.ok, report.divergence, report.layers) == (False, None, [])

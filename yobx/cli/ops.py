@@ -29,7 +29,7 @@ def ops(
     name: Annotated[str, typer.Argument(help="Only the ops whose name holds this text.", show_default=False)] = "",
     markdown: Annotated[bool, typer.Option("--markdown", help="Print the manual's page on all ops.")] = False,
 ) -> None:
-    """List the ops that convert, with their limits, and the reasons for those that are refused."""
+    """List the ops that convert, and why others do not."""
     if name and markdown:
         raise typer.BadParameter("the page lists all ops, so it takes no name", param_hint="--markdown")
     with working(verbose=False):

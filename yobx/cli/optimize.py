@@ -38,7 +38,7 @@ def optimize(
     external_data: options.ExternalData = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Run the optimisation passes on an ONNX file, and check the result against it."""
+    """Run the passes on any ONNX file, and check the result."""
     with working(verbose) as show:
         require_onnx(model)
         runs, tolerance = read_feeds(feeds), Tolerance(rtol, atol)

@@ -15,6 +15,8 @@ from yobx.output.atomic import make_folder_for, writing
 from yobx.parity.divergence import CASE_FILES, Divergence, LayerError
 from yobx.parity.plotting import draw, picture_format
 
+_PYTEST_SHOWS = 240
+
 
 @dataclass
 class OutputReport:
@@ -86,8 +88,28 @@ class Report:
             file.write(case.model.SerializeToString())
 
     def __repr__(self) -> str:
-        verdict = "matches the source" if self.ok else "FAILED"
-        lines = [f"Parity: {verdict} ({self.runs} run{'s' * (self.runs != 1)})"]
+        """What pytest shows for `assert report.ok, report`. It would cut the middle out of a longer text."""
+        if len(whole := str(self)) <= _PYTEST_SHOWS:
+            return whole
+        differing = [output for output in self.outputs if not output.ok]
+        lines = [f"{x.name} differs{f' by {x.max_error:.2g}' if x.max_error else ''}" for x in differing[:1]]
+        lines = [f"{self._heading}: {(lines or self.problems or ['print it for more'])[0]}"]
+        if self.divergence is not None:
+            first, *_, cause = self.divergence.lines()
+            lines += first, cause.strip()
+        elif differing:
+            lines.append(differing[0].problems[0])
+        lines = [*map(printable, lines)]
+        if len(lines) > 1:
+            lines[0] = _cut(lines[0], 70)
+        return _cut("\n".join(lines), _PYTEST_SHOWS)
+
+    @property
+    def _heading(self) -> str:
+        return f"Parity: {'matches the source' if self.ok else 'FAILED'} ({self.runs} run{'s' * (self.runs != 1)})"
+
+    def __str__(self) -> str:
+        lines = [self._heading]
         lines += [f"  {problem}" for problem in self.problems]
         for output in self.outputs if self.runs else ():
             if output.ok and not output.compared_by_value:
@@ -102,3 +124,7 @@ class Report:
         lines += [f"  axis {axis}: sizes {', '.join(map(str, sizes))}" for axis, sizes in self.sizes.items() if sizes]
         lines += [f"  note: {note}" for note in self.notes]
         return "\n".join(map(printable, lines))
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 3]}..."

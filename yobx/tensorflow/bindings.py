@@ -59,9 +59,14 @@ def read_variable(handle: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
         return tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)
 
 
+def stored_array(tensor: tf.Tensor) -> np.ndarray:
+    """A view of an eager tensor."""
+    return as_pairs(np.asarray(tensor, None if tensor.dtype.is_complex else numpy_dtype(tensor.dtype)))
+
+
 def add_weight(g: Builder, name: str, tensor: tf.Tensor) -> str:
     """Shares the tensor's memory. TensorFlow copies a variable before it writes to one that is shared: a snapshot."""
-    array = as_pairs(np.asarray(tensor, None if tensor.dtype.is_complex else numpy_dtype(tensor.dtype)))
+    array = stored_array(tensor)
     if tensor.dtype != tf.string:
         array = for_blob(array, array.shape).context(tensor).make_tensor()
     return g.make_initializer(g.unique_name(name), array)

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from yobx.parity.tape import Tape, Value
-from yobx.tensorflow.bindings import as_pairs, is_plain
+from yobx.tensorflow.bindings import is_plain, stored_array
 from yobx.tensorflow.borders import as_tensor
 from yobx.tensorflow.internals import run_eagerly
 from yobx.tensorflow.nesting import ASSIGNMENT, BRANCHES, LOOPS, arguments
@@ -116,6 +116,4 @@ def _again(op: tf.Operation, data: list[Any]) -> list[Any]:
 
 
 def _data(tensor: tf.Tensor) -> Any:
-    if not is_plain(tensor.dtype.real_dtype):
-        return tensor
-    return np.asarray(tensor.numpy(), object) if tensor.dtype == tf.string else as_pairs(np.asarray(tensor))
+    return stored_array(tensor) if is_plain(tensor.dtype.real_dtype) else tensor

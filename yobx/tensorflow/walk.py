@@ -39,7 +39,7 @@ class Walk:
         plan = self._planner.plan(graph, range(len(graph.outputs)), ignored)
         sts, pairs = Scope(self._shared, plan, variables, Place()), zip(inputs, graph.inputs, strict=True)
         self._follow(g, sts, [x() if callable(x) and tensor.name in plan.needed else x for x, tensor in pairs])
-        self._findings.report(g, _WORDS, self._converters.__contains__)
+        self._findings.report(g, _WORDS, BUILT_IN.__contains__, self._custom.__contains__)
         return sts.results
 
     def _follow(self, g: Builder, sts: Scope, inputs: Sequence[Any]) -> None:

@@ -45,7 +45,7 @@ class Walk:
     def run(self, g: Builder, module: GraphModule, inputs: Sequence[Any], wanted: Sequence[Any]) -> list[Any]:
         """Converts what the `wanted` nodes need. An input is an entry of a `Scope`, or a function that gives one."""
         results = self._follow(g, module, inputs, wanted)
-        self._findings.report(g, _WORDS, lambda name: name in BUILT_IN)
+        self._findings.report(g, _WORDS, BUILT_IN.__contains__, lambda name: bool(user_converter(self._custom, name)))
         return results
 
     def _follow(self, g: Builder, module: GraphModule, inputs: Sequence[Any], wanted: Any = None) -> Any:
