@@ -29,6 +29,7 @@ benchmark: $(VENV)/.installed-benchmark
 	$(BIN)/python -m benchmarks.conversion
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.pytorch
+	$(BIN)/python -m benchmarks.optimizing
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -14,6 +14,7 @@ from tests.tensorflow.oracle import chain
 from tests.torch.oracle import Module, alive, rand
 from yobx._timing import Patience
 from yobx.locating.kernels import Kernels
+from yobx.parity import tape
 from yobx.tensorflow import registry
 
 IMAGES, ROWS = [[floats(2, 6, 7, 3)]], [tf.TensorSpec([None, 3], name="x")]
@@ -149,6 +150,18 @@ def test_half_precision():
         return tf.cast(tf.tanh(tf.cast(x, tf.bfloat16) * 2), tf.float16) + tf.cast(x, tf.float16)
 
     divergence(verified(function, ROWS, {"Tanh": as_sigmoid}), "converter", "Tanh")
+
+
+def test_of_a_large_batch_only_a_row_that_fails_is_looked_into(monkeypatch):
+    x = floats(9000, 3)
+    x[4321] = 7
+    converters = wrong_in("", "Relu", lambda g, y: g.op.Min(y, 6))
+    report = verified(lambda x: tf.sin(tf.nn.relu(x)), ROWS, converters, [[x]])
+    assert (divergence(report, "converter", "Relu").inputs, report.runs) == ("x[1, 3]", 1)
+    monkeypatch.setattr(tape, "_MOST_BYTES", 10)
+    report = verified(lambda x: tf.sin(tf.nn.relu(x)), ROWS, converters, [[x]])
+    assert (report.ok, report.divergence) == (False, None)
+    assert "give smaller feeds" in report.notes[-1]
 
 
 def test_the_search_can_be_turned_off():

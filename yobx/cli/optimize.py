@@ -19,7 +19,6 @@ from yobx.cli.parsing import read_feeds
 from yobx.cli.showing import op_counts, print_table
 from yobx.cli.terminal import working
 from yobx.cli.writing import NOT_CHECKED, check_output, checked, written
-from yobx.optimizing.comparing import compare_with_original
 from yobx.output.saving import save_model
 from yobx.parity.comparison import Tolerance
 from yobx.passes import check_pass_names
@@ -50,6 +49,8 @@ def optimize(
         original = read_model(model)
         optimized, parity = optimizing.optimize(original, opset, skip_pass or ()), NOT_CHECKED
         if verify:
+            from yobx.optimizing.comparing import compare_with_original  # It loads the second engine.
+
             show("Comparing the result with it")
             report = compare_with_original(model, original, optimized, runs, tolerance)
             parity = f"{NOT_CHECKED}, since onnxruntime lacks some of its ops" if report is None else checked(report)

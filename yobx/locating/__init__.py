@@ -33,7 +33,9 @@ def compare(
     """
     verification = Verification(reference, file, tolerance)
     verification.run(feeds)
-    if (trial := verification.trial) is not None and (bool(trial.failing) if locates is None else locates):
+    if locates is None:
+        locates = verification.trial is not None and bool(verification.trial.failing)
+    if locates and (trial := verification.smallest_trial()) is not None:
         _locate(verification.report, trial, recipe)
     return verification
 

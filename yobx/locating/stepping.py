@@ -15,7 +15,7 @@ import onnx
 from yobx.builder.export import ExportedModel
 from yobx.builder.importing import all_nodes, bodies_of
 from yobx.locating.kernels import Failed, Kernels, Node, NodeRun, is_probe
-from yobx.parity.second_engine.loop import stacked
+from yobx.parity.onnx_values import stacked
 from yobx.parity.tape import MOST_STEPS, Iterations, Tape, TooLong, Value
 
 #: A run that takes this many times the steps of an earlier one is in a loop that does not end.

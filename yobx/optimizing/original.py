@@ -18,7 +18,8 @@ from yobx.locating.stepping import Stepper
 from yobx.optimizing.aten_arguments import operator_of
 from yobx.optimizing.aten_reference import OPERATORS
 from yobx.parity.engines import RunError, Runner, reference_runner
-from yobx.parity.onnx_file import OnnxFile, as_one_array
+from yobx.parity.onnx_file import OnnxFile
+from yobx.parity.onnx_values import as_one_array
 from yobx.parity.reference import Port, Sample, SourceError, SourceTimeout, StatePorts, perturbed
 from yobx.parity.tape import Tape
 from yobx.parity.values import as_offsets

@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 
 import onnx
 import onnxruntime
-from onnx.reference.op_run import OpRun
 
 from yobx._errors import ArgumentError
 from yobx._runtime import CPU, open_session, run_session
@@ -18,7 +17,6 @@ from yobx._text import brief
 from yobx._timing import interrupting_after
 from yobx.builder.export import ExportedModel
 from yobx.builder.reading import read_model
-from yobx.parity.second_engine import evaluator_for
 
 ONNXRUNTIME, REFERENCE = "onnxruntime", "reference"
 #: Takes the inputs by name, and the seconds that it may take.
@@ -73,7 +71,10 @@ def choose_engine(name: str, provider: str | None) -> Engine:
     raise ArgumentError(f"this onnxruntime has no provider {provider!r}; it has {', '.join(available)}")
 
 
-def reference_runner(model: ExportedModel, extra: Sequence[type[OpRun]] = ()) -> Runner:
+def reference_runner(model: ExportedModel, extra: Sequence[Any] = ()) -> Runner:
+    """`extra` are further operators."""
+    from yobx.parity.second_engine import evaluator_for  # `onnx.reference` takes a while to import.
+
     with _as_run_errors():
         evaluate = evaluator_for(model.with_weights_as_inputs(), extra)
     weights = {weight.name: weight.read() for weight in model.weights}

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -23,6 +22,7 @@ from yobx.builder.reading import read_model
 from yobx.builder.schemas import RANDOM, REARRANGING
 from yobx.builder.shape_rules import window_geometry
 from yobx.parity.engines import Engine, Runner
+from yobx.parity.onnx_values import as_one_array
 from yobx.parity.reference import Port
 
 #: For operators that hand ids on unchanged, the operands that they take them from.
@@ -111,18 +111,6 @@ class OnnxFile:
         if not any(isinstance(size, str) for size, _ in _windows(self._graph)):
             return True
         return all(size >= least for size, least in _windows(self._import(shapes)) if isinstance(size, int))
-
-
-def as_one_array(result: Any) -> np.ndarray:
-    """A sequence as the numbers in it, each tensor's after its sizes."""
-    if isinstance(result, dict):
-        return np.array([result[key] for key in sorted(result)], np.float32)
-    if not isinstance(result, list):
-        return np.asarray([] if result is None else result)
-    arrays = [*map(as_one_array, result)]
-    return np.concatenate(
-        [part for x in arrays for part in (np.array(x.shape).astype(x.dtype), x.ravel())] or [np.empty(0)]
-    )
 
 
 def _tainted(graph: onnx.GraphProto, tainted: set[str]) -> set[str]:

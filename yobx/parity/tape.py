@@ -13,6 +13,8 @@ from yobx._errors import ConversionError
 from yobx.builder.provenance import Origin
 
 MOST_STEPS = 300_000
+#: Up to three tapes live at once.
+_MOST_BYTES = 4 << 30
 
 #: Runs an op again, on other data.
 Compute: TypeAlias = Callable[[list[Any]], Sequence[Any]]
@@ -54,7 +56,7 @@ class Step:
 
 class Tape:
     def __init__(self, most_steps: int = MOST_STEPS) -> None:
-        self._most_steps = most_steps
+        self._most_steps, self._bytes = most_steps, 0
         self.steps: list[Step] = []
         self.inputs: list[Value] = []
         self.outputs: list[Value] = []
@@ -71,6 +73,9 @@ class Tape:
         step = Step(len(self.steps), origin, self.iterations, inputs, compute, draws)
         varies, is_random = any(x.varies for x in inputs), draws or any(x.is_random for x in inputs)
         step.outputs = [Value(data, step, varies, is_random) for data in results]
+        self._bytes += sum(value.data.nbytes for value in step.outputs if varies and value.is_array)
+        if self._bytes > _MOST_BYTES:
+            raise ConversionError(f"the run's values take more than {_MOST_BYTES >> 30} GiB, so give smaller feeds")
         self.steps.append(step)
         return step
 

@@ -40,6 +40,20 @@ class Trial:
     def default_tolerance(self) -> Tolerance:
         return Tolerance(precisions=self.tolerance.precisions)
 
+    def worst_row(self) -> list[np.ndarray] | None:
+        """The feed with only that row of its batch that differs most. None unless both sides take any batch."""
+        pairs = zip(self.reference.inputs, self.pairing.inputs, strict=True)
+        is_batch = [all(port.shape and not isinstance(port.shape[0], int) for port in pair) for pair in pairs]
+        sizes = {len(x) for x, is_cut in zip(self.sample.feed, is_batch, strict=True) if is_cut}
+        if len(sizes) != 1 or (count := sizes.pop()) < 2:
+            return None
+        row = 0
+        if self.failing and self.results is not None:
+            got, want = self.results[self.failing[0]], self.sample.expected[self.failing[0]]
+            if got.shape == want.shape and want.shape[:1] == (count,):
+                row = max(range(count), key=lambda i: self._distance(got[i : i + 1], want[i : i + 1])[0])
+        return [x[row : row + 1] if is_cut else x for x, is_cut in zip(self.sample.feed, is_batch, strict=True)]
+
     def resembles(self, results: Sequence[Any]) -> bool:
         """Whether another graph is as wrong as the file, and in the same way; or as right, where rounding is all."""
         if self.results is None:

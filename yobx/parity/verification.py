@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -17,7 +19,7 @@ from yobx.parity.generating import generated_samples, sampler_for
 from yobx.parity.judging import Verdict, excusing_draws, judge
 from yobx.parity.onnx_file import OnnxFile
 from yobx.parity.pairing import Pairing, mismatched_counts
-from yobx.parity.reference import Reference, Sample
+from yobx.parity.reference import Reference, Sample, SourceError
 from yobx.parity.report import OutputReport, Report
 from yobx.parity.trial import Trial
 
@@ -88,6 +90,19 @@ class Verification:
         failing = [position for position, difference in enumerate(verdict.differences) if difference.problem]
         self._keep(replace(trial, results=results, failing=failing))
         _record(self.report, verdict, trial.where)
+
+    def smallest_trial(self) -> Trial | None:
+        """The one to look into. Of a large batch, that is one row, if it fares alone as the batch did."""
+        trial = self.trial
+        if trial is None or sum(x.size for x in trial.sample.feed) <= _SMALL_FEED or not (feed := trial.worst_row()):
+            return trial
+        with suppress(SourceError):
+            state, again = trial.sample.state, copy(self)
+            again.report, again.trial = deepcopy(self.report), None
+            again._settle(Sample(feed, state, self._reference.run(feed, state, self._patience.for_source)), ())
+            if again.trial is not None and bool(again.trial.failing) == bool(trial.failing):
+                return again.trial
+        return trial
 
     def _keep(self, trial: Trial) -> None:
         def rank(trial: Trial) -> tuple[bool, bool, int]:

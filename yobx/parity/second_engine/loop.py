@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 from onnx.reference.op_run import OpRun
 
-from yobx.builder.inference import read_type
+from yobx.parity.onnx_values import stacked
 
 
 class Loop(OpRun):
@@ -28,9 +26,3 @@ class Loop(OpRun):
                 rows.append(row)
             iteration += 1
         return *carried, *map(stacked, scans, body.output_types[1 + len(carried) :])
-
-
-def stacked(rows: Sequence[np.ndarray], declared: onnx.TypeProto) -> np.ndarray:
-    """A scan output. After no iteration it has 0 for each size that the body does not declare."""
-    dtype, shape = read_type(declared)
-    return np.stack(rows) if rows else np.empty([0, *(n if isinstance(n, int) else 0 for n in shape or ())], dtype)
