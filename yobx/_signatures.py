@@ -39,6 +39,20 @@ def key_name(path: Sequence[Any]) -> str:
     return "_".join(map(str, dropwhile(lambda step: not isinstance(step, str), path)))
 
 
+def request_at(request: Any, path: Sequence[Any]) -> Any:
+    """The part of `dynamic_shapes` for the leaf at the end of these keys, indices and field names."""
+    for step in path:
+        if isinstance(request, Mapping) and isinstance(step, str) and all(isinstance(key, str) for key in request):
+            request = request.get(step)
+        elif isinstance(request, list | tuple) and isinstance(step, int) and step < len(request):
+            request = request[step]
+        elif not isinstance(request, Mapping) and hasattr(request, str(step)):
+            request = getattr(request, step)
+        elif request is not None:
+            raise ArgumentError(f"dynamic_shapes is not nested as the inputs are, at {list(path)}")
+    return request
+
+
 def axis_requests(name: str, rank: int, request: Any) -> dict[int, Any]:
     """One input's entry of `dynamic_shapes`, which is {axis: size} or a sequence with a size per axis."""
     if request is None:

@@ -105,6 +105,12 @@ def test_outputs_in_another_order():
     assert "another order: it returns this value as 'b'" in report.divergence.explanation
 
 
+def test_an_output_that_no_op_of_the_source_computes():
+    file = anonymous(yobx.to_onnx(torch.sin, rand(3)).proto)
+    found = yobx.verify(lambda x: x, file, rand(3)).divergence
+    assert (found.cause, found.op_type) == ("file", None)
+
+
 def test_a_pytorch_module_at_sizes_that_only_the_file_declares():
     nn = torch.nn
     module = alive(nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh(), nn.Flatten(2), nn.Softsign(), nn.AdaptiveAvgPool1d(1)))

@@ -34,6 +34,8 @@ class Blame:
 
 def describe(finding: Finding, blame: Blame, trial: Trial) -> Divergence:
     survey, link = finding.survey, finding.link
+    if link.theirs.step is None:  # The source returns an input or a constant as it is.
+        return Divergence(blame.cause, blame.text, trial.where)
     first, *others = suspects(finding)
     tolerance, got = (trial.tolerance, finding.drifted.got) if finding.drifted else (survey.tolerance, link.got)
     found = difference(got, link.want, 0.0 if link.agrees and not finding.drifted else tolerance.allowed(link.want))

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from yobx._errors import ArgumentError
-from yobx._signatures import apply_dynamic_axes, distinct_names, key_name, name_axes
+from yobx._signatures import apply_dynamic_axes, distinct_names, key_name, name_axes, request_at
 from yobx._text import format_shape, printable
 from yobx.builder.dtypes import as_array
 from yobx.builder.protocol import Shape
@@ -76,7 +76,7 @@ def resolve_arguments(source: Source, inputs: Any, dynamic_shapes: Any, fallback
     """The arguments to trace with: nests whose leaves are `Input`s, or Python values that stay as they are."""
     entries = _entries(source, inputs, fallback)
     requests = _requests(source, entries, dynamic_shapes)
-    given = [_Given(leaf, _descend(requests, path)) for path, leaf in flatten_with_paths(entries)]
+    given = [_Given(leaf, request_at(requests, path)) for path, leaf in flatten_with_paths(entries)]
     entries = source.align(tf.nest.pack_sequence_as(entries, given))
     leaves = flatten_with_paths(entries)
     declared = [None] * len(leaves) if source.inputs is None else tf.nest.flatten(source.inputs)
@@ -128,19 +128,6 @@ def _requests(source: Source, entries: list[Any], dynamic_shapes: Any) -> list[A
         if places.get(name, len(entries)) >= len(entries):
             raise ArgumentError(f"dynamic_shapes names {name!r}, which is not one of the model's inputs")
         requests[places[name]] = request
-    return requests
-
-
-def _descend(requests: Any, path: Sequence[Any]) -> Any:
-    for step in path:
-        if requests is None:
-            break
-        if isinstance(requests, Mapping) and isinstance(step, str) and all(isinstance(key, str) for key in requests):
-            requests = requests.get(step)
-        elif isinstance(requests, list | tuple) and isinstance(step, int) and step < len(requests):
-            requests = requests[step]
-        else:
-            raise ArgumentError(f"dynamic_shapes is not nested as the inputs are, at {list(path)}")
     return requests
 
 

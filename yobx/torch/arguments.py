@@ -14,7 +14,7 @@ from torch.export import AdditionalInputs, ShapesCollection
 from torch.utils import _pytree as pytree
 
 from yobx._errors import ArgumentError
-from yobx._signatures import axis_requests, key_name, requested_size
+from yobx._signatures import axis_requests, key_name, request_at, requested_size
 from yobx.torch.tensors import as_tensor, dtype_of
 
 
@@ -68,7 +68,7 @@ def resolve_arguments(module: torch.nn.Module, inputs: Any, dynamic_shapes: Any)
         for path, value in pytree.tree_flatten_with_path(argument)[0]:
             steps = [getattr(step, dataclasses.fields(step)[0].name) for step in path]
             leaf = _leaf(key_name(steps) or "_".join([name, *map(str, steps)]), value)
-            add_axes(leaf, descend(request, steps, leaf.name), len(leaves))
+            add_axes(leaf, request_at(request, steps), len(leaves))
             leaves.append(leaf)
     _check_shared_axes(leaves)
     return Arguments(leaves, pytree.tree_structure((args, kwargs)))
@@ -110,19 +110,6 @@ def requests_by_argument(names: Sequence[str], dynamic_shapes: Any, parameters: 
     if len(requests_in_order) != len(names):
         raise ArgumentError(f"dynamic_shapes must have one entry for each of the {len(names)} inputs")
     return requests_in_order
-
-
-def descend(request: Any, steps: Sequence[Any], name: str) -> Any:
-    for step in steps:
-        if isinstance(request, Mapping) and isinstance(step, str):
-            request = request.get(step)
-        elif isinstance(request, list | tuple) and isinstance(step, int) and step < len(request):
-            request = request[step]
-        elif hasattr(request, str(step)):
-            request = getattr(request, step)
-        elif request is not None:
-            raise ArgumentError(f"dynamic_shapes is not nested as the inputs are, on the way to {name!r}")
-    return request
 
 
 def _leaf(name: str, value: Any) -> Leaf:

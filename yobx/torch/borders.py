@@ -10,11 +10,11 @@ from torch.export import ExportedProgram
 from torch.utils._pytree import TreeSpec
 
 from yobx._errors import ConversionError
-from yobx._signatures import distinct_names, key_name, name_axes
+from yobx._signatures import distinct_names, key_name, name_axes, request_at
 from yobx._text import printable
 from yobx.builder.protocol import Dim
 from yobx.parity import Port
-from yobx.torch.arguments import Arguments, Axis, Leaf, add_axes, descend, requests_by_argument
+from yobx.torch.arguments import Arguments, Axis, Leaf, add_axes, requests_by_argument
 from yobx.torch.graphs import user_inputs
 from yobx.torch.tensors import dtype_of, static_shape
 
@@ -78,7 +78,7 @@ def declared_arguments(program: ExportedProgram, dynamic_shapes: Any) -> Argumen
             leaf.is_plain = not isinstance(given, torch.Tensor) or (
                 given.is_contiguous() and not given.storage_offset()
             )
-            add_axes(leaf, descend(requests[path[1]], path[2:], leaf.name), position)
+            add_axes(leaf, request_at(requests[path[1]], path[2:]), position)
             for index, size in enumerate(static_shape(like)):
                 if size is None:
                     leaf.axes[index] = _declared_axis(program, like.shape[index], leaf.axes.get(index))

@@ -143,6 +143,15 @@ def singular_values(x: Term) -> Term:
     return (x * x).sum(-2).sqrt()
 
 
+def symmetric_eigenvalues(x: Term) -> Term:
+    """From the lower triangle, in ascending order. Once a shift has made them positive, they are singular values."""
+    rows = arange(x.size(-1))
+    x = where(rows[:, None] >= rows, x, x.T)
+    shift = (x * x).sum(-2, -1, keepdims=True).sqrt()
+    values = singular_values(x + shift * identity(x, x.size(-1))) - shift[..., 0]
+    return nodes("TopK", 2, values, x.size(-1)[None], largest=0)[0]
+
+
 def thin_svd(x: Term) -> tuple[Term, Term, Term]:
     """The values in descending order, and the left and right vectors. A left one is zero where its value is."""
     height, width = x.sizes[-2:]

@@ -118,13 +118,8 @@ def convert_svd(op: Op, x: Term) -> Term | tuple[Term, ...]:
 
 @formula("SelfAdjointEigV2")
 def convert_eigenvalues(op: Op, x: Term) -> Term:
-    """Once a shift has made them all positive, they are the singular values."""
     _without_vectors(op)
-    lower, ones = matrices.triangle(x.float64(), upper=False), matrices.identity(x.float64(), x.size(-1))
-    x = lower + (lower * (1 - ones)).T
-    shift = (x * x).sum(-2, -1, keepdims=True).sqrt()
-    values = matrices.singular_values(x + shift * ones) - shift[..., 0]
-    return nodes("TopK", 2, values, vector(x.size(-1)), largest=0)[0]
+    return matrices.symmetric_eigenvalues(x.float64())
 
 
 @formula("TridiagonalMatMul")

@@ -204,12 +204,7 @@ def svd(at: Site, x: Term, is_full: bool, has_vectors: bool) -> list[Term | None
 
 @aten("linalg_eigvalsh")
 def eigenvalues(at: Site, x: Term, triangle: str) -> Term:
-    """Moved until none is negative, they are the singular values."""
-    rows = arange(x.size(-1))
-    x = _flipped(x.float64(), triangle.upper() == "U")
-    x = where(rows[:, None] >= rows, x, x.T)
-    shift = (x * x).sum(-2, -1, keepdims=True).sqrt()
-    return (_singular_values(x + shift * matrices.identity(x, x.size(-1))) - shift[..., 0]).cut(-1, step=-1)
+    return matrices.symmetric_eigenvalues(_flipped(x.float64(), triangle.upper() == "U"))
 
 
 @aten("_linalg_eigh")
