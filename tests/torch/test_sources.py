@@ -318,3 +318,7 @@ def test_neither_tensorflow_nor_another_exporter_is_loaded():
         "assert not {'tensorflow', 'keras', 'onnxscript', 'torch.onnx._internal.exporter._core'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_built_in_function():
+    check(torch.atan2, (rand(3), rand(3, seed=1)), (rand(5), rand(5, seed=1)))

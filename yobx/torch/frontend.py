@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, wraps
 from typing import Any, TypeVar
@@ -70,8 +71,11 @@ def _unwrapped(module: torch.nn.Module) -> torch.nn.Module:
 def _as_module(function: Callable[..., Any]) -> torch.nn.Module:
     owner = getattr(function, "__self__", None)
 
-    class Function(torch.nn.Module):
-        forward = staticmethod(wraps(function)(lambda *args, **kwargs: function(*args, **kwargs)))
+    def call(*inputs: Any, **options: Any) -> Any:
+        return function(*inputs, **options)
+
+    class Function(torch.nn.Module):  # A built-in such as `torch.sin` has no signature to take over.
+        forward = staticmethod(call if inspect.isbuiltin(function) else wraps(function)(call))
 
     module = Function().eval()
     if isinstance(owner, torch.nn.Module):  # A method, such as `model.encode`.
