@@ -88,6 +88,17 @@ def test_in_a_loop():
     assert divergence(yobx.verify(function, file), "file", "Tanh", "while/").iterations == (0,)
 
 
+def test_a_size_that_agrees_does_not_clear_the_value_that_it_is_read_from():
+    def function(x):
+        y = tf.tanh(x)
+        return tf.cos(tf.exp(y) + tf.sin(tf.range(tf.cast(tf.shape(y)[0], tf.float32)))[:, None])
+
+    file = anonymous(yobx.to_onnx(function, ROWS, skip_passes=["sizes"]).proto)
+    nodes(file, "Tanh")[0].op_type = "Sin"
+    nodes(file, "Shape")[0].input[0] = nodes(file, "Sin")[0].output[0]
+    assert divergence(yobx.verify(function, file), "file", "Tanh").fused_with == []
+
+
 def test_a_wrong_order_of_axes():
     def function(x):
         return tf.tanh(tf.transpose(tf.sin(x), [1, 2, 0]) @ floats(4, 2))

@@ -11,10 +11,10 @@ from yobx.locating.cases import case_of
 from yobx.locating.drift import lasting
 from yobx.locating.findings import Finding
 from yobx.locating.kernels import NodeRun
-from yobx.locating.matching import before_identities, is_named_after
+from yobx.locating.matching import before_identities, cleared_by, is_named_after
 from yobx.locating.survey import Link, Survey, difference
 from yobx.parity.divergence import Divergence, LayerError
-from yobx.parity.tape import Step, steps_behind
+from yobx.parity.tape import Step
 from yobx.parity.trial import Trial
 
 #: Ops that a file rarely has a value for, and that are rarely at fault.
@@ -69,9 +69,7 @@ def suspects(finding: Finding) -> list[Step]:
         is_its_own = link.ours.step is not None and is_named_after(link.ours.step, original.step)
         readers = (op for op in survey.source.steps if original in map(before_identities, op.inputs))
         return [original.step, *(op for op in readers if not is_its_own and op.origin.op_type != "Identity")]
-    # What also leads to a value that agrees is right.
-    right = [x.theirs for x in survey.links if x.agrees and x is not link and is_float(x.theirs.data.dtype)]
-    cleared = set(steps_behind((value for value in right if value.varies), survey.known))
+    cleared = cleared_by([x.theirs for x in survey.links if x.agrees and x is not link], survey.known)
     for is_likely in (
         lambda op: op not in cleared,
         lambda op: any(value.varies for value in op.outputs),

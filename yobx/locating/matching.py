@@ -50,8 +50,7 @@ class Matching:
         """The first unpaired value that some value of the source, put in its place, makes later ones agree again."""
         survey = self.survey
         wrong = [x for x in survey.links if x.site.node is None and x.site.position in failing and not x.agrees]
-        right = [link.ours for link in survey.links if link.agrees and is_float(link.ours.data.dtype)]
-        cleared = set(steps_behind(right, survey.anchors))
+        cleared = cleared_by([link.ours for link in survey.links if link.agrees], survey.anchors)
         ours = _suspects([link.ours for link in wrong], survey.anchors, cleared)
         theirs = _suspects([link.theirs for link in wrong], survey.known)
         ours = [value for value in ours if value in self._sites]
@@ -89,6 +88,17 @@ class Matching:
 def _suspects(values: list[Value], known: Collection[Value], cleared: Collection[Step] = ()) -> list[Value]:
     steps = (step for step in steps_behind(values, known) if step not in cleared)
     return [*islice((y for step in steps for y in step.outputs if y.varies and y.is_array), _SUSPECTS)]
+
+
+def cleared_by(right: list[Value], known: set[Value]) -> set[Step]:
+    """The steps that these right values vouch for. A size, a flag or a fill is right whatever it came from."""
+    telling = [x for x in right if x.varies and _holds_floats(x) and _is_telling(x.data)]
+    operands = (value for step in steps_behind(telling, known) for value in step.inputs)
+    return set(steps_behind(telling, known | {value for value in operands if not _holds_floats(value)}))
+
+
+def _holds_floats(value: Value) -> bool:
+    return value.is_array and is_float(value.data.dtype)
 
 
 def before_identities(value: Value) -> Value:
