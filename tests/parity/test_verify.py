@@ -235,4 +235,7 @@ def test_a_file_whose_loop_never_ends_fails(monkeypatch):
 
     monkeypatch.setattr("yobx._timing.FIRST_SECONDS", 0.0)
     proto = yobx.to_onnx(count_down(2), [tf.TensorSpec([], tf.int64)]).proto
-    assert "still running" in str(yobx.verify(count_down(1), proto, feeds=[[3]]))
+    report = yobx.verify(count_down(1), proto, feeds=[[3]])
+    assert "still running" in str(report)
+    (loop,) = (node for node in proto.graph.node if node.op_type == "Loop")
+    assert f"the Loop {loop.name!r} does not end" in str(report)

@@ -10,7 +10,7 @@ from yobx.builder.dtypes import is_float
 from yobx.locating.cases import case_of
 from yobx.locating.drift import lasting
 from yobx.locating.findings import Finding
-from yobx.locating.kernels import NodeRun
+from yobx.locating.kernels import Failed, NodeRun
 from yobx.locating.matching import before_identities, cleared_by, is_named_after
 from yobx.locating.survey import Link, Survey, difference
 from yobx.parity.divergence import Divergence, LayerError
@@ -36,6 +36,8 @@ def describe(finding: Finding, blame: Blame, trial: Trial) -> Divergence:
     survey, link = finding.survey, finding.link
     if link.theirs.step is None:  # The source returns an input or a constant as it is.
         return Divergence(blame.cause, blame.text, trial.where)
+    if isinstance(link.got, Failed) and link.ours.step is None:  # The run was cut off, so no value tells of an op.
+        return Divergence(blame.cause, blame.text, trial.where, problem=link.got.reason)
     first, *others = suspects(finding)
     tolerance, got = (trial.tolerance, finding.drifted.got) if finding.drifted else (survey.tolerance, link.got)
     found = difference(got, link.want, 0.0 if link.agrees and not finding.drifted else tolerance.allowed(link.want))

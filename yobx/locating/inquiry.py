@@ -85,6 +85,8 @@ class Inquiry:
         trial = self._trial
         outputs = [None if index is None else trial.file.output_names[index] for index in trial.pairing.outputs]
         stepper = Stepper(model, trial.pairing.feed(trial.sample), outputs, self._kernels)
+        if trial.is_endless:
+            stepper.expect_about(self._source)
         return survey_by_values(self._source, stepper, trial)
 
     def _blame_in_file(self, finding: Finding) -> Blame:

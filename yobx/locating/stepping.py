@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias
@@ -64,15 +64,21 @@ class Stepper:
         self._most_steps = MOST_STEPS
         self._graph.constants |= {weight.name: weight.read() for weight in model.weights}
 
+    def expect_about(self, tape: Tape) -> None:
+        """A later run that is far longer than this one is cut off, and its outputs fail."""
+        self._most_steps = min(self._most_steps, _SLACK * len(tape.steps) + 1000)
+
     def run(self, observe: Observer = lambda site, value: None) -> Tape:
         tape, given = Tape(self._most_steps), {name: Value(array, varies=True) for name, array in self._feed.items()}
+        run = _Run(tape, self._kernels, observe)
         try:
-            scope: Mapping[str, Value] = _Run(tape, self._kernels, observe).graph(self._graph, given, ChainMap())
+            scope: Mapping[str, Value] = run.graph(self._graph, given, ChainMap())
         except TooLong:
-            if self._most_steps == MOST_STEPS:
+            if self._most_steps == MOST_STEPS or not run.open_loops:
                 raise
-            scope = defaultdict(lambda: Value(Failed("a loop does not end")))
-        self._most_steps = min(self._most_steps, _SLACK * len(tape.steps) + 1000)
+            loop = max(run.open_loops, key=run.open_loops.__getitem__)
+            scope = defaultdict(lambda: Value(Failed(f"the Loop {loop.origin.path!r} does not end")))
+        self.expect_about(tape)
         tape.outputs = [Value(None) if name is None else scope[name] for name in self._outputs]
         for position, name in enumerate(self._outputs):
             if name is not None:
@@ -85,6 +91,8 @@ class _Run:
     tape: Tape
     kernels: Kernels
     observe: Observer
+    #: The iteration that each running loop is in.
+    open_loops: dict[Node, int] = field(default_factory=dict)
 
     def graph(self, graph: _Graph, given: Mapping[str, Value], outer: _Scope) -> _Scope:
         scope = outer.new_child({**{name: Value(array) for name, array in graph.constants.items()}, **given})
@@ -124,8 +132,10 @@ class _Run:
                 return failed[:1] * len(node.proto.output)
             if number >= trips.data or not goes_on.data:
                 break
+            self.open_loops[node] = number
             with self.tape.iteration(number):
                 goes_on, *results = self._body(body, [Value(np.array(number, np.int64)), goes_on, *carried], scope)
+            del self.open_loops[node]
             carried = results[: len(carried)]
             rows.append(results[len(carried) :])
         for index, info in enumerate(body.proto.output[1 + len(carried) :]):

@@ -61,7 +61,7 @@ class Divergence:
 
     def lines(self) -> Iterator[str]:
         if self.op_type is None:
-            yield f"No op differs, on {self.inputs}"
+            yield f"On {self.inputs}, {self.problem}" if self.problem else f"No op differs, on {self.inputs}"
         else:
             heading = "First op that differs" if self.cause in ("tie", "rounding") else "First wrong op"
             loops = f", in iteration {' / '.join(map(str, self.iterations))}" if self.iterations else ""

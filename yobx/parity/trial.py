@@ -30,6 +30,8 @@ class Trial:
     #: What the file gave, or None if its run failed, and the positions of the results that differ.
     results: list[np.ndarray] | None
     failing: list[int]
+    #: Whether the file's run failed by running out of time.
+    is_endless: bool = False
 
     @property
     def where(self) -> str:

@@ -81,7 +81,7 @@ class Verification:
                 self.report.problems.append(
                     f"{self._file.engine} fails on {trial.where}, which the source accepts: {error}"
                 )
-                self._keep(trial)
+                self._keep(replace(trial, is_endless=isinstance(error.__cause__, TimeoutError)))
                 return
             verdict = judge(self._reference, sample, results, self._tolerance, self._sigmoids)
             if not verdict.is_inconclusive:
