@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import keras
 import numpy as np
@@ -35,6 +36,12 @@ class Case:
     #: True where TensorFlow before 2.22 gives other values at poles, NaN or underflow.
     needs_new_tensorflow: bool = False
 
+    @cached_property
+    def answers(self):
+        """TensorFlow's, for each feed. Tracing again for each way would take a third of the tests' time."""
+        oracle = tf.function(self.function, input_signature=signature_of(self.feeds))
+        return [expected(oracle, feed) for feed in self.feeds]
+
 
 def unary(function, *inputs, **options):
     return Case(function, [[x] for x in inputs], **options)
@@ -67,21 +74,20 @@ def check(case, *, opset=20, unknown=False, **options):
 
 
 def _compare(case, session):
-    oracle = tf.function(case.function, input_signature=signature_of(case.feeds))
-    for feed in case.feeds:
-        assert_same(run(session, *map(stored, feed)), expected(oracle, feed), case.rtol, case.atol)
+    for feed, want in zip(case.feeds, case.answers, strict=True):
+        assert_same(run(session, *map(stored, feed)), want, case.rtol, case.atol)
 
 
 def _each_feed_static(case):
-    for feed in case.feeds:
-        check(Case(case.function, [feed], case.rtol, case.atol))
+    for feed, want in zip(case.feeds, case.answers, strict=True):
+        proto = yobx.convert_tf_function(case.function, signature_of([feed])).proto
+        assert_same(run(proto, *map(stored, feed)), want, case.rtol, case.atol)
 
 
 def _constant_inputs(case):
-    for feed in case.feeds:
+    for feed, want in zip(case.feeds, case.answers, strict=True):
         proto = yobx.convert_tf_function(lambda feed=feed: case.function(*map(tf.constant, feed)), []).proto
-        oracle = tf.function(case.function, input_signature=signature_of(case.feeds))
-        assert_same(run(proto), expected(oracle, feed), case.rtol, case.atol)
+        assert_same(run(proto), want, case.rtol, case.atol)
 
 
 def _minimal_builder(case):

@@ -1,6 +1,7 @@
 """Converts samples of PyTorch's own operator database, and sorts each into right, wrong or refused."""
 
 import itertools
+import random
 
 import numpy as np
 import torch
@@ -41,8 +42,10 @@ class Call(torch.nn.Module):
 
 def samples(info, count, dtype=torch.float32):
     """Spread evenly over all that the entry has."""
-    torch.manual_seed(0)
-    found = list(itertools.islice(info.sample_inputs("cpu", dtype), 2000))
+    for seed in (torch.manual_seed, random.seed, np.random.seed):
+        seed(0)
+    # `sample_inputs` would walk the Python stack for each sample, which takes longer than converting.
+    found = list(itertools.islice(info.sample_inputs_func(info, "cpu", dtype, False), 2000))
     return (
         [found[i] for i in sorted({round(k * (len(found) - 1) / max(count - 1, 1)) for k in range(count)})]
         if found

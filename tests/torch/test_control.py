@@ -30,7 +30,9 @@ def test_a_branch_on_a_size_whose_results_differ_in_size():
     )
 
 
-def test_a_loop_that_its_data_ends():
+def test_a_loop_that_its_data_ends(monkeypatch):
+    monkeypatch.setattr("yobx.torch.assumptions.FIRST_SECONDS", 3.0)  # On an empty input it never ends.
+
     def function(x, limit):
         return while_loop(
             lambda n, y: y.abs().sum() < limit, lambda n, y: (n + 1, y * 2 + x), (torch.tensor(0), x.clone())
