@@ -1,5 +1,6 @@
 """Files that yobx did not write as they are, where names are no guide."""
 
+import keras
 import numpy as np
 import onnx
 import pytest
@@ -57,7 +58,16 @@ def test_a_source_that_was_trained_further():
     assert "weights that have changed" in divergence(converted.verify(IMAGES), "file", "Conv2D", "conv2").explanation
 
 
-@pytest.mark.parametrize(("layer", "op_type", "first"), [("norm1", "Rsqrt", "Mean"), ("dense2", "MatMul", "MatMul")])
+def product_in_dense():
+    """The op depends on the version of Keras."""
+    graph = tf.function(keras.layers.Dense(2)).get_concrete_function(tf.TensorSpec([None, None, 2])).graph
+    (op_type,) = {op.type for op in graph.get_operations() if "MatMul" in op.type}
+    return op_type
+
+
+@pytest.mark.parametrize(
+    ("layer", "op_type", "first"), [("norm1", "Rsqrt", "Mean"), ("dense2", *[product_in_dense()] * 2)]
+)
 def test_in_a_transformer(layer, op_type, first):
     file = anonymous(yobx.to_onnx(model := transformer(), extra_converters=wrong_in(layer, op_type)).proto)
     divergence(yobx.verify(model, file, feeds=[[ints(2, 5, low=0, high=30)]]), "file", first, layer)

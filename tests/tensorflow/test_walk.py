@@ -3,6 +3,7 @@
 import pickle
 import re
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -50,6 +51,22 @@ def test_one_error_lists_every_op_with_counts_layers_and_advice():
     ):
         assert part in text
     assert str(pickle.loads(pickle.dumps(error))) == text
+
+
+class Parts(keras.Model):
+    def build(self, shape):
+        self.scale = self.add_weight(shape=(), initializer="ones")
+        self.parts = [layers.Lambda(singular_vector, name=name) for name in ("part", "part_5")]
+
+    def call(self, x):
+        return [part(x * self.scale) for part in self.parts]
+
+
+def test_a_path_has_the_layers_own_names():
+    x = keras.Input((3, 3))
+    model = keras.Model(x, Parts(name="block_2")(x), name="net")
+    assert [r.path for r in refusal(model).refusals] == ["net/block_2/part/Svd", "net/block_2/part_5/Svd"]
+    assert [r.path for r in refusal(Parts(name="unbuilt")).refusals] == ["unbuilt/part/Svd", "unbuilt/part_5/Svd"]
 
 
 def test_ops_behind_a_refused_value_and_inside_bodies_are_listed_too():

@@ -107,7 +107,7 @@ def _build(g: Builder, traced: Traced, converters: Mapping[str, Converter]) -> s
         )
     state = {inputs[variable.position]: start for variable, start in zip(assignments.state, starts, strict=True)}
     variables, ignored = dict(state), [variable.position for variable in assignments.ignored]
-    results = Walk(converters).run(g, function.graph, inputs, variables, ignored)
+    results = Walk(converters, traced.place).run(g, function.graph, inputs, variables, ignored)
     if unforeseen := [resource.name for resource in variables if resource not in state]:
         raise ConversionError(f"cannot tell before it runs whether the function assigns to {unforeseen[0]!r}")
     for name, result in zip(traced.output_names, results, strict=True):

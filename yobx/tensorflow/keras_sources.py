@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -16,6 +17,8 @@ from yobx.tensorflow.internals import flatten_with_paths
 from yobx.tensorflow.sources import Source, by_name, positional_parameters, spec_name, takes_any_count
 
 _AUTOMATIC_INPUT_NAME = re.compile(r"(keras_tensor|input_layer)(_\d+)?")
+#: Such a Keras opens a layer's scope twice in each call, so the ops of `dense` are in `dense_1`, like another layer's.
+_NUMBERS_EVERY_SCOPE = tuple(map(int, keras.__version__.split(".")[:2])) < (3, 16)
 
 
 def is_keras_class(kind: type) -> bool:
@@ -42,8 +45,15 @@ def keras_source(model: Any) -> Source:
         align=lambda entries: by_name(entries, names),
         needs_autograph=is_keras_2(model),
         enforces_sizes=False,
+        numbered_layers=partial(_numbered_layers, model),
     )
     return _with_any_batch(source, model, specs[0]) if is_sequential and len(specs) == 1 else source
+
+
+def _numbered_layers(model: Any) -> frozenset[str]:
+    if is_keras_2(model) or not _NUMBERS_EVERY_SCOPE:
+        return frozenset()
+    return frozenset(layer.name for layer in model._flatten_layers())
 
 
 def _spec(name: str, x: Any) -> tf.TypeSpec:
@@ -91,5 +101,6 @@ def _layer_source(layer: Any) -> Source:
             source.warnings.append("The model was not built, so the file holds freshly initialised weights.")
         return result
 
-    source = Source(call, None, names, align=align, needs_autograph=is_keras_2(layer))
+    numbered = partial(_numbered_layers, layer)
+    source = Source(call, None, names, align=align, needs_autograph=is_keras_2(layer), numbered_layers=numbered)
     return source

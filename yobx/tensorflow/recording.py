@@ -23,7 +23,11 @@ _Values: TypeAlias = Sequence[Any]
 
 
 def record(
-    graph: tf.Graph, given: Sequence[tf.Tensor], captures: Sequence[tf.Tensor], state: Mapping[int, tf.Variable]
+    graph: tf.Graph,
+    place: Place,
+    given: Sequence[tf.Tensor],
+    captures: Sequence[tf.Tensor],
+    state: Mapping[int, tf.Variable],
 ) -> Tape:
     """`state` has the variables that the graph assigns to, by their positions among its inputs."""
     tape = Tape()
@@ -31,7 +35,7 @@ def record(
     inputs = [*tape.inputs, *(Value(_data(x), held=x) for x in captures)]
     recorder = _Recorder(tape, {inputs[position]: variable for position, variable in state.items()})
     tape.inputs += recorder.contents.values()
-    results = recorder.function(Planner((), matches=False).plan(graph, range(len(graph.outputs))), inputs, Place())
+    results = recorder.function(Planner((), matches=False).plan(graph, range(len(graph.outputs))), inputs, place)
     tape.outputs = [*results, *recorder.contents.values()]
     return tape
 

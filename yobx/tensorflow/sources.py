@@ -47,6 +47,8 @@ class Source:
     original: Callable[[Sequence[Any], float | None], list[Any]] | None = None
     #: Whether the user's names for inputs and outputs have been applied already.
     is_cut: bool = False
+    #: Gives `Place.numbered_layers`, once tracing has built them all.
+    numbered_layers: Callable[[], frozenset[str]] = frozenset
     #: What must live as long as `call` does.
     owners: Any = None
     warnings: list[str] = field(default_factory=list)

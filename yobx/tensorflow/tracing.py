@@ -26,7 +26,7 @@ from yobx.tensorflow.borders import COMPOSITES, as_plain, as_tensor, fitted_toge
 from yobx.tensorflow.counting import Counting
 from yobx.tensorflow.internals import CancellationManager, call_flat, flatten_with_paths
 from yobx.tensorflow.nesting import LOOPS, Aliases, all_operations
-from yobx.tensorflow.places import FRAMEWORK_FOLDERS
+from yobx.tensorflow.places import FRAMEWORK_FOLDERS, Place
 from yobx.tensorflow.recording import record
 from yobx.tensorflow.registry import RANDOM
 from yobx.tensorflow.sources import Source
@@ -43,6 +43,7 @@ class Traced:
         self.inputs = [tensor.port() for tensor in tensors]
         self.examples = [tensor.example for tensor in tensors]
         self.function = _trace(source, arguments, tensors)
+        self.place = Place(source.numbered_layers())
         self.output_names = distinct_names(_output_names(source, self.function), [port.name for port in self.inputs])
         self.assignments = Assignments(self.function, [*(port.name for port in self.inputs), *self.output_names])
 
@@ -104,7 +105,7 @@ class Traced:
         arguments, captures = self._bound(sample.feed, sample.state, copies)
         state = {variable.position: copies[id(variable.handle)] for variable in self.assignments.state}
         with _as_source_errors():
-            return record(self.function.graph, arguments, captures, state)
+            return record(self.function.graph, self.place, arguments, captures, state)
 
     def _bound(
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], copies: dict[int, tf.Variable]

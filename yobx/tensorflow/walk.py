@@ -22,8 +22,8 @@ _WORDS = {"frontend": "tensorflow", "argument": "op", "first_input": "op.inputs[
 
 
 class Walk:
-    def __init__(self, custom: Mapping[str, Converter]) -> None:
-        self._custom = custom
+    def __init__(self, custom: Mapping[str, Converter], place: Place) -> None:
+        self._custom, self._place = custom, place
         self._converters = {**BUILT_IN, **self._custom}
         self._planner = Planner(self._custom.keys())
         self._shared = Shared(self._planner.aliases, self._follow)
@@ -37,7 +37,7 @@ class Walk:
         What the graph assigns goes into `variables`, except for the inputs at the positions `ignored`.
         """
         plan = self._planner.plan(graph, range(len(graph.outputs)), ignored)
-        sts, pairs = Scope(self._shared, plan, variables, Place()), zip(inputs, graph.inputs, strict=True)
+        sts, pairs = Scope(self._shared, plan, variables, self._place), zip(inputs, graph.inputs, strict=True)
         self._follow(g, sts, [x() if callable(x) and tensor.name in plan.needed else x for x, tensor in pairs])
         self._findings.report(g, _WORDS, BUILT_IN.__contains__, self._custom.__contains__)
         return sts.results
