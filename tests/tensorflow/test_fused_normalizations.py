@@ -98,6 +98,7 @@ def test_instance_normalization_between_convolutions_needs_no_transpose():
     assert found == {"Conv": 2, "InstanceNormalization": 1, "Transpose": 2}
 
 
+@pytest.mark.skipif(tf.__version__.startswith("2.20."), reason="with oneDNN, TensorFlow 2.20 crashes on an empty batch")
 def test_instance_normalization_of_nothing():
     assert counts(lambda x: by_moments(x, (1, 2)), *IMAGES, floats(2, 0, 3, 8))["InstanceNormalization"] == 1
 
