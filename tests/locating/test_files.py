@@ -58,19 +58,20 @@ def test_a_source_that_was_trained_further():
     assert "weights that have changed" in divergence(converted.verify(IMAGES), "file", "Conv2D", "conv2").explanation
 
 
-def product_in_dense():
-    """The op depends on the version of Keras."""
-    graph = tf.function(keras.layers.Dense(2)).get_concrete_function(tf.TensorSpec([None, None, 2])).graph
-    (op_type,) = {op.type for op in graph.get_operations() if "MatMul" in op.type}
-    return op_type
-
-
-@pytest.mark.parametrize(
-    ("layer", "op_type", "first"), [("norm1", "Rsqrt", "Mean"), ("dense2", *[product_in_dense()] * 2)]
-)
-def test_in_a_transformer(layer, op_type, first):
+def transformer_report(layer, op_type):
     file = anonymous(yobx.to_onnx(model := transformer(), extra_converters=wrong_in(layer, op_type)).proto)
-    divergence(yobx.verify(model, file, feeds=[[ints(2, 5, low=0, high=30)]]), "file", first, layer)
+    return yobx.verify(model, file, feeds=[[ints(2, 5, low=0, high=30)]])
+
+
+def test_in_a_transformers_normalization():
+    divergence(transformer_report("norm1", "Rsqrt"), "file", "Mean", "norm1")
+
+
+def test_in_a_transformers_dense_layer():
+    # Which op multiplies depends on the version of Keras.
+    graph = tf.function(keras.layers.Dense(2)).get_concrete_function(tf.TensorSpec([None, None, 2])).graph
+    (product,) = {op.type for op in graph.get_operations() if "MatMul" in op.type}
+    divergence(transformer_report("dense2", product), "file", product, "dense2")
 
 
 def test_nodes_too_many_between_two_ops():
