@@ -23,6 +23,7 @@ from yobx._signatures import is_state_name
 from yobx.builder.importing import opsets_of
 from yobx.builder.protocol import CONVERTER_OPSET
 from yobx.locating import Recipe, compare
+from yobx.output.protection import source_files
 from yobx.output.saving import temporary_model
 from yobx.parity import Port, Reference, Report
 from yobx.parity.comparison import Tolerance
@@ -77,7 +78,8 @@ def to_onnx(
     with _collector_paused():
         traced = frontend.trace(source, inputs, dynamic_shapes, choice)
         border: Any = Bordered(traced, input_names, output_names, channels_first)
-        return ConvertedModel(border, _recipe(frontend, traced, border, extra_converters, opset, skip_passes))
+        recipe = _recipe(frontend, traced, border, extra_converters, opset, skip_passes)
+        return ConvertedModel(border, recipe, source_files(source))
 
 
 def convert_tf_function(
@@ -142,6 +144,7 @@ def verify(
         opset = opsets_of(file.proto).get("", CONVERTER_OPSET)
         recipe = _recipe(frontend, traced, border, extra_converters, opset) if file.is_from_yobx else None
         verification = compare(border, file, feeds, tolerance, locate, recipe)
+        verification.report._compared_files = [*source_files(source), path.absolute()]
     if verification.report.ok and not verification.saw_values:
         verification.report.problems.append("the source's outputs were all empty or NaN, so nothing was compared")
     return verification.report

@@ -16,6 +16,7 @@ from yobx.builder.dtypes import as_texts
 from yobx.builder.export import export
 from yobx.locating import Recipe, compare
 from yobx.output.checking import check_model
+from yobx.output.protection import check_inputs_survive
 from yobx.output.saving import save_model, temporary_model
 from yobx.parity import Reference, Report
 from yobx.parity.comparison import Tolerance
@@ -26,9 +27,10 @@ from yobx.parity.onnx_file import OnnxFile
 class ConvertedModel:
     """An ONNX model that has passed the checks. Training the source further does not change it."""
 
-    def __init__(self, reference: Reference, recipe: Recipe) -> None:
+    def __init__(self, reference: Reference, recipe: Recipe, source_files: Sequence[Path] = ()) -> None:
         g = recipe.build()
         self._model, self._reference, self._recipe = export(g), reference, recipe
+        self._source_files = source_files
         #: Every way in which the model knowingly differs from its source.
         self.warnings = editor.warnings(g) + check_model(self._model)
         #: For each variable that the source assigns to, the name of its input and its value at conversion.
@@ -44,6 +46,7 @@ class ConvertedModel:
 
     def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> None:
         """Writes the model atomically. Weights go to a file beside it past 2 GB, or if `external_data` is true."""
+        check_inputs_survive(self._source_files, [Path(path)])
         save_model(self._model, Path(path), external_data)
 
     def verify(

@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 import yobx
-from tests.support import assert_same, floats, run
+from tests.support import ROOT, assert_same, floats, run
 from yobx.builder import GraphBuilder, export
 from yobx.output import saving
 from yobx.output.checking import check_model
@@ -51,15 +51,113 @@ def test_checking_and_saving_copy_no_whole_weight(tmp_path):
     assert peak < weights.nbytes / 4
 
 
-def test_a_data_file_belongs_to_one_model_and_goes_with_it(tmp_path):
+def data_file(path):
+    (name,) = {
+        entry.value
+        for x in onnx.load(path, load_external_data=False).graph.initializer
+        for entry in x.external_data
+        if entry.key == "location"
+    }
+    return path.with_name(name)
+
+
+def modes(folder):
+    return {stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("external_data", [False, True])
+def test_a_renamed_model_keeps_its_weights(tmp_path, external_data):
     path = tmp_path / "my model.onnx"
-    for seed in (0, 1):
-        save_model(exported(floats(500, 600, seed=seed)), path, external_data=True)
-        assert_holds(path, floats(500, 600, seed=seed))
-        assert path.stat().st_size < 2000
-        assert len(list(tmp_path.iterdir())) == 2
-    save_model(exported(floats(500, 600)), path)
-    assert list(tmp_path.iterdir()) == [path]
+    save_model(exported(floats(500, 600)), path, external_data=True)
+    assert path.stat().st_size < 2000
+    backup = path.rename(tmp_path / "backup.onnx")
+    save_model(exported(floats(500, 600, seed=1)), path, external_data)
+    assert_holds(path, floats(500, 600, seed=1))
+    assert_holds(backup, floats(500, 600))
+
+
+def test_equal_weights_share_their_data_file(tmp_path):
+    save_model(model := exported(floats(500, 600)), path := tmp_path / "model.onnx", external_data=True)
+    before = data_file(path).stat().st_ino
+    save_model(model, path, external_data=True)
+    assert (data_file(path).stat().st_ino, len(list(tmp_path.iterdir()))) == (before, 2)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda data: data.write_bytes(bytes(data.stat().st_size)),
+        lambda data: data.chmod(0o400),
+        lambda data: data.with_name("hard link").hardlink_to(data),
+        lambda data: data.symlink_to(data.rename(data.with_name("moved"))),
+    ],
+)
+def test_a_file_that_has_the_data_files_name_is_left_alone(tmp_path, change):
+    save_model(model := exported(floats(500, 600)), path := tmp_path / "model.onnx", external_data=True)
+    change(data := data_file(path))
+    before = data.read_bytes(), data.lstat()[:4]
+    save_model(model, path, external_data=True)
+    assert (data.read_bytes(), data.lstat()[:4]) == before
+    assert_holds(path, floats(500, 600))
+
+
+def test_a_save_that_another_overtakes_keeps_its_weights(tmp_path, monkeypatch):
+    def overtaken(source, target):
+        if Path(target) == path:
+            monkeypatch.undo()
+            save_model(exported(floats(500, 600, seed=1)), path, external_data=True)
+        os.rename(source, target)
+
+    path = tmp_path / "model.onnx"
+    monkeypatch.setattr(os, "replace", overtaken)
+    save_model(exported(floats(500, 600)), path, external_data=True)
+    assert_holds(path, floats(500, 600))
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o666, 0o440])
+def test_weights_have_the_models_permissions_from_their_first_byte(tmp_path, monkeypatch, mode):
+    def watched(array, chunks=saving._chunks):
+        seen.update(modes(tmp_path))
+        return chunks(array)
+
+    seen, path = set(), tmp_path / "model.onnx"
+    path.touch()
+    path.chmod(mode)
+    monkeypatch.setattr(saving, "_chunks", watched)
+    save_model(exported(floats(500, 600)), path, external_data=True)
+    assert seen == modes(tmp_path) == {mode}
+
+
+@pytest.mark.parametrize("folder", [".", "versions"])
+def test_a_model_that_was_saved_through_a_link_loads_by_both_paths(tmp_path, folder):
+    (tmp_path / folder).mkdir(exist_ok=True)
+    (link := tmp_path / "current.onnx").symlink_to(f"{folder}/1.onnx")
+    save_model(exported(floats(500, 600)), link, external_data=True)
+    assert link.is_symlink()
+    for path in (link, link.resolve()):
+        assert_holds(path, floats(500, 600))
+
+
+STOPPED_SAVE = """
+import pathlib, signal, sys
+from tests.output.test_saving import exported, floats, save_model, saving
+
+def stopping(array, chunks=saving._chunks):
+    signal.raise_signal(signal.SIGHUP)
+    signal.raise_signal(signal.SIGTERM)
+    return chunks(array)
+
+signal.signal(signal.SIGHUP, getattr(signal, sys.argv[2]))
+saving._chunks = stopping
+save_model(exported(floats(500, 600)), pathlib.Path(sys.argv[1]), external_data=True)
+"""
+
+
+@pytest.mark.parametrize(("on_hangup", "killer"), [("SIG_DFL", signal.SIGHUP), ("SIG_IGN", signal.SIGTERM)])
+def test_a_signal_removes_the_drafts_and_still_kills(tmp_path, on_hangup, killer):
+    command = [sys.executable, "-c", STOPPED_SAVE, tmp_path / "model.onnx", on_hangup]
+    assert subprocess.run(command, cwd=ROOT, check=False).returncode == -killer
+    assert not list(tmp_path.iterdir())
 
 
 def test_past_protobufs_limit_the_weights_move_out(tmp_path, monkeypatch):
@@ -110,7 +208,7 @@ def test_a_kill_at_any_step_leaves_the_old_model_or_the_new_one(tmp_path):
         (folder := tmp_path / str(len(seeds))).mkdir()
         save_model(exported(floats(500, 600)), path := folder / "model.onnx", external_data=True)
         old, command = path.read_bytes(), [sys.executable, "-c", KILLED_SAVE, path, str(len(seeds))]
-        status = subprocess.run(command, cwd=Path(__file__).parents[2], check=False).returncode
+        status = subprocess.run(command, cwd=ROOT, check=False).returncode
         assert status in (0, -signal.SIGKILL)
         seeds.append(int(path.read_bytes() != old))
         assert_holds(path, floats(500, 600, seed=seeds[-1]))

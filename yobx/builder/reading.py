@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from yobx._errors import ArgumentError
 from yobx._text import brief, printable
@@ -39,14 +40,25 @@ def read_model(path: Path) -> ExportedModel:
 def files_of(path: Path) -> list[Path]:
     """The model's file, and those that hold its weights."""
     try:
-        graph = onnx.load_model(path, format="protobuf", load_external_data=False).graph
+        model = onnx.load_model(path, format="protobuf", load_external_data=False)
     except _UNREADABLE as error:
         raise _refusal(path, error) from error
-    names = {entry.value for tensor in graph.initializer for entry in tensor.external_data if entry.key == "location"}
+    names = {entry.value for tensor in _tensors(model) for entry in tensor.external_data if entry.key == "location"}
     for name in names:
         if not (path.parent / name).exists():
             raise ArgumentError(f"the weights of {printable(path)} are in {printable(name)}, which is not beside it")
     return [path, *(path.parent / name for name in sorted(names))]
+
+
+def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
+    """Those in attributes, subgraphs and functions too."""
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for part in [value] if isinstance(value, Message) else value:
+                yield from _tensors(part)
 
 
 def _fields(message: onnx.ModelProto | onnx.GraphProto, **replaced: Any) -> dict[str, Any]:

@@ -14,7 +14,9 @@ from yobx.cli import options
 from yobx.cli.options import Many, option
 from yobx.cli.parsing import names_in, new_names_in, read_feeds
 from yobx.cli.terminal import working
-from yobx.cli.writing import NOT_CHECKED, check_output, checked, save, summary
+from yobx.cli.writing import NOT_CHECKED, FilesRead, checked, save
+from yobx.output.protection import source_files
+from yobx.output.saving import save_model
 
 
 def convert(
@@ -44,7 +46,8 @@ def convert(
     border["output_names"] = new_names_in(rename_outputs, "--rename-outputs")
     with working(verbose) as show:
         file, runs = identify(source), read_feeds(feeds)
-        check_output([*file.parts(), *(feeds or ())], output)
+        read = FilesRead([source, *source_files(file), *(feeds or ())], imports)
+        read.check_outputs(output)
         show(f"Converting {printable(source)}")
         converted = to_onnx(
             file,
@@ -59,5 +62,5 @@ def convert(
         show("Comparing onnxruntime with the source")
         parity = checked(converted.verify(runs, locate=locate or None)) if verify else NOT_CHECKED
         show(f"Writing {printable(output)}")
-        save(converted, output, partial(converted.save, external_data=external_data or None))
-    typer.echo(f"{summary(converted, output)}\n{parity}")
+        summary = save(converted, output, read, partial(save_model, external_data=external_data or None))
+    typer.echo(f"{summary}\n{parity}")

@@ -8,7 +8,8 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,6 +17,9 @@ from typing import Any
 from yobx._errors import ArgumentError
 from yobx._formats import ModelFile
 from yobx._text import brief, printable
+
+#: What Python has opened for reading since the user's code began to run.
+_opened: set[str] = set()
 
 
 def prepare_keras(file: ModelFile) -> None:
@@ -29,6 +33,9 @@ def prepare_keras(file: ModelFile) -> None:
 def import_all(targets: Sequence[str] | None) -> dict[str, Any]:
     """Runs the user's files or modules. Returns the layers that they hold and the functions that they define."""
     found = {}
+    if targets:
+        _opened.clear()
+        _watch_opened_files()
     for module in map(_import, targets or ()):
         for name, value in vars(module).items():
             is_own = (
@@ -38,6 +45,24 @@ def import_all(targets: Sequence[str] | None) -> dict[str, Any]:
             if is_own or (is_layer and not re.match(r"(tf_)?keras\.src\.(?!applications)", value.__module__)):
                 found[name] = value
     return found
+
+
+def code_files(targets: Sequence[str] | None) -> Iterator[str]:
+    """The files that `--import` names, those of all imported modules, and those that the user's code has read."""
+    yield from targets or ()
+    yield from list(_opened) if targets else ()
+    for module in list(sys.modules.values()):
+        if isinstance(path := inspect.getattr_static(module, "__file__", None), str):  # It wakes no lazy module.
+            yield path
+
+
+@cache
+def _watch_opened_files() -> None:
+    def record(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(arguments[0], int) and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            _opened.add(os.path.abspath(os.fsdecode(arguments[0])))
+
+    sys.addaudithook(record)
 
 
 def _import(target: str) -> ModuleType:

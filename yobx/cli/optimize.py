@@ -18,7 +18,7 @@ from yobx.cli import options
 from yobx.cli.parsing import read_feeds
 from yobx.cli.showing import op_counts, print_table
 from yobx.cli.terminal import working
-from yobx.cli.writing import NOT_CHECKED, check_output, checked, written
+from yobx.cli.writing import NOT_CHECKED, FilesRead, checked, written
 from yobx.output.saving import save_model
 from yobx.parity.comparison import Tolerance
 from yobx.passes import check_pass_names
@@ -41,7 +41,7 @@ def optimize(
     with working(verbose) as show:
         require_onnx(model)
         runs, tolerance = read_feeds(feeds), Tolerance(rtol, atol)
-        check_output([*files_of(model), *(feeds or ())], output)
+        FilesRead([*files_of(model), *(feeds or ())]).check_outputs(output)
         check_pass_names(skip_pass or ())
         if opset is not None:
             check_opset(opset)
@@ -55,8 +55,8 @@ def optimize(
             report = compare_with_original(model, original, optimized, runs, tolerance)
             parity = f"{NOT_CHECKED}, since onnxruntime lacks some of its ops" if report is None else checked(report)
         show(f"Writing {printable(output)}")
-        save_model(optimized.model, output, external_data or None)
-    typer.echo("\n".join(map(printable, written(optimized.model, output))))
+        data_name = save_model(optimized.model, output, external_data or None)
+    typer.echo("\n".join(map(printable, written(optimized.model, output, data_name))))
     _print_changes(original, optimized.model)
     typer.echo("\n".join([*(printable(f"Warning: {warning}") for warning in optimized.warnings), parity]))
 

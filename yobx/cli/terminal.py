@@ -16,6 +16,7 @@ from rich.text import Text
 
 from yobx._errors import ConversionError
 from yobx._text import brief
+from yobx.output.signals import unwinding_on_termination
 
 
 def escape_unprintable_output() -> None:
@@ -28,7 +29,7 @@ def escape_unprintable_output() -> None:
 def working(verbose: bool) -> Iterator[Callable[[str], None]]:
     """Yields a function that shows the current step. An error inside becomes a message and exit status 1."""
     try:
-        with _own_stderr(verbose) as stderr:
+        with unwinding_on_termination(resend=False), _own_stderr(verbose) as stderr:
             console = Console(file=stderr, quiet=verbose or not stderr.isatty())
             with console.status("Starting") as status:
                 yield lambda step: status.update(Text(step))

@@ -18,8 +18,9 @@ from yobx.cli import options
 from yobx.cli.options import argument, option
 from yobx.cli.parsing import names_in, read_feeds
 from yobx.cli.terminal import working
-from yobx.cli.writing import check_output, check_spares
+from yobx.cli.writing import FilesRead
 from yobx.output.atomic import writing
+from yobx.output.protection import source_files
 from yobx.parity import Report
 from yobx.parity.divergence import CASE_FILES
 from yobx.parity.plotting import picture_format
@@ -74,11 +75,11 @@ def verify(
     with working(verbose) as show:
         file, runs = identify(source), read_feeds(feeds)
         require_onnx(model)
-        read = [*file.parts(), *files_of(model), *(feeds or ())]
-        for path in filter(None, (None if prints_json else report_path, plot)):
-            check_output(read, path)
-        for name in CASE_FILES if case else ():
-            check_spares(read, Path(case or "", name))
+        read = FilesRead([source, *source_files(file), *files_of(model), *(feeds or ())], imports)
+        reports = [*filter(None, (None if prints_json else report_path, plot))]
+        case_files = [case / name for name in CASE_FILES] if case else []
+        read.check_outputs(*reports)
+        read.check_survival(*reports, *case_files)
         if plot:
             picture_format(plot)
         show(f"Comparing {printable(model)} with {printable(source)}")
@@ -100,6 +101,7 @@ def verify(
     text = json.dumps(report.to_dict(), indent=2)
     typer.echo(text if prints_json else str(report))
     with working(verbose):
+        read.check_survival(*reports, *case_files)
         _save(report, text, None if prints_json else report_path, plot, case)
     raise typer.Exit(0 if report.ok else 1)
 

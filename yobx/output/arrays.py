@@ -14,9 +14,9 @@ from yobx.output.atomic import writing
 
 
 @contextmanager
-def saving_arrays(arrays: Mapping[str, np.ndarray], path: Path) -> Iterator[None]:
-    """The archive appears only once the block has saved what belongs with it."""
-    with writing(path) as file:
+def saving_arrays(arrays: Mapping[str, np.ndarray], path: Path, owner: Path | None = None) -> Iterator[None]:
+    """The archive appears only once the block has saved what belongs with it. `owner` is as for `writing`."""
+    with writing(path, owner) as file:
         # `np.savez` takes the names as keywords, and one may be "file".
         with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
             for name, array in arrays.items():

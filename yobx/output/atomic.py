@@ -5,21 +5,24 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from yobx._errors import ConversionError
 from yobx._text import printable
+from yobx.output.signals import unwinding_on_termination
 
 
 def check_writable(path: Path) -> None:
-    """Refuses a path that `Draft` could not write, before any work is spent on the contents."""
+    """Refuses a path that `writing` could not write, before any work is spent on the contents."""
     with reporting_os_errors(path):
-        if path.exists() and not path.is_file():
-            raise ConversionError(f"cannot write {printable(path)}: it exists, and is not a regular file")
+        with suppress(FileNotFoundError):
+            if not stat.S_ISREG(path.stat().st_mode):
+                raise ConversionError(f"cannot write {printable(path)}: it exists, and is not a regular file")
         tempfile.TemporaryFile(dir=path.resolve().parent).close()
 
 
@@ -37,33 +40,55 @@ def reporting_os_errors(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[BinaryIO]:
+def writing(path: Path, owner: Path | None = None) -> Iterator[BinaryIO]:
+    """Replaces the file when the block ends. It keeps its permissions, less any that the model `owner` lacks."""
     check_writable(path)
-    with reporting_os_errors(path), Draft(path.resolve().parent) as draft:
+    real = path.resolve()  # Write through a link.
+    with reporting_os_errors(path), drafting(real.parent, [owner or real, real]) as draft:
         yield draft.file
-        draft.publish(path.resolve())
+        draft.publish(real)
 
 
 class Draft:
-    """A hidden file in `folder`, which is removed unless it is published."""
+    """A hidden file that is being written."""
 
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / f".yobx-{secrets.token_hex(8)}.tmp"
-        self.file: BinaryIO = self._path.open("xb")
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        self.path, self.file = path, file
 
-    def __enter__(self) -> Draft:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        try:
+    def finish(self) -> None:
+        if not self.file.closed:
+            self.file.flush()
+            os.fsync(self.file.fileno())
             self.file.close()
-        finally:
-            self._path.unlink(missing_ok=True)
 
     def publish(self, path: Path) -> None:
-        self.file.flush()
-        os.fsync(self.file.fileno())
-        self.file.close()
-        if path.exists():
-            shutil.copymode(path, self._path)
-        os.replace(self._path, path)
+        self.finish()
+        os.replace(self.path, path)
+
+
+@contextmanager
+def drafting(folder: Path, permissions_of: list[Path]) -> Iterator[Draft]:
+    """A draft that is removed unless it is published. It gets the permissions that those files all have, if any exists.
+
+    It has them before its first byte, so private weights are never readable by others.
+    """
+    path = folder / f".yobx-{secrets.token_hex(8)}.tmp"
+    existing = [other.stat() for other in permissions_of if other.exists()]
+    mode = 0o777 if existing else 0o666
+    for status in existing:
+        mode &= status.st_mode
+    with unwinding_on_termination():
+        try:
+            with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                if existing:
+                    _give_permissions(path, mode, existing[0].st_gid)
+                yield Draft(path, file)
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def _give_permissions(path: Path, mode: int, group: int) -> None:
+    if path.stat().st_gid != group:
+        with suppress(OSError):  # Only a member may hand a file to a group.
+            shutil.chown(path, group=group)
+    path.chmod(mode)  # The umask has taken bits away.

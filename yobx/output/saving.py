@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,70 +14,60 @@ import onnx
 
 from yobx._errors import ArgumentError
 from yobx.builder.export import ExportedModel, Weight
-from yobx.output.atomic import Draft, check_writable, reporting_os_errors
+from yobx.output.atomic import Draft, drafting, writing
+from yobx.output.data_files import publish_data
+from yobx.output.signals import unwinding_on_termination
 
 _CHUNK_BYTES = 4 << 20
 #: Windows maps files at multiples of 64 KiB, and onnxruntime maps only what is worth it.
 _ALIGNMENT, _ALIGN_FROM = 1 << 16, 1 << 20
-_DIGEST_LENGTH = 16
 
 
-def save_model(model: ExportedModel, path: Path, external_data: bool | None = None) -> None:
+def save_model(model: ExportedModel, path: Path, external_data: bool | None = None) -> str | None:
+    """Returns the name of the data file, if the weights went to one."""
     if external_data is False and not model.fits_one_file:
         raise ArgumentError("the model is larger than the 2 GB that one ONNX file can hold, so it needs external data")
-    check_writable(path)
-    with reporting_os_errors(path):
-        path = path.resolve()  # Write through a link, and keep the data beside the real file.
-        data_file = None
-        with Draft(path.parent) as draft:
-            if model.weights and (external_data or not model.fits_one_file):
-                data_file = _save_with_data_file(model, path, draft)
-            else:
-                _write_single_file(model, draft.file)
-                draft.publish(path)
-        for stale in set(data_files(path)) - {data_file}:
-            stale.unlink(missing_ok=True)
+    with writing(path) as file:
+        if not model.weights or (model.fits_one_file and not external_data):
+            _write_single_file(model, file)
+            return None
+        with drafting(path.resolve().parent, [path]) as data:
+            offsets, digest = _write_weights(model, data)
+            name = publish_data(data, digest, path)
+        file.write(_with_external_weights(model, name, offsets).SerializeToString())
+        return name
 
 
 @contextmanager
 def temporary_model() -> Iterator[Path]:
     """A path in a folder of its own, which has room for a data file too."""
-    with tempfile.TemporaryDirectory(prefix="yobx-") as folder:
+    with unwinding_on_termination(), tempfile.TemporaryDirectory(prefix="yobx-") as folder:
         yield Path(folder, "model.onnx")
 
 
-def data_files(path: Path) -> list[Path]:
-    """The files that `save_model` has put beside this model."""
-    path = path.resolve()
-    pattern = re.compile(rf"{re.escape(path.name)}\.[0-9a-f]{{{_DIGEST_LENGTH}}}\.data")
-    return [sibling for sibling in path.parent.iterdir() if pattern.fullmatch(sibling.name)]
-
-
-def _save_with_data_file(model: ExportedModel, path: Path, draft: Draft) -> Path:
-    """The data file is named after its contents, so a model never meets data that is not its own."""
+def _write_weights(model: ExportedModel, data: Draft) -> tuple[list[int], str]:
+    """Returns where each weight starts, and a digest of all."""
     digest, offsets = hashlib.sha256(), []
-    with Draft(path.parent) as data:
-        for weight in model.weights:
-            if weight.nbytes >= _ALIGN_FROM:
-                data.file.write(bytes(-data.file.tell() % _ALIGNMENT))
-            offsets.append(data.file.tell())
-            digest.update(str(offsets[-1]).encode())
-            for chunk in _chunks(weight.little_endian()):
-                digest.update(chunk)
-                data.file.write(chunk)
-        data_path = path.with_name(f"{path.name}.{digest.hexdigest()[:_DIGEST_LENGTH]}.data")
-        proto = model.copy_of_skeleton()
-        for weight, offset in zip(model.weights, offsets, strict=True):
-            tensor = weight.header()
-            tensor.data_location = onnx.TensorProto.EXTERNAL
-            for key, value in (("location", data_path.name), ("offset", offset), ("length", weight.nbytes)):
-                tensor.external_data.add(key=key, value=str(value))
-            proto.graph.initializer.append(tensor)
-        draft.file.write(proto.SerializeToString())
-        draft.file.flush()
-        data.publish(data_path)
-    draft.publish(path)
-    return data_path
+    for weight in model.weights:
+        if weight.nbytes >= _ALIGN_FROM:
+            data.file.write(bytes(-data.file.tell() % _ALIGNMENT))
+        offsets.append(data.file.tell())
+        digest.update(str(offsets[-1]).encode())
+        for chunk in _chunks(weight.little_endian()):
+            digest.update(chunk)
+            data.file.write(chunk)
+    return offsets, digest.hexdigest()
+
+
+def _with_external_weights(model: ExportedModel, location: str, offsets: list[int]) -> onnx.ModelProto:
+    proto = model.copy_of_skeleton()
+    for weight, offset in zip(model.weights, offsets, strict=True):
+        tensor = weight.header()
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in (("location", location), ("offset", offset), ("length", weight.nbytes)):
+            tensor.external_data.add(key=key, value=str(value))
+        proto.graph.initializer.append(tensor)
+    return proto
 
 
 def _write_single_file(model: ExportedModel, file: BinaryIO) -> None:

@@ -12,6 +12,7 @@ from yobx._errors import ConversionError
 from yobx._text import printable
 from yobx.output.arrays import saving_arrays
 from yobx.output.atomic import make_folder_for, writing
+from yobx.output.protection import check_inputs_survive
 from yobx.parity.divergence import CASE_FILES, Divergence, LayerError
 from yobx.parity.plotting import draw, picture_format
 
@@ -54,6 +55,8 @@ class Report:
     layers: list[LayerError] = field(default_factory=list)
     #: The default tolerance for the dtypes that the source computes in.
     _limit: float = 0.0
+    #: A plot or a case must not replace these.
+    _compared_files: list[Path] = field(default_factory=list, compare=False)
 
     @property
     def ok(self) -> bool:
@@ -75,6 +78,7 @@ class Report:
         kind = picture_format(Path(path))
         if not self.layers:
             raise ConversionError("there is nothing to draw, since no op was compared: verify with locate=True")
+        check_inputs_survive(self._compared_files, [Path(path)])
         with writing(Path(path)) as file:
             draw(self.layers, self.divergence, self._limit, file, kind)
 
@@ -83,6 +87,7 @@ class Report:
         if self.divergence is None or (case := self.divergence.case) is None:
             raise ConversionError("there is no case to save, since no op's nodes were found to differ")
         model, inputs, expected = (Path(folder, name) for name in CASE_FILES)
+        check_inputs_survive(self._compared_files, [model, inputs, expected])
         make_folder_for(model)
         with writing(model) as file, saving_arrays(case.inputs, inputs), saving_arrays(case.expected, expected):
             file.write(case.model.SerializeToString())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import os
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +17,10 @@ from yobx._text import printable
 from yobx.cli.importing import import_all, prepare_keras
 from yobx.cli.parsing import names_in, tensors_in
 from yobx.cli.terminal import escape_unprintable_output, working
-from yobx.cli.writing import NOT_CHECKED, check_output, checked, save, summary
+from yobx.cli.writing import NOT_CHECKED, FilesRead, checked, save
 from yobx.output.atomic import make_folder_for
+from yobx.output.protection import source_files
+from yobx.output.saving import save_model
 from yobx.tf2onnx.jobs import TENSORFLOW_DOMAIN, Job, Tensor, as_named
 from yobx.tf2onnx.large_models import save_large
 
@@ -96,9 +97,10 @@ def _convert(args: argparse.Namespace, inputs: dict[str, list[int | str] | None]
     output = args.output and Path(args.output)
     with working(bool(args.verbose)) as show:
         file = identify(args.source)
+        read = FilesRead([Path(args.source), *source_files(file)], args.imports)
         if output:
             make_folder_for(output)
-            check_output(file.parts(), output)
+            read.check_outputs(output)
         show(f"Converting {printable(args.source)}")
         shapes = {name: sizes for name, sizes in inputs.items() if sizes is not None}
         job = _job(args, file, list(inputs), shapes)
@@ -112,9 +114,9 @@ def _convert(args: argparse.Namespace, inputs: dict[str, list[int | str] | None]
         is_checked = not args.no_verify and not converted._model.custom_domains
         show("Comparing onnxruntime with the source")
         parity = checked(converted.verify()) if is_checked else NOT_CHECKED
-        if output:
-            save(converted, output, partial(save_large, converted) if args.large_model else converted.save)
-    print(summary(converted, output) if output else "The model converts. --output writes it.", parity, sep="\n")
+        write = save_large if args.large_model else save_model
+        summary = save(converted, output, read, write) if output else "The model converts. --output writes it."
+    print(summary, parity, sep="\n")
 
 
 def _job(args: argparse.Namespace, file: ModelFile, inputs: list[str], shapes: Mapping[str, Any]) -> Job:

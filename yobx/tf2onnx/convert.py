@@ -116,9 +116,9 @@ def _result(job: Job, large_model: bool, output_path: _Path, *options: Any) -> _
         warnings.warn(warning, stacklevel=3)
     if converted.initial_state:
         warnings.warn(f"The model assigns to variables, so it also takes {list(converted.initial_state)}", stacklevel=3)
-    result = taken_apart(converted) if large_model else (converted.proto, None)
+    result = taken_apart(converted._model) if large_model else (converted.proto, None)
     if output_path:
-        save_large(converted, Path(output_path)) if large_model else converted.save(output_path)
+        save_large(converted._model, Path(output_path)) if large_model else converted.save(output_path)
     return result
 
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import tempfile
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx
 
-import yobx
-from yobx.output.atomic import Draft, check_writable, reporting_os_errors
+from yobx.builder.export import ExportedModel
+from yobx.output.atomic import writing
+from yobx.output.saving import save_model, temporary_model
 
 
 @dataclass
@@ -19,22 +19,19 @@ class ExternalTensorStorage:
     name_to_tensor_data: dict[str, bytes] = field(default_factory=dict)
 
 
-def taken_apart(converted: yobx.ConvertedModel) -> tuple[onnx.ModelProto, ExternalTensorStorage]:
-    with tempfile.TemporaryDirectory(prefix="yobx-") as folder:
-        converted.save(path := Path(folder, "model.onnx"), external_data=True)
-        data = {file.name: file.read_bytes() for file in path.parent.glob("*.data")}
+def taken_apart(model: ExportedModel) -> tuple[onnx.ModelProto, ExternalTensorStorage]:
+    with temporary_model() as path:
+        name = save_model(model, path, external_data=True)
+        data = {name: path.with_name(name).read_bytes()} if name else {}
         return onnx.load(path, load_external_data=False), ExternalTensorStorage(data)
 
 
-def save_large(converted: yobx.ConvertedModel, path: Path) -> None:
-    """Only a path that ends in .zip gets an archive. At any other there is a model that onnxruntime loads."""
+def save_large(model: ExportedModel, path: Path) -> str | None:
+    """As `save_model` with external data, except that a path that ends in .zip gets an archive."""
     if path.suffix.lower() != ".zip":
-        converted.save(path, external_data=True)
-        return
-    check_writable(path)
-    with reporting_os_errors(path), tempfile.TemporaryDirectory(prefix="yobx-") as folder, Draft(path.parent) as draft:
-        converted.save(Path(folder, "__MODEL_PROTO.onnx"), external_data=True)
-        with zipfile.ZipFile(draft.file, "w") as archive:
-            for file in sorted(Path(folder).iterdir()):
-                archive.write(file, file.name)
-        draft.publish(path)
+        return save_model(model, path, external_data=True)
+    with writing(path) as file, temporary_model() as inner, zipfile.ZipFile(file, "w") as archive:
+        save_model(model, inner.with_name("__MODEL_PROTO.onnx"), external_data=True)
+        for member in sorted(inner.parent.iterdir()):
+            archive.write(member, member.name)
+    return None
