@@ -1,5 +1,6 @@
 """Keras's recurrent layers: which become native nodes, and that those answer as Keras does."""
 
+import itertools
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ import tf_keras
 from keras import layers
 
 import yobx
-from tests.support import assert_same, floats, nested_op_counts, op_counts, ports, run
+from tests.support import assert_same, floats, nested_op_counts, op_counts, ports, run, session_for
 from tests.tensorflow.oracle import Case, check, expected, randomised, unary
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not support masking")
@@ -72,11 +73,10 @@ def test_a_gru_that_resets_before(library, options):
 
 
 @every_kind
-@pytest.mark.parametrize("name", ["relu", "sigmoid", None, "elu", "leaky_relu", "softsign", "hard_sigmoid", "softplus"])
+@pytest.mark.parametrize("name", ["relu", "sigmoid", None, "elu", "leaky_relu", "softsign", "hard_sigmoid"])
 def test_activations(kind, name):
     gates = {} if kind == "SimpleRNN" else {"recurrent_activation": "hard_sigmoid"}
-    converted = check_layer(built(recurrent(keras, kind, activation=name, **gates)), {NATIVE[kind]: 1}, tolerance=2e-5)
-    assert ["overflows" in warning for warning in converted.warnings] == [True] * (name == "softplus")
+    check_layer(built(recurrent(keras, kind, activation=name, **gates)), {NATIVE[kind]: 1}, tolerance=2e-5)
 
 
 @pytest.mark.parametrize("kind", ["LSTM", "GRU"])
@@ -155,6 +155,37 @@ def test_nan_spreads_as_in_keras_unless_it_is_masked(kind, activation):
         return layer(x, mask=mask, initial_state=states), layer(x, initial_state=states)
 
     check_native(function, [[x, mask, start], [x[:2], mask[:2], start[:2]]], {NATIVE[kind]: 2})
+
+
+@every_kind
+def test_softplus_keeps_its_loop_and_its_range(kind):
+    layer = built(recurrent(keras, kind, activation="softplus"))
+    converted = check_layer(layer, {"Loop": 1}, [SERIES[0], 300 * SERIES[2]], tolerance=1e-4)
+    assert not converted.warnings
+
+
+@every_kind
+@pytest.mark.parametrize("activation", ["tanh", "relu", None])
+def test_infinity_gives_the_result_of_keras_or_an_error(kind, activation):
+    layer = built(recurrent(keras, kind, activation=activation, return_state=False))
+
+    def function(x, start):
+        return layer(x, initial_state=[start] * (2 if kind == "LSTM" else 1))
+
+    specs = [tf.TensorSpec((1, None, 3)), tf.TensorSpec((1, 4))]
+    session, answered = session_for(yobx.to_onnx(function, specs).proto), 0
+    for place, sign in itertools.product(range(4), (np.inf, -np.inf)):
+        for spoiled in range(2):
+            feed = [floats(1, 4, 3, seed=place), floats(1, 4, seed=place)]
+            feed[spoiled].flat[place] = sign
+            try:
+                got = run(session, *feed)
+            except Exception as error:
+                assert "must not reach infinity" in str(error)
+                continue
+            assert_same(got, [function(*map(tf.constant, feed))], atol=1e-5)
+            answered += 1
+    assert answered or (kind, activation) == ("LSTM", "relu")
 
 
 RUN_ON_EMPTY_INPUTS = """

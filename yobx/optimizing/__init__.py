@@ -18,10 +18,11 @@ from yobx.optimizing.aten import lower_aten
 from yobx.optimizing.invariants import free_invariants
 from yobx.optimizing.restoring import restored
 from yobx.output.checking import check_model
+from yobx.passes import ACCURACY_PASSES
 from yobx.passes.opsets import OLDEST_OPSET
 
 #: These change what onnxruntime computes for a node, and here its result is the one to keep.
-_CORRECTING = ("sigmoids", "strings")
+_CORRECTING = (*ACCURACY_PASSES, "strings")
 #: What an older model gets. Below it, each Reshape that a pass writes takes a dozen nodes.
 _RAISED_OPSET = 14
 

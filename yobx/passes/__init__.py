@@ -17,7 +17,9 @@ from yobx.passes.duplicates import merge_duplicates
 from yobx.passes.guards import guard_empty_images, guard_nodes
 from yobx.passes.kernel_dtypes import bridge_kernel_dtypes
 from yobx.passes.layout import sink_transposes
+from yobx.passes.norm_kernels import choose_norm_kernels
 from yobx.passes.normalizations import RMS_OPSET, fuse_normalizations
+from yobx.passes.offsets import separate_offsets
 from yobx.passes.opsets import retarget
 from yobx.passes.padding import fold_padding
 from yobx.passes.pooling import pool_globally
@@ -28,6 +30,7 @@ from yobx.passes.sigmoids import sharpen_sigmoids
 from yobx.passes.sizes import share_sizes
 from yobx.passes.squeezes import sink_squeezes
 from yobx.passes.strings import move_strings
+from yobx.passes.sums import widen_sums
 from yobx.passes.upsampling import fuse_upsampling
 from yobx.passes.weights import fold_weights
 
@@ -56,8 +59,10 @@ OPTIONAL_PASSES: dict[str, _Pass] = {
 }
 
 
+#: These replace onnxruntime's kernels where those are less accurate than the frameworks'.
+ACCURACY_PASSES = ("sigmoids", "offsets", "norm_kernels", "sums")
 #: These make the file load and give the right answer, so users cannot leave them out.
-NEEDED_PASSES = ("sigmoids", "strings", "empty_images", "opset", "kernel_dtypes", "guards")
+NEEDED_PASSES = (*ACCURACY_PASSES, "strings", "empty_images", "opset", "kernel_dtypes", "guards")
 
 
 def check_pass_names(names: Collection[str]) -> None:
@@ -70,6 +75,9 @@ def run_passes(g: GraphBuilder, opset: int, skip: Collection[str] = ()) -> None:
     """Optimises the graph, then fits it to `opset` and to onnxruntime's kernels. `skip` may name any pass."""
     needed: dict[str, _Pass] = {
         "sigmoids": sharpen_sigmoids,
+        "offsets": separate_offsets,
+        "norm_kernels": lambda g: choose_norm_kernels(g, opset),
+        "sums": widen_sums,
         "strings": move_strings,
         "empty_images": guard_empty_images,
         "opset": lambda g: retarget(g, opset),

@@ -8,6 +8,7 @@ from yobx.builder import editor
 from yobx.builder.dtypes import FLOAT32
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.lowering.recurrent import SQUASHING
 from yobx.builder.schemas import REARRANGING
 
 #: No tensor has more elements.
@@ -22,7 +23,6 @@ _PICKS_FROM = {
     "Pad": slice(0, 3, 2),
     "Where": slice(1, 3),
 }
-_SQUASHING = {"Sigmoid", "Tanh", "HardSigmoid", "Softsign"}
 
 
 class Bounds:
@@ -57,7 +57,7 @@ class Bounds:
             return math.prod(bounds(node.operands))
         if node.kind == "ReduceSum":
             return self.of(node.operands[0], depth) * _MOST_ELEMENTS
-        if node.kind in ("LSTM", "GRU", "RNN") and _SQUASHING.issuperset(node.settings.get("activations", ())):
+        if node.kind in ("LSTM", "GRU", "RNN") and SQUASHING.issuperset(node.settings.get("activations", ())):
             starts = bounds(node.operands[5:])
             if max(bounds(node.operands[:4]) + starts) ** 2 * _MOST_ELEMENTS < _LARGEST:
                 is_cell_state = node.results.index(name) == 2  # It may grow by 1 in each step.

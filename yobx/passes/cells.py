@@ -106,7 +106,8 @@ class CellMatcher:
     def _activation(self, name: str) -> tuple[_Activation, str]:
         """The function that gives `name`, and its argument. Where there is none, the identity."""
         loop, node = self._loop, self._loop.node(name)
-        if node is not None and node.kind in ("Sigmoid", "Tanh", "Relu", "Softplus", "Elu", "LeakyRelu"):
+        # The recurrent kernels' Softplus overflows past 88, so such a cell stays a Loop.
+        if node is not None and node.kind in ("Sigmoid", "Tanh", "Relu", "Elu", "LeakyRelu"):
             alpha = node.settings.get("alpha", {"Elu": 1.0, "LeakyRelu": 0.01}.get(node.kind))
             return _Activation(node.kind, alpha), loop.operands(name, node.kind)[0]
         with suppress(NoMatch):  # x / (|x| + 1)

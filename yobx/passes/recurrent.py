@@ -64,13 +64,7 @@ class _Layer:
         carried, scans = list(self._initial), self._loop.outputs[1 + len(self._initial) :]
         readers = [self._after_loop] * len(carried) + [self._at_each_step] * len(scans)
         parts = zip(self._node.results, readers, carried + scans, strict=True)
-        results = [read(value) if editor.consumers(self._g, name) else "" for name, read, value in parts]
-        if "Softplus" in self._cell.attributes["activations"]:
-            self._g.warn(
-                f"onnxruntime's {self._cell.op_type} overflows where the input of its softplus passes 88. "
-                'skip_passes=["recurrent"] or --skip-pass recurrent keeps a Loop, which does not.'
-            )
-        return results
+        return [read(value) if editor.consumers(self._g, name) else "" for name, read, value in parts]
 
     def _find_cell(self) -> tuple[Cell, str, list[str]]:
         """The cell, its input for one step, and the body's inputs that are its states."""

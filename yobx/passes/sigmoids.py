@@ -1,47 +1,65 @@
-"""Spells a Sigmoid out where its small results matter.
+"""The `sigmoids` pass: Sigmoid and Tanh are computed exactly, unless `error_flow` shows that errors are harmless.
 
-    Log(Sigmoid(x))    becomes   Log(1 / (1 + Exp(-x)))
+    Sigmoid(x)    becomes   1 / (1 + Exp(-x))
+    Tanh(x)       becomes   float32(Tanh(float64(x)))
+    LSTM(x)       becomes   Clip(LSTM(x), -1, 1), as do a GRU and an RNN with Tanh
 
-onnxruntime's kernel is exact to about 1e-7 in absolute terms, and gives 0 below -18. That does no harm to a gate or a
-probability, but a logarithm, a root or a division turns it into a large error.
+onnxruntime's float32 kernels are off by up to 2e-7. They pass 1, they are not monotonic, and Sigmoid gives 0 below -18.
+That does no harm to a gate inside a network, where the faster kernels stay.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from yobx.builder import editor
+from yobx.builder.dtypes import FLOAT32, FLOAT64
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.lowering.arithmetic import in_float32_or_wider
 from yobx.builder.protocol import GraphBuilderExtendedProtocol
-from yobx.builder.schemas import REARRANGING, REDUCTIONS
+from yobx.passes.bounds import Bounds
+from yobx.passes.error_flow import sensitive_values
 
-#: For each operator that magnifies the errors of small values, the operand whose errors it magnifies.
-_MAGNIFIERS = {"Div": 1, "Log": 0, "Pow": 0, "Reciprocal": 0, "Sqrt": 0}
-#: These keep small values small.
-_CARRIERS = REARRANGING | REDUCTIONS | {"Cast", "Clip", "Concat", "Max", "Min", "Neg", "Where"}
+#: With these activations, a recurrent operator's output and last hidden state lie between -1 and 1.
+_BOUNDED_CELLS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
 
 
 def sharpen_sigmoids(g: GraphBuilder) -> None:
-    sensitive: set[str] = set()
-    for _, node in reversed(list(editor.walk(g))):
-        if node.kind in _MAGNIFIERS:
-            sensitive.add(node.operands[_MAGNIFIERS[node.kind]])
-        if not sensitive.isdisjoint(node.results) and (node.kind in _CARRIERS or _has_scalar_constant(g, node)):
-            sensitive.update(node.operands)
+    inexact = [name for _, node in editor.walk(g) for name in _inexact_results(g, node)]
+    if not inexact:
+        return
+    sensitive = sensitive_values(g, inexact)
 
-    def rule(g: GraphBuilder, node: Node) -> str | None:
-        if node.kind != "Sigmoid" or node.results[0] not in sensitive:
+    def rule(g: GraphBuilder, node: Node) -> str | Sequence[str] | None:
+        # The float64 kernel loses small results too, and there an error of 1e-16 is never ordinary rounding.
+        is_double = node.kind == "Sigmoid" and g.get_type(node.results[0]) == FLOAT64
+        if not is_double and sensitive.isdisjoint(node.results):
             return None
-        return in_float32_or_wider(g, _exact_sigmoid, node.operands[0])
+        if node.kind == "Sigmoid":
+            return in_float32_or_wider(g, _exact_sigmoid, node.operands[0])
+        if node.kind == "Tanh":
+            return g.op.Cast(g.op.Tanh(g.op.Cast(node.operands[0], to=FLOAT64)), to=FLOAT32)
+        results = zip(node.results, editor.repeat_node(g, node, node.operands), strict=True)
+        return [g.op.Clip(new, -1, 1) if old in sensitive else new for old, new in results]
 
     editor.sweep(g, rule)
 
 
+def _inexact_results(g: GraphBuilder, node: Node) -> list[str]:
+    is_float32 = editor.fact(g, node.results[0]).dtype == FLOAT32  # Half precision rounds the excess over 1 away.
+    if node.kind in _BOUNDED_CELLS and is_float32:
+        return node.results[:2] if _is_bounded(g, node) else []
+    return node.results if node.kind == "Sigmoid" or (node.kind == "Tanh" and is_float32) else []
+
+
+def _is_bounded(g: GraphBuilder, cell: Node) -> bool:
+    usual = _BOUNDED_CELLS[cell.kind]
+    if tuple(cell.settings.get("activations", usual)) not in (usual, usual * 2):  # One for each direction.
+        return False
+    # A GRU mixes its first state into its output.
+    return cell.kind != "GRU" or all(Bounds(g).of(start) <= 1 for start in cell.operands[5:])
+
+
 def _exact_sigmoid(g: GraphBuilderExtendedProtocol, x: str) -> str:
     return g.op.Reciprocal(g.op.Add(g.op.Exp(g.op.Neg(x)), 1))
-
-
-def _has_scalar_constant(g: GraphBuilder, node: Node) -> bool:
-    """Whether this adds an epsilon or applies a scale."""
-    operands = (editor.fact(g, name) for name in node.operands)
-    return node.kind in ("Add", "Mul", "Div") and any(fact.is_constant and fact.size == 1 for fact in operands)

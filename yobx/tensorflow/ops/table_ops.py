@@ -23,9 +23,16 @@ def convert_find(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -
         return g.op.Expand(default, vector(g, [g.op.Shape(wanted), *value_shape]))
     listed = {"keys_strings" if keys.dtype.kind == "O" else "keys_int64s": keys.tolist()}
     flat = g.op.Reshape(wanted if keys.dtype.kind == "O" else as_int64(g, wanted), [-1])
-    rows = g.op.LabelEncoder(flat, values_int64s=np.arange(len(keys)), default_int64=-1, domain="ai.onnx.ml", **listed)
-    g.annotate(rows, dtype=np.int64, shape=[None])
-    rows = reshape(g, rows, g.op.Shape(wanted))
+
+    def encode(numbers: np.ndarray, missing: int) -> str:
+        found = g.op.LabelEncoder(flat, values_int64s=numbers, default_int64=missing, domain="ai.onnx.ml", **listed)
+        g.annotate(found, dtype=np.int64, shape=[None])
+        return reshape(g, found, g.op.Shape(wanted))
+
+    ids, default_id = g.get_constant(values), g.get_constant(default)
+    if ids is not None and ids.dtype == np.int64 and ids.ndim == 1 and default_id is not None and not default_id.ndim:
+        return encode(ids, default_id.item())  # A vocabulary needs no table of values beside the node.
+    rows = encode(np.arange(len(keys)), -1)
     is_missing = g.op.Unsqueeze(g.op.Less(rows, 0), [-1]) if value_shape else g.op.Less(rows, 0)
     return g.op.Where(is_missing, default, g.op.Gather(values, rows))
 
