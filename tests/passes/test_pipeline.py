@@ -73,18 +73,6 @@ def test_a_dtype_that_a_kernel_lacks_is_bridged(dtype):
     assert not editor.warnings(g)
 
 
-@pytest.mark.parametrize(("op_type", "gates"), [("LSTM", 4), ("GRU", 3)])
-def test_a_kernel_that_is_listed_but_fails_is_bridged(op_type, gates):
-    def build(g, x):
-        return g.make_node(op_type, [x, floats(1, 2 * gates, 4), floats(1, 2 * gates, 2)], 1, hidden_size=2)
-
-    x, g = floats(3, 1, 4), graph(np.float64, build, (3, 1, 4))
-    passes.run_passes(g, 20)
-    (want,) = run(graph(np.float32, build, (3, 1, 4)).to_onnx(), x)
-    assert_same(run(g.to_onnx(), x.astype(np.float64)), [want.astype(np.float64)])
-    assert "loses precision" in editor.warnings(g)[0]
-
-
 def test_a_dtype_that_cannot_be_bridged_is_refused_with_its_source_op():
     g = GraphBuilder()
     with g.originating_from(Origin("Conv2D", "block/conv")):

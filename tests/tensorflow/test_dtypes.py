@@ -13,7 +13,7 @@ from tests.tensorflow.oracle import Case, chain, check, unary
 
 M, N, R = tf.math, tf.nn, tf.raw_ops
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
-TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-5, "float64": 1e-5}
+TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-5, "float64": 1e-13}
 UNARY = (
     *(
         tf.abs,
@@ -111,6 +111,8 @@ def test_each_kernel_of_tensorflow(dtype, opset):
     feeds, tolerance = _feeds(dtype), TOLERANCES.get(dtype, 1e-5)
     functions = {name: function for name, function in FUNCTIONS.items() if _runs_in_tensorflow(function, feeds[0])}
     assert len(functions) >= 15
+    if dtype == "float64":  # TensorFlow interpolates in float32.
+        functions["resize"] = lambda x, y: tf.image.resize(x[..., None], (3, 6), "nearest")
     if dtype == "bfloat16":
         feeds = [[x.astype(np.float32) for x in feed] for feed in feeds]
         functions = {name: _with_float32_border(function, tf.bfloat16) for name, function in functions.items()}
@@ -145,10 +147,22 @@ def test_a_chain_of_casts_rounds_at_each_step(source):
     check(unary(chains, np.r_[np.arange(1, 99) - 1e-9, np.arange(1, 99) - 1e-3].astype(source), rtol=0, atol=0))
 
 
-def test_float64_through_a_float32_kernel_has_a_warning():
-    assert not check(unary(tf.exp, floats(3, dtype=np.float64), rtol=1e-14)).warnings
-    (warning,) = check(unary(tf.atan, floats(3, dtype=np.float64))).warnings
-    assert "float64" in warning
+@pytest.mark.parametrize("opset", [13, 20])
+def test_float64_keeps_its_digits_where_onnxruntime_has_no_kernel(opset):
+    kernel = floats(3, 2, 2, 4, dtype=np.float64)
+
+    def function(x):
+        features = N.conv2d(x, kernel, 2, "SAME")
+        return [
+            *(f(x) for f in (tf.acos, tf.asin, tf.tan, tf.sinh, tf.cosh, tf.asinh, tf.acosh, tf.atanh, N.selu)),
+            N.depthwise_conv2d(x, kernel, [1] * 4, "VALID", dilations=[1, 2]),
+            N.conv2d_transpose(features, kernel, tf.shape(x), 2, "SAME"),
+            N.avg_pool(x, 3, 2, "SAME"),
+            tf.where(x * 1e-200),
+        ]
+
+    images = [floats(*shape, dtype=np.float64) for shape in [(2, 7, 6, 2), (1, 4, 9, 2), (0, 5, 5, 2)]]
+    assert not check(unary(function, *images, rtol=1e-13, atol=1e-14), opset=opset).warnings
 
 
 @pytest.mark.parametrize("skipped", [[], ["casts"]])

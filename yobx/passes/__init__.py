@@ -14,6 +14,7 @@ from yobx.passes.broadcasts import drop_expands
 from yobx.passes.casts import cancel_casts
 from yobx.passes.dilations import dilate_convolutions
 from yobx.passes.duplicates import merge_duplicates
+from yobx.passes.float64 import lower_float64
 from yobx.passes.guards import guard_empty_images, guard_nodes
 from yobx.passes.kernel_dtypes import bridge_kernel_dtypes
 from yobx.passes.layout import sink_transposes
@@ -62,7 +63,7 @@ OPTIONAL_PASSES: dict[str, _Pass] = {
 #: These replace onnxruntime's kernels where those are less accurate than the frameworks'.
 ACCURACY_PASSES = ("sigmoids", "offsets", "norm_kernels", "sums")
 #: These make the file load and give the right answer, so users cannot leave them out.
-NEEDED_PASSES = (*ACCURACY_PASSES, "strings", "empty_images", "opset", "kernel_dtypes", "guards")
+NEEDED_PASSES = (*ACCURACY_PASSES, "float64", "strings", "empty_images", "opset", "kernel_dtypes", "guards")
 
 
 def check_pass_names(names: Collection[str]) -> None:
@@ -78,6 +79,7 @@ def run_passes(g: GraphBuilder, opset: int, skip: Collection[str] = ()) -> None:
         "offsets": separate_offsets,
         "norm_kernels": lambda g: choose_norm_kernels(g, opset),
         "sums": widen_sums,
+        "float64": lower_float64,
         "strings": move_strings,
         "empty_images": guard_empty_images,
         "opset": lambda g: retarget(g, opset),

@@ -1,6 +1,8 @@
 """Checks each node against onnxruntime's CPU kernels, and bridges a dtype that they lack.
 
 Where(c, int16, int16)    becomes   Cast(int16) of Where(c, Cast(int32), Cast(int32))
+
+A bridge never loses a value. Nothing is wider than float64, so the `float64` pass has dealt with that.
 """
 
 from __future__ import annotations
@@ -17,6 +19,7 @@ from yobx.builder import editor
 from yobx.builder.dtypes import FLOAT32, FLOAT64, DType, dtype_name, is_float, parse_type
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.protocol import CONVERTER_OPSET
 from yobx.builder.schemas import Schema, find_schema
 from yobx.passes.refusals import refusal
 
@@ -43,8 +46,10 @@ _CHOOSERS = frozenset(
 _SIGN_BLIND = frozenset({"CumSum", "Einsum", "Neg", "NonZero", "Trilu", "Where"})
 #: These only compare, so uint64 may pass as int64 once half its range is taken off.
 _ORDER_ONLY = frozenset({"ArgMax", "ArgMin", "ReduceMax", "ReduceMin", "TopK", "Unique"})
-#: Kernels that are listed, and fail or go wrong when they run.
-_BROKEN = frozenset({("GRU", FLOAT64), ("LSTM", FLOAT64)})
+#: These have no kernel. onnxruntime expands their definitions, whose parts all take float64.
+_EXPANDED_IN_FLOAT64 = frozenset(
+    {"Bernoulli", "CenterCropPad", "NegativeLogLikelihoodLoss", "SequenceMap", "SoftmaxCrossEntropyLoss"}
+)
 #: Their dtypes come from attributes or bodies, and their kernels take every dtype.
 _UNCHECKED = frozenset({"Cast", "Constant", "ConstantOfShape", "Identity", "If", "Loop", "Scan"})
 
@@ -65,9 +70,16 @@ def bridge_kernel_dtypes(g: GraphBuilder) -> None:
             refusals.append(refusal(node, reason))
         elif bridge is None:
             dtypes = ", ".join(dict.fromkeys(dtype_name(dtype) for _, dtype in binding))
-            refusals.append(refusal(node, f"onnxruntime has no {node.op_type} kernel for {dtypes}"))
+            usual = find_schema(node.op_type, "", CONVERTER_OPSET) if not node.domain else None
+            helps = (
+                usual is not None
+                and usual.inputs == schema.inputs
+                and _find_bridge(node.op_type, "", usual.since, binding)
+            )
+            advice = f" at opset {g.opset}: ask for opset {CONVERTER_OPSET}" if helps else ""
+            refusals.append(refusal(node, f"onnxruntime has no {node.op_type} kernel for {dtypes}{advice}"))
         elif bridge != binding:
-            return _bridged(g, node, schema, dict(binding), dict(bridge))
+            return _bridged(g, node, schema, dict(bridge))
         return None
 
     editor.sweep(g, rule)
@@ -75,10 +87,7 @@ def bridge_kernel_dtypes(g: GraphBuilder) -> None:
         raise UnsupportedOpsError(list(dict.fromkeys(refusals)))
 
 
-def _bridged(g: GraphBuilder, node: Node, schema: Schema, own: dict[str, DType], used: dict[str, DType]) -> list[str]:
-    if any(dtype == FLOAT64 and used[variable] == FLOAT32 for variable, dtype in own.items()):
-        g.warn(f"onnxruntime has no float64 kernel for {node.op_type}, so it runs in float32 and loses precision.")
-
+def _bridged(g: GraphBuilder, node: Node, schema: Schema, used: dict[str, DType]) -> list[str]:
     def shifted(x: str) -> str:
         return g.op.Add(x, np.uint64(2**63)) if node.op_type in _ORDER_ONLY and g.get_type(x) == np.uint64 else x
 
@@ -95,12 +104,13 @@ def _find_bridge(op_type: str, domain: str, since: int, binding: _Binding) -> _B
     kernels = _kernels_for(op_type, domain, since)
     choices = [[(variable, other) for other in _stand_ins(op_type, dtype)] for variable, dtype in binding]
     for candidate in itertools.product(*choices):
-        if any(dtype not in schema.allowed[variable] or (op_type, dtype) in _BROKEN for variable, dtype in candidate):
+        if any(dtype not in schema.allowed[variable] for variable, dtype in candidate):
             continue
         if any(_accepts(kernel, candidate) for kernel in kernels):
             return candidate
         # Without a kernel, onnxruntime expands the operator's definition, whose parts all take float32.
-        if schema.is_function and not kernels and all(dtype == FLOAT32 for _, dtype in candidate if is_float(dtype)):
+        floats = (FLOAT32, FLOAT64) if op_type in _EXPANDED_IN_FLOAT64 else (FLOAT32,)
+        if schema.is_function and not kernels and all(dtype in floats for _, dtype in candidate if is_float(dtype)):
             return candidate
     return None
 
@@ -113,9 +123,7 @@ def _kernels_for(op_type: str, domain: str, since: int) -> list[Any]:
 
 def _stand_ins(op_type: str, dtype: DType) -> list[DType]:
     names = _WIDER.get(dtype.name, "").split()
-    if dtype == FLOAT64:
-        names.append("float32")
-    elif dtype == np.uint64 and op_type in _SIGN_BLIND | _ORDER_ONLY:
+    if dtype == np.uint64 and op_type in _SIGN_BLIND | _ORDER_ONLY:
         names.append("int64")
     elif dtype.kind in "iub" and op_type in _CHOOSERS:
         names += [name for name in ("float32", "float64") if np.dtype(name).itemsize > dtype.itemsize]

@@ -133,10 +133,3 @@ def test_an_empty_batch_has_the_shape_that_tensorflow_infers():
 def test_a_pool_over_no_whole_window_is_empty():
     check(unary(lambda x: tf.nn.avg_pool1d(x, 2, 2, "VALID"), floats(2, 1, 3), floats(1, 5, 3)))
     check(unary(lambda x: tf.nn.max_pool2d(x, 3, 3, "VALID"), ints(2, 2, 4, 1), ints(1, 7, 1, 1)))
-
-
-def test_float64_runs_in_float32_and_says_so():
-    case = unary(
-        lambda x: tf.nn.conv1d(x, floats(3, 2, 4, dtype=np.float64), 1, "SAME"), floats(2, 7, 2, dtype=np.float64)
-    )
-    assert "no float64 kernel for Conv" in check(case).warnings[0]

@@ -93,6 +93,11 @@ def expm1(g: Builder, x: str) -> str:
     return g.op.Where(g.op.Less(g.op.Abs(x), 1), corrected, plain)
 
 
+def selu(g: Builder, x: str) -> str:
+    """ONNX's defaults are these numbers rounded to float32, which would not do for float64."""
+    return g.op.Selu(x, alpha=1.6732632423543772, gamma=1.0507009873554805)
+
+
 def erfc(g: Builder, x: str) -> str:
     """Keeps its relative accuracy in the tail, where 1 - erf(x) is all rounding."""
     size = g.op.Abs(x)

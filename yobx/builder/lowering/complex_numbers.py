@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from yobx.builder.dtypes import FLOAT64
 from yobx.builder.lowering.bits import is_negative
 from yobx.builder.lowering.terms import Term, maximum, minimum, node, stack, where
 
@@ -14,12 +13,7 @@ from yobx.builder.lowering.terms import Term, maximum, minimum, node, stack, whe
 def atan2(y: Term, x: Term) -> Term:
     large, small = maximum(abs(x), abs(y)), minimum(abs(x), abs(y))
     ratio = where(large.equals(0), 0, small.is_inf(), 1, small / large)
-    if x.dtype == FLOAT64:  # Atan has no float64 kernel. Two of Newton's steps need only Sin and Cos.
-        angle = ratio / (1 + 0.28 * ratio * ratio)
-        for _ in range(2):
-            angle = angle + (ratio * angle.cos() - angle.sin()) / (angle.cos() + ratio * angle.sin())
-    else:
-        angle = node("Atan", ratio)
+    angle = node("Atan", ratio)
     angle = where(abs(y) > abs(x), math.pi / 2 - angle, angle)
     angle = where(x.is_nan() | y.is_nan(), math.nan, is_negative(x), math.pi - angle, angle)
     return angle * where(is_negative(y), y.constant(-1), 1)

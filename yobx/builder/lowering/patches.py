@@ -12,7 +12,7 @@ from yobx.builder.lowering.windows import Window
 
 
 class Patches:
-    """For channels-last tensors of the spatial `sizes`. The window's kernel and strides may be terms."""
+    """For channels-last tensors of the spatial `sizes`. The window's kernel, strides and padding may be terms."""
 
     def __init__(self, sizes: Sequence[Term], window: Window) -> None:
         self._sizes, self._area, rank, padding = sizes, product(sizes), len(sizes), window.padding
@@ -28,7 +28,7 @@ class Patches:
                 before = maximum((counts[-1] - 1) * stride + reach - size, 0) / 2
             else:
                 counts.append(maximum(size + (padding[axis] + padding[rank + axis]) - reach + stride, 0) / stride)
-                before = size.constant(padding[axis])
+                before = size.constant(0) + padding[axis]
             along = (arange(counts[-1]) * stride - before)[:, None] + arange(widths[-1]) * dilation
             shape: list[Any] = [1] * 2 * rank
             shape[axis::rank] = counts[-1], widths[-1]
@@ -53,6 +53,12 @@ class Patches:
         counts = self.places.sizes[:-1]
         starts = (arange(product(counts)) * self.places.size(-1)).reshape(*counts, 1)
         return self.places.flat().take(starts + choices)
+
+
+def as_filters(weights: Term, groups: Term) -> Term:
+    """From ONNX's (outputs, inputs of a group, *kernel) to the layout that `convolve` takes."""
+    outputs, inputs, *kernel = weights.sizes
+    return weights.reshape(groups, outputs / groups, inputs, product(kernel)).transpose(3, 2, 0, 1)
 
 
 def convolve(patches: Patches, x: Term, filters: Term) -> Term:

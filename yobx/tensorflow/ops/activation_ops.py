@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from yobx.builder.dtypes import is_float
+from yobx.builder.lowering import arithmetic
 from yobx.tensorflow.ops.common import Builder, State, register_table
 from yobx.tensorflow.registry import Match, built_in, matcher
 
@@ -17,7 +18,7 @@ register_table(
         "LogSoftmax": "LogSoftmax",
         "Relu": lambda g, x: g.op.Relu(x) if is_float(g.get_type(x)) else g.op.Max(x, 0),
         "Relu6": lambda g, x: g.op.Clip(x, 0, 6),
-        "Selu": "Selu",
+        "Selu": arithmetic.selu,
         "Sigmoid": "Sigmoid",
         "Softmax": "Softmax",
         "Softplus": "Softplus",

@@ -8,22 +8,16 @@ from yobx.builder.dtypes import FLOAT64, is_float
 from yobx.builder.lowering import arithmetic
 from yobx.builder.lowering.terms import Term, call, maximum, minimum, node, where
 from yobx.torch.ops.common import Number, along, aten, formula, known, pointwise, ranked
-from yobx.torch.ops.functions import log1p
 from yobx.torch.scope import Site
-
-
-def _softplus(x: Term) -> Term:
-    return maximum(x, 0) + log1p((-abs(x)).exp()) if x.dtype == FLOAT64 else node("Softplus", x)
-
 
 pointwise(
     {
         "hardshrink": lambda x, bound: where(abs(x) <= bound, 0, x),
-        "log_sigmoid": lambda x: -_softplus(-x),
-        "mish": lambda x: x * node("Tanh", _softplus(x)),
-        "selu": "Selu",
+        "log_sigmoid": lambda x: -node("Softplus", -x),
+        "mish": lambda x: x * node("Tanh", node("Softplus", x)),
+        "selu": lambda x: call(arithmetic.selu, x),
         "silu": lambda x: x * node("Sigmoid", x),
-        "softplus": lambda x, beta, threshold: where(x * beta > threshold, x, _softplus(x * beta) / beta),
+        "softplus": lambda x, beta, threshold: where(x * beta > threshold, x, node("Softplus", x * beta) / beta),
         "softshrink": lambda x, bound: x - minimum(maximum(x, -bound), bound),
         "threshold": lambda x, threshold, value: where(x <= threshold, value, x),
         "_prelu_kernel": lambda x, slope: node("PRelu", x, slope),
@@ -32,19 +26,11 @@ pointwise(
 
 aten("relu")(lambda at, x: node("Relu", x) if is_float(x.dtype) else maximum(x, 0))
 aten("relu6")(lambda at, x: node("Clip", x, 0, 6))
-aten("hardsigmoid")(lambda at, x: (x + 3).clip(0, 6) / 6 if x.dtype == FLOAT64 else node("HardSigmoid", x, alpha=1 / 6))
-aten("hardswish")(lambda at, x: x * (x + 3).clip(0, 6) / 6 if x.dtype == FLOAT64 else node("HardSwish", x))
+aten("hardsigmoid")(lambda at, x: node("HardSigmoid", x, alpha=1 / 6))
+aten("hardswish")(lambda at, x: node("HardSwish", x))
+aten("gelu")(lambda at, x, approximate: node("Gelu", x, approximate=approximate))
 aten("prelu")(lambda at, x, slope: node("PRelu", x, along(slope.flat(), 1, x.rank) if x.rank > 1 else slope.reshape()))
-formula("log_sigmoid_forward")(lambda at, x: [-_softplus(-x)])
-
-
-@aten("gelu")
-def gelu(at: Site, x: Term, approximate: str) -> Term:
-    if x.dtype != FLOAT64:
-        return node("Gelu", x, approximate=approximate)
-    if approximate == "tanh":
-        return 0.5 * x * (1 + node("Tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    return 0.5 * x * call(arithmetic.erfc, -x / math.sqrt(2))
+formula("log_sigmoid_forward")(lambda at, x: [-node("Softplus", -x)])
 
 
 @aten("leaky_relu")
@@ -58,7 +44,7 @@ def leaky_relu(at: Site, x: Term, slope: Number) -> Term:
 
 @formula("elu")
 def elu(at: Site, x: Term, alpha: float, scale: float = 1, input_scale: float = 1) -> Term:
-    if input_scale == 1 and x.dtype != FLOAT64:
+    if input_scale == 1:
         return node("Elu", x, alpha=alpha) * scale
     return where(x > 0, x, alpha * call(arithmetic.expm1, x * input_scale)) * scale
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from yobx.builder.dtypes import FLOAT64, is_float
+from yobx.builder.dtypes import is_float
 from yobx.builder.lowering import patches
 from yobx.builder.lowering.patches import Patches
 from yobx.builder.lowering.terms import Term, call, node, product
@@ -32,15 +32,9 @@ def _kernel(weight: Term) -> list[Any]:
     return [size if size.known is None else int(size.known) for size in weight.sizes[2:]]
 
 
-def _filters(weight: Term, groups: Term) -> Term:
-    """In the layout that `patches` takes."""
-    outputs, inputs, *kernel = weight.sizes
-    return weight.reshape(groups, outputs / groups, inputs, product(kernel)).transpose(3, 2, 0, 1)
-
-
 def _has_kernel(x: Term, window: Window, groups: Number) -> bool:
-    """onnxruntime convolves only in float32, and only with settings that are known."""
-    return is_float(x.dtype) and x.dtype != FLOAT64 and not any(isinstance(n, Term) for n in (*window.padding, groups))
+    """ONNX convolves only floats, and only with settings that are known."""
+    return is_float(x.dtype) and not any(isinstance(n, Term) for n in (*window.padding, groups))
 
 
 def _convolved(at: Site, x: Term, weight: Term, bias: Term | None, window: Window, groups: Number) -> Term:
@@ -49,7 +43,7 @@ def _convolved(at: Site, x: Term, weight: Term, bias: Term | None, window: Windo
         return node(
             "Conv", x, weight, bias, group=groups, pads=window.padding, **window.attributes() | {"kernel_shape": kernel}
         )
-    y = patches.convolve(Patches(x.sizes[2:], window), x.move(1, -1), _filters(weight, at.size(groups)))
+    y = patches.convolve(Patches(x.sizes[2:], window), x.move(1, -1), patches.as_filters(weight, at.size(groups)))
     return (y if bias is None else y + bias).move(-1, 1)
 
 
@@ -59,7 +53,9 @@ def _spread(at: Site, x: Term, weight: Term, window: Window, sizes: list[Term], 
         return call(
             lambda g, x, weight, sizes: convolve_transposed(g, x, weight, window, sizes, groups), x, weight, sizes
         )
-    return patches.input_gradient(Patches(sizes, window), x.move(1, -1), _filters(weight, at.size(groups))).move(-1, 1)
+    return patches.input_gradient(
+        Patches(sizes, window), x.move(1, -1), patches.as_filters(weight, at.size(groups))
+    ).move(-1, 1)
 
 
 @aten("convolution _convolution.default,deprecated")
@@ -101,7 +97,7 @@ def convolution(
     # With more output padding than a stride, there are more windows than the input has elements.
     for axis, (more, stride) in enumerate(zip(extra, window.strides, strict=True)):
         x = x.pad(axis + 2, 0, at.size(more) / stride)
-    y = patches.input_gradient(Patches(sizes, window), x.move(1, -1), _filters(weight, at.size(groups)))
+    y = patches.input_gradient(Patches(sizes, window), x.move(1, -1), patches.as_filters(weight, at.size(groups)))
     return (y if bias is None else y + bias).move(-1, 1)
 
 
