@@ -45,7 +45,7 @@ def optimize(original: ExportedModel, opset: int | None = None, skip: Collection
         GraphBuilder,
         lambda new_builder: imported.pop() if imported else _imported(original),
         opset or (own if own >= OLDEST_OPSET else _RAISED_OPSET),
-        (*skip, *_CORRECTING, *["kernel_dtypes"] * is_half),
+        (*skip, *_CORRECTING, "conformance", *["kernel_dtypes"] * is_half),
     )
     try:
         g = recipe.build()

@@ -36,7 +36,7 @@ class Original:
         self.examples: list[np.ndarray | None] = [None] * len(self.inputs)
         self._has_aten = any(map(operator_of, self._nodes))
         try:
-            self._runner = reference_runner(model, OPERATORS) if self._has_aten else file.runner
+            self._runner = reference_runner(model, OPERATORS, strict=False) if self._has_aten else file.runner
         except RunError as error:
             raise ConversionError(f"the input does not load, so nothing can be compared with it: {error}") from error
 

@@ -71,12 +71,12 @@ def choose_engine(name: str, provider: str | None) -> Engine:
     raise ArgumentError(f"this onnxruntime has no provider {provider!r}; it has {', '.join(available)}")
 
 
-def reference_runner(model: ExportedModel, extra: Sequence[Any] = ()) -> Runner:
-    """`extra` are further operators."""
+def reference_runner(model: ExportedModel, extra: Sequence[Any] = (), *, strict: bool = True) -> Runner:
+    """`extra` are further operators. With `strict`, a node fails on operands that ONNX's specification forbids."""
     from yobx.parity.second_engine import evaluator_for  # `onnx.reference` takes a while to import.
 
     with _as_run_errors():
-        evaluate = evaluator_for(model.with_weights_as_inputs(), extra)
+        evaluate = evaluator_for(model.with_weights_as_inputs(), extra, strict=strict)
     weights = {weight.name: weight.read() for weight in model.weights}
 
     def run(feed: Mapping[str, Any], seconds: float | None) -> list[Any]:

@@ -12,6 +12,7 @@ from yobx.passes.attention import fuse_attention
 from yobx.passes.branches import remove_branches
 from yobx.passes.broadcasts import drop_expands
 from yobx.passes.casts import cancel_casts
+from yobx.passes.conformance import conform_to_specification
 from yobx.passes.dilations import dilate_convolutions
 from yobx.passes.duplicates import merge_duplicates
 from yobx.passes.float64 import lower_float64
@@ -63,7 +64,10 @@ OPTIONAL_PASSES: dict[str, _Pass] = {
 #: These replace onnxruntime's kernels where those are less accurate than the frameworks'.
 ACCURACY_PASSES = ("sigmoids", "offsets", "norm_kernels", "sums")
 #: These make the file load and give the right answer, so users cannot leave them out.
-NEEDED_PASSES = (*ACCURACY_PASSES, "float64", "strings", "empty_images", "opset", "kernel_dtypes", "guards")
+NEEDED_PASSES = (
+    *ACCURACY_PASSES,
+    *("float64", "strings", "empty_images", "opset", "conformance", "kernel_dtypes", "guards"),
+)
 
 
 def check_pass_names(names: Collection[str]) -> None:
@@ -83,6 +87,7 @@ def run_passes(g: GraphBuilder, opset: int, skip: Collection[str] = ()) -> None:
         "strings": move_strings,
         "empty_images": guard_empty_images,
         "opset": lambda g: retarget(g, opset),
+        "conformance": conform_to_specification,
         "kernel_dtypes": bridge_kernel_dtypes,
         "guards": guard_nodes,
     }

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from yobx.builder import editor
-from yobx.builder.dtypes import STRING
+from yobx.builder.dtypes import INT64, STRING
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.lowering import bits, fourier
@@ -55,18 +55,25 @@ def is_plain_dft(g: GraphBuilder, source: Node) -> bool:
 
 
 def _scatter(combine: Callable[..., Term], axis: int, x: Term, indices: Term, updates: Term) -> Term:
-    """Sorts the updates by place, and combines each run of them in rounds that double their reach."""
-    places = arange(x.count).reshape(x.shape).pick(indices, axis).flat()
-    order, own = argsort(places), arange(places.size(0))
-    places = places.take(order)
+    """Sorts the updates by place, and combines each run of them into its last."""
+    places, values = arange(x.count).reshape(x.shape).pick(indices, axis).flat(), updates.flat()
+    needs_no_loop = combine is maximum and x.dtype == INT64  # Sorted by value first, each run ends on its largest.
+    for by_value in (True, False) if needs_no_loop else (False,):
+        order = argsort(values if by_value else places)
+        places, values = places.take(order), values.take(order)
+    values = values if needs_no_loop else _combine_runs(combine, places, values)
+    last = (~places.equals(concat([places, [-1]])[1:])).nonzero()
+    totals = combine(x.flat().take(places.take(last)), values.take(last))
+    return node("ScatterElements", x.flat(), places.take(last), totals).reshape(x.shape)
+
+
+def _combine_runs(combine: Callable[..., Term], places: Term, values: Term) -> Term:
+    """Each value combined with the earlier ones of its place, in rounds that double their reach."""
+    own = arange(places.size(0))
 
     def double(i: Term, values: Term, reach: Term) -> list[Term]:
         earlier = maximum(own - reach, 0)
         is_same = (own >= reach) & places.take(earlier).equals(places)
         return [where(is_same, combine(values.take(earlier), values), values), reach * 2]
 
-    start = [updates.flat().take(order), own.constant(1)]
-    values, _ = loop(None, start, double, as_long_as=lambda values, reach: reach < own.size(0))
-    last = (~places.equals(concat([places, [-1]])[1:])).nonzero()
-    totals = combine(x.flat().take(places.take(last)), values.take(last))
-    return node("ScatterElements", x.flat(), places.take(last), totals).reshape(x.shape)
+    return loop(None, [values, own.constant(1)], double, as_long_as=lambda values, reach: reach < own.size(0))[0]

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from yobx._errors import ConversionError
 from yobx.builder.dtypes import DType
-from yobx.builder.lowering.axes import END, as_int64, known_rank, reshape, size_of, vector, zeros
+from yobx.builder.lowering.axes import END, as_int64, known_rank, reshape, size_of, static_size_of, vector, zeros
 from yobx.builder.lowering.control import OuterSizes, same_sizes
 from yobx.builder.lowering.indexing import one_row_per_index
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
@@ -133,7 +133,10 @@ class TensorList(Binding):
         # Each place takes a row from the old ones, the new ones, or a blank one after those. Index -1 hits a spare.
         old, places = size_of(g, rows, 0), g.op.Range(0, g.op.Add(length, 1), 1)
         new = g.op.Add(g.op.Range(0, g.op.Size(indices), 1), old)
-        sources = g.op.ScatterElements(g.op.Where(g.op.Less(places, old), places, -1), indices, new)
+        sources = g.op.Where(g.op.Less(places, old), places, -1)
+        # Later writes have higher numbers, and a scatter without a reduction may not name a place twice.
+        reduction = None if static_size_of(g, indices, 0) == 1 else "max"
+        sources = g.op.ScatterElements(sources, indices, new, reduction=reduction)
         sources = reshape(g, g.op.Slice(sources, [0], [-1]), vector(g, [length]))
         pool = [self.sizes or _sizes_of_rows(g, rows), _sizes_of_rows(g, items), np.full((1, len(shapes[0])), -1)]
         sizes = g.op.Gather(g.op.Concat(*pool, axis=0), sources) if shapes[0] else None

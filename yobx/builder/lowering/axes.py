@@ -75,13 +75,25 @@ def _as_vector(g: Builder, x: str) -> str:
 
 
 def reshape(g: Builder, x: str, shape: str) -> str:
-    """Reshape in which a 0 means an empty axis, as it does in NumPy and the frameworks."""
+    """Reshape in which a 0 means an empty axis, as it does in NumPy and the frameworks.
+
+    ONNX forbids a -1 beside a 0. The `conformance` pass replaces a -1 that stands among known sizes. For a shape that
+    may get one at run time, use `reshape_to_any`.
+    """
     known = g.get_constant(shape)
     if known is not None and 0 not in known:
         return g.op.Reshape(x, shape)
     if known is not None and -1 in known:  # ONNX rejects a constant shape that holds both.
         shape = resolve_minus_one(g, x, shape)
     return g.op.Reshape(x, shape, allowzero=1)
+
+
+def reshape_to_any(g: Builder, x: str, shape: str) -> str:
+    """As `reshape`, for a shape that comes from the model, in which any element may turn out to be -1."""
+    has_known_signs = g.get_constant(g.op.Min(shape, 0)) is not None  # It folds for constants and tensors' sizes.
+    if has_known_signs or static_size_of(g, shape, 0) == 1:
+        return reshape(g, x, shape)
+    return reshape(g, x, resolve_minus_one(g, x, shape))
 
 
 def resolve_minus_one(g: Builder, x: str, shape: str) -> str:

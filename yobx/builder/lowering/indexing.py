@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import reduce
 
+import numpy as np
+
 from yobx.builder.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from yobx.builder.lowering.axes import END, as_int64, known_rank, reshape, size_of, static_size_of, strides, vector
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
@@ -39,16 +41,49 @@ def scatter_nd(g: Builder, x: str, indices: str, updates: str, reduction: str | 
     return reshape(g, scatter_rows(g, rows, places, updates, reduction), g.op.Shape(x))
 
 
-def scatter_rows(g: Builder, x: str, places: str, updates: str, reduction: str | None = None) -> str:
-    """As `scatter_nd`, along the first axis. Repeated places are applied in order, which ScatterND does not promise."""
+def scatter_rows(
+    g: Builder, x: str, places: str, updates: str, reduction: str | None = None, may_repeat: bool = True
+) -> str:
+    """As `scatter_nd`, along the first axis. Without a reduction, the last update of a place wins."""
     rest = [size_of(g, x, axis) for axis in range(1, known_rank(g, x))]
+    places = g.op.Reshape(as_int64(g, places), [-1])
     shape = vector(g, [g.op.Size(places), *rest])
     updates = g.op.Expand(updates, shape) if g.get_rank(updates) == 0 else reshape(g, updates, shape)
-    places = g.op.Expand(g.op.Reshape(as_int64(g, places), [-1, *[1] * len(rest)]), shape)
+    if may_repeat and not reduction:
+        places, updates = without_overwritten(g, x, places, updates, 0)
+    places = g.op.Expand(g.op.Reshape(places, [-1, *[1] * len(rest)]), g.op.Shape(updates))
     dtype = g.get_type(x)
     wide = FLOAT32 if reduction and dtype in (FLOAT16, BFLOAT16) else dtype  # Their kernels load, and then fail.
     result = g.op.ScatterElements(g.op.Cast(x, to=wide), places, g.op.Cast(updates, to=wide), reduction=reduction)
     return g.op.Cast(result, to=dtype)
+
+
+def without_overwritten(g: Builder, x: str, places: str, updates: str, axis: int) -> tuple[str, str]:
+    """A vector of places on `axis` of `x` and their updates, less those that a later update overwrites.
+
+    ONNX forbids a scatter without a reduction to name a place twice.
+    """
+    known = g.get_constant(places)
+    never_repeats = known is not None and (known >= 0).all() and np.unique(known).size == known.size
+    if never_repeats or static_size_of(g, places, 0) in (0, 1):
+        return places, updates
+    order = g.op.Range(0, g.op.Size(places), 1)
+    blank = g.op.Expand(g.constant(0), vector(g, [size_of(g, x, axis)]))
+    latest = g.op.ScatterElements(blank, places, order, reduction="max")
+    kept = g.op.Squeeze(g.op.NonZero(g.op.Equal(g.op.Gather(latest, places), order)), [0])
+    return g.op.Gather(places, kept), g.op.Gather(updates, kept, axis=axis)
+
+
+def replace_elements(g: Builder, x: str, indices: str, updates: str, axis: int) -> str:
+    """ScatterElements without a reduction, for indices that may repeat. The last update of an element wins."""
+    if static_size_of(g, indices, axis) in (0, 1):
+        return g.op.ScatterElements(x, indices, updates, axis=axis)
+    # Number the old elements and then the updates. Each element of the result is the highest number that reaches it.
+    count = g.op.Size(x)
+    old = reshape(g, g.op.Range(0, count, 1), g.op.Shape(x))
+    new = reshape(g, g.op.Range(count, g.op.Add(count, g.op.Size(updates)), 1), g.op.Shape(updates))
+    pool = g.op.Concat(g.op.Reshape(x, [-1]), g.op.Reshape(updates, [-1]), axis=0)
+    return g.op.Gather(pool, g.op.ScatterElements(old, indices, new, axis=axis, reduction="max"))
 
 
 def one_row_per_index(g: Builder, x: str, indices: str) -> str:

@@ -6,12 +6,19 @@ from typing import Any
 
 from yobx.builder import shape_ops
 from yobx.builder.lowering.axes import strides
-from yobx.builder.lowering.indexing import one_row_per_index, scatter_rows
-from yobx.builder.lowering.terms import Term, arange, call, concat, maximum, where
+from yobx.builder.lowering.indexing import one_row_per_index, replace_elements, scatter_rows
+from yobx.builder.lowering.terms import Term, arange, call, concat, maximum, node, where
 
 
-def scatter(x: Term, places: Term, updates: Term, reduction: str | None = None) -> Term:
-    return call(scatter_rows, x, places, updates, reduction)
+def scatter(x: Term, places: Term, updates: Term, reduction: str | None = None, may_repeat: bool = True) -> Term:
+    return call(scatter_rows, x, places, updates, reduction, may_repeat)
+
+
+def scatter_along(x: Term, axis: int, indices: Term, updates: Term, reduction: str | None) -> Term:
+    """ScatterElements, in which indices may repeat even without a reduction."""
+    if reduction is None:
+        return call(replace_elements, x, indices, updates, axis % x.rank)
+    return node("ScatterElements", x, indices, updates, axis=axis % x.rank, reduction=reduction)
 
 
 def reduce_segments(x: Term, ids: Term, count: Term, reduction: str | None = "add", start: Any = 0) -> Term:

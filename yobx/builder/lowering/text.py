@@ -118,7 +118,7 @@ class Pieces(NamedTuple):
 
         start = [texts, self.owners, places_among_equals(self.owners)]
         texts, owners, _ = loop(None, start, halve, as_long_as=lambda t, o, p: (p > 0).any(), resizes=True)
-        return scatter(texts.zeros(count), owners, texts)
+        return scatter(texts.zeros(count), owners, texts, may_repeat=False)
 
 
 def translate(x: Term, replacements: Mapping[str, str]) -> Term:

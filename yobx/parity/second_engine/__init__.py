@@ -1,8 +1,9 @@
-"""`onnx.reference`, with the operators that it gets wrong replaced. It follows ONNX's specification."""
+"""`onnx.reference`, with the operators that it gets wrong replaced. It enforces ONNX's specification."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,15 @@ from onnx.reference.op_run import OpRun
 from yobx.builder.dtypes import as_array, as_texts
 from yobx.parity.second_engine.loop import Loop
 from yobx.parity.second_engine.operators import CORRECTIONS
+from yobx.parity.second_engine.rules import SpecificationError, check_operands
 
 
 def evaluator_for(
-    model: onnx.ModelProto, extra: Sequence[type[OpRun]] = ()
+    model: onnx.ModelProto, extra: Sequence[type[OpRun]] = (), *, strict: bool = True, check_shapes: bool = False
 ) -> Callable[[Mapping[str, Any]], list[Any]]:
-    evaluator = ReferenceEvaluator(model, new_ops=[*extra, *_OPERATORS])
+    """`extra` are further operators. With `check_shapes`, each dtype and shape that the model declares must hold."""
+    evaluator_type = _StrictEvaluator if strict else ReferenceEvaluator
+    evaluator = evaluator_type(model, new_ops=[*extra, *_OPERATORS], check_shape_annotations=check_shapes)
 
     def run(feed: Mapping[str, Any]) -> list[Any]:
         with np.errstate(all="ignore"):
@@ -26,6 +30,28 @@ def evaluator_for(
         return [*map(_plain, results)]
 
     return run
+
+
+class _StrictEvaluator(ReferenceEvaluator):
+    """Checks each node's operands before it runs. `onnx.reference` evaluates bodies with this class too."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        for node in self.rt_nodes_:
+            if not node.domain and not node.has_linked_attribute:
+                attributes = {name: getattr(node, name) for name in node.attributes_names_}
+                check = partial(check_operands, node.op_type, self.opsets[""], attributes)
+                node.run = partial(_run_checked, node.onnx_node, check, node.run)
+
+
+def _run_checked(
+    node: onnx.NodeProto, check: Callable[..., None], run: Callable[..., Any], *operands: Any, **options: Any
+) -> Any:
+    try:
+        check(operands)
+    except SpecificationError as error:
+        raise SpecificationError(f"ONNX defines no result for the {node.op_type} {node.name!r}: {error}") from None
+    return run(*operands, **options)
 
 
 def _plain(value: Any) -> Any:

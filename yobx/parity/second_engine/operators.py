@@ -13,6 +13,7 @@ from onnx.reference.ops.op_cast import cast_to
 
 from yobx.builder.dtypes import STRING, as_dtype, is_float
 from yobx.parity.second_engine.pools import average_pool, max_pool
+from yobx.parity.second_engine.recurrent import recurrent_layer
 
 Array = np.ndarray
 
@@ -76,6 +77,7 @@ def _axes(axes: Any) -> tuple[int, ...]:
 
 
 CORRECTIONS: dict[str, Callable[..., Any]] = {
+    **{op_type: partial(recurrent_layer, op_type) for op_type in ("GRU", "LSTM", "RNN")},
     "AveragePool": average_pool,
     "BatchNormalization": _batch_normalization,
     "Cast": _cast,

@@ -46,8 +46,8 @@ def assign_to_slice(g: Builder, sts: State, op: tf.Operation, x: str) -> str:
 
 
 def _replaced(g: Builder, x: str, places: str, values: str) -> str:
-    """`x` with `values` at some places of its flattened form."""
-    return reshape(g, scatter_rows(g, g.op.Reshape(x, [-1]), places, values), g.op.Shape(x))
+    """`x` with `values` at some distinct places of its flattened form."""
+    return reshape(g, scatter_rows(g, g.op.Reshape(x, [-1]), places, values, may_repeat=False), g.op.Shape(x))
 
 
 @built_in("GatherNd")

@@ -13,7 +13,7 @@ from yobx.tensorflow.ops.common import Op, formula, register_formulas
 
 register_formulas(
     {
-        "InvertPermutation": lambda x: segments.scatter(x.int64(), x, arange(x.size(0))),
+        "InvertPermutation": lambda x: segments.scatter(x.int64(), x, arange(x.size(0)), may_repeat=False),
         "LowerBound": lambda rows, values: search_sorted(rows, values, right=False),
         "UnravelIndex": lambda places, shape: segments.unravel(places, shape).move(-1, 0),
         "UpperBound": lambda rows, values: search_sorted(rows, values, right=True),

@@ -20,7 +20,7 @@ from yobx.tensorflow.registry import built_in
 @built_in("Reshape")
 def convert_reshape(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     x, shape = operands(sts, op)
-    return axes.reshape(g, x, vector(g, [shape]))
+    return axes.reshape_to_any(g, x, vector(g, [shape]))
 
 
 @built_in("Squeeze")

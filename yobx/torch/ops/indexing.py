@@ -9,7 +9,8 @@ import numpy as np
 
 from yobx.builder.dtypes import BOOL, highest, is_float, lowest
 from yobx.builder.lowering import arithmetic
-from yobx.builder.lowering.segments import scatter
+from yobx.builder.lowering.indexing import without_overwritten
+from yobx.builder.lowering.segments import scatter, scatter_along
 from yobx.builder.lowering.terms import Term, call, maximum, node, product, where
 from yobx.torch.ops.common import Number, along, aten, formula, numeric, ranked, scaled, unsqueezed
 from yobx.torch.scope import Site
@@ -72,7 +73,7 @@ def masked_select(at: Site, x: Term, mask: Term) -> Term:
 def masked_scatter(at: Site, x: Term, mask: Term, source: Term) -> Term:
     x = x.expand(mask.shape)
     places = mask.expand(x.shape).flat().nonzero()
-    return scatter(x.flat(), places, source.flat()[: places.size(0)]).reshape(*x.sizes)
+    return scatter(x.flat(), places, source.flat()[: places.size(0)], may_repeat=False).reshape(*x.sizes)
 
 
 class _Indexed(NamedTuple):
@@ -153,10 +154,6 @@ def put(at: Site, x: Term, indices: Term, source: Term, accumulate: bool) -> Ter
     return _combined(x.flat(), indices, source, "add" if accumulate else None).reshape(*x.sizes)
 
 
-def _scattered(x: Term, dim: int, indices: Term, values: Term, reduction: str | None) -> Term:
-    return node("ScatterElements", x, indices, values, axis=dim % x.rank, reduction=reduction)
-
-
 @formula("scatter.src,value,reduce,value_reduce scatter_reduce.two")
 def scatter_elements(
     at: Site, x: Term, dim: int, indices: Term, source: Any, how: str | None = None, with_own: bool = True
@@ -170,25 +167,32 @@ def scatter_elements(
     reduction = how and _REDUCTIONS[how]
     if not with_own:
         neutral = {"add": 0, "mul": 1, "max": lowest(own.dtype), "min": highest(own.dtype)}[str(reduction)]
-        own = _scattered(own, dim, indices, own.constant(neutral).expand(indices.shape), None)
-    y = _scattered(own, dim, indices, values, reduction)
+        own = scatter_along(own, dim, indices, own.constant(neutral).expand(indices.shape), None)
+    y = scatter_along(own, dim, indices, values, reduction)
     if how == "mean":
-        counts = _scattered(
+        counts = scatter_along(
             own.constant(with_own).expand(own.shape), dim, indices, own.constant(1).expand(indices.shape), "add"
         )
         y = y / maximum(counts, 1) if is_float(y.dtype) else call(arithmetic.floor_div, y, maximum(counts, 1))
     if reduction in ("max", "min") and is_float(y.dtype):  # The kernel skips NaN.
-        y = where(_scattered(own.is_nan().int64(), dim, indices, values.is_nan().int64(), "add") > 0, math.nan, y)
+        y = where(scatter_along(own.is_nan().int64(), dim, indices, values.is_nan().int64(), "add") > 0, math.nan, y)
     return y.reshape(*x.sizes)
 
 
 formula("scatter_add")(lambda at, x, dim, indices, source: scatter_elements(at, x, dim, indices, source, "add"))
 
 
-@formula("index_reduce index_copy")
-def index_reduce(
-    at: Site, x: Term, dim: int, indices: Term, source: Term, how: str | None = None, with_own: bool = True
-) -> Term:
+@formula("index_copy")
+def index_copy(at: Site, x: Term, dim: int, indices: Term, source: Term) -> Term:
+    own, axis = ranked(x), dim % ranked(x).rank
+    kept = without_overwritten(at.g, own.name, indices.int64().flat().name, ranked(source).name, axis)
+    places, values = (Term(at.g, name, own.depth) for name in kept)
+    places = along(places, axis, own.rank).expand(values.shape)
+    return node("ScatterElements", own, places, values, axis=axis).reshape(*x.sizes)
+
+
+@formula("index_reduce")
+def index_reduce(at: Site, x: Term, dim: int, indices: Term, source: Term, how: str, with_own: bool = True) -> Term:
     source = ranked(source)
     return scatter_elements(
         at, x, dim, along(indices.flat(), dim, source.rank).expand(source.shape), source, how, with_own

@@ -13,7 +13,7 @@ import numpy as np
 from yobx.builder.dtypes import FLOAT64, is_float
 from yobx.builder.lowering.control import join_branches
 from yobx.builder.lowering.patches import Patches
-from yobx.builder.lowering.segments import reduce_segments
+from yobx.builder.lowering.segments import reduce_segments, scatter_along
 from yobx.builder.lowering.terms import Term, arange, maximum, minimum, node, product, where
 from yobx.builder.lowering.windows import Window
 from yobx.torch.ops.common import along, aten, formula, known, per_axis
@@ -149,10 +149,9 @@ def _placed(values: Term, indices: Term, sizes: Sequence[Any], reduction: str | 
     """Images of these sizes, with the values at their indices and zeros elsewhere."""
     leading, count = values.sizes[: -len(sizes)], product(values.sizes[-len(sizes) :])
     indices, values = (y.reshape(*leading, count) for y in (indices, values))
-    images = node(
-        "ScatterElements", values.zeros(*leading, product(sizes)), indices, values, axis=-1, reduction=reduction
+    return scatter_along(values.zeros(*leading, product(sizes)), -1, indices, values, reduction).reshape(
+        *leading, *sizes
     )
-    return images.reshape(*leading, *sizes)
 
 
 formula("max_pool2d_with_indices_backward")(lambda at, dy, x, *settings: _placed(dy, settings[-1], x.sizes[-2:], "add"))

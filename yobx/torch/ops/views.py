@@ -146,9 +146,9 @@ def diagonal(at: Site, x: Term, offset: int, one: int, other: int) -> Term:
 
 
 def written_through(x: Term, view: Callable[[Term], Term], source: Term) -> Term:
-    """`x` with `source` in place of a view of it."""
+    """`x` with `source` in place of a view of it that holds no element twice."""
     places = view(arange(x.count).reshape(*x.sizes))
-    return scatter(x.flat(), places, source.cast(x.dtype).expand(places.shape)).reshape(*x.sizes)
+    return scatter(x.flat(), places, source.cast(x.dtype).expand(places.shape), may_repeat=False).reshape(*x.sizes)
 
 
 @aten("slice_scatter")
@@ -156,7 +156,7 @@ def slice_scatter(at: Site, x: Term, source: Term, dim: int, start: Number, end:
     source = at.term(source)
     if isinstance(step, Term) or step != 1:
         places = cut(at, arange(x.size(dim)), 0, start, end, step)
-        return scatter(x.move(dim, 0), places, source.move(dim, 0)).move(0, dim)
+        return scatter(x.move(dim, 0), places, source.move(dim, 0), may_repeat=False).move(0, dim)
     before = x.cut(dim, 0, 0 if start is None else start)
     return concat([before, source, x.cut(dim, before.size(dim) + source.size(dim))], dim % x.rank).reshape(*x.sizes)
 
