@@ -11,15 +11,10 @@ from yobx.tensorflow.limits import LIMITS, REFUSED, reason_against
 from yobx.tensorflow.nesting import CALLS
 from yobx.tensorflow.planning import DROPPED
 from yobx.tensorflow.registry import BUILT_IN, COMPLEX, RANDOM
+from yobx.tensorflow.seeds import SPLIT_AMONG_THREADS
 
-#: These need no converter: the walk enters a call, and leaves out what only orders ops, feeds them or makes a seed.
-_HANDLED = {
-    *CALLS,
-    *DROPPED,
-    *("NoOp", "Placeholder", "RngReadAndSkip"),
-    *("StatelessRandomGetAlg", "StatelessRandomGetKeyCounter", "StatelessRandomGetKeyCounterAlg"),
-}
-_SEEDS_ONLY = "only as the seed of a random op"
+#: These need no converter: the walk enters a call, and leaves out what only orders ops or feeds them.
+_HANDLED = {*CALLS, *DROPPED, "NoOp", "Placeholder"}
 _INTRODUCTION = """\
 ## TensorFlow
 
@@ -38,7 +33,7 @@ def entries() -> list[Entry]:
 def _limits(op_type: str) -> str:
     notes = entries_for(op_type, LIMITS)
     notes += ["random, with a warning, and up to opset 21"] * (op_type in RANDOM)
-    notes += [_SEEDS_ONLY] * op_type.startswith(("Rng", "StatelessRandomGet"))
+    notes += ["the values that TensorFlow gives on one thread"] * (op_type in SPLIT_AMONG_THREADS)
     return "; ".join(notes + ["complex too"] * (op_type in COMPLEX))
 
 

@@ -23,7 +23,7 @@ from yobx.tensorflow.inventory import inventory
 from yobx.tensorflow.keras_sources import is_keras_class, keras_source
 from yobx.tensorflow.registry import USER, Converter
 from yobx.tensorflow.sources import Named, Source, function_source, with_input_order, with_outputs
-from yobx.tensorflow.state import capture_names
+from yobx.tensorflow.state import ReseededGenerator, capture_names
 from yobx.tensorflow.tracing import Traced
 from yobx.tensorflow.walk import Walk
 
@@ -105,10 +105,13 @@ def _build(g: Builder, traced: Traced, converters: Mapping[str, Converter]) -> s
         inputs.append(
             Resource(getattr(value, "handle", value), name) if is_resource else partial(_store, g, value, name)
         )
+    for variable in assignments.reseeded:
+        inputs[variable.position] = ReseededGenerator(g, variable)
     state = {inputs[variable.position]: start for variable, start in zip(assignments.state, starts, strict=True)}
     variables, ignored = dict(state), [variable.position for variable in assignments.ignored]
     results = Walk(converters, traced.place).run(g, function.graph, inputs, variables, ignored)
-    if unforeseen := [resource.name for resource in variables if resource not in state]:
+    foreseen = {*state, *(inputs[variable.position] for variable in assignments.reseeded)}
+    if unforeseen := [resource.name for resource in variables if resource not in foreseen]:
         raise ConversionError(f"cannot tell before it runs whether the function assigns to {unforeseen[0]!r}")
     for name, result in zip(traced.output_names, results, strict=True):
         _add_output(g, name, result)

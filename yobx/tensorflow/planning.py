@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from yobx.tensorflow.nesting import ASSIGNMENT, BRANCHES, CALLS, LOOPS, NESTING, Aliases, arguments, bodies
 from yobx.tensorflow.registry import MATCHERS, Match
+from yobx.tensorflow.seeds import SEEDED, inputs_beside_seeds
 
 #: Checks and logging, which an ONNX file cannot do. They are left out with a warning.
 DROPPED = frozenset({"Assert", "CheckNumerics", "CheckNumericsV2", "Print", "PrintV2"})
@@ -51,10 +52,12 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, overridden: Collection[str], matches: bool = True) -> None:
+    def __init__(self, overridden: Collection[str], matches: bool = True, follows_seeds: bool = True) -> None:
         #: Op types that have a user's converter, and so get no built-in treatment.
         self._overridden = overridden
         self._matchers = MATCHERS if matches else {}
+        #: False plans as if random ops needed no seeds, which shows what serves for nothing else.
+        self._follows_seeds = follows_seeds
         self._plans: dict[tuple[tf.Graph, frozenset[int], frozenset[int]], Plan] = {}
         self._kinds: dict[str, tuple[bool, bool]] = {}
         self.aliases = Aliases()
@@ -91,7 +94,7 @@ class Planner:
         match = self._matchers[op_type](op) if op_type in self._matchers else None
         if match is not None and not any(claimed.type in self._overridden for claimed in match.ops):
             return Step(op, match.inputs, match)
-        return Step(op, op.inputs)
+        return Step(op, op.inputs if self._follows_seeds or op_type not in SEEDED else inputs_beside_seeds(op))
 
     def _nested_step(self, op: tf.Operation, used: list[int], ignored: list[int]) -> Step:
         if op.type in LOOPS:

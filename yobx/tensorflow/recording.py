@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -17,6 +17,7 @@ from yobx.tensorflow.nesting import ASSIGNMENT, BRANCHES, LOOPS, arguments
 from yobx.tensorflow.places import Place, origin_of
 from yobx.tensorflow.planning import DROPPED, Plan, Planner, Step
 from yobx.tensorflow.registry import RANDOM
+from yobx.tensorflow.seeds import SPLIT_AMONG_THREADS, on_one_thread
 
 #: None stands for what no result needs.
 _Values: TypeAlias = Sequence[Any]
@@ -28,11 +29,17 @@ def record(
     given: Sequence[tf.Tensor],
     captures: Sequence[tf.Tensor],
     state: Mapping[int, tf.Variable],
+    reseeded: Collection[int],
 ) -> Tape:
-    """`state` has the variables that the graph assigns to, by their positions among its inputs."""
+    """`state` has the variables that the graph assigns to, by their positions among its inputs.
+
+    `reseeded` has the positions of the generators that the file starts at a random state.
+    """
     tape = Tape()
     tape.inputs = [Value(_data(x), varies=True, held=x) for x in given]
     inputs = [*tape.inputs, *(Value(_data(x), held=x) for x in captures)]
+    for position in reseeded:
+        inputs[position].is_random = True
     recorder = _Recorder(tape, {inputs[position]: variable for position, variable in state.items()})
     tape.inputs += recorder.contents.values()
     results = recorder.function(Planner((), matches=False).plan(graph, range(len(graph.outputs))), inputs, place)
@@ -67,7 +74,8 @@ class _Recorder:
         tensors += (self._variables[handle].read_value() for handle in written)
         inputs += (self.contents[handle] for handle in handles)
         origin = origin_of(op, place.path(op))
-        results = self._tape.add(origin, inputs, partial(_again, op), map(_data, tensors), op.type in RANDOM).outputs
+        draws = op.type in RANDOM or any(value.is_random and not value.is_array for value in inputs)
+        results = self._tape.add(origin, inputs, partial(_again, op), map(_data, tensors), draws).outputs
         for value, tensor in zip(results, tensors, strict=True):
             value.held = tensor
         self.contents.update(zip(written, results[len(op.outputs) :], strict=True))
@@ -111,6 +119,10 @@ def _choice(op: tf.Operation, selector: np.ndarray, branches: int) -> int:
 def _run(op: tf.Operation, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
     if op.type == "Const":
         return [tf.constant(tf.make_ndarray(op.get_attr("value")), op.outputs[0].dtype)]
+    if op.type in SPLIT_AMONG_THREADS:
+        inputs = {arg.name: x for arg, x in zip(op.op_def.input_arg, tensors, strict=True)}
+        settings = {"output_dtype": op.outputs[0].dtype} if op.type == "StatelessMultinomial" else {}
+        return [on_one_thread(partial(getattr(tf.raw_ops, op.type), **inputs, **settings))]
     return run_eagerly(op, tensors)
 
 

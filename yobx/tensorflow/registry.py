@@ -30,7 +30,7 @@ BUILT_IN: dict[str, Converter] = {}
 #: Those for ops that take or give complex values.
 COMPLEX: dict[str, Converter] = {}
 USER: dict[str, Converter] = {}
-#: The ops whose converters may draw random values.
+#: The ops whose converters may draw from ONNX's generators, and so give other values than TensorFlow.
 RANDOM: set[str] = set()
 MATCHERS: dict[str, Callable[[tf.Operation], Match | None]] = {}
 

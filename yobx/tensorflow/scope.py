@@ -47,8 +47,6 @@ class Scope(dict[str, Any]):
         self.shared, self.plan, self.variables, self.place = shared, plan, variables, place
         #: False inside a branch or a loop.
         self.always_runs = True
-        #: What each stateless random op gave, by its seed and inputs.
-        self.draws: dict[Hashable, Any] = {}
 
     @property
     def results(self) -> list[Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -29,6 +29,7 @@ from yobx.tensorflow.nesting import LOOPS, Aliases, all_operations
 from yobx.tensorflow.places import FRAMEWORK_FOLDERS, Place
 from yobx.tensorflow.recording import record
 from yobx.tensorflow.registry import RANDOM
+from yobx.tensorflow.seeds import SPLIT_AMONG_THREADS, on_one_thread
 from yobx.tensorflow.sources import Source
 from yobx.tensorflow.state import Assignments
 
@@ -80,7 +81,7 @@ class Traced:
     def run(
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None = None
     ) -> list[np.ndarray]:
-        if self.source.original is None or self.assignments.state:
+        if self.source.original is None or self.assignments.state or self._needs_one_thread:
             return self._run(feed, state, seconds, {})
         arrays = [as_tensor(x, tensor.dtype).numpy() for x, tensor in zip(feed, self.function.inputs, strict=False)]
         with _as_source_errors():
@@ -95,8 +96,12 @@ class Traced:
         copies: dict[int, tf.Variable],
     ) -> list[np.ndarray]:
         arguments, captures = self._bound(feed, state, copies)
-        results = _call(partial(call_flat, self.function, arguments, captures), seconds)
-        tensors = [y for y in tf.nest.flatten(results, expand_composites=True) if y is not None]
+
+        def call() -> tuple[tf.Tensor, ...]:
+            results = tf.nest.flatten(call_flat(self.function, arguments, captures), expand_composites=True)
+            return tuple(y for y in results if y is not None)
+
+        tensors = list(_call(partial(on_one_thread, call) if self._needs_one_thread else call, seconds))
         tensors += [copies[id(variable.handle)] for variable in self.assignments.state]
         return [as_pairs(np.asarray(y.numpy(), object if y.dtype == tf.string else None)) for y in tensors]
 
@@ -104,8 +109,9 @@ class Traced:
         copies: dict[int, tf.Variable] = {}
         arguments, captures = self._bound(sample.feed, sample.state, copies)
         state = {variable.position: copies[id(variable.handle)] for variable in self.assignments.state}
+        reseeded = [variable.position for variable in self.assignments.reseeded]
         with _as_source_errors():
-            return record(self.function.graph, self.place, arguments, captures, state)
+            return record(self.function.graph, self.place, arguments, captures, state, reseeded)
 
     def _bound(
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], copies: dict[int, tf.Variable]
@@ -123,7 +129,15 @@ class Traced:
         return {numpy_dtype(dtype) for dtype in found if dtype.is_floating and is_plain(dtype)}
 
     def is_random(self) -> bool:
-        return any(op.type in RANDOM for op in all_operations(self.function.graph))
+        return bool(self.assignments.reseeded) or not RANDOM.isdisjoint(self._op_types)
+
+    @cached_property
+    def _op_types(self) -> set[str]:
+        return {op.type for op in all_operations(self.function.graph)}
+
+    @property
+    def _needs_one_thread(self) -> bool:
+        return not SPLIT_AMONG_THREADS.isdisjoint(self._op_types)
 
     def may_run_forever(self) -> bool:
         aliases = Aliases()

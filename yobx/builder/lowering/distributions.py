@@ -6,10 +6,23 @@ import math
 
 import numpy as np
 
-from yobx.builder.lowering import arithmetic, gamma, special
+from yobx.builder.lowering import gamma, special
 from yobx.builder.lowering.iteration import loop
 from yobx.builder.lowering.searching import argsort, bisect, search_sorted
-from yobx.builder.lowering.terms import Term, call, minimum, node, where
+from yobx.builder.lowering.terms import Term, minimum, node, where
+
+
+def classes_at(logits: Term, quantiles: Term) -> Term:
+    """For each row of float64 logits, the classes at a row of quantiles. One whose logit is not finite is left out."""
+    logits = where(abs(logits) < math.inf, logits, -math.inf)
+    totals = (logits - logits.max(1, keepdims=True)).exp().cumsum(1)
+    return search_sorted(totals, quantiles * totals[:, -1:], right=True)
+
+
+def within_two_deviations(quantiles: Term) -> Term:
+    """The quantile function of the standard normal distribution, truncated at -2 and 2."""
+    tail = math.erfc(math.sqrt(2)) / 2
+    return special.ndtri(tail + (1 - 2 * tail) * quantiles).clip(-2, 2)
 
 
 class Draws:
@@ -38,21 +51,16 @@ class Draws:
         width = (high.int64() - low.int64()).cast(np.uint64)
         return low.int64() + (self.bits(shape).cast(np.uint64) % width).int64()
 
-    def truncated_normal(self, shape: Term, low: Term, high: Term) -> Term:
-        # The distribution function is exact only in its lower tail, so the upper one is mirrored.
-        sign = where(low > 0, low.constant(-1), 1)
-        first, last = (call(arithmetic.erfc, -sign * bound / math.sqrt(2)) / 2 for bound in (low, high))
-        return (sign * special.ndtri(first + (last - first) * self.uniform(shape))).clip(low, high)
+    def truncated_normal(self, shape: Term) -> Term:
+        """Within two standard deviations."""
+        return within_two_deviations(self.uniform(shape))
 
     def permutation(self, count: Term) -> Term:
         return argsort(self.uniform(count[None]))
 
     def categorical(self, logits: Term, count: Term) -> Term:
-        """`count` classes for each row. One whose logit is not finite is never drawn."""
-        logits = where(abs(logits) < math.inf, logits, -math.inf)
-        totals = (logits - logits.max(1, keepdims=True)).exp().cumsum(1)
-        wanted = self.uniform(logits.zeros(logits.size(0), count).shape) * totals[:, -1:]
-        return search_sorted(totals, wanted, right=True)
+        """`count` classes for each row."""
+        return classes_at(logits, self.uniform(logits.zeros(logits.size(0), count).shape))
 
     def gamma(self, alpha: Term) -> Term:
         """By Marsaglia and Tsang's rejection."""
