@@ -1,167 +1,239 @@
-"""Reads a .pt2 archive before PyTorch does, and refuses one whose loading or running could run code from it.
+"""What a .pt2 file may hold, unless the user trusts it. Whatever these lists do not allow never reaches PyTorch.
 
-PyTorch's loader unpickles, evaluates shape expressions as Python, imports the modules that a tree spec names, looks up
-each node's target by name, and pastes names into the source of a function.
+PyTorch's loader evaluates shape expressions as Python, imports the modules that a tree spec names, looks up each node's
+target by name, and pastes names into the source of a function. It does not check that a field has its declared type.
+So the JSON is walked along PyTorch's schema: each value must have its field's type, and each field that holds text
+must have a rule here.
 """
 
 from __future__ import annotations
 
-import ast
-import io
+import dataclasses
 import json
 import re
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from functools import cache
+from types import NoneType
+from typing import Any, get_args, get_origin, get_type_hints
 
 import torch
-import torch.utils._sympy.functions
-from torch.export.pt2_archive import PT2ArchiveReader
-from torch.utils._pytree import tree_flatten_with_path
+from torch._export.serde import schema
+from torch.utils._pytree import SERIALIZED_TYPE_TO_PYTHON_TYPE, SUPPORTED_SERIALIZED_TYPES
 
-from yobx._errors import ConversionError
-from yobx._text import brief, printable
+from yobx.torch.expressions import is_arithmetic, is_symbol
 from yobx.torch.registry import BUILT_IN
 
-_FUNCTIONS = frozenset(
-    {
-        *("Abs", "Add", "And", "Eq", "Equality", "ExprCondPair", "Float", "Ge", "GreaterThan", "Gt", "Integer", "Le"),
-        *("LessThan", "Lt", "Max", "Min", "Mul", "Ne", "Not", "Or", "Piecewise", "Pow", "Rational", "Symbol"),
-        *("StrictGreaterThan", "StrictLessThan", "Unequality", "ceiling", "floor", "sqrt", "CeilDiv", "Where"),
-        *torch.utils._sympy.functions.__all__,
-    }
-)
-_ARITHMETIC = ast.BinOp, ast.UnaryOp, ast.Compare, ast.Tuple, ast.operator, ast.unaryop, ast.cmpop, ast.Load
+
+class NotAllowed(Exception):
+    """Its text says what the file holds."""
+
+
 #: Text that cannot end a string literal or a format string that it is pasted into.
 _INERT = re.compile(r"""[^'"\\{}\x00-\x1f]*""")
-_TOUCH_FILES = frozenset({"from_file", "save", "load"})
-#: They hold a graph, or the name of an op that is vetted too, and nothing else.
-_HARMLESS = "operator.getitem", "higher_order.with_effects", "higher_order.auto_functionalized_v2"
+_DEVICES = frozenset({"cpu", "cuda", "meta", "mps", "xpu", "hpu", "mtia", "xla"})
+#: They pick a result, or wrap an op that is vetted too.
+_WRAPPERS = "operator.getitem", "higher_order.with_effects", "higher_order.auto_functionalized_v2"
+#: The types of an op's arguments, alone, optional or in lists, that can do nothing but enter a computation.
+_PLAIN_TYPES = frozenset(
+    {"Tensor", "int", "float", "bool", "complex", "number", "Device", "Generator", "List", "Optional", "Tuple"}
+)
+#: The arguments of ops that may be strings: they choose a variant, or are a message.
+_PLAIN_STRINGS = frozenset(
+    {
+        *("UPLO", "activation", "api_name", "approximate", "assert_msg", "driver", "equation", "indexing"),
+        *("interpolation", "mode", "norm", "ord", "p", "pad_mode", "padding", "padding_side", "reduce", "reduction"),
+        *("rounding_mode", "s", "side"),
+    }
+)
 
 
-def vet(archive: PT2ArchiveReader, path: Path) -> None:
-    if (risk := next(_risks(archive), None)) is not None:
-        raise ConversionError(
-            f"{printable(path)} was not loaded, since it may run code: {brief(risk, 200)}. If you trust the file, pass"
-            " --trust-code, or trust_code=True."
-        )
+def vet_program(content: Any) -> None:
+    """Raises `NotAllowed`, or `ValueError` where the JSON does not follow the schema."""
+    _vet(content, schema.ExportedProgram, "the program")
 
 
-def _risks(archive: PT2ArchiveReader) -> Iterator[str]:
-    files = archive.get_file_names()
-    if any(name.startswith("data/aotinductor/") for name in files):
-        yield "it holds a compiled library"
-    # By the names that the loader asks for, so that both read the same records.
-    for file in (name for name in files if name.startswith("models/")):
-        model = file[len("models/") : -len(".json")]
-        yield from _in_pickle(archive, f"data/sample_inputs/{model}.pt")
-        for kind in ("weights", "constants"):
-            if f"data/{kind}/{model}.pt" in files:
-                yield from _in_pickle(archive, f"data/{kind}/{model}.pt")
-                continue
-            for name, payload in json.loads(archive.read_string(f"data/{kind}/{model}_{kind}_config.json"))[
-                "config"
-            ].items():
-                if payload["use_pickle"] or (kind == "constants" and not payload["path_name"].startswith("tensor_")):
-                    yield f"{name!r} is a pickled object"
-                yield from _in_text(name)
-        yield from _in_graph(json.loads(archive.read_bytes(file)), ())
+def vet_payloads(content: Any) -> None:
+    """The same for the list of weights, or of constants."""
+    _vet(content, schema.PayloadConfig, "the list of tensors")
+    for name, payload in content["config"].items():
+        if payload["use_pickle"] or not re.fullmatch(r"(weight|tensor)_\w+", payload["path_name"]):
+            raise NotAllowed(f"{name!r} is a pickled object")
 
 
-def _in_pickle(archive: PT2ArchiveReader, name: str) -> Iterator[str]:
-    data = archive.read_bytes(name)
-    try:
-        content = torch.load(io.BytesIO(data), weights_only=True) if data else ()
-    except Exception:  # After any error, the loader would unpickle it without limits.
-        yield f"the pickle {name} holds more than tensors and plain values"
-        return
-    for steps, leaf in tree_flatten_with_path(content)[0]:
-        for item in (leaf, *(getattr(step, "key", None) for step in steps)):
-            yield from _in_text(item)
+def vet_unpickled(content: Any) -> None:
+    """For example inputs and older files' weights, which PyTorch's restricted unpickler has read."""
+    pending, seen = [content], set()
+    while pending:
+        item = pending.pop()
+        if isinstance(item, tuple | list | dict):
+            if id(item) not in seen:  # A pickle may hold one list many times, or within itself.
+                seen.add(id(item))
+                pending += [*item, *item.values()] if isinstance(item, dict) else item
+        elif isinstance(item, str):
+            _inert(item)
+        elif type(item) not in (torch.Tensor, torch.nn.Parameter, bool, int, float, complex, NoneType, torch.dtype):
+            raise NotAllowed(f"a pickle holds a {type(item).__name__}")
 
 
-def _in_text(text: Any) -> Iterator[str]:
-    if isinstance(text, str | bytes) and not (isinstance(text, str) and _INERT.fullmatch(text)):
-        yield f"{text!r} would be pasted into Python source"
+def _vet(value: Any, kind: Any, place: str) -> None:
+    """`place` is the field that holds the value, as "Class.field"."""
+    origin, inner = get_origin(kind), get_args(kind)
+    if NoneType in inner:
+        if value is not None:
+            _vet(value, inner[0], place)
+    elif dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        for name, field in _fields(kind).items():  # PyTorch's loader reads no other key.
+            if name in value:
+                _vet(value[name], field, f"{kind.__name__}.{name}")  # type: ignore[union-attr]
+    elif origin is list and isinstance(value, list):
+        for item in value:
+            _vet(item, inner[0], place)
+    elif origin is dict and isinstance(value, dict):
+        for key, item in value.items():
+            _vet(key, str, place)
+            _vet(item, inner[1], place)
+    elif kind is str and isinstance(value, str):
+        if place not in _TEXT_RULES:
+            raise NotAllowed(f"it uses the field {place}, which yobx does not know to be harmless")
+        _TEXT_RULES[place](value)
+    elif not _is_number(value, kind):
+        raise ValueError(f"{place} holds a {type(value).__name__}, against the schema")
+    if kind is schema.Graph:
+        _vet_string_inputs(value.get("inputs", ()))
 
 
-def _in_graph(item: Any, keys: tuple[str, ...]) -> Iterator[str]:
-    """`keys` lead to the item."""
-    key = keys[-1] if keys else ""
-    if key in ("metadata", "guards_code"):
-        return
-    if key == "expr_str":
-        if not _is_arithmetic(item):
-            yield f"the shape expression {item!r} is more than arithmetic"
-    elif key in ("target", "as_operator"):
-        if not _is_known_op(item):
-            yield f"it calls {item!r}, which is not one of PyTorch's own tensor ops"
-    elif key in ("in_spec", "out_spec"):
-        yield from _in_spec(json.loads(item)[1])
-    elif key in ("name", "as_name") or (key in ("forward_arg_names", "field_names") and not isinstance(item, list)):
-        if item and not (isinstance(item, str) and item.isidentifier()):
-            yield f"{item!r} would be pasted into Python source"
-    elif isinstance(item, dict):
-        for inner, value in item.items():
-            yield from _in_text(inner)
-            yield from _in_graph(value, (*keys, inner))
-    elif isinstance(item, list):
-        for value in item:
-            yield from _in_graph(value, keys)
-    elif not (key in ("as_string", "as_strings") and "arg" in keys and "nodes" in keys):  # Those are written by repr.
-        yield from _in_text(item)
+@cache
+def _fields(kind: Any) -> dict[str, Any]:
+    return get_type_hints(kind, vars(schema))
 
 
-def _in_spec(spec: dict[str, Any]) -> Iterator[str]:
-    context = spec["context"]
-    if spec["type"] == "collections.defaultdict" or "__enum__" in str(keys := _decoded(context)):
-        yield "the nesting of its inputs or outputs names a module to import"
-        return
-    for key in torch.utils._pytree.tree_leaves(keys):
-        yield from _in_text(key)
-    for child in spec["children_spec"]:
-        yield from _in_spec(child)
+def _is_number(value: Any, kind: Any) -> bool:
+    if kind is float:  # JSON has no infinity and no NaN, so PyTorch writes their names.
+        return isinstance(value, int | float) or value in ("Infinity", "-Infinity", "NaN")
+    return isinstance(kind, type) and issubclass(kind, int) and isinstance(value, int)
 
 
-def _decoded(context: Any) -> Any:
-    """A context is JSON, except where its type has a form of its own."""
-    try:
-        return json.loads(context)
-    except (TypeError, ValueError):
-        return json.dumps(context) if isinstance(context, dict) else context
+def _vet_string_inputs(inputs: Any) -> None:
+    """A string that is an op's argument is written with `repr`, but one that is the graph's input is pasted as it is."""
+    for argument in inputs:
+        _inert(argument.get("as_string", ""))
 
 
-def _is_known_op(target: Any) -> bool:
-    if not isinstance(target, str):
+def _any_text(text: str) -> None:
+    """For text that is only compared, shown, or written with `repr`."""
+
+
+def _inert(text: str) -> None:
+    if not _INERT.fullmatch(text):
+        raise NotAllowed(f"{text!r} would be pasted into Python source")
+
+
+def _identifier(text: str) -> None:
+    if text and not text.isidentifier():
+        raise NotAllowed(f"{text!r} would be pasted into Python source")
+
+
+def _attribute_path(text: str) -> None:
+    """PyTorch follows such a path from a module, and sets the attribute at its end."""
+    _inert(text)
+    if any(step.startswith("__") and step.endswith("__") for step in text.split(".")):
+        raise NotAllowed(f"{text!r} names one of Python's own attributes")
+
+
+def _submodule(text: str) -> None:
+    _identifier(text)
+    _attribute_path(text)
+
+
+def _device(text: str) -> None:
+    if text not in _DEVICES:
+        raise NotAllowed(f"it names the device {text!r}")
+
+
+def _expression(text: str) -> None:
+    if not is_arithmetic(text):
+        raise NotAllowed(f"the shape expression {text!r} is more than arithmetic")
+
+
+def _range_key(text: str) -> None:
+    """It is never evaluated, but the loader counts up to the number of a symbol."""
+    if re.fullmatch(r"(u|zuf)[\d_\s]+", text) and not is_symbol(text):
+        raise ValueError(f"{text!r} is no symbol")
+
+
+def _operator(target: str) -> None:
+    found = re.fullmatch(r"torch\.ops\.(aten|prims)\.(\w+)\.([A-Za-z]\w*)", target, re.ASCII)
+    name = re.sub(r"^(torch\.ops\.|_(?=operator\.))", "", target)
+    if not (name in BUILT_IN or name in _WRAPPERS or (found and _only_computes(*found.groups()))):
+        raise NotAllowed(f"it calls {target!r}, which is not one of PyTorch's own tensor ops")
+
+
+@cache
+def _only_computes(namespace: str, name: str, overload: str) -> bool:
+    """Whether the op is a kernel, as opposed to a built-in of TorchScript, and takes nothing that could name a file."""
+    full_name = f"{namespace}::{name}.{overload}".removesuffix(".default")
+    if not torch._C._dispatch_has_kernel(full_name):
         return False
-    if found := re.fullmatch(r"torch\.ops\.(aten|prims)\.(\w+)\.([A-Za-z]\w*)", target):
-        return (
-            found[2] not in _TOUCH_FILES
-            and found[3] in getattr(getattr(getattr(torch.ops, found[1]), found[2], None), "overloads", list)()
-        )
-    name = re.sub(r"^(torch\.ops\.(?=higher_order)|_(?=operator))", "", target)
-    return name in _HARMLESS or (name in BUILT_IN and not name.startswith("aten"))
-
-
-def _is_arithmetic(text: Any) -> bool:
-    try:
-        return isinstance(text, str) and _is_plain(ast.parse(text, mode="eval").body)
-    except (SyntaxError, ValueError, RecursionError):
-        return False
-
-
-def _is_plain(tree: ast.AST) -> bool:
-    """SymPy evaluates a string wherever it meets one, except as a symbol's name or a float's digits."""
-    if isinstance(tree, ast.Constant):
-        return isinstance(tree.value, int | float)
-    if isinstance(tree, ast.Name):
-        return bool(re.fullmatch(r"[a-z]{1,2}\d+|oo|int_oo|true|false", tree.id))
-    if not isinstance(tree, ast.Call):
-        return isinstance(tree, _ARITHMETIC) and all(map(_is_plain, ast.iter_child_nodes(tree)))
-    name, arguments = getattr(tree.func, "id", ""), list(tree.args)
-    if name in ("Symbol", "Float") and arguments and isinstance(arguments[0], ast.Constant):
-        pattern = r"[a-z]{1,2}\d+" if name == "Symbol" else r"[-+.\deE]+"
-        if not re.fullmatch(pattern, str(arguments.pop(0).value)):  # type: ignore[attr-defined]
+    for argument in getattr(getattr(getattr(torch.ops, namespace), name), overload)._schema.arguments:
+        others = set(re.findall(r"\w+", str(argument.type))) - _PLAIN_TYPES
+        if others and not (others == {"str"} and argument.name in _PLAIN_STRINGS):
             return False
-    is_known = name in _FUNCTIONS or bool(re.fullmatch(r"OpaqueUnaryFn_\w+|BitwiseFn_\w+", name))
-    return is_known and all(map(_is_plain, [*arguments, *(keyword.value for keyword in tree.keywords)]))
+    return True
+
+
+def _tree_spec(text: str, vet_key: Callable[[str], None]) -> None:
+    pending = [json.loads(text)[1]]
+    for spec in pending:
+        pending += spec["children_spec"]
+        if spec["type"] in (None, "collections.namedtuple"):  # A leaf, or a name that is looked up in a table.
+            continue
+        if (kind := SERIALIZED_TYPE_TO_PYTHON_TYPE.get(spec["type"])) is None:
+            raise ValueError(f"its inputs or outputs are held in a {spec['type']}: import the module that registers it")
+        if SUPPORTED_SERIALIZED_TYPES[kind].from_dumpable_context is not None:
+            raise NotAllowed(f"its inputs or outputs are held in a {spec['type']}, which has a loader of its own")
+        keys = [json.loads(spec["context"])]
+        for key in keys:
+            if isinstance(key, dict):  # As for an enum.
+                raise NotAllowed("the nesting of its inputs or outputs names a module to import")
+            if isinstance(key, list):
+                keys += key
+            elif isinstance(key, str):
+                vet_key(key)
+
+
+def _places(rule: Callable[[str], None], places: str) -> dict[str, Callable[[str], None]]:
+    return dict.fromkeys(places.split(), rule)
+
+
+#: For each field of the schema that may hold text, the rule for it. That of a dict covers its keys too.
+_TEXT_RULES: dict[str, Callable[[str], None]] = {
+    **_places(_expression, "SymExpr.expr_str"),
+    **_places(_range_key, "ExportedProgram.range_constraints"),
+    **_places(_operator, "Node.target Argument.as_operator"),
+    **_places(_device, "Device.type"),
+    **_places(_submodule, "GraphArgument.name"),
+    **_places(
+        _identifier,
+        """Node.name NamedArgument.name TensorArgument.name TokenArgument.name SymIntArgument.as_name
+        SymFloatArgument.as_name SymBoolArgument.as_name Graph.tensor_values Graph.sym_int_values Graph.sym_bool_values
+        Graph.sym_float_values InputToConstantInputSpec.name UserInputMutationSpec.user_input_name
+        GradientToUserInputSpec.user_input_name ModuleCallSignature.forward_arg_names NamedTupleDef.field_names""",
+    ),
+    **_places(
+        _attribute_path,
+        """InputToParameterSpec.parameter_name InputToBufferSpec.buffer_name
+        InputToTensorConstantSpec.tensor_constant_name BufferMutationSpec.buffer_name
+        ParameterMutationSpec.parameter_name GradientToParameterSpec.parameter_name ModuleCallEntry.fqn
+        PayloadConfig.config""",
+    ),
+    **_places(_inert, "ConstantValue.as_string PayloadMeta.path_name GraphModule.treespec_namedtuple_fields"),
+    "ModuleCallSignature.in_spec": lambda text: _tree_spec(text, _inert),
+    "ModuleCallSignature.out_spec": lambda text: _tree_spec(text, _any_text),
+    # `loading` takes the guards and most of a node's metadata away from PyTorch.
+    **_places(
+        _any_text,
+        """Argument.as_string Argument.as_strings Argument.as_string_to_argument Node.metadata GraphModule.metadata
+        ExportedProgram.guards_code ExportedProgram.opset_version ExportedProgram.torch_version
+        ExportedProgram.verifiers""",
+    ),
+}

@@ -1,0 +1,33 @@
+"""Lets threads take turns with PyTorch.
+
+Tracing and loading change settings of the whole process and put them back afterwards, and running a module swaps its
+tensors. Two threads that overlapped would each restore what the other had set.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+_LOCK = threading.RLock()
+
+
+@contextmanager
+def exclusively() -> Iterator[None]:
+    """Keeps yobx's other threads out of PyTorch. It also serves as a decorator."""
+    with _LOCK:
+        yield
+
+
+def patched(owner: Any, name: str, replacement: Callable[..., Any]) -> AbstractContextManager[Any]:
+    """Replaces a function or a method for this thread. `replacement` gets the original before its arguments."""
+    original, thread = getattr(owner, name), threading.get_ident()
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return replacement(original, *args, **kwargs) if threading.get_ident() == thread else original(*args, **kwargs)
+
+    call.__name__ = name
+    return patch.object(owner, name, call)
