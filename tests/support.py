@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 ROOT = Path(__file__).parents[1]
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.5, 1e-8, 30, -30], np.float32)
@@ -40,6 +41,15 @@ def run(model, *feed):
     """The outputs of a ModelProto, a file or a session, for inputs given in order."""
     session = model if hasattr(model, "run") else session_for(model)
     return session.run(None, {entry.name: np.asarray(x) for entry, x in zip(session.get_inputs(), feed, strict=True)})
+
+
+def fails(model, *feed):
+    """Whether a check in the model stops the run."""
+    try:
+        run(model, *feed)
+    except InvalidArgument as error:
+        return "indices element out of data bounds" in str(error)
+    return False
 
 
 def assert_same(got, want, rtol=1e-5, atol=1e-6):

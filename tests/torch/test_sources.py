@@ -2,6 +2,7 @@ import collections
 import dataclasses
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from torch import nn
 from torch.export import Dim, export
 
 import yobx
-from tests.support import assert_same, op_counts, ports, run
+from tests.support import assert_same, fails, op_counts, ports, run
 from tests.torch.oracle import Module, alive, check, expected, rand
 
 Pair = collections.namedtuple("Pair", "first second")
@@ -121,45 +122,6 @@ def test_an_axis_that_export_freezes_is_reported(name):
         yobx.to_onnx(FREEZERS[name], rand(2, 5), dynamic_shapes=({1: Dim("time")},))
 
 
-BRANCHES = {
-    "one": lambda x: x * 2 if x.shape[0] == 1 else x,
-    "above one": lambda x: x - x.mean(0) if x.shape[0] > 1 else x,
-    "a threshold": lambda x: x[:100] if x.shape[0] > 100 else x,
-    "paths that agree at first": lambda x: x[:101] if x.shape[0] > 100 else x,
-    "parity": lambda x: F.pad(x, (0, 0, 0, 1)) if x.shape[0] % 2 else x,
-}
-
-
-@pytest.mark.parametrize("name", BRANCHES)
-def test_a_python_branch_on_a_size_is_refused(name):
-    with pytest.raises(yobx.ConversionError, match=r"followed the model where .*batch.*, and at batch = "):
-        yobx.to_onnx(BRANCHES[name], torch.zeros(4, 2), dynamic_shapes={0: "batch"})
-
-
-def test_a_branch_is_tried_near_the_example_where_small_sizes_fail():
-    with pytest.raises(yobx.ConversionError, match="at n = 63 the model does something else"):
-        yobx.to_onnx(lambda x: (x.flip(0) if x.shape[0] % 2 else x)[40], rand(64), dynamic_shapes={0: "n"})
-
-
-def test_a_branch_converts_if_it_is_ruled_out_or_changes_nothing_or_raises():
-    def function(x):
-        assert x.shape[0] < 50
-        return x.clone() if x.shape[0] > 8 else x
-
-    check(function, rand(4), rand(9))
-    check(BRANCHES["a threshold"], rand(4), rand(100), dynamic_shapes={0: Dim("n", max=100)})
-
-
-def test_a_branch_for_empty_inputs_warns():
-    converted = check(lambda x: x.sum() if x.numel() else x.new_ones(()), rand(4), rand(5), warns=True)
-    assert "At n4_5 = 0 the model takes another path" in converted.warnings[0]
-
-
-def test_a_branch_too_large_to_try_warns():
-    converted = check(lambda x: x * 2 if x.shape[0] > 10**9 else x, rand(4), rand(5), warns=True)
-    assert "n4_5 <= 1000000000" in converted.warnings[0]
-
-
 def test_an_exported_program():
     module = alive(nn.Sequential(nn.Conv1d(2, 3, 3), nn.BatchNorm1d(3), nn.ReLU(True), nn.Softmin(1)))
     program = export(module, (rand(2, 2, 8),), dynamic_shapes=({0: Dim("batch"), 2: Dim("time", min=4)},))
@@ -210,14 +172,15 @@ def test_what_forward_does_to_attributes_is_undone():
     assert (module.seen, module.window) == ([], 4)
 
 
-def test_a_memory_in_python_attributes_warns():
+def test_a_memory_in_python_attributes_is_refused():
     def function(self, x):
         self.hidden = self.hidden + x
         return self.hidden
 
     module = Module(function)
     module.hidden = torch.ones(3)
-    assert "keeps something from call to call" in yobx.to_onnx(module, rand(3)).warnings[0]
+    with pytest.raises(yobx.ConversionError, match=r"keeps something from call to call.*register_buffer"):
+        yobx.to_onnx(module, rand(3))
     assert module.hidden.equal(torch.ones(3)) and not module._forward_hooks
 
 
@@ -322,3 +285,32 @@ def test_neither_tensorflow_nor_another_exporter_is_loaded():
 
 def test_a_built_in_function():
     check(torch.atan2, (rand(3), rand(3, seed=1)), (rand(5), rand(5, seed=1)))
+
+
+def test_conversions_in_threads_leave_the_settings_as_they_were():
+    def settings():
+        backends, own = torch.backends, torch.fx.experimental._config
+        flags = backends.mkldnn.enabled, backends.cudnn.enabled, torch.compiler.is_exporting(), torch.is_grad_enabled()
+        functions = torch.overrides.has_torch_function, nn.TransformerEncoder.forward, nn.Module.__call__
+        return *flags, *functions, own.backed_size_oblivious, torch.get_rng_state().tolist()
+
+    def convert(module):
+        return yobx.to_onnx(module, rand(2, 4, 9), dynamic_shapes={0: "batch", 2: "time"}).verify().ok
+
+    shared = alive(nn.Sequential(nn.Conv1d(4, 4, 3), nn.BatchNorm1d(4), nn.GELU()))
+    modules = [shared, alive(nn.Conv1d(4, 2, 1)), alive(nn.InstanceNorm1d(4, affine=True))]
+    before = settings()
+    with ThreadPoolExecutor(3) as pool:
+        assert all(pool.map(convert, modules))
+        jobs = [pool.submit(yobx.to_onnx, shared, rand(2, 4, 9)) for _ in range(3)]
+    assert all(job.result().verify().ok for job in jobs)
+    assert settings() == before
+
+
+def test_an_assertion_makes_the_file_fail():
+    def function(x):
+        torch._assert_async((x > 0).all(), "positive")
+        return x.log(), x.sum()
+
+    converted = check(function, rand(3).abs(), rand(5).abs())
+    assert fails(converted.proto, -rand(3).abs())

@@ -24,6 +24,12 @@ def paths_in(spec: TreeSpec) -> Iterator[list[Any]]:
     if spec.is_leaf():
         yield []
         return
+    for key, child in zip(keys_of(spec), spec.children(), strict=True):
+        yield from ([key, *path] for path in paths_in(child))
+
+
+def keys_of(spec: TreeSpec) -> Sequence[Any]:
+    """The name of each child, or else its position."""
     context, count = spec.context, spec.num_children
     # A dict's context lists its keys, a named tuple's is its class, and a dataclass's starts with its fields.
     lists = [context, getattr(context, "_fields", None), *(context if isinstance(context, list) else ())]
@@ -31,8 +37,13 @@ def paths_in(spec: TreeSpec) -> Iterator[list[Any]]:
         (x for x in lists if isinstance(x, list | tuple) and len(x) == count and all(isinstance(k, str) for k in x)),
         None,
     )
-    for key, child in zip(keys or range(count), spec.children(), strict=True):
-        yield from ([key, *path] for path in paths_in(child))
+    return keys or range(count)
+
+
+def argument_names(program: ExportedProgram) -> list[str]:
+    positional, keywords = program.call_spec.in_spec.children()
+    names = program.module_call_graph[0].signature.forward_arg_names
+    return names or [*(f"args_{index}" for index in range(positional.num_children)), *keywords.context]
 
 
 def output_names(program: ExportedProgram, results: Sequence[Any]) -> list[str]:
@@ -53,12 +64,10 @@ def declared_arguments(program: ExportedProgram, dynamic_shapes: Any) -> Argumen
     paths, inferred = list(paths_in(program.call_spec.in_spec)), user_inputs(program)
     examples = torch.utils._pytree.tree_leaves(program.example_inputs) if program.example_inputs else []
     positional, keywords = program.call_spec.in_spec.children()
-    names = program.module_call_graph[0].signature.forward_arg_names
-    names = names or [*(f"args_{index}" for index in range(positional.num_children)), *keywords.context]
     requests = dict(
         zip(
             [*range(positional.num_children), *keywords.context],
-            requests_by_argument(names, dynamic_shapes, {}),
+            requests_by_argument(argument_names(program), dynamic_shapes, {}),
             strict=True,
         )
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import count
 from typing import Any
@@ -11,12 +11,14 @@ from unittest.mock import patch
 
 import torch
 from torch.export import Dim, ExportedProgram, ShapesCollection
+from torch.nn.modules.module import register_module_forward_hook
 
 from yobx._errors import ConversionError
 from yobx._text import brief
 from yobx.torch.arguments import Arguments, example_sizes, resized
 from yobx.torch.attributes import restoring
 from yobx.torch.graphs import user_inputs
+from yobx.torch.inference import as_in_inference
 from yobx.torch.tensors import static_shape
 from yobx.torch.tracing import tracing
 
@@ -43,19 +45,28 @@ def export_module(module: torch.nn.Module, arguments: Arguments) -> ExportedProg
 
 
 def _export(module: torch.nn.Module, arguments: Arguments, sizes: Mapping[Hashable, int]) -> ExportedProgram:
-    values, shapes = [resized(leaf, sizes) for leaf in arguments.leaves], ShapesCollection()
+    return export_at(module, arguments, [resized(leaf, sizes) for leaf in arguments.leaves])
+
+
+def export_at(module: torch.nn.Module, arguments: Arguments, values: Sequence[Any]) -> ExportedProgram:
+    """`values` stand in for the leaves of `arguments`."""
+    shapes = ShapesCollection()
     for leaf, value in zip(arguments.leaves, values, strict=True):
-        if leaf.axes:  # With AUTO, export records an assumption where it would otherwise reject it.
-            shapes[value] = {
-                index: Dim.AUTO(a.scale * a.low + a.offset, a.high and a.scale * a.high + a.offset)
-                for index, a in leaf.axes.items()
-            }
+        if leaf.axes:  # With AUTO and no bounds, export records each assumption, and rejects none.
+            shapes[value] = dict.fromkeys(leaf.axes, Dim.AUTO)
     args, kwargs = arguments.nested(values)
     changes: list[bool] = []
     try:
-        with tracing(), _keywords_by_name(module, len(args), kwargs), restoring(module) as has_changed:
-            module.register_forward_hook(lambda *_: changes.append(has_changed()))  # Export undoes some of them.
-            program = torch.export.export(module, args, kwargs, dynamic_shapes=shapes if sizes else None)
+        with (
+            tracing(),
+            as_in_inference(),
+            _keywords_by_name(module, len(args), kwargs),
+            restoring(module) as has_changed,
+            # Export undoes some of the changes. A hook on the module itself could make it take another path.
+            register_module_forward_hook(lambda layer, *_: changes.append(layer is module and has_changed())),
+        ):
+            has_axes = any(leaf.axes for leaf in arguments.leaves)
+            program = torch.export.export(module, args, kwargs, dynamic_shapes=shapes if has_axes else None)
         program.graph_module.meta["sets_attributes"] = any(changes)
         return program
     except Exception as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial, wraps
+from functools import wraps
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,25 +17,21 @@ from yobx._formats import ModelFile
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.parity import Port
 from yobx.torch.arguments import Axis, resolve_arguments
-from yobx.torch.assumptions import check_assumptions
 from yobx.torch.borders import declared_arguments, input_ports
+from yobx.torch.building import add_program
 from yobx.torch.exporting import export_module
-from yobx.torch.graphs import placeholders
 from yobx.torch.inventory import inventory
 from yobx.torch.loading import load
 from yobx.torch.program import Program
 from yobx.torch.registry import USER, Converter, user_key
-from yobx.torch.results import joined_pairs, split_pairs
-from yobx.torch.running import weights_of
-from yobx.torch.scope import Parts, example
-from yobx.torch.tensors import dtype_of, is_complex
-from yobx.torch.walk import Walk, add_weight
+from yobx.torch.threads import exclusively
 
 __all__ = ["build_graph", "inventory", "trace", "users_converters"]
 
 _B = TypeVar("_B", bound=Builder)
 
 
+@exclusively()
 def trace(
     model: Any,
     inputs: Any = None,
@@ -117,34 +113,8 @@ def users_converters(extra: Mapping[Any, Converter]) -> dict[str, Converter]:
     return USER | {user_key(op): convert for op, convert in extra.items()}
 
 
+@exclusively()
 def build_graph(new_builder: Callable[[], _B], traced: Program, converters: Mapping[str, Converter]) -> _B:
-    g, program, walk = new_builder(), traced, Walk(converters, traced.declared_ranges())
-    results = walk.run(g, program.functional.graph_module, _graph_inputs(g, program), program.writes.results)
-    for name, result in zip([*program.output_names, *(ports.output for ports in program.state)], results, strict=True):
-        result = joined_pairs(g, result) if isinstance(result, Parts) else result
-        g.make_tensor_output(result if isinstance(result, str) else g.constant(result, dtype_of(result)), name=name)
-    for warning in (*program.warnings, *check_assumptions(program, walk.decompositions.used)):
-        g.warn(warning)
+    g = new_builder()
+    add_program(g, traced, converters)
     return g
-
-
-def _graph_inputs(g: Builder, program: Program) -> list[Any]:
-    ports = [*program.inputs, *(ports.input for ports in program.state)]
-    names = [g.make_tensor_input(port.name, port.dtype, port.shape) for port in ports]
-    given, state = iter(names), dict(zip(program.writes.state, names[len(program.inputs) :], strict=True))
-    functional, leaves, inputs = program.functional, iter(program.arguments.leaves), []
-    weights = weights_of(functional)
-    for spec, node in placeholders(functional):
-        entry: Any = None
-        if spec.kind.name == "USER_INPUT":
-            leaf = next(leaves)
-            entry = next(given) if isinstance(leaf.value, torch.Tensor) else leaf.value
-            node.meta["has_foreign_layout"] = not leaf.is_plain
-        elif spec.target in state:
-            entry = state[spec.target]
-        elif spec.target in weights:
-            entry = partial(add_weight, g, spec.target, weights[spec.target])
-        elif spec.kind.name != "TOKEN":
-            raise ConversionError(f"the model holds {spec.target!r}, which is no tensor and cannot be stored")
-        inputs.append(split_pairs(g, entry) if isinstance(entry, str) and is_complex(example(node)) else entry)
-    return inputs

@@ -8,18 +8,19 @@ from __future__ import annotations
 from yobx._catalogue import NO_CONVERTER, entries_for
 from yobx.torch.registry import overloads
 
-#: What users write, and the file leaves out with a warning.
-ASSERTIONS = frozenset(overloads("_assert_async.default,msg _functional_assert_async.msg _print"))
-#: These, and what export adds to restate its own assumptions.
-CHECKS = ASSERTIONS | frozenset(
-    overloads(
-        "_assert_scalar _assert_tensor_metadata _linalg_check_errors sym_constrain_range sym_constrain_range_for_size"
-    )
-)
+#: The file fails where these do.
+ASSERTIONS = frozenset(overloads("_assert_async.default,msg _functional_assert_async.msg"))
+SIZE_ASSERTION, PRINT = overloads("_assert_scalar _print")
+#: The ops that need no converter: those above, and what export adds to restate its own assumptions.
+CHECKS = ASSERTIONS | {
+    *(SIZE_ASSERTION, PRINT),
+    *overloads("_assert_tensor_metadata _linalg_check_errors sym_constrain_range sym_constrain_range_for_size"),
+}
 
 LIMITS = {
-    "_assert_async _functional_assert_async _print": "dropped, with a warning",
-    "_assert_scalar _assert_tensor_metadata _linalg_check_errors sym_constrain_range*": "dropped",
+    "_print": "dropped, with a warning",
+    "_assert_scalar": "checked only where an exported program asserts something of its inputs' sizes",
+    "_assert_tensor_metadata _linalg_check_errors sym_constrain_range*": "dropped",
     "_linalg_eigh _linalg_svd": "only its values, and not its vectors",
     "*_embedding_bag* embedding_bag": "only its first result",
     "as_strided* resize resize_as sym_stride stride": "not on an input that is a view into a larger tensor",
@@ -32,7 +33,7 @@ LIMITS = {
     "*dropout rrelu": "random in training mode",
     "segment_reduce": "its lengths or offsets must be a vector",
     "squeeze*": "not an axis that is dynamic and may have size 1",
-    "view view_copy": "as another dtype, only one of the same size",
+    "view view_copy": "as another dtype, only one of the same size, and the file fails on a float that is NaN",
     "lstm gru rnn_*": "no packed sequences; with a projection or in float64 it is a Loop",
 }
 

@@ -64,7 +64,10 @@ def _read_program(archive: PT2ArchiveReader, path: Path, trust_code: bool) -> Ex
     records = [name for name in archive.get_file_names() if name.startswith("models/")]
     if len(records) != 1:
         raise ConversionError(f"{printable(path)} holds {len(records)} exported programs, and a conversion takes one")
-    model, content = records[0].removeprefix("models/").removesuffix(".json"), json.loads(archive.read_bytes(records[0]))
+    model, content = (
+        records[0].removeprefix("models/").removesuffix(".json"),
+        json.loads(archive.read_bytes(records[0])),
+    )
     if not trust_code:
         vetting.vet_program(content)
     serialised = _dict_to_dataclass(schema.ExportedProgram, content)

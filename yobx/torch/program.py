@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
@@ -14,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 
+from yobx._errors import ConversionError
 from yobx._signatures import distinct_names, state_names
 from yobx.builder.dtypes import DType
 from yobx.parity.reference import Port, Sample, SourceError, StatePorts, perturbed
@@ -21,22 +23,25 @@ from yobx.parity.tape import Tape
 from yobx.parity.values import as_offsets
 from yobx.torch import borders
 from yobx.torch.arguments import Arguments, Leaf
+from yobx.torch.conditions import SizeSpace
 from yobx.torch.exporting import export_module
 from yobx.torch.graphs import all_nodes, draws, placeholders, user_inputs
+from yobx.torch.guards import accepted_sizes
 from yobx.torch.mutations import without_aliased_writes
 from yobx.torch.recording import record
 from yobx.torch.running import Tensors, as_source, graph_inputs, remembers, run_module, run_program, weights_of
 from yobx.torch.scope import arguments_of, example, parameters
 from yobx.torch.state import Writes
 from yobx.torch.tensors import as_array, as_tensor, dtype_of, is_complex, static_shape
+from yobx.torch.threads import exclusively
 
 _TRAINING = (
     "The module is in training mode, so dropout is random and batch normalisation uses each batch's own statistics."
     " Call .eval() on it before exporting or converting."
 )
 _REMEMBERS = (
-    "The module keeps something from call to call in a Python attribute, and the file does not: each of its calls is"
-    " the module's next one. A buffer would become state."
+    "the module keeps something from call to call in a Python attribute, which a file cannot. Keep it in a buffer"
+    " (register_buffer), which becomes state, or pass it in and return it."
 )
 
 
@@ -56,7 +61,7 @@ class Program:
         self.warnings += self.writes.warnings
         sets_attributes = source is not exported and exported.graph_module.meta["sets_attributes"]
         if sets_attributes and remembers(source, arguments, self._changing):
-            self.warnings.append(_REMEMBERS)
+            raise ConversionError(_REMEMBERS)
         self.inputs = borders.input_ports(arguments.leaves)
         self.examples: list[np.ndarray | None] = [
             as_array(x.value) for x in arguments.leaves if torch.is_tensor(x.value)
@@ -68,15 +73,22 @@ class Program:
             StatePorts(Port(name, x.dtype, x.shape), output)
             for (name, output), x in zip(names, self.current_state(), strict=True)
         ]
+        self.space = SizeSpace(arguments.leaves, self.inputs)
+        #: The condition on sizes that the source itself checks.
+        self.accepted_sizes = accepted_sizes(exported, self.space) if source is exported else sympy.true
+        #: The one that the file checks. The first conversion works it out.
+        self.valid_sizes: Any = None
 
-    def declared_ranges(self) -> dict[Any, ValueRanges[Any]]:
-        """For the symbol of each dynamic axis, the sizes that the user allowed."""
-        pairs = zip(self.arguments.leaves, user_inputs(self.exported), strict=True)
-        axes = {like.shape[i].node.expr: axis for leaf, like in pairs for i, axis in leaf.axes.items()}
+    def declared_ranges(self, trace: ExportedProgram) -> dict[Any, ValueRanges[Any]]:
+        """For the trace's symbol of each dynamic axis, the sizes that the user allowed."""
+        pairs = zip(self.arguments.leaves, user_inputs(trace), strict=True)
+        sizes = [(like.shape[i], axis) for leaf, like in pairs for i, axis in leaf.axes.items()]
+        axes = {size.node.expr: axis for size, axis in sizes if not isinstance(size, int)}
         if self.source is self.exported:
             return {size: bounds for size, bounds in self.exported.range_constraints.items() if size in axes}
         return {size: ValueRanges(a.scale * a.low + a.offset, int_oo) for size, a in axes.items()}
 
+    @exclusively()
     def current_state(self) -> list[np.ndarray]:
         weights = weights_of(self.source)
         return [as_array(weights[name]) for name in self.writes.state]
@@ -101,6 +113,7 @@ class Program:
     ) -> list[np.ndarray]:
         return self._run(feed, state, seconds, {})
 
+    @exclusively()
     def run_perturbed(self, sample: Sample, epsilon: float, rng: np.random.Generator) -> list[np.ndarray]:
         own = weights_of(self.source)
         weights = {
@@ -109,6 +122,7 @@ class Program:
         feed, state = ([perturbed(x, epsilon, rng) for x in arrays] for arrays in (sample.feed, sample.state))
         return self._run(feed, state, None, weights)
 
+    @exclusively()
     def _run(
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None, copies: Tensors
     ) -> list[np.ndarray]:
@@ -116,6 +130,7 @@ class Program:
         with as_source(seconds):
             return [*map(as_array, self.call(values, starts | {k: x for k, x in copies.items() if k not in starts}))]
 
+    @exclusively()
     def record(self, sample: Sample) -> Tape:
         values, starts = self._bound(sample.feed, sample.state)
         if isinstance(self.source, torch.nn.Module) and not all(map(_fits, values, user_inputs(self.exported))):
@@ -166,6 +181,8 @@ class Program:
                 size, rest = divmod(value.shape[index] - axis.offset, axis.scale)
                 if rest or seen.setdefault(axis.variable, size) != size or not axis.low <= size <= (axis.high or size):
                     raise SourceError(f"axis {index} of {leaf.name!r} may not have the size {value.shape[index]}")
+        if self.source is self.exported and not self.space.holds(self.accepted_sizes, seen):
+            raise SourceError(f"the program needs {self.space.text(self.accepted_sizes)}")
 
     @cached_property
     def _changing(self) -> list[str]:

@@ -18,7 +18,9 @@ from yobx.parity.reference import SourceError, SourceTimeout
 from yobx.torch.arguments import Arguments
 from yobx.torch.attributes import restoring
 from yobx.torch.graphs import needed_by
+from yobx.torch.inference import modes_hidden
 from yobx.torch.tensors import as_array
+from yobx.torch.threads import exclusively
 
 Tensors = dict[str, torch.Tensor]
 
@@ -74,6 +76,10 @@ def graph_inputs(program: ExportedProgram, values: Sequence[Any], copies: Tensor
     return [next(given) if spec.kind.name == "USER_INPUT" else tensors.get(spec.target or "") for spec in specs]
 
 
+class OtherCount(Exception):
+    """An op such as `split` gave another number of results than it did in the trace."""
+
+
 class _AsConverted(Interpreter):
     def __init__(self, module: GraphModule, replaced: Mapping[Node, GraphModule]) -> None:
         super().__init__(module)
@@ -82,14 +88,14 @@ class _AsConverted(Interpreter):
     def run_node(self, n: Node) -> Any:
         if n in self._replaced:
             return _AsConverted(self._replaced[n], self._replaced).run(*(self.env[x] for x in n.all_input_nodes))
-        return super().run_node(n) if n in self._needed or n.op == "placeholder" else None
+        result = super().run_node(n) if n in self._needed or n.op == "placeholder" else None
+        if n.op == "call_function" and isinstance(result, list) and len(result) != len(n.meta.get("val") or result):
+            raise OtherCount(n.name)
+        return result
 
 
 class _Checked(TorchFunctionMode):
-    """Rejects the made-up offsets that PyTorch's kernel for bags would crash the process on.
-
-    Under any such mode TransformerEncoder also leaves its fast path, which zeroes padded positions, as in export.
-    """
+    """Rejects the made-up offsets that PyTorch's kernel for bags would crash the process on."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if "embedding_bag" in getattr(func, "__name__", ""):
@@ -104,11 +110,13 @@ def as_source(seconds: float | None = None) -> Iterator[None]:
     """Around a run. It keeps the state of the random generator, and turns errors into `SourceError`."""
     try:
         with (
+            exclusively(),
             interrupting_after(seconds),
             torch.no_grad(),
             torch.random.fork_rng(devices=[]),
             torch.compiler.set_stance("force_eager"),
             _Checked(),
+            modes_hidden(),
         ):
             yield
     except TimeoutError as error:

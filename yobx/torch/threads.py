@@ -12,6 +12,8 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 from unittest.mock import patch
 
+import torch
+
 _LOCK = threading.RLock()
 
 
@@ -27,7 +29,10 @@ def patched(owner: Any, name: str, replacement: Callable[..., Any]) -> AbstractC
     original, thread = getattr(owner, name), threading.get_ident()
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return replacement(original, *args, **kwargs) if threading.get_ident() == thread else original(*args, **kwargs)
+        # Dynamo reads the bodies of `torch.cond` and of loops, and cannot follow the question for the thread.
+        if torch.compiler.is_dynamo_compiling() or threading.get_ident() != thread:
+            return original(*args, **kwargs)
+        return replacement(original, *args, **kwargs)
 
     call.__name__ = name
     return patch.object(owner, name, call)

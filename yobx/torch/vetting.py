@@ -114,7 +114,7 @@ def _is_number(value: Any, kind: Any) -> bool:
 
 
 def _vet_string_inputs(inputs: Any) -> None:
-    """A string that is an op's argument is written with `repr`, but one that is the graph's input is pasted as it is."""
+    """A string among an op's arguments is written with `repr`, but one among the graph's inputs is pasted."""
     for argument in inputs:
         _inert(argument.get("as_string", ""))
 

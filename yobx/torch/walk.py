@@ -9,16 +9,19 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
-from torch.utils._pytree import tree_leaves
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from yobx._catalogue import NO_CONVERTER
 from yobx._errors import ConversionError
 from yobx._walking import Findings
+from yobx.builder.dtypes import BOOL
+from yobx.builder.lowering.checks import require_of_results
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.builder.provenance import Mark, provenance
 from yobx.torch.decomposing import Decompositions, decomposition_of
 from yobx.torch.graphs import needed_by
-from yobx.torch.limits import ASSERTIONS, reason_against
+from yobx.torch.limits import ASSERTIONS, PRINT, SIZE_ASSERTION, reason_against
 from yobx.torch.places import inner_prefix, origin_of, result_key
 from yobx.torch.registry import BUILT_IN, COMPLEX, Converter, formula_for, op_name, user_converter
 from yobx.torch.results import Blocked, check_entry, entry_for, joined_pairs, split_pairs, stand_in
@@ -29,8 +32,8 @@ _WORDS = {"frontend": "torch", "argument": "node", "first_input": "node.args[0]"
 
 
 class Walk:
-    def __init__(self, converters: Mapping[str, Converter], declared: Mapping[Any, Any]) -> None:
-        self._custom, self._declared = converters, declared
+    def __init__(self, converters: Mapping[str, Converter], declared: Mapping[Any, Any], is_program: bool) -> None:
+        self._custom, self._declared, self._is_program = converters, declared, is_program
         self._findings = Findings()
         self.decompositions = Decompositions()
         #: The ops whose decompositions the walk is in, the outermost first.
@@ -50,20 +53,34 @@ class Walk:
 
     def _follow(self, g: Builder, module: GraphModule, inputs: Sequence[Any], wanted: Any = None) -> Any:
         wanted = module.graph.output_node().args[0] if wanted is None else wanted
-        sts, needed, given = Scope(self._follow, self._declared), needed_by(tree_leaves(wanted)), iter(inputs)
+        assertions = [node for node in module.graph.nodes if self._is_assertion(node)]
+        needed = needed_by([*tree_leaves(wanted), *(node.args[0] for node in assertions)])
+        sts, given = Scope(self._follow, self._declared), iter(inputs)
         for node in module.graph.nodes:
             if node.op == "placeholder":
                 entry = next(given)
                 sts[node.name] = entry() if isinstance(entry, partial) and node in needed else entry
             elif node not in needed:
-                if node.op == "call_function" and op_name(node.target) in ASSERTIONS and not self._inside:
+                if node.op == "call_function" and op_name(node.target) == PRINT:
                     self._findings.drop(op_name(node.target), origin_of(node, "").path)
             elif node.op == "get_attr":
                 held = operator.attrgetter(node.target)(module)
                 sts[node.name] = add_weight(g, node.name, held) if isinstance(held, torch.Tensor) else held
             else:
                 sts[node.name] = self._convert(g, sts, node)
-        return _entries(sts, wanted)
+        results = _entries(sts, wanted)
+        for node in assertions:
+            results = _asserting(g, results, _entries(sts, node.args[0]), origin_of(node, self._prefix).path)
+        return results
+
+    def _is_assertion(self, node: Node) -> bool:
+        if node.op != "call_function" or self._inside:
+            return False
+        if op_name(node.target) != SIZE_ASSERTION:
+            return op_name(node.target) in ASSERTIONS
+        # A program may leave a branch on a size to such a check. For a module, `assumptions` deals with them.
+        claim = example(node.args[0])
+        return self._is_program and isinstance(claim, torch.SymBool) and not free_unbacked_symbols(claim)
 
     def _convert(self, g: Builder, sts: Scope, node: Node) -> Any:
         name = op_name(node.target)
@@ -136,6 +153,16 @@ def add_weight(g: Builder, name: str, tensor: torch.Tensor) -> str | Parts:
     except ConversionError as error:
         raise ConversionError(f"cannot store {name!r}: {error}") from None
     return split_pairs(g, value) if tensor.is_complex() else value
+
+
+def _asserting(g: Builder, results: Any, condition: Any, path: str) -> Any:
+    """The results of a graph that fails unless `condition` holds."""
+    if not isinstance(condition, str):  # It was refused, or it is known to hold.
+        return results
+    leaves, nesting = tree_flatten(results)
+    values = [y for y in leaves if isinstance(y, str) and not isinstance(y, Blocked)]
+    checked = dict(zip(values, require_of_results(g, values, g.op.Cast(condition, to=BOOL), path), strict=True))
+    return tree_unflatten([checked.get(y, y) if isinstance(y, str) else y for y in leaves], nesting)
 
 
 def _entries(sts: Scope, wanted: Any) -> Any:

@@ -294,3 +294,18 @@ def test_grid_sampling_in_older_opsets():
 
 def test_group_norm_of_an_empty_image():
     check(lambda x: F.group_norm(x + 1, 2), rand(2, 4, 3), rand(3, 4, 5), rand(2, 4, 0))
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_uint8_is_resized_in_fixed_point(mode):
+    def function(x):
+        options = [{"size": (5, 23)}, {"size": (16, 4), "align_corners": True}, {"scale_factor": (1.05, 0.37)}]
+        return [F.interpolate(x, mode=mode, antialias=flag, **each) for each in options for flag in (False, True)]
+
+    images = [whole(*shape, low=0, high=256).to(torch.uint8) for shape in [(2, 3, 11, 14), (1, 5, 30, 9)]]
+    check(function, *images)
+
+
+def test_cholesky_names_the_minor_that_fails():
+    matrices = torch.stack([torch.diag(torch.tensor(d)) for d in ([1.0, 2, 3], [1.0, 0, 3], [1.0, 2, -3], [-1.0] * 3)])
+    check(lambda x: torch.linalg.cholesky_ex(x).info, matrices, matrices[:2])

@@ -9,7 +9,8 @@ import ml_dtypes
 import numpy as np
 
 from yobx.builder.dtypes import DType, is_float
-from yobx.builder.lowering.terms import Term, maximum, node, where
+from yobx.builder.lowering.checks import require
+from yobx.builder.lowering.terms import Term, call, maximum, node, where
 
 
 def unsigned(x: Term) -> Term:
@@ -49,6 +50,11 @@ def from_digits(pieces: Term, width: int, dtype: DType) -> Term:
 def is_negative(x: Term) -> Term:
     """True for -0.0 too."""
     return (x < 0) | (1 / x < 0)
+
+
+def without_nan(x: Term) -> Term:
+    """Makes the file fail on NaN, whose sign and payload no ONNX operator can read."""
+    return call(require, x, ~x.is_nan(), "the bits of a NaN cannot be read")
 
 
 def to_bits(x: Term, dtype: DType) -> Term:

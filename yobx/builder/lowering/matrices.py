@@ -82,14 +82,19 @@ def inverse(x: Term) -> Term:
 
 def cholesky(x: Term) -> Term:
     """Reads the lower triangle only. It is all NaN for a matrix that is not positive definite."""
+    factor = partial_cholesky(x)
+    return triangle(where((~(diagonal(factor) > 0)).any(-1)[..., None, None], math.nan, factor), upper=False)
+
+
+def partial_cholesky(x: Term) -> Term:
+    """The lower triangle holds the factor, up to the first pivot that is not positive."""
     columns = arange(x.size(-1))
 
     def step(k: Term, x: Term) -> list[Term]:
         column = _column(x, k) / _row(_column(x, k), k).sqrt()
         return [where(columns.equals(k), column, columns > k, x - column * column.T, x)]
 
-    (factor,) = loop(x.size(-1), [x], step)
-    return triangle(where((~(diagonal(factor) > 0)).any(-1)[..., None, None], math.nan, factor), upper=False)
+    return loop(x.size(-1), [x], step)[0]
 
 
 def householder_qr(x: Term, full: bool) -> tuple[Term, Term]:

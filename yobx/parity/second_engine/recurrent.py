@@ -78,10 +78,8 @@ def _gru_step(
     gate, squash = activations
     (x_update, x_reset, x_new), (h_update, h_reset, h_new) = np.split(x, 3, -1), np.split(h @ kernel + bias, 3, -1)
     update, reset = gate(x_update + h_update), gate(x_reset + h_reset)
-    if attributes.get("linear_before_reset"):
-        recalled = reset * h_new
-    else:
-        recalled = np.split((reset * h) @ kernel + bias, 3, -1)[2]
+    resets_last = attributes.get("linear_before_reset")
+    recalled = reset * h_new if resets_last else np.split((reset * h) @ kernel + bias, 3, -1)[2]
     return [(1 - update) * squash(x_new + recalled) + update * h]
 
 

@@ -86,9 +86,10 @@ def cholesky(at: Site, x: Term, is_upper: bool) -> Term:
 
 @aten("linalg_cholesky_ex")
 def cholesky_with_info(at: Site, x: Term, is_upper: bool) -> list[Term]:
-    at.g.warn("For a matrix that is not positive definite, cholesky_ex gives NaN in the file, and an info of 1.")
-    y = cholesky(at, x, is_upper)
-    return [y, matrices.diagonal(y).is_nan().any(-1)]
+    """The info is the order of the first minor that is not positive definite. PyTorch leaves that factor open."""
+    y = matrices.partial_cholesky(_flipped(x.float64(), is_upper))
+    fails = (~(matrices.diagonal(y) > 0)).int64()
+    return [_flipped(matrices.triangle(y, upper=False), is_upper), fails.pad(-1, 1, 0).argmax(-1)]
 
 
 @aten("cholesky_solve")

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from yobx.builder.dtypes import FLOAT32, is_float
+from yobx.builder.dtypes import FLOAT32, FLOAT64, is_float
 from yobx.builder.lowering import resampling
+from yobx.builder.lowering.control import choose
 from yobx.builder.lowering.resampling import Taps
-from yobx.builder.lowering.terms import Term, arange, maximum, minimum, node, vector, where
+from yobx.builder.lowering.terms import Term, arange, call, maximum, minimum, node, vector, where
 from yobx.torch.ops.common import aten, formula, known
 from yobx.torch.scope import Site
 
 _CUBIC_A = -0.75
+_MOST_FRACTION_BITS = 22
 
 
 def _targets(at: Site, x: Term, sizes: Any, scales: list[Any]) -> tuple[list[Term], list[float | None]]:
@@ -82,14 +84,26 @@ def smooth(mode: str, antialias: bool, at: Site, x: Term, sizes: Any, align_corn
         return _resized(
             x, counts, mode=mode, coordinate_transformation_mode="align_corners" if align_corners else "half_pixel"
         )
-    y = x if is_float(x.dtype) else x.float32()
+    y = x if is_float(x.dtype) else x.float64()
     for axis, (size, count, scale) in reversed(list(enumerate(settings, 2))):
-        y = _taps(mode, antialias, size, count, scale, align_corners, y.dtype).apply(y, axis)
-    if not is_float(x.dtype):
-        at.g.warn(
-            "PyTorch resizes integers in fixed point, and the file in float32, so they may differ by a level or two."
-        )
-    return y if is_float(x.dtype) else y.round().clip(0, 255)
+        if is_float(x.dtype):
+            y = _taps(mode, antialias, size, count, scale, align_corners, y.dtype).apply(y, axis)
+        else:
+            taps = _in_fixed_point(_taps(mode, antialias, size, count, scale, align_corners, FLOAT64))
+            resized = (taps.apply(y, axis) + 0.5).floor().clip(0, 255)
+            y = call(choose, count.equals(size), y, resized)  # PyTorch ignores the scale of an axis that stays.
+    return y
+
+
+def _in_fixed_point(taps: Taps) -> Taps:
+    """For uint8, PyTorch joins the taps on one pixel, and rounds all weights to int16 with one binary point."""
+    order = arange(taps.places.size(1))
+    is_same = taps.places[:, :, None].equals(taps.places[:, None, :])
+    running = where(is_same & (order <= order[:, None]), taps.weights[:, None, :], 0).sum(2)
+    weights = where((is_same & (order > order[:, None])).any(2), 0, running)
+    doublings = 2.0 ** np.arange(1, _MOST_FRACTION_BITS + 1)
+    unit = weights.constant(2) ** (running.max() * doublings + 0.5 < 2**15).float64().sum()
+    return Taps(taps.places, weights.sign() * (abs(weights) * unit + 0.5).floor() / unit)
 
 
 def _is_exact(size: Term, scale: float) -> bool:

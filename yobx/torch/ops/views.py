@@ -13,6 +13,7 @@ from yobx._errors import ConversionError
 from yobx.builder import shape_ops
 from yobx.builder.dtypes import BOOL
 from yobx.builder.lowering import bits
+from yobx.builder.lowering.checks import require
 from yobx.builder.lowering.segments import scatter
 from yobx.builder.lowering.terms import Term, arange, call, concat, maximum, minimum, product
 from yobx.torch.ops.common import Number, aten, axes_of, known, ranked, squeezed, unsqueezed
@@ -51,7 +52,7 @@ def reinterpret(at: Site, x: Term) -> Term:
     if x.dtype.itemsize != at.dtype.itemsize or at.dtype == BOOL:
         raise ConversionError("it converts only between numeric dtypes of one size")
     if at.given(0).is_floating_point():
-        at.g.warn("A view of floats as another dtype reads every NaN as the positive quiet one.")
+        x = bits.without_nan(x)
     return bits.from_bits(bits.to_bits(x, x.dtype), at.dtype)
 
 
@@ -73,7 +74,7 @@ def squeeze(at: Site, x: Term, dims: Any = None) -> Term:
     axes, shape = [] if dims == [] else axes_of(x, dims), static_shape(at.given(0))
     for axis in axes:
         if shape[axis] is None and x.static_size(axis) in (None, 1) and not _is_only_reshaped(at.node):
-            _check_never_one(at, axis)
+            x = _never_one(at, x, axis)
     return squeezed(x, [axis for axis in axes if shape[axis] == 1])
 
 
@@ -81,10 +82,10 @@ def _is_only_reshaped(node: Node) -> bool:
     return all(op_name(user.target) in overloads(f"{_RESHAPES} ravel") for user in node.users)
 
 
-def _check_never_one(at: Site, axis: int) -> None:
+def _never_one(at: Site, x: Term, axis: int) -> Term:
     size = at.given(0).shape[axis].node.expr
     if 1 not in bound_sympy(size, dict.fromkeys(size.free_symbols, ValueRanges(0, int_oo))):
-        return
+        return x
     if 1 in bound_sympy(
         size, {symbol: at.sts.declared.get(symbol, ValueRanges(0, int_oo)) for symbol in size.free_symbols}
     ):
@@ -92,9 +93,7 @@ def _check_never_one(at: Site, axis: int) -> None:
             f"its result's rank depends on whether the dynamic axis {axis} has size 1: name the axes to squeeze, or"
             " declare torch.export.Dim(name, min=2)"
         )
-    at.g.warn(
-        f"squeeze keeps the dynamic axis {axis}, so the file is right only at the declared sizes, which exceed 1."
-    )
+    return call(require, x, ~x.size(axis).equals(1), f"squeeze needs a size other than 1 on axis {axis}")
 
 
 @aten("transpose.int transpose_ transpose_copy.int swapaxes swapdims")

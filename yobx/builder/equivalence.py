@@ -1,0 +1,52 @@
+"""Tells whether two sets of values in one builder come from the same computation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from yobx.builder import editor
+from yobx.builder.facts import Node
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.operands import fingerprint
+
+
+def are_computed_alike(g: GraphBuilder, values: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether the same nodes give each pair from equal constants and the same inputs. Only names may differ."""
+    if len(values) != len(others):
+        return False
+    pending, matched = list(zip(values, others, strict=True)), set[tuple[str, str]]()
+    while pending:
+        one, other = pending.pop()
+        if one == other or (one, other) in matched:
+            continue
+        if not one or not other:  # Only one node has this optional operand.
+            return False
+        matched.add((one, other))
+        first, second = editor.fact(g, one), editor.fact(g, other)
+        if first.is_constant and second.is_constant:
+            if not _are_equal(first.reader()(), second.reader()()):
+                return False
+            continue
+        node, twin = editor.producer(g, one), editor.producer(g, other)
+        if node is None or twin is None or _form(node, one) != _form(twin, other):
+            return False
+        pending += zip(node.operands, twin.operands, strict=True)
+        for body, twins_body in zip(node.bodies, twin.bodies, strict=True):
+            matched.update(zip(editor.inputs(body), editor.inputs(twins_body), strict=True))
+            pending += zip(editor.outputs(body), editor.outputs(twins_body), strict=True)
+    return True
+
+
+def _form(node: Node, result: str) -> list[Any]:
+    """All of a node but its operands and the nodes in its bodies, and which of its results is meant."""
+    settings = {name: fingerprint(x) for name, x in node.settings.items() if not isinstance(x, GraphBuilder)}
+    bodies = [(len(editor.inputs(body)), len(editor.outputs(body))) for body in node.bodies]
+    return [node.kind, len(node.operands), len(node.results), node.results.index(result), settings, bodies]
+
+
+def _are_equal(one: np.ndarray, other: np.ndarray) -> bool:
+    is_same_memory = one.__array_interface__ == other.__array_interface__
+    return is_same_memory or fingerprint(one) == fingerprint(other)
