@@ -39,6 +39,8 @@ CALLS = [
     ("Squeeze", [X], {}),
     ("Tile", [X, np.int64([2, 0, 1])], {}),
     ("Transpose", [X], {"perm": [2, 0, 1]}),
+    ("Trilu", [SPECIAL[:12].reshape(3, 4), np.int64(1)], {}),
+    ("Trilu", [I], {"upper": 0}),
     ("Unsqueeze", [X, np.int64([-1, 0])], {}),
     ("Where", [BOOL_PAIR[0], *INT_PAIR[1:], np.int32(9)], {}),
 ]

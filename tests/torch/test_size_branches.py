@@ -64,7 +64,7 @@ def masked_from_two(x):
 
 SAME = {
     "a copy": lambda x: x.clone() if x.shape[1] > 8 else x,
-    "a broadcast": lambda x: x + (x[:1].expand(x.shape[0], -1, -1) if x.shape[0] != 1 else x),
+    "a broadcast": lambda x: x + (x[:1].expand(x.shape[0], -1, -1) if x.shape[0] != 1 else x[:1]),
     "a mask": masked_from_two,
     "a causal flag": lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=bool(x.shape[1] > 1)),
     "before an If": lambda x: F.max_pool1d(x.contiguous() if x.shape[0] > 1 else x, 2),

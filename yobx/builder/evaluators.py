@@ -139,6 +139,7 @@ EVALUATORS: dict[str, Callable[..., Any]] = {
     "ReduceSum": _reduction(np.add),
     "Sqrt": np.sqrt,
     "Sub": np.subtract,
+    "Trilu": lambda x, k=0, upper=1: (np.triu if upper else np.tril)(x, 0 if k is None else int(k)),
     "Where": np.where,
     "Xor": np.logical_xor,
 }

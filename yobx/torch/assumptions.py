@@ -149,7 +149,8 @@ class _Search:
         """Tracing needs no values, so it takes sizes that are too large to run. There an error counts as rejection."""
         with suppress(ConversionError, RuntimeError):
             values = [x.value.new_empty(self._space.shape(x, sizes)) if x.axes else x.value for x in self._space.leaves]
-            return export_at(self._program.source, self._program.arguments, values)
+            # Where a size is known to be 1, the builder sees that a mask or a broadcast does nothing.
+            return export_at(self._program.source, self._program.arguments, values, least_dynamic=2)
         if not self._trials.is_too_large(sizes):
             self._rule_out(condition, sizes)
         return None

@@ -48,12 +48,14 @@ def _export(module: torch.nn.Module, arguments: Arguments, sizes: Mapping[Hashab
     return export_at(module, arguments, [resized(leaf, sizes) for leaf in arguments.leaves])
 
 
-def export_at(module: torch.nn.Module, arguments: Arguments, values: Sequence[Any]) -> ExportedProgram:
-    """`values` stand in for the leaves of `arguments`."""
+def export_at(
+    module: torch.nn.Module, arguments: Arguments, values: Sequence[Any], least_dynamic: int = 0
+) -> ExportedProgram:
+    """`values` stand in for the leaves of `arguments`. An axis of fewer than `least_dynamic` elements is static."""
     shapes = ShapesCollection()
     for leaf, value in zip(arguments.leaves, values, strict=True):
         if leaf.axes:  # With AUTO and no bounds, export records each assumption, and rejects none.
-            shapes[value] = dict.fromkeys(leaf.axes, Dim.AUTO)
+            shapes[value] = {i: Dim.AUTO if value.shape[i] >= least_dynamic else Dim.STATIC for i in leaf.axes}
     args, kwargs = arguments.nested(values)
     changes: list[bool] = []
     try:
