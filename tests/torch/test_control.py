@@ -31,7 +31,7 @@ def test_a_branch_on_a_size_whose_results_differ_in_size():
 
 
 def test_a_loop_that_its_data_ends(monkeypatch):
-    monkeypatch.setattr("yobx.torch.assumptions.FIRST_SECONDS", 3.0)  # On an empty input it never ends.
+    monkeypatch.setattr("yobx.torch.trials.FIRST_SECONDS", 3.0)  # On an empty input it never ends.
 
     def function(x, limit):
         return while_loop(

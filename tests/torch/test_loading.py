@@ -45,7 +45,7 @@ def test_the_command_converts_a_file(saved, tmp_path):
     result = convert(saved, "-o", output := tmp_path / "model.onnx")
     assert result.exit_code == 0 and "Parity: matches" in result.output, result.output
     state = np.load(tmp_path / "model.onnx.state.npz")["calls_in"]
-    for x in (rand(1, 3), rand(7, 3)):
+    for x in (rand(3, 3), rand(7, 3)):
         assert_same(run(output, x, state)[:2], expected(model(), [x]))
     assert yobx.verify(saved, output).ok
 

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import yobx
-from tests.support import op_counts
+from tests.support import op_counts, run
 from tests.torch.oracle import Module, check, rand
 from yobx.torch import catalogue, registry
 from yobx.torch.scope import parameters
@@ -89,9 +89,10 @@ def test_a_converters_faults_are_caught_at_its_op(convert, reason):
     assert reason in refusal(nn.ReLU(), rand(3), extra_converters=converters).refusals[0].reason
 
 
-def test_a_dropped_assertion_warns():
-    converted = check(lambda x: [torch._assert_async(x.isfinite().all(), "finite"), x * 2][1], rand(3), warns=True)
-    assert "Dropped aten._assert_async.msg" in converted.warnings[0]
+def test_an_assertion_fails_in_the_file_too():
+    converted = check(lambda x: [torch._assert_async(x.isfinite().all(), "finite"), x * 2][1], rand(3))
+    with pytest.raises(Exception, match="finite"):
+        run(converted.proto, (rand(3) / 0).numpy())
 
 
 def test_sizes_that_depend_on_data():

@@ -58,6 +58,11 @@ def export_at(
             shapes[value] = {i: Dim.AUTO if value.shape[i] >= least_dynamic else Dim.STATIC for i in leaf.axes}
     args, kwargs = arguments.nested(values)
     changes: list[bool] = []
+
+    def note_changes(layer: torch.nn.Module, *_: Any) -> None:
+        if layer is module:  # A layer in the body of `torch.cond` may have no side effect.
+            changes.append(has_changed())
+
     try:
         with (
             tracing(),
@@ -65,7 +70,7 @@ def export_at(
             _keywords_by_name(module, len(args), kwargs),
             restoring(module) as has_changed,
             # Export undoes some of the changes. A hook on the module itself could make it take another path.
-            register_module_forward_hook(lambda layer, *_: changes.append(layer is module and has_changed())),
+            register_module_forward_hook(note_changes),
         ):
             has_axes = any(leaf.axes for leaf in arguments.leaves)
             program = torch.export.export(module, args, kwargs, dynamic_shapes=shapes if has_axes else None)

@@ -23,6 +23,7 @@ from yobx.torch.tensors import as_array
 from yobx.torch.threads import exclusively
 
 Tensors = dict[str, torch.Tensor]
+_UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
 
 
 def weights_of(source: torch.nn.Module | ExportedProgram) -> Tensors:
@@ -95,14 +96,15 @@ class _AsConverted(Interpreter):
 
 
 class _Checked(TorchFunctionMode):
-    """Rejects the made-up offsets that PyTorch's kernel for bags would crash the process on."""
+    """Rejects made-up offsets that PyTorch's kernel for bags would crash on, and zeroes what `empty` leaves open."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if "embedding_bag" in getattr(func, "__name__", ""):
             offsets = args[2] if len(args) > 2 else (kwargs or {}).get("offsets")
             if offsets is not None and (not offsets.numel() or (offsets.diff() < 0).any()):
                 raise ValueError("the offsets of embedding_bag must not be empty, and must not decrease")
-        return func(*args, **(kwargs or {}))
+        result = func(*args, **(kwargs or {}))
+        return result.zero_() if getattr(func, "__name__", "").partition(".")[0] in _UNINITIALISED else result
 
 
 @contextmanager

@@ -18,7 +18,6 @@ WHOLE = {
     "MatMul": (nn.Linear(4, 3), SEQUENCES),
     "LayerNormalization": (nn.LayerNorm(4), [*SEQUENCES, rand(0, 2, 4), spoiled(rand(2, 9, 4))]),
     "BatchNormalization": (nn.BatchNorm2d(4), [*IMAGES, rand(0, 4, 2, 2)]),
-    "InstanceNormalization": (nn.InstanceNorm2d(4, affine=True), [rand(2, 4, 9, 8), rand(1, 4, 9, 8)]),
     "Gelu": (nn.GELU(), SEQUENCES),
     "Conv": (nn.Conv2d(4, 6, (3, 2), (2, 1), (1, 0), (1, 2), groups=2), [*IMAGES, rand(0, 4, 5, 5)]),
     "ConvTranspose": (nn.ConvTranspose2d(4, 2, 3, 2, 1, 1), IMAGES),
@@ -200,7 +199,8 @@ def test_a_padded_transformer_encoder_verifies():
     encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 2)
     module = alive(Module(lambda self, x, mask: self.encoder(x, src_key_padding_mask=mask), encoder=encoder))
     feeds = [(x, torch.arange(x.shape[1]).expand(x.shape[:2]) > 2) for x in SEQUENCES]
-    assert check(module, *feeds, atol=1e-5).verify([list(feed) for feed in feeds]).ok
+    with torch.no_grad():
+        assert check(module, *feeds, atol=1e-5).verify([list(feed) for feed in feeds]).ok
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch.export import Dim
 
 import yobx
-from tests.support import ports
+from tests.support import ports, run
 from tests.torch.oracle import Module, check, rand, spoiled, whole
 
 FEEDS = rand(4, 5, 6), spoiled(rand(2, 7, 6)), rand(1, 4, 6), rand(0, 5, 6)
@@ -138,7 +138,9 @@ def test_a_write_to_an_input_warns_and_leaves_the_example():
 def test_a_squeeze_whose_rank_depends_on_a_size_is_refused():
     with pytest.raises(yobx.UnsupportedOpsError, match=r"(?s)aten\.squeeze.*dynamic axis 0"):
         yobx.to_onnx(lambda x: x.squeeze(), rand(3, 1), dynamic_shapes={0: "batch"})
-    check(lambda x: x.squeeze(), rand(3, 1), rand(2, 1), dynamic_shapes={0: Dim("batch", min=2)}, warns=True)
+    bounded = check(lambda x: x.squeeze(), rand(3, 1), rand(2, 1), dynamic_shapes={0: Dim("batch", min=2)})
+    with pytest.raises(Exception, match="batch"):
+        run(bounded.proto, rand(1, 1).numpy())
     check(lambda x: x.squeeze().reshape(-1, 2), rand(3, 1, 2), rand(1, 1, 2))
 
 
