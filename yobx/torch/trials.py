@@ -85,12 +85,11 @@ class Trials:
             return False
         if all(compare(a, b, 0.0).problem is None for a, b in zip(results, expected, strict=True)):
             return True
-        # Another layout in memory, or a decomposition, rounds in another way and draws in another order.
+        # Another layout in memory, or a decomposition, draws in another order and rounds in another way.
+        if self._draws:
+            return all((a.dtype, a.shape) == (b.dtype, b.shape) for a, b in zip(results, expected, strict=True))
         allowed = Tolerance(precisions=self._program.float_dtypes()).allowed
-        return all(
-            compare(a, b, math.inf if self._draws else 10 * allowed(b)).problem is None
-            for a, b in zip(results, expected, strict=True)
-        )
+        return all(compare(a, b, 10 * allowed(b)).problem is None for a, b in zip(results, expected, strict=True))
 
 
 def _telling(value: Any) -> Any:
