@@ -59,13 +59,13 @@ def test_a_transpose_sinks_into_a_branch():
     g = GraphBuilder()
     x = conv(g, g.make_tensor_input("x", np.float32, (1, 4, 5, 3)))
     branches = [g.make_subgraph(), g.make_subgraph()]
-    for branch, activation in zip(branches, ("Relu", "Tanh"), strict=True):
+    for branch, activation in zip(branches, ("Relu", "Abs"), strict=True):
         branch.make_tensor_output(branch.op.Transpose(branch.make_node(activation, [x]), perm=[0, 3, 1, 2]))
     condition = g.op.Greater(g.op.ReduceSum(x, [0, 1, 2, 3], keepdims=0), 0)
     g.make_tensor_output(g.op.If(condition, then_branch=branches[0], else_branch=branches[1]))
     model = optimised(g, floats(1, 4, 5, 3), -floats(1, 4, 5, 3))
     assert op_counts(model)["Transpose"] == 1
-    assert [[node.op_type for node in a.g.node] for a in model.graph.node[-1].attribute] == [["Tanh"], ["Relu"]]
+    assert [[node.op_type for node in a.g.node] for a in model.graph.node[-1].attribute] == [["Abs"], ["Relu"]]
 
 
 def merge(g, x, axis):

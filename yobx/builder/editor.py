@@ -86,7 +86,7 @@ def refold(g: GraphBuilder, node: Node) -> list[str]:
 def repeat_node(g: GraphBuilder, node: Node, operands: Sequence[Any], **attributes: Any) -> list[str]:
     """Adds the node's operator on other operands, with some attributes replaced. Returns all its results."""
     settings = node.settings | attributes
-    results = g.make_node(node.op_type, operands, len(node.outputs), domain=node.domain, **settings)
+    results = g._make_node(node.op_type, operands, len(node.outputs), node.domain, node.given_name, settings)
     return [results] if isinstance(results, str) else list(results)
 
 

@@ -70,10 +70,12 @@ def static_size(shape: Sizes | None) -> int | None:
 class Node(ir.Node):
     """An onnx-ir node that knows its source op."""
 
-    __slots__ = ("bodies", "kind", "origin", "settings")
+    __slots__ = ("bodies", "given_name", "kind", "origin", "settings")
     #: The op type, qualified outside the default domain so that it matches no standard operator.
     kind: str
     origin: Origin | None
+    #: The name that a converter chose, such as the reason of a check. A pass's copy of the node keeps it.
+    given_name: str | None
     #: The attributes as Python values, with a builder for each subgraph.
     settings: dict[str, Any]
     bodies: list[GraphBuilder]

@@ -249,9 +249,9 @@ class GraphBuilder:
             return elements
         return values.constant(np.array(elements, result[0] or INT64).reshape([*map(int, result[1] or ())]))
 
-    def _add(self, call: Call, types: list[Type], names: list[str], node_name: str | None) -> list[Fact]:
+    def _add(self, call: Call, types: list[Type], names: list[str], given_name: str | None) -> list[Fact]:
         model, origin = self._model, self._model.origin
-        node_name = model.node_names.unique(node_name or (origin.path if origin else call.op_type))
+        node_name = model.node_names.unique(given_name or (origin.path if origin else call.op_type))
         names = [name or self.unique_name(node_name) for name in names or [""] * call.count]
         facts = [model.values.define(name, *type_) for name, type_ in zip(names, types, strict=True)]
         attributes = [
@@ -264,7 +264,7 @@ class GraphBuilder:
         node = Node(call.domain, call.op_type, inputs, attributes, outputs=[f.value for f in facts], name=node_name)
         node.kind = f"{call.domain}::{call.op_type}" if call.domain else call.op_type
         node.bodies = [value for value in call.attributes.values() if isinstance(value, GraphBuilder)]
-        node.origin, node.settings, model.is_pruned = origin, call.attributes, False
+        node.origin, node.given_name, node.settings, model.is_pruned = origin, given_name, call.attributes, False
         if self._anchor is None:
             self._graph.append(node)
         else:
