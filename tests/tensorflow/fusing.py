@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 import yobx
-from tests.support import assert_same, floats, op_counts, run, session_for
+from tests.support import assert_same, floats, nested_op_counts, op_counts, run, session_for
 
 
 def spoiled(x):
@@ -25,8 +25,8 @@ def trained(layer, *shapes):
     return layer
 
 
-def counts(function, *feeds, atol=1e-5, **options) -> Counter:
-    """Each axis whose size differs between the feeds is dynamic."""
+def counts(function, *feeds, atol=1e-5, nested=False, **options) -> Counter:
+    """Each axis whose size differs between the feeds is dynamic. With `nested`, nodes in bodies count too."""
     feeds = [feed if isinstance(feed, tuple) else (feed,) for feed in feeds]
     signature = [
         tf.TensorSpec(
@@ -40,4 +40,4 @@ def counts(function, *feeds, atol=1e-5, **options) -> Counter:
     session = session_for(converted.proto)
     for feed in feeds:
         assert_same(run(session, *feed), tf.nest.flatten(traced(*feed)), rtol=1e-4, atol=atol)
-    return op_counts(converted.proto)
+    return (nested_op_counts if nested else op_counts)(converted.proto)

@@ -67,7 +67,7 @@ SEQUENCES = floats(2, 9, 4), floats(1, 14, 4)
 @pytest.mark.parametrize("activation", ["relu", "relu6", "silu"])
 def test_convolutions_of_sequences_stay_images(activation):
     block = [layers.Conv1D(4, 3, padding="same"), layers.BatchNormalization(), layers.Activation(activation)]
-    model = trained(keras.Sequential([*block, layers.Conv1D(2, 3, dilation_rate=2)]), (1, 9, 4))
+    model = trained(keras.Sequential([*block, layers.Conv1D(4, 3, dilation_rate=2)]), (1, 9, 4))
     found = counts(model, *SEQUENCES, atol=1e-4)
     assert (found["Squeeze"], found["Unsqueeze"], found["Add"]) == (1, 1, 0)
     assert counts(model, *SEQUENCES, atol=1e-4, skip_passes=["squeezes"])["Add"] > 0

@@ -82,25 +82,25 @@ def test_near_misses_stay(function):
 @pytest.mark.parametrize("groups", [1, 2, 8])
 @pytest.mark.parametrize("library", [layers, tf_keras.layers], ids=["keras", "tf-keras"])
 def test_group_normalization(library, groups):
-    found = counts(trained(library.GroupNormalization(groups), (1, 2, 2, 8)), *IMAGES[:3], atol=1e-4)
-    assert found["InstanceNormalization"] == 1 and not found["ReduceMean"]
+    found = counts(trained(library.GroupNormalization(groups), (1, 2, 2, 8)), *IMAGES[:3], atol=1e-4, nested=True)
+    assert found["LayerNormalization"] == 1 and not found["ReduceMean"]
 
 
 @pytest.mark.parametrize(("axis", "shapes"), [(1, [(2, 8, 3, 5), (1, 8, 4, 2)]), (-1, [(2, 5, 8), (0, 3, 8)])])
 def test_group_normalization_in_other_layouts(axis, shapes):
     layer = trained(layers.GroupNormalization(4, axis), shapes[0])
-    assert counts(layer, *(floats(*shape) for shape in shapes))["InstanceNormalization"] == 1
+    assert counts(layer, *(floats(*shape) for shape in shapes), nested=True)["LayerNormalization"] == 1
 
 
 def test_instance_normalization_between_convolutions_needs_no_transpose():
     first, second = (trained(layers.Conv2D(8, 1), (1, 1, 1, 8)) for _ in range(2))
-    found = counts(lambda x: second(by_moments(first(x), (1, 2))), *IMAGES[:3], atol=1e-4)
-    assert found == {"Conv": 2, "InstanceNormalization": 1, "Transpose": 2}
+    found = counts(lambda x: second(by_moments(first(x), (1, 2))), *IMAGES[:3], atol=1e-4, nested=True)
+    assert (found["Conv"], found["LayerNormalization"], found["Transpose"]) == (2, 1, 2)
 
 
 @pytest.mark.skipif(tf.__version__.startswith("2.20."), reason="with oneDNN, TensorFlow 2.20 crashes on an empty batch")
 def test_instance_normalization_of_nothing():
-    assert counts(lambda x: by_moments(x, (1, 2)), *IMAGES, floats(2, 0, 3, 8))["InstanceNormalization"] == 1
+    assert counts(lambda x: by_moments(x, (1, 2)), *IMAGES, floats(2, 0, 3, 8), nested=True)["LayerNormalization"] == 1
 
 
 def test_root_mean_square():

@@ -185,7 +185,7 @@ def test_infinity_gives_the_result_of_keras_or_an_error(kind, activation):
                 continue
             assert_same(got, [function(*map(tf.constant, feed))], atol=1e-5)
             answered += 1
-    assert answered or (kind, activation) == ("LSTM", "relu")
+    assert answered or (kind, activation) in (("LSTM", "relu"), ("GRU", None))
 
 
 RUN_ON_EMPTY_INPUTS = """

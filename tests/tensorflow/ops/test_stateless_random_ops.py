@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -120,6 +121,7 @@ CASES = {
     "gamma": seeded(
         lambda n, seed: R.stateless_gamma([n, 5], seed, [0.05, 0.9, 1, 1.01, 300], dtype=tf.float64), rtol=1e-12, atol=0
     ),
+    "keras": seeded(lambda n, seed: keras.random.gamma([n], 2.0, seed=3), rtol=1e-6, atol=0),
     "poisson": seeded(lambda n, seed: R.stateless_poisson([n, 6], seed, [0, 0.3, 9.9, 10, 70, 1e6])),
     "binomial": seeded(
         lambda n, seed: R.stateless_binomial([n, 3, 6], seed, [[0.0], [25], [4000]], [0, 0.001, 0.4, 0.5, 0.9, 1])
