@@ -73,7 +73,8 @@ def to_onnx(
     """
     check_opset(opset)
     check_pass_names(skip_passes)
-    source, choice = _identified(source), _choice(signature, tag, outputs, custom_objects, trust_code)
+    source = _identified(source)
+    choice = _choice(signature, tag, outputs, custom_objects, trust_code, tuple(extra_converters or ()))
     frontend = frontend_for(source, inputs)
     with _collector_paused():
         traced = frontend.trace(source, inputs, dynamic_shapes, choice)
@@ -136,7 +137,8 @@ def verify(
     The other arguments are as for `to_onnx`. `extra_converters` serve to tell whose fault a difference is.
     """
     tolerance, runner = Tolerance(rtol, atol), choose_engine(engine, provider)
-    source, choice = _identified(source), _choice(signature, tag, outputs, custom_objects, trust_code)
+    source = _identified(source)
+    choice = _choice(signature, tag, outputs, custom_objects, trust_code, tuple(extra_converters or ()))
     with _as_file(model) as path:
         file, frontend = OnnxFile(path, runner), frontend_for(source, inputs)
         traced = _traced_like(file, partial(frontend.trace, source, inputs, dynamic_shapes, choice), inputs is None)

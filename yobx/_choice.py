@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,12 @@ class Choice:
     outputs: Sequence[str] | None = None
     custom_objects: Mapping[str, Any] | None = None
     trust_code: bool = False
+    #: The op types that the user has converters for.
+    users_ops: Collection[Any] = ()
+
+    def trusts(self, op_type: str) -> bool:
+        """Whether a stored graph may run an op that yobx knows nothing about."""
+        return self.trust_code or op_type in self.users_ops
 
     def refuse_signatures(self) -> None:
         if self.signature is not None or self.tag is not None:

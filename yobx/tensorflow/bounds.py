@@ -36,8 +36,26 @@ def check_growth(size: int, what: str) -> None:
 def callees(nodes: Iterable[Any], functions: Mapping[str, Any]) -> Iterator[str]:
     """The functions that these nodes call, once for each call."""
     for node in nodes:
-        held = (f.name for attribute in node.attr.values() for f in (attribute.func, *attribute.list.func))
-        yield from filter(functions.__contains__, (node.op, *held))
+        yield from filter(functions.__contains__, (node.op, *held_functions(node)))
+
+
+def held_functions(holder: Any) -> Iterator[str]:
+    """The functions that a node's attributes name. Such a name can have attributes in turn."""
+    for _, attribute in sorted(holder.attr.items()):
+        for function in (attribute.func, *attribute.list.func):
+            if function.name:
+                yield function.name
+                yield from held_functions(function)
+
+
+def reachable_functions(names: Iterable[str], functions: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of these names, and all that they call."""
+    found, waiting = dict[str, Any](), list(names)
+    for name in waiting:
+        if name not in found:
+            found[name] = functions[name]
+            waiting += callees(functions[name].node_def, functions)
+    return found
 
 
 def check_graph(nodes: Iterable[Any], functions: Mapping[str, Any]) -> None:

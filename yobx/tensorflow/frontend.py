@@ -19,6 +19,7 @@ from yobx.tensorflow.bindings import Resource, add_weight, is_plain
 from yobx.tensorflow.bounds import check_generated
 from yobx.tensorflow.files import load
 from yobx.tensorflow.graphs import Stored, graph_source
+from yobx.tensorflow.input_dtypes import may_be_integers
 from yobx.tensorflow.inventory import inventory
 from yobx.tensorflow.keras_sources import is_keras_class, keras_source
 from yobx.tensorflow.registry import USER, Converter
@@ -41,18 +42,18 @@ def trace(
 ) -> Traced:
     is_graph = isinstance(model, tf.compat.v1.GraphDef)
     is_stored = is_graph or isinstance(model, ModelFile)
-    named = _named(inputs) if is_stored else None
+    named, choice = _named(inputs) if is_stored else None, replace(choice, users_ops=(*choice.users_ops, *USER))
     if isinstance(model, ModelFile):
         source = load(model, choice, named)
     else:
         choice.refuse_signatures()
         live = keras_source if is_keras_class(type(model)) else function_source
-        source = graph_source(Stored(model), named, choice.outputs) if is_graph else live(model)
+        source = graph_source(Stored(model), choice.trusts, named, choice.outputs) if is_graph else live(model)
     if named and None in named.values():
         source, inputs = source if source.is_cut else with_input_order(source.guess or source, list(named)), None
     elif source.guess is not None and inputs is None and fallback_inputs is None:
         source = source.guess
-    traced = _trace(source, inputs, dynamic_shapes, fallback_inputs)
+    traced = (_trace_on_floats if source.assumes_floats else _trace)(source, inputs, dynamic_shapes, fallback_inputs)
     if choice.outputs is not None and not source.is_cut and list(choice.outputs) != traced.output_names:
         source = with_outputs(traced.source, traced.output_names, choice.outputs)
         traced = _trace(replace(source, fallback=None), inputs, dynamic_shapes, fallback_inputs)
@@ -79,6 +80,19 @@ def _trace(source: Source, inputs: Any, dynamic_shapes: Any, fallback_inputs: Se
         if source.fallback is None:
             raise
     return _trace(source.fallback, inputs, dynamic_shapes, fallback_inputs)
+
+
+def _trace_on_floats(source: Source, inputs: Any, dynamic_shapes: Any, ports: Sequence[Port] | None) -> Traced:
+    problem = "the file does not record the dtypes of the model's inputs"
+    advice = "Give them with inputs=, such as [tf.TensorSpec([None, 16], tf.int64)], or with --input-specs"
+    try:
+        traced = _trace(source, inputs, dynamic_shapes, ports)
+    except ConversionError as error:
+        raise ConversionError(f"{problem}, and with floats {error}\n{advice}") from error
+    graph = traced.function.graph
+    if may_be_integers(graph, graph.inputs[: len(traced.inputs)]):
+        raise ConversionError(f"{problem}, and the model may take integers. {advice}")
+    return traced
 
 
 def users_converters(extra: Mapping[str, Converter]) -> dict[str, Converter]:

@@ -18,6 +18,7 @@ from tensorflow.python.framework.function import _DefinedFunction
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 from tensorflow.python.framework.op_def_registry import get as op_definition
 from tensorflow.python.ops.handle_data_util import get_resource_handle_data
+from tensorflow.python.saved_model.load import Loader
 from tensorflow.python.saved_model.nested_structure_coder import decode_proto as decode_structure
 from tensorflow.python.util import nest
 from tensorflow.python.util.tf_export import get_symbol_from_name as exported_symbol
@@ -32,6 +33,7 @@ __all__ = [
     "exported_symbol",
     "flatten_with_paths",
     "function_graph",
+    "load_objects",
     "op_definition",
     "run_eagerly",
     "variable_spec",
@@ -70,6 +72,13 @@ def _with_plain_calls(graph: tf.Graph, original: Any) -> Any:
         node.input[:] = [renamed.get(name, name) for name in node.input]
     definition.ret.update({result: renamed.get(name, name) for result, name in definition.ret.items()})
     return definition
+
+
+def load_objects(meta_graph: Any, folder: str) -> Any:
+    """As `tf.saved_model.load`, but with this graph instead of the one in the folder."""
+    model, options = SavedModel(meta_graphs=[meta_graph]), (tf.train.CheckpointOptions(), tf.saved_model.LoadOptions())
+    with tf.init_scope():
+        return Loader(meta_graph.object_graph_def, model, folder, *options, None).get(0)
 
 
 def call_flat(function: Any, arguments: Sequence[tf.Tensor], captures: Sequence[tf.Tensor] | None = None) -> Any:

@@ -43,6 +43,8 @@ class Source:
     fallback: Source | None = None
     #: What to trace in its place if the user gives no inputs.
     guess: Source | None = None
+    #: Whether nothing says that the inputs are floats, so that the traced graph must show it.
+    assumes_floats: bool = False
     #: Runs the original on arrays, within a number of seconds, where `call` is only yobx's reading of it.
     original: Callable[[Sequence[Any], float | None], list[Any]] | None = None
     #: Whether the user's names for inputs and outputs have been applied already.

@@ -1,77 +1,31 @@
 """Looks at a stored graph's ops before TensorFlow loads it, since loading runs some of them.
 
-The model may read its own variables and assets. Any other op that touches files, the network or Python is refused.
+The model may read its own variables and assets, and run the ops in `allowed_ops`.
 """
 
 from __future__ import annotations
 
-import re
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import tensorflow as tf
+from yobx._errors import ConversionError, Refusal, UnsupportedOpsError
+from yobx.tensorflow.allowed_ops import Trust, objection
+from yobx.tensorflow.bounds import held_functions
+from yobx.tensorflow.internals import op_definition
 
-from yobx._errors import Refusal, UnsupportedOpsError
-
-#: Ops that may read a file of the model's own, with the position of the input that names it.
-_READERS = {
-    "InitializeTableFromTextFile": 1,
-    "InitializeTableFromTextFileV2": 1,
-    "ReadFile": 0,
-    "Restore": 0,
-    "RestoreSlice": 0,
-    "RestoreV2": 0,
-}
-_CALLS_PYTHON = re.compile(r".*PyFunc.*")
-_REACHES_OUTSIDE = re.compile(
-    r".*(File(?!name|spec)|Reader|Dataset|Iterator|Summary.*Writer|Checkpoint|Rpc|Remote|Collective|SendTo|RecvFrom).*"
-    r"|Save.*|.*Save|Write.*Summary|ImportEvent|Debug(Identity|NanCount|Numeric).*|_?(Host|Xla)?(Send|Recv)"
-    r"|ImmutableConst|LoadAndRemapMatrix|GenerateVocabRemapping|Xla(CustomCall|CallModule).*|Abort"
-)
-#: Among the dataset ops, those that a table may be filled from.
-_IN_MEMORY = re.compile(r"(Range|Tensor|TensorSlice|Zip|Map|Batch|Reduce|Options|InitializeTableFrom)Dataset(V2)?")
 #: A node that stands for a path has nothing but that path as its result.
 _PATH_HOLDERS = frozenset({"Const", "Placeholder", "PlaceholderWithDefault"})
-_LOG_STREAMS = (b"", b"stdout", b"stderr", b"log(info)", b"log(warning)", b"log(error)")
-#: The loader sets an object's children as attributes, so one with such a name runs in place of TensorFlow's method.
-_LOADER_METHODS = frozenset({*dir(tf.saved_model.experimental.TrackableResource), *dir(tf.Module)})
-
-
-def vet_objects(meta_graph: Any, entry: str) -> None:
-    """For a SavedModel of TensorFlow 2, which runs the functions that its objects name, and not its main graph."""
-    vetting, objects = Vetting(functions_of(meta_graph.graph_def)), meta_graph.object_graph_def.nodes
-    roots: list[tuple[int, str]] = []
-    for node in objects:
-        is_users = node.WhichOneof("kind") in ("user_object", "resource")
-        children = (c for c in (*node.children, *node.dependencies) if c.local_name in _LOADER_METHODS or not is_users)
-        roots += [(child.node_id, "initialiser") for child in children]
-        roots += [(saveable.restore_function, "restore") for saveable in node.saveable_objects.values()]
-    for child in objects[0].children:
-        if child.local_name == "signatures":
-            roots += [(c.node_id, entry) for c in objects[child.node_id].children if c.local_name == entry]
-        elif child.local_name == entry.rpartition(":")[0]:
-            roots.append((child.node_id, child.local_name))
-    seen = set(roots)
-    while roots:
-        node_id, place = roots.pop()
-        node = objects[node_id]
-        callees = {(child.node_id, place) for child in node.children if child.local_name == "__call__"} - seen
-        seen |= callees
-        roots += callees
-        for name in (*node.function.concrete_functions, node.bare_concrete_function.concrete_function_name):
-            if name in vetting.functions:
-                bound = meta_graph.object_graph_def.concrete_functions[name].bound_inputs
-                first = len(vetting.functions[name].signature.input_arg) - len(bound)
-                own = {first + i for i, captured in enumerate(bound) if objects[captured].HasField("asset")}
-                vetting.function(name, frozenset(own), place)
-    # TensorFlow 2 does not run this one, but a model whose restoring was tampered with deserves no trust.
-    saver, nodes = meta_graph.saver_def, {node.name: node for node in meta_graph.graph_def.node}
-    vetting.graph(nodes, [saver.restore_op_name], {node_name(saver.filename_tensor_name)}, "restore")
-    vetting.report()
+#: The ops that hand their inputs straight on to their functions, with how many they keep. A loop may change them.
+_KEPT_INPUTS = {"PartitionedCall": 0, "StatefulPartitionedCall": 0, "If": 1, "StatelessIf": 1}
 
 
 def functions_of(graph_def: Any) -> dict[str, Any]:
-    return {function.signature.name: function for function in graph_def.library.function}
+    functions: dict[str, Any] = {}
+    for function in graph_def.library.function:
+        if functions.setdefault(function.signature.name, function) != function:
+            raise ConversionError(f"the graph has two functions called {function.signature.name!r}")
+    return functions
 
 
 def assets_of(meta_graph: Any) -> Iterator[Any]:
@@ -88,40 +42,26 @@ def node_name(reference: str) -> str:
 class Vetting:
     """Follows each path from where the loader hands it in, through identities and calls, to the op that opens it."""
 
-    def __init__(self, functions: Mapping[str, Any]) -> None:
-        self.functions = functions
+    def __init__(self, functions: Mapping[str, Any], trusts: Trust) -> None:
+        self._functions, self._trusts = functions, trusts
+        #: Grappler may call any function that implements the same interface in place of the one that a node names.
+        self._implementations: defaultdict[bytes, list[str]] = defaultdict(list)
+        for name, function in functions.items():
+            if "api_implements" in function.attr:
+                self._implementations[function.attr["api_implements"].s].append(name)
+        self._waiting: deque[tuple[str, frozenset[int], str]] = deque()
         self._visited: set[tuple[str, frozenset[int]]] = set()
         self._refusals: dict[Refusal, None] = {}
 
-    def report(self, advice: str = "") -> None:
-        if self._refusals:
-            rule = "A model may read only its own variables and assets, so this one was not loaded."
-            raise UnsupportedOpsError(list(self._refusals), f"{rule} {advice}")
-
     def function(self, name: str, own_arguments: frozenset[int], place: str) -> None:
-        if (name, own_arguments) in self._visited or name not in self.functions:
-            return
-        self._visited.add((name, own_arguments))
-        function = self.functions[name]
-        nodes = {node.name: node for node in function.node_def}
-        own = {argument.name for i, argument in enumerate(function.signature.input_arg) if i in own_arguments}
-        self.graph(nodes, nodes, own - nodes.keys(), place)
+        """Has `report` vet a function, whose arguments at the positions `own_arguments` are the model's own paths."""
+        if (name, own_arguments) not in self._visited:
+            self._visited.add((name, own_arguments))
+            self._waiting.append((name, own_arguments, place))
 
     def graph(self, nodes: dict[str, Any], roots: Iterable[str], own: set[str], place: str) -> None:
         """Vets what `roots` reach. The nodes `own` give the model's own paths."""
-        own = {name for name in own if name not in nodes or nodes[name].op in _PATH_HOLDERS}
-
-        def is_own(reference: str) -> bool:
-            name = node_name(reference)
-            for _ in range(len(nodes)):
-                node = nodes.get(name)
-                if name in own or node is None or not node.input:
-                    break
-                if node.op != "Identity":
-                    break
-                name = node_name(node.input[0])
-            return name in own
-
+        own = _with_identities(nodes, {name for name in own if name not in nodes or nodes[name].op in _PATH_HOLDERS})
         waiting, seen = [node_name(root) for root in roots], set[str]()
         while waiting:
             name = waiting.pop()
@@ -130,34 +70,50 @@ class Vetting:
             seen.add(name)
             node = nodes[name]
             waiting += map(node_name, node.input)
-            self._node(node, frozenset(i for i, x in enumerate(node.input) if x[:1] != "^" and is_own(x)), place)
+            own_inputs = frozenset(i for i, x in enumerate(node.input) if x[:1] != "^" and node_name(x) in own)
+            self._node(node, own_inputs, place)
+
+    def report(self, advice: str = "") -> None:
+        while self._waiting:
+            self._body(*self._waiting.popleft())
+        if self._refusals:
+            rule = "A model may only compute, and read its own variables and assets, so this one was not loaded."
+            raise UnsupportedOpsError(list(self._refusals), f"{rule} {advice}")
+
+    def _body(self, name: str, own_arguments: frozenset[int], place: str) -> None:
+        function = self._functions[name]
+        nodes = {node.name: node for node in function.node_def}
+        arguments = [argument.name for argument in function.signature.input_arg]
+        if len({*nodes, *arguments}) < len(function.node_def) + len(arguments):
+            raise ConversionError(f"the function {name!r} has two nodes or arguments of one name")
+        self.graph(nodes, nodes, {argument for i, argument in enumerate(arguments) if i in own_arguments}, place)
+        for twin in (
+            self._implementations[function.attr["api_implements"].s] if "api_implements" in function.attr else ()
+        ):
+            self.function(twin, own_arguments, place)
 
     def _node(self, node: Any, own_inputs: frozenset[int], place: str) -> None:
-        if (reason := objection(node, own_inputs)) is not None:
+        is_call = node.op in self._functions
+        reason = None if is_call and op_definition(node.op) is None else objection(node, own_inputs, self._trusts)
+        if is_call:
+            self.function(node.op, own_inputs, place)
+        kept = _KEPT_INPUTS.get(node.op)
+        for name in held_functions(node):
+            if name in self._functions:
+                self.function(name, frozenset(() if kept is None else (i - kept for i in own_inputs)), place)
+            else:  # TensorFlow would look for it among its ops, and the functions of the whole process.
+                reason = reason or "it calls a function that the model does not hold"
+        if reason is not None:
             self._refusals[Refusal(node.op, f"{place}/{node.name}".lstrip("/"), reason)] = None
-        self.function(node.op, own_inputs, place)
-        # A call hands its inputs straight on, and a branch all but the first. A loop may change them.
-        skipped = {"PartitionedCall": 0, "StatefulPartitionedCall": 0, "If": 1, "StatelessIf": 1}.get(node.op)
-        handed_on = frozenset(() if skipped is None else (i - skipped for i in own_inputs))
-        for _, attribute in sorted(node.attr.items()):
-            for function in (attribute.func, *attribute.list.func):
-                self.function(function.name, handed_on, place)
 
 
-def objection(node: Any, own_inputs: frozenset[int]) -> str | None:
-    def text(attribute: str) -> bytes:
-        return node.attr[attribute].s if attribute in node.attr else b""
-
-    if node.op in _READERS:
-        return None if _READERS[node.op] in own_inputs else "it reads a file that is not the model's own"
-    if _CALLS_PYTHON.fullmatch(node.op):
-        return "it calls Python"
-    if node.op == "PrintV2":
-        reaches_outside = text("output_stream") not in _LOG_STREAMS
-    elif node.op in ("DecodeProtoV2", "EncodeProto"):
-        reaches_outside = not (text("descriptor_source") or b"local://").startswith((b"local://", b"bytes://"))
-    elif node.op.endswith("CandidateSampler"):
-        reaches_outside = bool(text("vocab_file"))
-    else:
-        reaches_outside = bool(_REACHES_OUTSIDE.fullmatch(node.op)) and not _IN_MEMORY.fullmatch(node.op)
-    return "it can touch files or the network" if reaches_outside else None
+def _with_identities(nodes: Mapping[str, Any], names: set[str]) -> set[str]:
+    """Adds the Identity nodes that repeat one of `names`."""
+    copies: defaultdict[str, list[str]] = defaultdict(list)
+    for node in nodes.values() if names else ():
+        if node.op == "Identity" and node.input:
+            copies[node_name(node.input[0])].append(node.name)
+    found = list(names)
+    for name in found:
+        found += copies.pop(name, ())
+    return set(found)

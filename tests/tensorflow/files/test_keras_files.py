@@ -147,7 +147,7 @@ def test_a_subclassed_model_takes_the_shapes_that_it_was_built_on(tmp_path, k):
     want = model(X).numpy()
     converted = yobx.to_onnx(saved(model, tmp_path / "model.keras"), custom_objects={"Net": Net})
     assert ports(converted.proto.graph.input) == {"x": ["batch", 3]}
-    assert "float32" in converted.warnings[0]
+    assert not converted.warnings
     assert_same(run(converted.proto, X), [want])
 
 

@@ -14,10 +14,10 @@ from yobx.tensorflow.sources import Named, Source
 def graph_file_source(file: ModelFile, choice: Choice, inputs: Named | None) -> Source:
     message = read_proto(file, tf.compat.v1.MetaGraphDef, tf.compat.v1.GraphDef)
     if isinstance(message, tf.compat.v1.GraphDef):
-        return graph_source(Stored(message), inputs, choice.outputs)
+        return graph_source(Stored(message), choice.trusts, inputs, choice.outputs)
     prefix = file.path.absolute().with_suffix("")
-    parts = check_variables(prefix) if message.saver_def.restore_op_name else []
-    if is_literal(prefix):
-        return graph_source(Stored(message.graph_def, message, prefix), inputs, choice.outputs)
-    scratch = Scratch({"model" + part.name.removeprefix(prefix.name): part for part in parts})
-    return graph_source(Stored(message.graph_def, message, scratch.path / "model"), inputs, choice.outputs)
+    parts = check_variables(prefix, file.path) if message.saver_def.restore_op_name else []
+    if not is_literal(prefix):
+        scratch = Scratch({"model" + part.name.removeprefix(prefix.name): part for part in parts})
+        prefix = scratch.path / "model"
+    return graph_source(Stored(message.graph_def, message, prefix), choice.trusts, inputs, choice.outputs)

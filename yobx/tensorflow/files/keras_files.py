@@ -23,16 +23,18 @@ import tensorflow as tf
 
 from yobx._choice import Choice
 from yobx._errors import ConversionError
-from yobx._formats import Format, ModelFile, damaged, refuse_pointer
+from yobx._formats import Format, ModelFile, damaged
 from yobx._text import printable
 from yobx.tensorflow.bounds import check_growth
 from yobx.tensorflow.files.keras_mending import Mending
 from yobx.tensorflow.files.keras_vetting import ConfigVetting, vet_weights
-from yobx.tensorflow.files.reading import Scratch
+from yobx.tensorflow.files.reading import Scratch, own_files
+from yobx.tensorflow.files.theano import adopt_theano_weights
 from yobx.tensorflow.keras_sources import is_keras_class, keras_source
 from yobx.tensorflow.sources import Source
 
 _CONFIG, _WEIGHTS = "config.json", "model.weights.h5"
+_PARTS = ("metadata.json", _WEIGHTS, "model.weights.npz", "assets")
 #: How the versions of Keras report a name that they cannot find.
 _NOT_FOUND = re.compile(
     r"(?:Unknown [\w ]+: ?|Could not (?:locate \w+|interpret [\w ]+ identifier:) )'?([\w>]+)'?(?!.*Unknown [\w ]+:)"
@@ -42,7 +44,9 @@ _NOT_FOUND = re.compile(
 def keras_file_source(file: ModelFile, choice: Choice) -> Source:
     model, config = _load(file, choice)
     source = replace(keras_source(model), owners=model)
-    return _with_built_shapes(source, config.get("build_config") or {}) if source.inputs is None else source
+    if source.inputs is not None:
+        return source
+    return _with_built_shapes(source, config.get("build_config") or {}, model.dtype)
 
 
 def _load(file: ModelFile, choice: Choice) -> tuple[Any, dict[str, Any]]:
@@ -62,20 +66,30 @@ def _load(file: ModelFile, choice: Choice) -> tuple[Any, dict[str, Any]]:
     mending = Mending(keras, file.format is Format.HDF5)
     mending.mend(config)
     custom_objects |= mending.objects
-    vetting = ConfigVetting(keras, custom_objects, choice.trust_code)
-    vetting.vet(config)
-    if vetting.unknown and not choice.trust_code:
-        raise _unknown(list(vetting.unknown))
+    if not choice.trust_code:
+        vetting = ConfigVetting(keras, custom_objects)
+        vetting.vet(config)
+        if vetting.unknown:
+            raise _unknown(list(vetting.unknown))
     scratch = Scratch()
     path = _loadable(file, config if mending.has_changed or file.path.is_dir() else None, scratch.path)
     try:
         with _bounded_weights(keras, stored):
             model = keras.models.load_model(str(path), custom_objects, False, not choice.trust_code)
-        return model, config
     except Exception as error:
         if found := _NOT_FOUND.search(str(error)):
             raise _unknown([found[1]]) from error
         raise
+    if _backend_of(file) == "theano":
+        adopt_theano_weights(model)
+    return model, config
+
+
+def _backend_of(file: ModelFile) -> str | None:
+    if file.format is not Format.HDF5:
+        return None
+    with file.path.open("rb") as stream, h5py.File(stream) as contents:
+        return str(tf.compat.as_str(contents.attrs.get("backend", "")))
 
 
 def _keras_for(file: ModelFile) -> ModuleType:
@@ -105,8 +119,7 @@ def _read(file: ModelFile) -> tuple[dict[str, Any], int]:
         stored = sum(entry.file_size for entry in root.root.infolist())
         check_growth(stored - file.path.stat().st_size, "the archive")
     else:
-        refuse_pointer(root / _WEIGHTS)
-        stored = (root / _WEIGHTS).stat().st_size
+        stored = sum(part.stat().st_size for part in _parts_of_folder(root))
     if (root / _WEIGHTS).exists():
         with (root / _WEIGHTS).open("rb") as stream, h5py.File(stream) as contents:
             vet_weights(contents)
@@ -119,7 +132,7 @@ def _loadable(file: ModelFile, config: dict[str, Any] | None, folder: Path) -> P
     if config is None and file.path.suffix == target.suffix:
         return file.path.absolute()  # So that Keras cannot take it for a URL.
     if config is None:
-        target.symlink_to(file.path.absolute())
+        shutil.copyfile(file.path, target)
     elif file.format is Format.HDF5:
         with h5py.File(shutil.copyfile(file.path, target), "r+") as copy:
             copy.attrs["model_config"] = json.dumps(config)
@@ -130,17 +143,20 @@ def _loadable(file: ModelFile, config: dict[str, Any] | None, folder: Path) -> P
 
 def _repack(source: Path, config: dict[str, Any], target: Path) -> None:
     root: Any = source if source.is_dir() else zipfile.Path(source)
-    waiting = [(name, root / name) for name in ("metadata.json", _WEIGHTS, "model.weights.npz", "assets")]
+    if source.is_dir():
+        names = [part.relative_to(source).as_posix() for part in _parts_of_folder(source)]
+    else:
+        names = [name for name in dict.fromkeys(root.root.namelist()) if name.partition("/")[0] in _PARTS]
     with zipfile.ZipFile(target, "w") as archive:
         archive.writestr(_CONFIG, json.dumps(config))
-        for name, item in waiting:
-            if source.is_dir() and name.startswith("assets") and item.is_symlink():
-                raise ConversionError(f"the model's asset {name!r} is a link, and a model may read only its own files")
-            if item.is_dir():
-                waiting += [(f"{name}/{inner.name}", inner) for inner in item.iterdir()]
-            elif item.exists():
-                with item.open("rb") as reader, archive.open(name, "w", force_zip64=True) as writer:
+        for name in names:
+            if not name.endswith("/"):
+                with (root / name).open("rb") as reader, archive.open(name, "w", force_zip64=True) as writer:
                     shutil.copyfileobj(reader, writer)
+
+
+def _parts_of_folder(folder: Path) -> list[Path]:
+    return [part for name in _PARTS for part in own_files(folder / name, folder / _CONFIG)]
 
 
 @contextmanager
@@ -160,7 +176,7 @@ def _bounded_weights(keras: ModuleType, stored: int) -> Iterator[None]:
         yield
 
 
-def _with_built_shapes(source: Source, built: Mapping[str, Any]) -> Source:
+def _with_built_shapes(source: Source, built: Mapping[str, Any], dtype: str) -> Source:
     """A subclassed model declares no inputs, but its file has the shapes that it was built on."""
 
     def specs(shape: Any) -> Any:
@@ -169,12 +185,10 @@ def _with_built_shapes(source: Source, built: Mapping[str, Any]) -> Source:
             return specs(shape["config"]["value"]) if is_tuple else {key: specs(x) for key, x in shape.items()}
         if any(isinstance(size, list | Mapping) for size in shape):
             return list(map(specs, shape))
-        return tf.TensorSpec([None, *shape[1:]][: len(shape)])
+        return tf.TensorSpec([None, *shape[1:]][: len(shape)], dtype)
 
     shapes = [built["input_shape"]] if "input_shape" in built else list(built.get("shapes_dict", {}).values())
     if not shapes or None in shapes:
         return source
-    guess = "The file does not record the dtypes of the model's inputs, so they are float32; inputs= gives others."
-    return replace(
-        source, guess=replace(source, inputs=list(map(specs, shapes)), enforces_sizes=False, warnings=[guess])
-    )
+    inputs = list(map(specs, shapes))
+    return replace(source, guess=replace(source, inputs=inputs, enforces_sizes=False, assumes_floats=True))

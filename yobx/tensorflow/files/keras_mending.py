@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from yobx.tensorflow.bounds import check_depth
-from yobx.tensorflow.files.keras_vetting import find, is_harmless
+from yobx.tensorflow.files.keras_symbols import find, is_harmless
 
 _LEVELS_PER_LAYER = 4
 _UNLISTED_CLASSES = re.compile(r"tensorflow\.python\.ops\.init_ops\w*|(tf_)?keras(\.src)?\.applications\.\w+")

@@ -1,39 +1,46 @@
 """Reads a Keras file's description of its layers before Keras does, since that names Python objects to call.
 
 Keras's own safe mode does not cover HDF5 files in every version, nor the imports and TensorFlow calls of Keras 2.
+
+Keras takes any dict with the keys `class_name` and `config`, at any depth, for an object. It looks that up by
+`registered_name` and `module`, or in older formats by `class_name` alone. Whatever either way finds must be the user's,
+or allowed by `keras_symbols`. A setting is vetted by the class that reads it, never by its key alone.
 """
 
 from __future__ import annotations
 
-import importlib
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
 import h5py
 import tensorflow as tf
+from google.protobuf import json_format
 
 from yobx._errors import ConversionError
+from yobx.tensorflow.allowed_ops import only_computes
 from yobx.tensorflow.bounds import check_growth
+from yobx.tensorflow.files.keras_symbols import EXTENSIONS, find, is_harmless, is_model_part
 from yobx.tensorflow.internals import exported_symbol
-from yobx.tensorflow.vetting import objection
 
-_PACKAGES = ("keras", "tf_keras", "keras_hub", "keras_nlp", "keras_cv")
-_TENSORFLOW = ("tensorflow.python.ops.", "tensorflow.python.framework.")
-#: The modules whose functions only compute.
-_HARMLESS = re.compile(
-    r"(tf_)?keras\.src\.(activations|losses|metrics|ops|random)(\..*)?"
-    r"|tensorflow\.python\.ops\.(ragged|linalg|signal|numpy_ops\.np_(array|math)_ops|losses)(\..*)?"
-    r"|tensorflow\.python\.ops\.(gen_)?(array|bincount|bitwise|clip|image|linalg|manip|math|nn|random|sets|shape|sort"
-    r"|sparse|special_math|spectral|stateless_random|string|weak_tensor|histogram|embedding|tensor_getitem)\w*"
-    r"|tensorflow\.python\.framework\.(tensor_conversion|constant_op|sparse_tensor)"
-)
 _HARMLESS_NAMES = re.compile(r"ensure_shape|debugging\.assert_\w+|compat\.v1\.(convert_to_tensor|assert_\w+)")
-#: The settings that layers take as the path of a file to read, where they are text.
-_PATH_SETTINGS = ("vocabulary", "merges", "proto", "filepath")
+#: The classes of Keras that store a function as `NAME` beside `NAME_type`, which may say that it is bytecode.
+_STORED_FUNCTIONS = {
+    "Lambda": {"function": "module", "output_shape": "output_shape_module", "mask": "mask_module"},
+    "DropoutWrapper": {"dropout_fn": "dropout_fn_module"},
+    "ResidualWrapper": {"residual_fn": "residual_fn_module"},
+}
+#: The settings that a class takes for the path of a file, unless they hold the values themselves.
+_PATH_SETTINGS = {
+    **dict.fromkeys(("IndexLookup", "IntegerLookup", "StringLookup", "TextVectorization"), ("vocabulary",)),
+    **dict.fromkeys(("EmbeddingColumn", "SharedEmbeddingColumn"), ("ckpt_to_load_from",)),
+    "VocabularyFileCategoricalColumn": ("vocabulary_file",),
+    **dict.fromkeys(EXTENSIONS, ("vocabulary", "merges", "proto")),
+}
+_ARRAYS = ("__numpy__", "__tensor__", "__tuple__")
 _TRUST = "If you trust the file, pass --trust-code or trust_code=True"
+_HOLDS_CODE = "holds Python code, as a Lambda layer does"
 
 
 def vet_weights(file: h5py.File) -> None:
@@ -55,94 +62,109 @@ def vet_weights(file: h5py.File) -> None:
 
 
 class ConfigVetting:
-    def __init__(self, keras: ModuleType, custom_objects: Mapping[str, Any], trust_code: bool) -> None:
-        self._keras, self._trust_code = keras, trust_code
+    """For a file that the user does not trust."""
+
+    def __init__(self, keras: ModuleType, custom_objects: Mapping[str, Any]) -> None:
+        self._keras = keras
         self._custom = {**keras.saving.get_custom_objects(), **custom_objects}
-        self._short_names = {name.rpartition(">")[2] for name in self._custom}
+        #: Keras 3 also finds a function that is registered as "package>name" by its name alone.
+        self._short_names = {name.rpartition(">")[2] for name in self._custom} if keras.__name__ == "keras" else set()
         #: The classes and functions that the file names, and that neither Keras nor the user has.
         self.unknown: dict[str, None] = {}
 
     def vet(self, item: Any, layer: str = "") -> None:
         if isinstance(item, dict):
-            if "class_name" in item or "module" in item:
-                settings = item.get("config")
-                layer = str(settings.get("name", layer)) if isinstance(settings, dict) else layer
-                self._object(item, settings if isinstance(settings, dict) else {}, layer)
-            if "lambda" in (kind for key, kind in item.items() if key.endswith("_type")):
-                self._needs_trust(layer, "holds Python code, as a Lambda layer does")
+            if "class_name" in item and "config" in item:
+                settings = item["config"] if isinstance(item["config"], dict) else {}
+                layer = str(settings.get("name", layer))
+                self._object(item, settings, layer)
             item = list(item.values())
         for inner in item if isinstance(item, list) else ():
             self.vet(inner, layer)
 
-    def _needs_trust(self, layer: str, deed: str) -> None:
-        if not self._trust_code:
-            raise ConversionError(f"the layer {layer!r} {deed}, which could do anything when it runs. {_TRUST}")
-
     def _object(self, item: dict[str, Any], settings: dict[str, Any], layer: str) -> None:
-        kind = str(item.get("class_name")).rpartition(">")[2]
-        if kind in ("__lambda__", "TorchModuleWrapper"):
-            self._needs_trust(layer, "holds Python code, as a Lambda layer does")
-        elif "class_name" in item and item.get("module") is not None:
-            self._named(item, layer)
-        elif kind == "Lambda" and settings.get("function_type") == "function":
-            self._function(str(settings.get("module")), str(settings.get("function")), layer)
-        if kind in ("TFOpLambda", "SlicingOpLambda", "ClassMethod"):
-            name = str(settings.get("cls_symbol" if kind == "ClassMethod" else "function"))
-            if not _HARMLESS_NAMES.fullmatch(name) and not is_harmless(exported_symbol(name)):
-                self._needs_trust(layer, f"calls {f'tf.{name}'!r}")
-        if kind in ("InstanceMethod", "InstanceProperty", "ClassMethod"):
-            name = str(settings.get("method_name" if kind == "ClassMethod" else "attr_name"))
-            if name.startswith("_") or not (hasattr(tf.RaggedTensor, name) or hasattr(tf.SparseTensor, name)):
-                self._needs_trust(layer, f"calls the method {name!r}")
-        if kind == "TensorFlowOpLayer":
-            node = tf.compat.v1.NodeDef(op=settings["node_def"]["op"])
-            if node.op == "PrintV2" or objection(node, frozenset()):
-                self._needs_trust(layer, f"runs the op {node.op!r}")
-        for key in _PATH_SETTINGS:
-            if not self._trust_code and _is_path(settings.get(key)) and kind not in self._short_names:
-                raise ConversionError(f"the layer {layer!r} reads its {key} from a file outside the model. {_TRUST}")
-
-    def _named(self, item: dict[str, Any], layer: str) -> None:
-        module, kind = str(item["module"]), str(item["class_name"])
+        kind = str(item["class_name"])
+        if kind == "__lambda__":
+            raise _needs_trust(layer, _HOLDS_CODE)
         if kind == "function":
-            self._function(module, str(item.get("config")), layer)
-        elif item.get("registered_name", kind) not in self._custom:
-            name = str(item.get("spec_name", kind))
-            found = find(self._keras, module, name)
-            if not isinstance(found, type) or not (hasattr(found, "from_config") or issubclass(found, tf.TypeSpec)):
+            name, alias = str(item["config"]), item.get("registered_name")
+            self._function(str(item.get("module") or "builtins"), name, layer)
+            # Keras 2 looks some functions up by this name instead.
+            if alias not in (None, "function", name) and name not in self._custom:
+                self._function(str(item.get("module") or "builtins"), str(alias), layer)
+            return
+        readers = {name for found in self._classes(item, layer) for name in _framework_bases(found)}
+        for reader in readers if kind in self._custom else {kind.rpartition(">")[2], *readers}:
+            self._settings(reader, settings, layer)
+
+    def _classes(self, item: dict[str, Any], layer: str) -> Iterator[Any]:
+        """What Keras may take the item for."""
+        kind, module = str(item["class_name"]), item.get("module")
+        registered = str(item.get("registered_name", kind))
+        yield from (self._custom[name] for name in (kind, registered) if name in self._custom)
+        built_in = [] if kind in self._custom else [getattr(self._keras.layers, kind, None)]
+        if module is not None and registered not in self._custom:
+            name = str(item.get("spec_name")) if kind == "__typespec__" else kind
+            built_in.append(found := find(self._keras, str(module), name))
+            if not isinstance(found, type):
                 self.unknown[name] = None
+        for found in filter(None, built_in):
+            if isinstance(found, type) and not is_model_part(found):
+                raise _needs_trust(layer, f"is a {found.__name__}")
+            yield found
+
+    def _settings(self, reader: str, settings: dict[str, Any], layer: str) -> None:
+        """`reader` is the name of one of Keras's classes, or of an extension of Keras."""
+        for field, module_field in _STORED_FUNCTIONS.get(reader, {}).items():
+            form, function = settings.get(f"{field}_type", "raw"), settings.get(field)
+            if form not in ("raw", "function"):
+                raise _needs_trust(layer, _HOLDS_CODE)
+            if form == "function" and isinstance(function, str):
+                self._function(str(settings.get(module_field)), function, layer)
+        for field in _PATH_SETTINGS.get(reader, ()):
+            if not _holds_values(settings.get(field)):
+                raise ConversionError(f"the layer {layer!r} reads its {field} from a file outside the model. {_TRUST}")
+        if reader in ("TFOpLambda", "SlicingOpLambda", "ClassMethod"):
+            name = str(settings.get("cls_symbol" if reader == "ClassMethod" else "function"))
+            if not _HARMLESS_NAMES.fullmatch(name) and not is_harmless(exported_symbol(name)):
+                raise _needs_trust(layer, f"calls {f'tf.{name}'!r}")
+        if reader in ("InstanceMethod", "InstanceProperty", "ClassMethod"):
+            name = str(settings.get("method_name" if reader == "ClassMethod" else "attr_name"))
+            if name.startswith("_") or not (hasattr(tf.RaggedTensor, name) or hasattr(tf.SparseTensor, name)):
+                raise _needs_trust(layer, f"calls the method {name!r}")
+        if reader == "TensorFlowOpLayer" and not only_computes(op_type := _op_type(settings.get("node_def"))):
+            raise _needs_trust(layer, f"runs the op {op_type!r}")
 
     def _function(self, module: str, name: str, layer: str) -> None:
-        if name in self._custom or (module == "builtins" and name in self._short_names):
+        if name in self._custom:
             return
-        places = (
-            [f"keras.{part}" for part in ("activations", "losses", "metrics")] if module == "builtins" else [module]
-        )
+        is_bare = module == "builtins"
+        places = [f"keras.{part}" for part in ("activations", "losses", "metrics")] if is_bare else [module]
         found = next(filter(None, (find(self._keras, place, name) for place in places)), None)
-        if found is None:
+        if found is None and not (is_bare and name in self._short_names):
             self.unknown[name] = None
-        elif not is_harmless(found):
-            self._needs_trust(layer, f"calls {f'{module}.{name}'!r}")
+        elif found is not None and not is_harmless(found):
+            raise _needs_trust(layer, f"calls {f'{module}.{name}'!r}")
 
 
-def find(keras: ModuleType, module: str, name: str) -> Any:
-    """Imports nothing but the frameworks."""
-    package = module.partition(".")[0]
-    if not name.isidentifier() or not (package in _PACKAGES or module.startswith(_TENSORFLOW)):
-        return None
-    if package in ("keras", "tf_keras"):
-        module = keras.__name__ + module.removeprefix(package)
-    with suppress(ImportError):
-        return getattr(importlib.import_module(module), name, None)
-    return None
+def _needs_trust(layer: str, deed: str) -> ConversionError:
+    return ConversionError(f"the layer {layer!r} {deed}, which could do anything when it runs. {_TRUST}")
 
 
-def is_harmless(function: Any) -> bool:
-    module, name = (getattr(function, part, None) or "" for part in ("__module__", "__name__"))
-    if re.fullmatch(r"(tf_)?keras\.src\.applications\.\w+", module):  # The others download.
-        return name == "preprocess_input"
-    return bool(_HARMLESS.fullmatch(module)) and not re.match(r"(?i)immutable_?const|debug", name)
+def _framework_bases(found: Any) -> Iterator[str]:
+    """A user's subclass of Lambda or StringLookup reads its settings as its base does."""
+    for base in getattr(found, "__mro__", ()):
+        package = base.__module__.partition(".")[0]
+        if package in ("keras", "tf_keras", *EXTENSIONS):
+            yield package if package in EXTENSIONS else base.__name__
 
 
-def _is_path(setting: Any) -> bool:
-    return isinstance(setting, str) or (isinstance(setting, dict) and setting.get("class_name") == "__bytes__")
+def _holds_values(setting: Any) -> bool:
+    if isinstance(setting, dict) and "class_name" in setting:
+        return setting["class_name"] in _ARRAYS
+    return setting is None or isinstance(setting, list | dict)
+
+
+def _op_type(node_def: Any) -> str:
+    node = tf.compat.v1.NodeDef()
+    return str(json_format.ParseDict(node_def, node).op if isinstance(node_def, dict) else "")

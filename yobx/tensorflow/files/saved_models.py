@@ -11,14 +11,14 @@ import tensorflow as tf
 
 from yobx._choice import Choice
 from yobx._errors import ArgumentError, ConversionError
-from yobx._formats import ModelFile, refuse_pointer
+from yobx._formats import ModelFile
 from yobx._text import format_shape, printable
-from yobx.tensorflow.bounds import check_graph
-from yobx.tensorflow.files.reading import Scratch, check_variables, is_literal, read_proto
+from yobx.tensorflow.files.object_graphs import keep_what_runs
+from yobx.tensorflow.files.reading import Scratch, check_variables, is_literal, own_files, read_proto
 from yobx.tensorflow.graphs import Stored, graph_source
-from yobx.tensorflow.internals import SavedModel, decode_structure
+from yobx.tensorflow.internals import SavedModel, decode_structure, load_objects
 from yobx.tensorflow.sources import Named, Source, choose_signature, concrete_source, signature_source
-from yobx.tensorflow.vetting import assets_of, functions_of, vet_objects
+from yobx.tensorflow.vetting import assets_of
 
 
 @dataclass(frozen=True)
@@ -35,31 +35,22 @@ class Trace:
 
 
 def saved_model_source(file: ModelFile, choice: Choice, inputs: Named | None) -> Source:
-    proto, folder = read_proto(file, SavedModel), file.path.absolute().parent
-    meta_graph = _tagged(proto, choice.tag)
-    _check_assets(file.path, [asset.filename for asset in assets_of(meta_graph)])
+    meta_graph, folder = read_meta_graph(file, choice.tag), file.path.absolute().parent
+    parts = [part for asset in assets_of(meta_graph) for part in _asset_files(file.path, asset.filename)]
     is_tf2 = meta_graph.HasField("object_graph_def")
     if is_tf2 or meta_graph.saver_def.restore_op_name:
-        check_variables(file.path.parent / "variables" / "variables")
-    scratch = None
-    # Beside other graphs, TensorFlow would load it in TensorFlow 1's way, which runs other ops than those vetted.
-    if not is_literal(folder) or (
-        is_tf2 and (file.path.name != "saved_model.pb" or file.is_text or proto.meta_graphs[1:])
-    ):
-        scratch = Scratch({part: folder / part for part in ("variables", "assets")})
-        folder = scratch.path
-        (folder / "saved_model.pb").write_bytes(SavedModel(meta_graphs=[meta_graph]).SerializeToString())
+        parts += check_variables(file.path.parent / "variables" / "variables", file.path)
+    scratch = None if is_literal(folder) else Scratch({str(part.relative_to(file.path.parent)): part for part in parts})
+    folder = scratch.path if scratch else folder
     if not is_tf2:
         return _as_graph(meta_graph, folder, choice, inputs)
-    check_graph(meta_graph.graph_def.node, functions_of(meta_graph.graph_def))
     entry = _choose_entry(meta_graph, choice.signature)
-    vet_objects(meta_graph, entry)
-    loaded = tf.saved_model.load(str(folder), list(meta_graph.meta_info_def.tags))
+    keep_what_runs(meta_graph, entry, choice.trusts)
+    loaded = load_objects(meta_graph, str(folder))
     if entry in loaded.signatures:
         source = signature_source(loaded, entry)
     else:
-        function, _, index = entry.rpartition(":")
-        source = concrete_source(getattr(loaded, function).concrete_functions[int(index)])
+        source = concrete_source(getattr(loaded, entry.rpartition(":")[0]).concrete_functions[0])
     source.owners = loaded, scratch
     return source
 
@@ -133,10 +124,12 @@ def _as_graph(meta_graph: Any, folder: Path, choice: Choice, inputs: Named | Non
     stored = Stored(meta_graph.graph_def, meta_graph, folder / "variables" / "variables", folder / "assets")
     signatures = signatures_of(meta_graph)
     if choice.signature is None and (not signatures or (inputs and choice.outputs and len(signatures) > 1)):
-        return graph_source(stored, inputs, choice.outputs)
+        return graph_source(stored, choice.trusts, inputs, choice.outputs)
     definition = meta_graph.signature_def[choose_signature(signatures, choice.signature)]
     takes, gives = dict(_tensors(definition.inputs)), dict(_tensors(definition.outputs))
-    return graph_source(stored, inputs or dict.fromkeys(takes), choice.outputs or list(gives), takes, gives)
+    return graph_source(
+        stored, choice.trusts, inputs or dict.fromkeys(takes), choice.outputs or list(gives), takes, gives
+    )
 
 
 def _tensors(infos: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -150,15 +143,10 @@ def _tensors(infos: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield key, info.name
 
 
-def _check_assets(graph_file: Path, names: list[str]) -> None:
-    # A download cache links every file of a model into one store, so links may lead to where the graph's does.
-    homes = (graph_file.parent.resolve(), graph_file.resolve().parent)
-    for name in names:
-        path = graph_file.parent / "assets" / name
-        is_plain_name = not Path(name).is_absolute() and ".." not in Path(name).parts and "://" not in name
-        if not is_plain_name or not any(map(path.resolve().is_relative_to, homes)):
-            raise ConversionError(f"the SavedModel's asset {printable(name)} lies outside its folder")
-        if not path.exists():
-            raise ArgumentError(f"the model's asset {printable(path)} is missing, so copy or download all of its files")
-        if path.is_file():
-            refuse_pointer(path)
+def _asset_files(graph_file: Path, name: str) -> list[Path]:
+    if Path(name).is_absolute() or ".." in Path(name).parts or "://" in name:
+        raise ConversionError(f"the SavedModel's asset {printable(name)} lies outside its folder")
+    files = own_files(path := graph_file.parent / "assets" / name, graph_file)
+    if not path.exists():
+        raise ArgumentError(f"the model's asset {printable(path)} is missing, so copy or download all of its files")
+    return files

@@ -13,6 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from yobx._errors import ArgumentError
+from yobx.tensorflow.allowed_ops import Trust
 from yobx.tensorflow.graphs.cutting import Cut
 from yobx.tensorflow.graphs.endpoints import Nodes, plain_inputs, plain_outputs
 from yobx.tensorflow.graphs.replay import Replay
@@ -24,6 +25,7 @@ __all__ = ["Stored", "graph_source"]
 
 def graph_source(
     stored: Stored,
+    trusts: Trust,
     inputs: Named | None,
     outputs: Sequence[str] | None,
     takes: Mapping[str, str] | None = None,
@@ -40,7 +42,7 @@ def graph_source(
     if len(given) < len(inputs):
         raise ArgumentError(f"two of the inputs {list(inputs)} are the same tensor")
     cut = Cut(stored.graph_def, nodes, given, results)
-    restored = Restored(stored, cut)
+    restored = Restored(stored, cut, trusts)
 
     def call(*arguments: tf.Tensor) -> list[Any]:
         known = {tensor.op: [x] for tensor, x in zip(restored.inputs, arguments, strict=True)}

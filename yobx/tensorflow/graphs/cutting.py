@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from yobx._errors import ArgumentError, Refusal, UnsupportedOpsError
 from yobx._signatures import distinct_names
-from yobx.tensorflow.bounds import callees, check_graph
+from yobx.tensorflow.bounds import callees, check_graph, reachable_functions
 from yobx.tensorflow.graphs.endpoints import PLACEHOLDERS, Nodes, full_name, public_attributes
 from yobx.tensorflow.internals import op_definition
 from yobx.tensorflow.vetting import functions_of, node_name
@@ -55,12 +55,8 @@ class Cut:
 
     def _definition(self, names: Collection[str], rewired: Mapping[str, str]) -> tuple[Any, dict[str, Any]]:
         nodes = [node for node in self.nodes.values() if node.name in names]
-        used = dict.fromkeys(waiting := list(callees(nodes, self.functions)))
-        for name in waiting:
-            new = dict.fromkeys(x for x in callees(self.functions[name].node_def, self.functions) if x not in used)
-            used |= new
-            waiting += new
-        check_graph(nodes, {name: self.functions[name] for name in used})
+        used = reachable_functions(callees(nodes, self.functions), self.functions)
+        check_graph(nodes, used)
         self._refuse_unknown([*nodes, *(node for name in used for node in self.functions[name].node_def)])
         graph_def, weights = tf.compat.v1.GraphDef(versions=self._versions), {}
         graph_def.library.function.extend(self.functions[name] for name in used)

@@ -12,8 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 from yobx._errors import ArgumentError, ConversionError
+from yobx.tensorflow.allowed_ops import Trust
 from yobx.tensorflow.bindings import read_variable
-from yobx.tensorflow.bounds import check_generated
+from yobx.tensorflow.bounds import callees, check_generated, reachable_functions
 from yobx.tensorflow.graphs.cutting import Cut
 from yobx.tensorflow.graphs.endpoints import VARIABLES
 from yobx.tensorflow.internals import VariableDef
@@ -36,13 +37,13 @@ class Stored:
 
 
 class Restored:
-    def __init__(self, stored: Stored, cut: Cut) -> None:
+    def __init__(self, stored: Stored, cut: Cut, trusts: Trust) -> None:
         needed = [node for node in cut.nodes.values() if node.name in cut.needed]
         holders = [node.name for node in needed if node.op in (*VARIABLES, *_TABLES)]
         steps = _set_up_steps(stored, cut, holders)
         set_up = cut.ancestors([root for roots, _ in steps.values() for root in roots])
         self.graph, arrays = cut.imported(cut.needed | set_up)
-        _vet(cut, steps)
+        _vet(cut, steps, cut.needed | set_up, trusts)
         if steps:
             check_generated(self.graph)
         self.inputs, self.outputs = (list(map(self._tensor, names)) for names in (cut.inputs, cut.outputs))
@@ -93,8 +94,9 @@ class Restored:
         }
 
 
-def _vet(cut: Cut, steps: _Steps) -> None:
-    vetting = Vetting(cut.functions)
+def _vet(cut: Cut, steps: _Steps, imported: set[str], trusts: Trust) -> None:
+    called = callees((node for node in cut.nodes.values() if node.name in imported), cut.functions)
+    vetting = Vetting(reachable_functions(called, cut.functions), trusts)
     vetting.graph({name: cut.nodes[name] for name in sorted(cut.needed)}, sorted(cut.needed), set(), "")
     for place, (roots, paths) in steps.items():
         vetting.graph(cut.nodes, roots, set(map(node_name, paths)), place)
