@@ -19,6 +19,10 @@ class ArgumentError(ConversionError, ValueError):
     """A refusal that the caller's own arguments cause."""
 
 
+class UndeclaredInputs(ArgumentError):
+    """A file does not say which dtypes its model takes."""
+
+
 class UnknownDtype(ConversionError):
     """Something asked for the dtype of a value that follows from an unknown node."""
 

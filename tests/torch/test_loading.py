@@ -120,6 +120,23 @@ def test_code_in_a_file_is_refused_and_does_not_run(place, saved, tmp_path):
     assert not marker.exists() and output.read_text() == "earlier"
 
 
+@pytest.mark.parametrize("name", ["metadata", "target", "name", "expr_str", "guards_code"])
+def test_a_field_is_vetted_by_its_place_whatever_a_value_is_called(name, tmp_path):
+    module = type("Named", (nn.Module,), {"forward": eval(f"lambda self, {name}: {name} + 1")})()
+    torch.export.save(export(module, (rand(2),)), path := tmp_path / "model.pt2")
+    assert_same(run(yobx.to_onnx(path).proto, rand(2)), [rand(2).numpy() + 1])
+
+    def change(data):
+        content, code = json.loads(data), f"Integer(open({str(tmp_path / 'ran')!r}, 'w').write('xx'))"
+        size = {"as_expr": {"expr_str": code, "hint": {"as_int": 2}}}
+        content["graph_module"]["graph"]["tensor_values"][name]["sizes"] = [size]
+        return json.dumps(content)
+
+    with pytest.raises(yobx.ConversionError, match="--trust-code"):
+        yobx.to_onnx(changed(path, tmp_path / "other.pt2", {"models/model.json": change}))
+    assert not (tmp_path / "ran").exists()
+
+
 def test_a_trusted_file_runs_its_code(saved, tmp_path):
     path = changed(saved, tmp_path / "model.pt2", in_an_expression(marker := tmp_path / "ran"))
     assert convert(path, "-o", tmp_path / "model.onnx", "--trust-code").exit_code == 0 and marker.exists()

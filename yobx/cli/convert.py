@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from yobx._api import to_onnx
+from yobx._errors import UndeclaredInputs
 from yobx._formats import identify
 from yobx._text import printable
 from yobx.cli import options
@@ -49,7 +50,8 @@ def convert(
         read = FilesRead([source, *source_files(file), *(feeds or ())], imports)
         read.check_outputs(output)
         show(f"Converting {printable(source)}")
-        converted = to_onnx(
+        conversion = partial(
+            to_onnx,
             file,
             opset=opset,
             signature=signature,
@@ -59,8 +61,20 @@ def convert(
             **border,
             **options.loading_arguments(file, imports, trust_code),
         )
+        try:
+            converted = conversion()
+        except UndeclaredInputs:
+            if not runs:
+                raise
+            converted = conversion(**_by_example(runs[0], border["dynamic_shapes"]))
         show("Comparing onnxruntime with the source")
         parity = checked(converted.verify(runs, locate=locate or None)) if verify else NOT_CHECKED
         show(f"Writing {printable(output)}")
         summary = save(converted, output, read, partial(save_model, external_data=external_data or None))
     typer.echo(f"{summary}\n{parity}")
+
+
+def _by_example(feed: Any, dynamic_shapes: Any) -> dict[str, Any]:
+    """The arguments of `to_onnx` for inputs that are like the arrays of `feed`, in any batch size."""
+    arrays = list(feed.values() if isinstance(feed, dict) else feed)
+    return {"inputs": arrays, "dynamic_shapes": dynamic_shapes or [{0: "batch"} if x.ndim else None for x in arrays]}

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from yobx._choice import DEFAULTS, Choice
-from yobx._errors import ConversionError
+from yobx._errors import ConversionError, UndeclaredInputs
 from yobx._formats import ModelFile
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.parity import Port
@@ -84,14 +84,14 @@ def _trace(source: Source, inputs: Any, dynamic_shapes: Any, fallback_inputs: Se
 
 def _trace_on_floats(source: Source, inputs: Any, dynamic_shapes: Any, ports: Sequence[Port] | None) -> Traced:
     problem = "the file does not record the dtypes of the model's inputs"
-    advice = "Give them with inputs=, such as [tf.TensorSpec([None, 16], tf.int64)], or with --input-specs"
+    advice = "Give them with inputs=, such as [tf.TensorSpec([None, 16], tf.int64)], or by example with --feeds"
     try:
         traced = _trace(source, inputs, dynamic_shapes, ports)
     except ConversionError as error:
-        raise ConversionError(f"{problem}, and with floats {error}\n{advice}") from error
+        raise UndeclaredInputs(f"{problem}, and with floats {error}\n{advice}") from error
     graph = traced.function.graph
     if may_be_integers(graph, graph.inputs[: len(traced.inputs)]):
-        raise ConversionError(f"{problem}, and the model may take integers. {advice}")
+        raise UndeclaredInputs(f"{problem}, and the model may take integers. {advice}")
     return traced
 
 

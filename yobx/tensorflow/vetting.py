@@ -28,6 +28,12 @@ def functions_of(graph_def: Any) -> dict[str, Any]:
     return functions
 
 
+def pin_calls(library: Any) -> None:
+    """Grappler would swap a function for any other in the process that claims to implement the same interface."""
+    for function in library.function:
+        function.attr.pop("api_implements", None)
+
+
 def assets_of(meta_graph: Any) -> Iterator[Any]:
     yield from meta_graph.asset_file_def
     if "saved_model_assets" in meta_graph.collection_def:
@@ -44,11 +50,6 @@ class Vetting:
 
     def __init__(self, functions: Mapping[str, Any], trusts: Trust) -> None:
         self._functions, self._trusts = functions, trusts
-        #: Grappler may call any function that implements the same interface in place of the one that a node names.
-        self._implementations: defaultdict[bytes, list[str]] = defaultdict(list)
-        for name, function in functions.items():
-            if "api_implements" in function.attr:
-                self._implementations[function.attr["api_implements"].s].append(name)
         self._waiting: deque[tuple[str, frozenset[int], str]] = deque()
         self._visited: set[tuple[str, frozenset[int]]] = set()
         self._refusals: dict[Refusal, None] = {}
@@ -87,10 +88,6 @@ class Vetting:
         if len({*nodes, *arguments}) < len(function.node_def) + len(arguments):
             raise ConversionError(f"the function {name!r} has two nodes or arguments of one name")
         self.graph(nodes, nodes, {argument for i, argument in enumerate(arguments) if i in own_arguments}, place)
-        for twin in (
-            self._implementations[function.attr["api_implements"].s] if "api_implements" in function.attr else ()
-        ):
-            self.function(twin, own_arguments, place)
 
     def _node(self, node: Any, own_inputs: frozenset[int], place: str) -> None:
         is_call = node.op in self._functions

@@ -11,7 +11,7 @@ from typing import Any
 
 from yobx.tensorflow.allowed_ops import Trust
 from yobx.tensorflow.bounds import check_graph, reachable_functions
-from yobx.tensorflow.vetting import Vetting, functions_of, node_name
+from yobx.tensorflow.vetting import Vetting, functions_of, node_name, pin_calls
 
 _RESOURCE_METHODS = ("_create_resource", "_initialize", "_destroy_resource")
 _FUNCTION_KINDS = ("function", "bare_concrete_function", "captured_tensor")
@@ -43,6 +43,7 @@ def keep_what_runs(meta_graph: Any, entry: str, trusts: Trust) -> None:
             del library.function[index]
     for name in objects.concrete_functions.keys() - kept.keys():
         del objects.concrete_functions[name]
+    pin_calls(library)
     library.ClearField("gradient")
     library.ClearField("registered_gradients")
 

@@ -12,7 +12,7 @@ from yobx._signatures import distinct_names
 from yobx.tensorflow.bounds import callees, check_graph, reachable_functions
 from yobx.tensorflow.graphs.endpoints import PLACEHOLDERS, Nodes, full_name, public_attributes
 from yobx.tensorflow.internals import op_definition
-from yobx.tensorflow.vetting import functions_of, node_name
+from yobx.tensorflow.vetting import functions_of, node_name, pin_calls
 
 #: A float constant of more bytes is a weight, which stays out of the graph so that it is not copied along with it.
 _WEIGHT_BYTES = 256
@@ -60,6 +60,7 @@ class Cut:
         self._refuse_unknown([*nodes, *(node for name in used for node in self.functions[name].node_def)])
         graph_def, weights = tf.compat.v1.GraphDef(versions=self._versions), {}
         graph_def.library.function.extend(self.functions[name] for name in used)
+        pin_calls(graph_def.library)
         for node in nodes:
             if _is_weight(node):
                 weights[node.name] = tensor = node.attr["value"].tensor
