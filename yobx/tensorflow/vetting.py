@@ -78,7 +78,7 @@ class Vetting:
         while self._waiting:
             self._body(*self._waiting.popleft())
         if self._refusals:
-            rule = "A model may only compute, and read its own variables and assets, so this one was not loaded."
+            rule = "A model may compute, and read only its own variables and assets, so this one was not loaded."
             raise UnsupportedOpsError(list(self._refusals), f"{rule} {advice}")
 
     def _body(self, name: str, own_arguments: frozenset[int], place: str) -> None:

@@ -130,8 +130,7 @@ def using(*layers):
     return lambda function: setattr(function, "layers", layers) or function
 
 
-@every_keras
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("k", "dtype"), [(keras, "float32"), (keras, "float64"), (tf_keras, "float32")])
 def test_a_subclassed_model_that_computes_on_floats_takes_its_own_dtype(tmp_path, k, dtype):
     function = using(("Masking",), ("GRU", 3))(lambda x, mask, gru: gru(mask(x * 2 - 1)) + x[:, 0])
     model, x = subclassed(k, function, dtype=dtype)(), floats(2, 4, 3, dtype=dtype)

@@ -27,7 +27,7 @@ def test_every_op_that_takes_a_path_or_an_address_is_refused():
             texts += [x.name for x in definition.attr if "string" in x.type]
             allowed[op_type] = [name for name in texts if set(name.split("_")) & {*telling, "filename", "filenames"}]
     assert len(allowed) > 800 and allowed.keys() >= _SELF_CONTAINED & set(dir(tf.raw_ops))
-    # The first names the way that a GRU or an LSTM reads; the second is allowed only while it is empty.
+    # The first only asks which device runs the graph, and the second is allowed only while it is empty.
     assert {name for names in allowed.values() for name in names} <= {"device_names", "vocab_file"}
 
 
@@ -84,7 +84,7 @@ def test_no_twin_is_swapped_in_for_a_function(tmp_path, kind):
 
 @pytest.mark.parametrize("name", ["_trackable_children", "_lookup_dependency", "_restore_from_tensors", "__getattr__"])
 def test_a_function_cannot_stand_in_for_a_method_of_the_loader(tmp_path, name):
-    writer = tf.function(lambda: tf.io.write_file(str(tmp_path / "touched"), "text"), [], autograph=False)
+    writer = tf.function(lambda: [tf.io.write_file(str(tmp_path / "touched"), "text"), 0][1], [], autograph=False)
 
     def rename(meta_graph):
         (child,) = (child for child in meta_graph.object_graph_def.nodes[0].children if child.local_name == "writer")
