@@ -6,13 +6,14 @@ import json
 import os
 import re
 import zipfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum
 from glob import escape
 from pathlib import Path
 
-from yobx._errors import ArgumentError
+from yobx._errors import ArgumentError, ConversionError
 from yobx._text import brief, printable
 
 
@@ -185,14 +186,11 @@ def _of_file(path: Path) -> ModelFile:
 
 
 def _of_zip(path: Path) -> ModelFile:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
-            if "config.json" in names and "metadata.json" in names:
-                with archive.open("metadata.json") as file:
-                    return ModelFile(Format.KERAS, path, needs_keras_2=_by_keras_2(path, file.read(_HEAD)))
-    except zipfile.BadZipFile as error:
-        raise damaged(path, error) from error
+    with reading(path), zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+        if "config.json" in names and "metadata.json" in names:
+            with archive.open("metadata.json") as file:
+                return ModelFile(Format.KERAS, path, needs_keras_2=_by_keras_2(path, file.read(_HEAD)))
     if any(name.endswith(("/archive_format", "/data.pkl")) for name in names) or path.suffix.lower() == ".pt2":
         return ModelFile(Format.PYTORCH, path)
     raise _refusal(path, _WEIGHTS if all(name.endswith(".npy") for name in names) else _ARCHIVE)
@@ -201,20 +199,26 @@ def _of_zip(path: Path) -> ModelFile:
 def _of_hdf5(path: Path) -> ModelFile:
     import h5py  # The builder works without it.
 
-    try:
-        with path.open("rb") as stream, h5py.File(stream) as file:
-            has_model, version = "model_config" in file.attrs, file.attrs.get("keras_version", "")
-    except (OSError, KeyError, RuntimeError) as error:
-        raise damaged(path, error) from error
+    with reading(path), path.open("rb") as stream, h5py.File(stream) as file:
+        has_model, version = "model_config" in file.attrs, os.fsdecode(file.attrs.get("keras_version", ""))
     if not has_model:
         raise _refusal(path, _WEIGHTS)
-    return ModelFile(Format.HDF5, path, needs_keras_2=os.fsdecode(version)[:2] in ("", "1.", "2."))
+    return ModelFile(Format.HDF5, path, needs_keras_2=version[:2] in ("", "1.", "2."))
 
 
 def _by_keras_2(path: Path, metadata: bytes) -> bool:
-    try:
+    with reading(path):
         return str(json.loads(metadata)["keras_version"]).startswith("2.")
-    except (ValueError, LookupError, TypeError) as error:
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """The readers of archives, HDF5 and JSON raise nearly every kind of exception for a damaged file."""
+    try:
+        yield
+    except ConversionError:
+        raise
+    except Exception as error:
         raise damaged(path, error) from error
 
 

@@ -23,7 +23,7 @@ import tensorflow as tf
 
 from yobx._choice import Choice
 from yobx._errors import ConversionError
-from yobx._formats import Format, ModelFile, damaged
+from yobx._formats import Format, ModelFile, reading
 from yobx._text import printable
 from yobx.tensorflow.bounds import check_growth
 from yobx.tensorflow.files.keras_mending import Mending
@@ -57,12 +57,8 @@ def _load(file: ModelFile, choice: Choice) -> tuple[Any, dict[str, Any]]:
             raise ConversionError(
                 f"the file needs {name!r} to be a layer of the package {keras.__name__}, so import that"
             )
-    try:
+    with reading(file.path):
         config, stored = _read(file)
-    except ConversionError:
-        raise
-    except (OSError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile) as error:
-        raise damaged(file.path, error) from error
     mending = Mending(keras, file.format is Format.HDF5)
     mending.mend(config)
     custom_objects |= mending.objects
