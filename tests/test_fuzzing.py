@@ -82,8 +82,9 @@ def with_other_bytes(data, rng):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_other_bytes(originals, copies, name):
-    for seed in range(2000):
+def test_other_bytes(originals, copies, monkeypatch, name):
+    monkeypatch.setattr("yobx._formats.HDF5_SECONDS", 5)
+    for seed in range(300 if name.endswith(".h5") else 2000):
         Path(name).write_bytes(with_other_bytes((originals / name).read_bytes(), random.Random(seed)))
         with suppress(yobx.ConversionError):
             identify(name)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
+import subprocess
+import sys
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -47,6 +49,7 @@ class ModelFile:
         return [path, *(part for pattern in beside.get(self.format, ()) for part in path.parent.glob(pattern))]
 
 
+HDF5_SECONDS = 30
 _HEAD = 1 << 16
 _LFS = b"version https://git-lfs"
 _ONNX = rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]"
@@ -197,10 +200,14 @@ def _of_zip(path: Path) -> ModelFile:
 
 
 def _of_hdf5(path: Path) -> ModelFile:
-    import h5py  # The builder works without it.
-
-    with reading(path), path.open("rb") as stream, h5py.File(stream) as file:
-        has_model, version = "model_config" in file.attrs, os.fsdecode(file.attrs.get("keras_version", ""))
+    command = [sys.executable, "-P", Path(__file__).with_name("_hdf5_probe.py"), path.absolute()]
+    try:
+        probe = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=HDF5_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise damaged(path, "HDF5 does not finish reading it") from None
+    if probe.returncode:
+        raise damaged(path, probe.stderr.strip().rpartition("\n")[2] or "HDF5 crashes on it")
+    has_model, version = json.loads(probe.stdout.splitlines()[-1])
     if not has_model:
         raise _refusal(path, _WEIGHTS)
     return ModelFile(Format.HDF5, path, needs_keras_2=version[:2] in ("", "1.", "2."))

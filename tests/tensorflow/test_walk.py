@@ -109,7 +109,7 @@ def test_python_is_refused_and_never_run():
     assert not ran
 
 
-def test_checks_and_prints_are_dropped_with_a_warning():
+def test_prints_and_checks_that_cannot_convert_are_dropped_with_a_warning():
     def function(x):
         tf.debugging.assert_less(singular_vector(x), 100.0)
         tf.print("shape", tf.shape(x))

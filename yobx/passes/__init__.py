@@ -29,6 +29,7 @@ from yobx.passes.recurrent import fuse_recurrent_loops
 from yobx.passes.reshapes import simplify_reshapes
 from yobx.passes.residuals import separate_residuals
 from yobx.passes.sigmoids import sharpen_sigmoids
+from yobx.passes.signed_zeros import keep_signed_zeros
 from yobx.passes.sizes import share_sizes
 from yobx.passes.squeezes import sink_squeezes
 from yobx.passes.strings import move_strings
@@ -62,7 +63,7 @@ OPTIONAL_PASSES: dict[str, _Pass] = {
 
 
 #: These replace onnxruntime's kernels where those are less accurate than the frameworks'.
-ACCURACY_PASSES = ("sigmoids", "offsets", "norm_kernels", "sums")
+ACCURACY_PASSES = ("sigmoids", "offsets", "norm_kernels", "sums", "signed_zeros")
 #: These make the file load and give the right answer, so users cannot leave them out.
 NEEDED_PASSES = (
     *ACCURACY_PASSES,
@@ -83,6 +84,7 @@ def run_passes(g: GraphBuilder, opset: int, skip: Collection[str] = ()) -> None:
         "offsets": separate_offsets,
         "norm_kernels": lambda g: choose_norm_kernels(g, opset),
         "sums": widen_sums,
+        "signed_zeros": keep_signed_zeros,
         "float64": lower_float64,
         "strings": move_strings,
         "empty_images": guard_empty_images,

@@ -37,7 +37,7 @@ _PATH_ATTRIBUTES = {
 #: Ops without a converter that work only on their inputs and on the model's own state.
 _SELF_CONTAINED = frozenset(
     """
-    Assert DeviceIndex DisableCopyOnRead Enter PartitionedCall RefEnter StatefulPartitionedCall Timestamp
+    DeviceIndex DisableCopyOnRead Enter PartitionedCall RefEnter StatefulPartitionedCall Timestamp
 
     ConsumeMutexLock DestroyResourceOp DestroyTemporaryVariable MutexLock MutexV2 ResourceCountUpTo ResourceScatterDiv
     ScatterNdAdd ScatterNdMax ScatterNdMin ScatterNdNonAliasingAdd ScatterNdSub ScatterNdUpdate TemporaryVariable

@@ -9,12 +9,12 @@ import tensorflow as tf
 from yobx._catalogue import Entry, entries_for, tables
 from yobx.tensorflow.limits import LIMITS, REFUSED, reason_against
 from yobx.tensorflow.nesting import CALLS
-from yobx.tensorflow.planning import DROPPED
+from yobx.tensorflow.planning import PRINTS
 from yobx.tensorflow.registry import BUILT_IN, COMPLEX, RANDOM
 from yobx.tensorflow.seeds import SPLIT_AMONG_THREADS
 
 #: These need no converter: the walk enters a call, and leaves out what only orders ops or feeds them.
-_HANDLED = {*CALLS, *DROPPED, "NoOp", "Placeholder"}
+_HANDLED = {*CALLS, *PRINTS, "NoOp", "Placeholder"}
 _INTRODUCTION = """\
 ## TensorFlow
 

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from yobx._choice import DEFAULTS, Choice
-from yobx._errors import ConversionError, UndeclaredInputs
+from yobx._errors import ConversionError, UndeclaredInputs, UnsupportedOpsError
 from yobx._formats import ModelFile
+from yobx.builder.lowering.checks import require_of_results
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.parity import Port
 from yobx.tensorflow.arguments import resolve_arguments
@@ -22,7 +23,10 @@ from yobx.tensorflow.graphs import Stored, graph_source
 from yobx.tensorflow.input_dtypes import may_be_integers
 from yobx.tensorflow.inventory import inventory
 from yobx.tensorflow.keras_sources import is_keras_class, keras_source
+from yobx.tensorflow.nesting import all_operations
+from yobx.tensorflow.planning import CHECKS
 from yobx.tensorflow.registry import USER, Converter
+from yobx.tensorflow.scope import CHECKED
 from yobx.tensorflow.sources import Named, Source, function_source, with_input_order, with_outputs
 from yobx.tensorflow.state import ReseededGenerator, capture_names
 from yobx.tensorflow.tracing import Traced
@@ -102,14 +106,18 @@ def users_converters(extra: Mapping[str, Converter]) -> dict[str, Converter]:
 def build_graph(new_builder: Callable[[], _B], traced: Traced, converters: Mapping[str, Converter]) -> _B:
     """Takes out of the state of `traced` each variable whose assignments are all in branches that are never taken."""
     while True:
-        g = new_builder()
-        assigned = _build(g, traced, converters)
+        try:
+            assigned = _build(g := new_builder(), traced, converters, checks=True)
+        except UnsupportedOpsError:  # What stands in the way may serve only a check.
+            if not any(op.type in CHECKS for op in all_operations(traced.function.graph)):
+                raise
+            assigned = _build(g := new_builder(), traced, converters, checks=False)
         if len(assigned) == len(traced.state):
             return g
         traced.assignments.narrow(assigned)
 
 
-def _build(g: Builder, traced: Traced, converters: Mapping[str, Converter]) -> set[int]:
+def _build(g: Builder, traced: Traced, converters: Mapping[str, Converter], checks: bool) -> set[int]:
     """Returns the positions of the variables that it assigns to."""
     function, assignments = traced.function, traced.assignments
     inputs: list[Any] = [g.make_tensor_input(port.name, port.dtype, port.shape) for port in traced.inputs]
@@ -123,10 +131,15 @@ def _build(g: Builder, traced: Traced, converters: Mapping[str, Converter]) -> s
         inputs[variable.position] = ReseededGenerator(g, variable)
     state = {inputs[variable.position]: start for variable, start in zip(assignments.state, starts, strict=True)}
     variables, ignored = dict(state), [variable.position for variable in assignments.ignored]
-    results = Walk(converters, traced.place).run(g, function.graph, inputs, variables, ignored)
+    if checks:
+        variables[CHECKED] = g.constant(True)
+    results = Walk(converters, traced.place, checks).run(g, function.graph, inputs, variables, ignored)
+    checked = variables.pop(CHECKED, None)
     foreseen = {*state, *(inputs[variable.position] for variable in assignments.reseeded)}
     if unforeseen := [resource.name for resource in variables if resource not in foreseen]:
         raise ConversionError(f"cannot tell before it runs whether the function assigns to {unforeseen[0]!r}")
+    if checked is not None and all(isinstance(result, str) for result in results):
+        results = require_of_results(g, results, checked, "checks")
     for name, result in zip(traced.output_names, results, strict=True):
         _add_output(g, name, result)
     for ports, resource in zip(traced.state, state, strict=True):

@@ -8,12 +8,23 @@ from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from yobx.tensorflow.nesting import ASSIGNMENT, BRANCHES, CALLS, LOOPS, NESTING, Aliases, arguments, bodies
-from yobx.tensorflow.registry import MATCHERS, Match
+from yobx.tensorflow.nesting import (
+    ASSIGNMENT,
+    BRANCHES,
+    CALLS,
+    LOOPS,
+    NESTING,
+    Aliases,
+    arguments,
+    before_identities,
+    bodies,
+)
+from yobx.tensorflow.registry import BUILT_IN, MATCHERS, Match
 from yobx.tensorflow.seeds import SEEDED, inputs_beside_seeds
 
-#: Checks and logging, which an ONNX file cannot do. They are left out with a warning.
-DROPPED = frozenset({"Assert", "CheckNumerics", "CheckNumericsV2", "Print", "PrintV2"})
+#: An ONNX file cannot log, so these are left out.
+PRINTS = frozenset({"Print", "PrintV2"})
+CHECKS = frozenset({"Assert", "CheckNumerics", "CheckNumericsV2"})
 #: Ops that TensorFlow calls stateful, though nothing depends on their running if their results go unused.
 _ONLY_READS = re.compile(
     r"ReadVariableOp|ResourceGather(Nd)?|VariableShape|VarIsInitializedOp|VarHandleOp|Timestamp|DisableCopyOnRead"
@@ -25,7 +36,7 @@ _ONLY_READS = re.compile(
 @dataclass(frozen=True)
 class Step:
     op: tf.Operation
-    inputs: Collection[tf.Tensor]
+    inputs: Sequence[tf.Tensor]
     match: Match | None = None
     #: For a call, loop or branch, the plans of its functions, and the positions of the arguments that they need.
     bodies: Sequence[Plan] = ()
@@ -52,7 +63,10 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, overridden: Collection[str], matches: bool = True, follows_seeds: bool = True) -> None:
+    def __init__(
+        self, overridden: Collection[str], matches: bool = True, follows_seeds: bool = True, checks: bool = False
+    ) -> None:
+        self._dropped = PRINTS if checks else PRINTS | CHECKS
         #: Op types that have a user's converter, and so get no built-in treatment.
         self._overridden = overridden
         self._matchers = MATCHERS if matches else {}
@@ -84,9 +98,13 @@ class Planner:
         op_type = op.type
         used = [index for index, tensor in enumerate(op.outputs) if tensor.name in plan.needed]
         is_built_in = op_type not in self._overridden
-        if op_type in DROPPED and is_built_in:
+        if op_type in self._dropped and is_built_in:
             plan.dropped.append(op)
             return Step(op, op.inputs[:1]) if used else None
+        if op_type in CHECKS and is_built_in:
+            return Step(op, op.inputs[:1])
+        if op_type == "If" and is_built_in and not used and self._only_asserts(op):
+            return Step(op, op.inputs[:1], Match([op], op.inputs[:1], BUILT_IN["Assert"]))
         if not used and op_type not in CALLS and not self._has_effects(op, plan):
             return None
         if op_type in NESTING and is_built_in:
@@ -95,6 +113,14 @@ class Planner:
         if match is not None and not any(claimed.type in self._overridden for claimed in match.ops):
             return Step(op, match.inputs, match)
         return Step(op, op.inputs if self._follows_seeds or op_type not in SEEDED else inputs_beside_seeds(op))
+
+    def _only_asserts(self, op: tf.Operation) -> bool:
+        """`tf.debugging` wraps its Assert in an If on the same condition, which spares it the message's values."""
+        then, otherwise = (self.plan(body, ()) for body in bodies(op))
+        if then.steps or [step.op.type for step in otherwise.steps] != ["Assert"] or "Assert" in self._overridden:
+            return False
+        position = self.aliases.input_behind(otherwise.steps[0].inputs[0])
+        return position is not None and before_identities(arguments(op)[position]) is before_identities(op.inputs[0])
 
     def _nested_step(self, op: tf.Operation, used: list[int], ignored: list[int]) -> Step:
         if op.type in LOOPS:
@@ -123,7 +149,6 @@ class Planner:
             return self.aliases.input_behind(op.inputs[0]) not in plan.ignored
         if not is_stateful or not holds_functions:
             return is_stateful
-        # `tf.debugging` wraps its Assert in an If, which has no other effect.
         inner = [self.plan(body, (), self._ignored_inside(op, plan)) for body in bodies(op)]
         if not inner or any(map(_does_something, inner)):
             return True

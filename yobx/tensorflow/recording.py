@@ -15,7 +15,7 @@ from yobx.tensorflow.borders import as_tensor
 from yobx.tensorflow.internals import run_eagerly
 from yobx.tensorflow.nesting import ASSIGNMENT, BRANCHES, LOOPS, arguments
 from yobx.tensorflow.places import Place, origin_of
-from yobx.tensorflow.planning import DROPPED, Plan, Planner, Step
+from yobx.tensorflow.planning import CHECKS, PRINTS, Plan, Planner, Step
 from yobx.tensorflow.registry import RANDOM
 from yobx.tensorflow.seeds import SPLIT_AMONG_THREADS, on_one_thread
 
@@ -66,7 +66,7 @@ class _Recorder:
 
     def _plain(self, step: Step, values: Mapping[str, Any], place: Place) -> _Values:
         op, inputs = step.op, [values[tensor.name] for tensor in step.inputs]
-        if op.type in DROPPED or (op.type.startswith("Identity") and op.outputs[0].dtype == tf.resource):
+        if op.type in CHECKS | PRINTS or (op.type.startswith("Identity") and op.outputs[0].dtype == tf.resource):
             return inputs
         tensors = _run(op, [value.held for value in inputs])
         handles = [value for value in inputs if value in self._variables]

@@ -19,6 +19,8 @@ from yobx.tensorflow.planning import Plan, Step
 
 #: The value that each variable has at this point. One that is missing still has the value that was captured.
 Variables: TypeAlias = dict[Resource, str]
+#: The flag that `check_ops` hands on. A walk that drops the checks has none.
+CHECKED = Resource(None, "checked")
 
 
 @dataclass
@@ -32,6 +34,8 @@ class Shared:
     changes: dict[tf.Operation, set[Hashable]] = field(default_factory=dict)
     #: The parts that each complex value was put together from, so that the next op need not take it apart.
     parts: dict[str, tuple[str, str]] = field(default_factory=dict)
+    #: The tables that the function creates, by their container and shared name.
+    tables: dict[tuple[str, str], Resource] = field(default_factory=dict)
     #: The values for which TensorFlow's inferred shape may be wrong.
     misinferred: set[str] = field(default_factory=set)
 

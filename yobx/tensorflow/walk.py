@@ -22,10 +22,10 @@ _WORDS = {"frontend": "tensorflow", "argument": "op", "first_input": "op.inputs[
 
 
 class Walk:
-    def __init__(self, custom: Mapping[str, Converter], place: Place) -> None:
+    def __init__(self, custom: Mapping[str, Converter], place: Place, checks: bool) -> None:
         self._custom, self._place = custom, place
         self._converters = {**BUILT_IN, **self._custom}
-        self._planner = Planner(self._custom.keys())
+        self._planner = Planner(self._custom.keys(), checks=checks)
         self._shared = Shared(self._planner.aliases, self._follow)
         self._findings = self._shared.findings
 

@@ -186,12 +186,12 @@ def test_a_loop_variable_that_nothing_needs_does_not_stand_in_the_way():
     check(unary(function, *ROWS))
 
 
-def test_a_check_in_a_body_is_dropped_with_one_warning():
+def test_a_print_in_a_body_is_dropped_with_one_warning():
     def function(x):
-        return tf.map_fn(lambda row: tf.debugging.check_numerics(row, "row") * 2, x)
+        return tf.map_fn(lambda row: [tf.print("row"), row * 2][1], x)
 
     (warning,) = check(unary(function, *ROWS)).warnings
-    assert "CheckNumerics (1x, first at map/while/CheckNumerics)" in warning
+    assert "PrintV2 (1x, first at map/while/PrintV2)" in warning
 
 
 def test_bodies_are_not_rewritten_at_every_level_of_nesting():

@@ -10,7 +10,8 @@ import numpy as np
 
 from yobx.builder.dtypes import FLOAT32, is_float
 from yobx.builder.lowering.axes import as_int64, known_rank, rank_of, size_of, static_size_of, vector
-from yobx.builder.lowering.control import LoopBody
+from yobx.builder.lowering.checks import require
+from yobx.builder.lowering.control import LoopBody, join_branches
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 
 _LONGEST_UNROLLED_PRODUCT = 16
@@ -72,13 +73,37 @@ def reduce_prod(g: Builder, x: str, axes: str, keepdims: bool) -> str:
     if is_float(g.get_type(x)):
         return _reduce(g, "ReduceProd", x, axes, keepdims)
     known = g.get_constant(axes)
-    if known is None or g.get_rank(x) is None:
-        g.warn("An integer product over axes that are unknown until run time is exact only while it fits 53 bits.")
-        return _reduce(g, "ReduceProd", x, axes, keepdims)
+    if g.get_rank(x) is None:
+        size = _reduce(g, "ReduceProd", g.op.Abs(g.op.Cast(x, to=np.float64)), axes, keepdims)
+        fits = g.op.LessOrEqual(size, float(min(np.iinfo(g.get_type(x)).max, 2**53 - 1)))
+        return require(g, _reduce(g, "ReduceProd", x, axes, keepdims), fits, "this product must not overflow 53 bits")
+    if known is None:
+        return _integer_product_over_any(g, x, axes, keepdims)
     reduced = sorted({axis % known_rank(g, x) for axis in known.tolist()})
     for axis in reversed(reduced):
         x = _integer_product(g, x, axis)
     return g.op.Unsqueeze(x, reduced) if keepdims and reduced else x
+
+
+def _integer_product_over_any(g: Builder, x: str, axes: str, keepdims: bool) -> str:
+    """For axes that are unknown until run time. Each axis is reduced in a branch of its own."""
+    rank = known_rank(g, x)
+    chosen = g.op.Mod(g.op.Reshape(axes, [-1]), max(rank, 1))
+    for axis in range(rank):
+        then, otherwise = g.make_subgraph(), g.make_subgraph()
+        pair = then.op.Unsqueeze(_integer_product(then, x, axis), [axis]), x
+        is_chosen = g.op.Greater(_times_named(g, g.constant(axis, np.int64), chosen), 0)
+        x = join_branches(g, is_chosen, then, otherwise, [pair])[pair]
+    if keepdims:
+        return x
+    is_kept = g.op.Equal(_times_named(g, g.op.Range(0, rank, 1), chosen), 0)
+    result, count = g.op.Reshape(x, g.op.Compress(g.op.Shape(x), is_kept), allowzero=1), static_size_of(g, chosen, 0)
+    g.annotate(result, shape=None if count is None else [None] * (rank - count))
+    return result
+
+
+def _times_named(g: Builder, axes: str, chosen: str) -> str:
+    return g.op.ReduceSum(as_int64(g, g.op.Equal(g.op.Unsqueeze(axes, [-1]), chosen)), [-1], keepdims=0)
 
 
 def _integer_product(g: Builder, x: str, axis: int) -> str:

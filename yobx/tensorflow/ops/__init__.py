@@ -8,6 +8,7 @@ from yobx.tensorflow.ops import (  # noqa: F401
     block_ops,
     branch_ops,
     cell_ops,
+    check_ops,
     colour_ops,
     complex_ops,
     convolution_ops,

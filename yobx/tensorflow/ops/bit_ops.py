@@ -29,7 +29,7 @@ def convert_bitcast(op: Op, x: Term) -> Term:
     if source == target:
         return x
     if op.inputs[0].dtype.is_floating:
-        x.g.warn("ONNX cannot read the bits of a NaN: Bitcast gives those of the positive quiet NaN for every one.")
+        x = bits.without_nan(x)
     x = bits.to_bits(x, source)
     if source.itemsize > target.itemsize:
         x = bits.digits(x, 8 * target.itemsize)

@@ -161,6 +161,8 @@ for _op_type, _row in _ROWS.items():
 @complex_formula("Cast")
 def convert_cast(op: Op, x: Complex | Term) -> Complex | Term:
     target = op.outputs[0].dtype
+    if op.get_attr("Truncate") and target.real_dtype.size < op.inputs[0].dtype.real_dtype.size:
+        raise ConversionError("with Truncate=True it cuts off a float's last bits, and ONNX's Cast can only round")
     if isinstance(x, Term):
         return Complex.from_real(x.cast(numpy_dtype(target.real_dtype)))
     return x if target.is_complex else ~x.is_zero() if target == tf.bool else x.real

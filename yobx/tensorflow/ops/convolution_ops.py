@@ -6,14 +6,18 @@ as a kernel whose size is unknown until run time, is a product with patches of t
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from yobx._errors import ConversionError
 from yobx.builder.lowering import patches, windows
+from yobx.builder.lowering.control import join_branches
 from yobx.builder.lowering.terms import Term, call, product, vector
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands
 from yobx.tensorflow.ops.layouts import Layout
 from yobx.tensorflow.registry import built_in
+
+_Form = Callable[[Term, Term], Term]
 
 
 def _is_depthwise(op: Op) -> bool:
@@ -32,7 +36,6 @@ def _outputs_first(op: Op, filters: Term, channels: int | None) -> tuple[Term, l
     if _is_depthwise(op):
         filters, channels, per_group = filters.reshape(*kernel, 1, -1), per_group, 1
     elif channels is None or per_group is None:
-        filters.g.warn("A convolution whose channel count is unknown until run time is taken to have one group.")
         channels = per_group = 1
     rank = filters.rank
     return filters.transpose(rank - 1, rank - 2, *range(rank - 2)), kernel, (channels or 0) // per_group
@@ -50,6 +53,20 @@ def _by_group(op: Op, filters: Term, channels: Term) -> Term:
     )
 
 
+def _either(op: Op, by_operator: _Form, by_patches: _Form, x: Term, filters: Term, channels: Term) -> str:
+    """ONNX's operators need the number of groups. Where that is unknown, they serve if it turns out to be 1."""
+    if not _is_plain(op, filters):
+        return by_patches(x, filters).name
+    if _is_depthwise(op) or filters.static_size(-1) == 1 or (channels.known is not None and filters.static_size(-2)):
+        return by_operator(x, filters).name
+    sides = x.g.make_subgraph(), x.g.make_subgraph()
+    one, other = (
+        form(*(Term(side, value.name, value.depth + 1) for value in (x, filters))).name
+        for form, side in zip((by_operator, by_patches), sides, strict=True)
+    )
+    return join_branches(x.g, channels.equals(filters.size(-2)).name, *sides, [(one, other)])[one, other]
+
+
 def _ranked(g: Builder, layout: Layout, *values: str) -> list[Term]:
     for value in values:
         g.annotate(value, shape=[None] * layout.rank)
@@ -62,13 +79,18 @@ def convert_convolution(g: Builder, sts: State, outputs: list[str], op: Op) -> s
         raise ConversionError("it must have one batch axis")
     layout = Layout(op)
     x, filters = _ranked(g, layout, *operands(sts, op))
-    if not _is_plain(op, filters):
+
+    def by_patches(x: Term, filters: Term) -> Term:
         places = layout.patches(x.shape, layout.window(filters.sizes[:-2]))
         y = patches.convolve(places, layout.to_last(x), _by_group(op, filters, x.size(layout.channels)))
-        return layout.from_last(y).name
-    weights, kernel, groups = _outputs_first(op, filters, x.static_size(layout.channels))
-    y = call(windows.convolve, x.move(layout.channels, 1), weights, layout.window(kernel), groups)
-    return layout.from_first(y).name
+        return layout.from_last(y)
+
+    def by_operator(x: Term, filters: Term) -> Term:
+        weights, kernel, groups = _outputs_first(op, filters, x.static_size(layout.channels))
+        y = call(windows.convolve, x.move(layout.channels, 1), weights, layout.window(kernel), groups)
+        return layout.from_first(y)
+
+    return _either(op, by_operator, by_patches, x, filters, x.size(layout.channels))
 
 
 @built_in("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput")
@@ -78,15 +100,20 @@ def convert_transposed_convolution(g: Builder, sts: State, outputs: list[str], o
     if shape.static_size(0) == layout.rank - 2:  # Only the spatial sizes are given.
         sizes = [x.size(0), *(shape[axis] for axis in range(layout.rank - 2))]
         shape = vector(*sizes[: layout.channels], filters.size(-2), *sizes[layout.channels :])
-    if not _is_plain(op, filters):
-        places = layout.patches(shape, layout.window(filters.sizes[:-2]))
-        y = patches.input_gradient(places, layout.to_last(x), _by_group(op, filters, shape[layout.channels]))
-        return layout.from_last(y).name
-    known, inferred = shape[layout.channels].known, op.outputs[0].shape.with_rank(layout.rank)[layout.channels]
-    weights, kernel, groups = _outputs_first(op, filters, inferred if known is None else int(known))
-    sizes = [shape[axis] for axis in layout.spatial]
-    y = call(windows.convolve_transposed, x.move(layout.channels, 1), weights, layout.window(kernel), sizes, groups)
-    return layout.from_first(y).name
+    inferred = op.outputs[0].shape.with_rank(layout.rank)[layout.channels]
+    channels = shape[layout.channels] if inferred is None else shape.constant(inferred)
+
+    def by_patches(x: Term, filters: Term) -> Term:
+        places = layout.patches(Term(x.g, shape.name, x.depth), layout.window(filters.sizes[:-2]))
+        return layout.from_last(patches.input_gradient(places, layout.to_last(x), _by_group(op, filters, channels)))
+
+    def by_operator(x: Term, filters: Term) -> Term:
+        weights, kernel, groups = _outputs_first(op, filters, None if channels.known is None else int(channels.known))
+        sizes = [shape[axis] for axis in layout.spatial]
+        y = call(windows.convolve_transposed, x.move(layout.channels, 1), weights, layout.window(kernel), sizes, groups)
+        return layout.from_first(y)
+
+    return _either(op, by_operator, by_patches, x, filters, channels)
 
 
 @formula("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter")

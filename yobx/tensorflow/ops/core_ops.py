@@ -27,7 +27,7 @@ def convert_const(g: Builder, sts: State, outputs: list[str], op: tf.Operation) 
 
 
 @built_in("Identity", "StopGradient", "PreventGradient", "Snapshot", "GuaranteeConst", "EnsureShape", "DeepCopy")
-@built_in("PlaceholderWithDefault", "CheckNumerics", "CheckNumericsV2", "Print")
+@built_in("PlaceholderWithDefault", "Print")
 def convert_identity(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> Any:
     return sts[op.inputs[0].name]
 

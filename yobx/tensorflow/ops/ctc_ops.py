@@ -8,7 +8,7 @@ from yobx._errors import ConversionError
 from yobx.builder.lowering.arithmetic import log_add_exp
 from yobx.builder.lowering.iteration import loop
 from yobx.builder.lowering.segments import count_segments, reduce_segments, span
-from yobx.builder.lowering.terms import Term, arange, call, node, vector, where
+from yobx.builder.lowering.terms import Term, arange, call, minimum, node, vector, where
 from yobx.tensorflow.ops.common import Op, formula
 
 
@@ -33,9 +33,10 @@ def convert_loss(op: Op, logits: Term, indices: Term, labels: Term, lengths: Ter
     if op.get_attr("preprocess_collapse_repeated") or not op.get_attr("ctc_merge_repeated"):
         raise ConversionError("it converts only with the default handling of repeated labels")
     batch, blank, logs = logits.size(1), logits.size(2) - 1, node("LogSoftmax", logits)
-    counts, width = count_segments(indices[:, 0], batch), 2 * span(indices[:, 1]) + 1
+    labels = minimum(labels.int64(), blank)  # Labels from the blank's on are padding at the end of a sequence.
+    counts, width = count_segments(where(labels < blank, indices[:, 0], -1), batch), 2 * span(indices[:, 1]) + 1
     places = indices[:, 0] * width + 2 * indices[:, 1] + 1
-    path = reduce_segments(labels.int64(), places, batch * width, None, blank).reshape(batch, width)
+    path = reduce_segments(labels, places, batch * width, None, blank).reshape(batch, width)
     may_skip, lengths = ~path.equals(path.pad(1, 2, 0, -1)[:, :-2]), lengths.int64()[:, None]
 
     def step(t: Term, paths: Term) -> list[Term]:

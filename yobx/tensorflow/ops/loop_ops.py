@@ -18,14 +18,14 @@ from yobx.tensorflow.loop_variables import ALL_SIZES, Attempt, Carried, LoopList
 from yobx.tensorflow.ops.branch_ops import truth
 from yobx.tensorflow.ops.common import Builder, State
 from yobx.tensorflow.registry import built_in
-from yobx.tensorflow.scope import current_value
+from yobx.tensorflow.scope import CHECKED, current_value
 
 #: A size may depend on another through any number of iterations. After this many attempts all count as changing.
 _HOPEFUL_ATTEMPTS = 5
 
 
 class _Assignment(NamedTuple):
-    """The body assigns to the variable at this position."""
+    """The body assigns to the variable at this position. The flag of the checks has none, and counts as -1."""
 
     position: int
     dtype: DType
@@ -87,7 +87,7 @@ class _Loop:
                 inputs[position] = carried[position].inner
         state = {}
         for position, dtype in sorted(change for change in self._changes if isinstance(change, _Assignment)):
-            resource = self._initial[position]
+            resource = CHECKED if position < 0 else self._initial[position]
             if isinstance(resource, Resource) and resource not in state:
                 state[resource] = Carried(attempt, position, current_value(self._g, sts.variables, resource, dtype))
         before = sts.variables | {resource: value.inner for resource, value in state.items()}
@@ -107,7 +107,8 @@ class _Loop:
             if resource in state:
                 state[resource].leave(value)
             elif value != before.get(resource):
-                attempt.note(_Assignment(self._initial.index(resource), g.get_type(value)))
+                position = -1 if resource is CHECKED else self._initial.index(resource)
+                attempt.note(_Assignment(position, g.get_type(value)))
         if not attempt.holds:
             return None
 

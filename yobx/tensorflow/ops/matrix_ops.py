@@ -130,6 +130,8 @@ def convert_tridiagonal_product(op: Op, above: Term, middle: Term, below: Term, 
 
 @formula("TridiagonalSolve")
 def convert_tridiagonal_solve(op: Op, diagonals: Term, right: Term) -> Term:
+    if op.get_attr("perturb_singular"):
+        raise ConversionError("with perturb_singular=True its result comes from the steps of TensorFlow's solver")
     size, one = diagonals.size(-1), diagonals.constant(1, "int64")
     x = Band(-one, one, size, size, "LEFT_RIGHT").fill(diagonals, diagonals.constant(0))
     return matrices.solve(x.float64(), right.float64())

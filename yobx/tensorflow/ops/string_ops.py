@@ -8,11 +8,12 @@ import tensorflow as tf
 
 from yobx._errors import ConversionError
 from yobx.builder.dtypes import STRING, as_text
-from yobx.builder.lowering import text
+from yobx.builder.lowering import numerals, text
 from yobx.builder.lowering.searching import argsort, places_among_equals
 from yobx.builder.lowering.segments import count_segments, members, span, splits_of
 from yobx.builder.lowering.terms import Term, arange, concat, maximum, minimum, product, stack, vector, where
 from yobx.builder.lowering.text import Pieces, append, literal
+from yobx.tensorflow.bindings import numpy_dtype
 from yobx.tensorflow.ops.common import Op, attribute, formula
 
 _SPACES = list(string.whitespace)
@@ -137,16 +138,22 @@ def convert_ngrams(op: Op, words: Term, splits: Term) -> list[Term]:
 
 @formula("StringToNumber")
 def convert_to_number(op: Op, x: Term) -> Term:
-    dtype = op.outputs[0].dtype
-    return x.cast("float64" if dtype.is_floating else "uint64" if dtype.is_unsigned else "int64")
+    dtype = numpy_dtype(op.outputs[0].dtype)
+    return numerals.to_float(x) if dtype.kind == "f" else numerals.to_integer(x, dtype)
 
 
 def is_plain_as_string(op: Op) -> bool:
-    return op.type == "AsString" and op.get_attr("width") < 0 and not op.inputs[0].dtype.is_floating
+    """Whether it writes an integer or a boolean, and nothing more. A `fill` of "+" or " " acts without a width."""
+    if op.type != "AsString" or not (op.inputs[0].dtype.is_integer or op.inputs[0].dtype in (tf.bool, tf.string)):
+        return False
+    return op.get_attr("width") < 0 and attribute(op, "fill") not in ("+", " ")
 
 
 @formula("AsString")
 def convert_as_string(op: Op, x: Term) -> Term:
+    if op.inputs[0].dtype.is_integer and op.get_attr("width") < 0 and not is_plain_as_string(op):
+        is_signed = not op.inputs[0].dtype.is_unsigned
+        return append(where((x >= 0) & is_signed, literal(x, attribute(op, "fill")), literal(x, "")), x.cast(STRING))
     if not is_plain_as_string(op):
         raise ConversionError("ONNX cannot format floats or pad as TensorFlow does; integers and booleans convert")
     return where(x, literal(x, "true"), literal(x, "false")) if op.inputs[0].dtype == tf.bool else x.cast(STRING)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from yobx._errors import ConversionError
 from yobx.builder.lowering.axes import as_int64, reshape, vector
 from yobx.tensorflow.bindings import Resource
-from yobx.tensorflow.ops.common import Builder, State, operands, run_eagerly
+from yobx.tensorflow.ops.common import Builder, State, attribute, operands, run_eagerly
 from yobx.tensorflow.registry import built_in
 
 _LINE_NUMBER = tf.lookup.TextFileIndex.LINE_NUMBER
@@ -52,7 +52,19 @@ def _size(handle: tf.Tensor | None) -> int:
 
 @built_in("HashTableV2")
 def convert_new_table(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> Resource:
-    return Resource(None, op.name)
+    """Ops with one shared name give one table, which the process may have filled already."""
+    name = attribute(op, "shared_name") or (op.name if op.get_attr("use_node_name_sharing") else "")
+    if not name:
+        return Resource(None, op.name)
+    key = attribute(op, "container"), name
+    if key not in sts.shared.tables:
+        with tf.init_scope():
+            dtypes = op.get_attr("key_dtype"), op.get_attr("value_dtype")
+            handle = tf.raw_ops.HashTableV2(
+                container=key[0], shared_name=name, key_dtype=dtypes[0], value_dtype=dtypes[1]
+            )
+        sts.shared.tables[key] = Resource(handle if _size(handle) else None, op.name)
+    return sts.shared.tables[key]
 
 
 @built_in("LookupTableImportV2", "InitializeTableV2", "InitializeTableFromTextFileV2")
