@@ -10,6 +10,8 @@ import numpy as np
 import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
+from yobx.parity.second_engine import evaluator_for
+
 ROOT = Path(__file__).parents[1]
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.5, 1e-8, 30, -30], np.float32)
 
@@ -41,6 +43,11 @@ def run(model, *feed):
     """The outputs of a ModelProto, a file or a session, for inputs given in order."""
     session = model if hasattr(model, "run") else session_for(model)
     return session.run(None, {entry.name: np.asarray(x) for entry, x in zip(session.get_inputs(), feed, strict=True)})
+
+
+def run_by_specification(model, *feed):
+    """As `run`, on the second engine."""
+    return evaluator_for(model)({entry.name: np.asarray(x) for entry, x in zip(model.graph.input, feed, strict=True)})
 
 
 def fails(model, *feed):

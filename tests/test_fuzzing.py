@@ -1,4 +1,4 @@
-"""Mutations of files of every format. Each converts or gets a `ConversionError`, and none runs code or writes a file."""
+"""Mutated files of every format. Each converts or gets a `ConversionError`, and none runs code or writes a file."""
 
 import json
 import random

@@ -12,7 +12,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 import yobx
 from tests.minimal_builder import MinimalBuilder
-from tests.support import assert_same, floats, run, session_for
+from tests.support import assert_same, floats, run, run_by_specification, session_for
 from yobx.builder.importing import import_model
 from yobx.passes import OPTIONAL_PASSES, run_passes
 from yobx.passes.opsets import newest_opset
@@ -103,6 +103,13 @@ def _minimal_builder(case):
     _compare(case, session)
 
 
+def _second_engine(case):
+    """It rejects what ONNX's specification leaves undefined, where onnxruntime may be lenient."""
+    proto = yobx.convert_tf_function(case.function, signature_of(case.feeds)).proto
+    for feed, want in zip(case.feeds, case.answers, strict=True):
+        assert_same(run_by_specification(proto, *map(stored, feed)), want, case.rtol, case.atol)
+
+
 def _oldest_opset(case):
     check(case, opset=case.opset, unknown=case.takes_unknown_sizes)
     if case.opset > 13:
@@ -115,6 +122,7 @@ WAYS = {
     "static": _each_feed_static,
     "constant": _constant_inputs,
     "minimal_builder": _minimal_builder,
+    "second_engine": _second_engine,
     "oldest_opset": _oldest_opset,
     "opset_18": lambda case: check(case, opset=max(case.opset, 18)),
     "newest_opset": lambda case: check(case, opset=newest_opset(), unknown=case.takes_unknown_sizes),

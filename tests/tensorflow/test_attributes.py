@@ -114,7 +114,7 @@ def test_ctc_labels_that_are_padded_with_the_blank():
     places = np.int64([[row, column] for row in range(2) for column in range(3)])
 
     def loss(x, labels):
-        return tf.raw_ops.CTCLoss(inputs=x, labels_indices=places, labels_values=labels, sequence_length=[5, 2])[0]
+        return tf.raw_ops.CTCLoss(inputs=x, labels_indices=places, labels_values=labels, sequence_length=[5, 3])[0]
 
     labels = np.int32([[1, 2, 3, 0, 3, 3], [0, 3, 9, 1, 2, 3], [1, 1, 0, 3, 3, 3]])
     check(Case(loss, [[floats(5, 2, 4), row] for row in labels]))

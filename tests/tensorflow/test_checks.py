@@ -56,13 +56,6 @@ def test_a_branch_that_is_not_taken_checks_nothing():
     check(unary(CHECKED["branch"], -GOOD[0][:1], GOOD[1]))
 
 
-def test_tensors_of_other_shapes_are_not_equal():
-    feeds = [
-        [np.int32(a), np.int32(b)] for a, b in (([1, 2], [1, 2]), ([1, 2], [1, 2, 3]), ([4], [4, 4]), ([], [1, 2]))
-    ]
-    assert not check(Case(lambda a, b: (tf.reduce_all(a == b), tf.reduce_any(a != b)), feeds)).warnings
-
-
 @pytest.mark.parametrize("keepdims", [False, True])
 def test_an_integer_product_over_axes_that_come_at_run_time(keepdims):
     x = np.int64([[3**20, 3**19, 5], [7, 2**40 + 1, 2**20 + 1]])

@@ -279,3 +279,28 @@ def test_another_flag_gets_advice(capfd, flags, status, advice):
 def test_the_command_starts(module):
     result = subprocess.run([sys.executable, "-m", module, "--keras", "missing.h5"], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (1, "error: missing.h5 does not exist\n")
+
+
+def relu_graph():
+    with tf.Graph().as_default() as graph:
+        tf.nn.relu(tf.abs(tf.compat.v1.placeholder(tf.float32, [None, 4, 5, 3], "x"), "inner"), "y")
+    return {"graph_def": graph.as_graph_def(), "input_names": ["x:0"], "output_names": ["y:0"]}
+
+
+def test_names_may_come_as_one_string():
+    proto, _ = tf2onnx.convert.from_graph_def(**relu_graph(), inputs_as_nchw="x:0", outputs_as_nchw="y:0")
+    assert ports([*proto.graph.input, *proto.graph.output]) == dict.fromkeys(("x:0", "y:0"), ["batch", 3, 4, 5])  # noqa: RUF024
+
+
+def test_a_shape_may_be_given_for_any_tensor():
+    shapes = {name: [2, 4, 5, 3] for name in ("x:0", "inner:0", "y:0")}
+    proto, _ = tf2onnx.convert.from_graph_def(**relu_graph(), shape_override=shapes)
+    assert ports(proto.graph.output) == {"y:0": [2, 4, 5, 3]}
+    with pytest.raises(yobx.ConversionError, match="no tensor 'z:0'"):
+        tf2onnx.convert.from_graph_def(**relu_graph(), shape_override={"z:0": [1]})
+
+
+def test_from_tflite_says_what_to_convert():
+    with pytest.raises(yobx.ConversionError, match="the Keras model or SavedModel"):
+        tf2onnx.convert.from_tflite("model.tflite", opset=15)
+    assert tuple(map(int, tf2onnx.__version__.split("."))) >= (1, 17)

@@ -1,7 +1,7 @@
 """The `signed_zeros` pass: Where keeps the sign of a zero wherever a division or the user can see it.
 
-    Where(c, x, 1)    becomes   Where(Not(c), 1, x)
-    Where(c, x, y)    becomes   Where(Not(c), 1, x) * Where(c, 1, y)
+    Where(c, x, 1)    becomes   Where(not c, 1, x)
+    Where(c, x, y)    becomes   Where(not c, 1, x) * Where(c, 1, y)
 
 onnxruntime's kernel turns -0.0 into 0.0 in its second operand, and keeps it in its third.
 """
@@ -29,9 +29,10 @@ def keep_signed_zeros(g: GraphBuilder) -> None:
         if node.kind != "Where" or node.results[0] not in visible or not _may_hold_minus_zero(g, node.operands[1]):
             return None
         condition, x, y = node.operands
+        negated = g.op.Xor(condition, True)  # onnxruntime's optimiser would turn a Where behind a Not around again.
         if not _may_hold_minus_zero(g, y):
-            return g.op.Where(g.op.Not(condition), y, x)
-        return g.op.Mul(g.op.Where(g.op.Not(condition), 1, x), g.op.Where(condition, 1, y))
+            return g.op.Where(negated, y, x)
+        return g.op.Mul(g.op.Where(negated, 1, x), g.op.Where(condition, 1, y))
 
     editor.sweep(g, rule)
 

@@ -47,7 +47,8 @@ LIMITS = {
     "TopK TopKV2": "always sorted, with a warning for sorted=False",
     "TridiagonalSolve": "not with perturb_singular=True",
     "Unique*V2": "a constant axis",
-    "*Regex* ReduceJoin StringJoin StringL* StringNGrams StringS* StringToNumber StringUpper UnsortedSegmentJoin": "needs opset 20",
+    "*Regex* ReduceJoin StringJoin StringL* StringNGrams StringS* StringUpper UnsortedSegmentJoin": "needs opset 20",
+    "StringToNumber": "needs opset 20",
 }
 
 REFUSED = {

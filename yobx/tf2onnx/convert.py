@@ -10,15 +10,15 @@ from typing import Any, TypeAlias
 
 import onnx
 
-from yobx._errors import ArgumentError
+from yobx._errors import ArgumentError, ConversionError
 from yobx.output.atomic import check_writable, make_folder_for
 from yobx.tf2onnx.jobs import Job, as_named
 from yobx.tf2onnx.large_models import ExternalTensorStorage, save_large, taken_apart
 
-__all__ = ["from_function", "from_graph_def", "from_keras"]
+__all__ = ["from_function", "from_graph_def", "from_keras", "from_tflite"]
 
 _Result: TypeAlias = tuple[onnx.ModelProto, ExternalTensorStorage | None]
-_Names: TypeAlias = Sequence[str] | None
+_Names: TypeAlias = str | Sequence[str] | None
 _Shapes: TypeAlias = Mapping[str, Sequence[int | None]] | None
 _Path: TypeAlias = str | os.PathLike[str] | None
 
@@ -91,10 +91,16 @@ def from_graph_def(
     if not input_names or not output_names:
         raise ArgumentError("from_graph_def needs input_names= and output_names=")
     _check(custom_op_handlers, custom_rewriter, output_path, extra_opset=extra_opset, target=target)
-    job = Job(graph_def, as_named(input_names), as_named(output_names))
+    job = Job(graph_def, as_named(input_names), as_named(output_names), nodes={node.name for node in graph_def.node})
     for tensor in (*job.inputs, *job.outputs):
         tensor.name = (tensors_to_rename or {}).get(tensor.name, tensor.name)
     return _result(job, large_model, output_path, opset, custom_ops, inputs_as_nchw, outputs_as_nchw, shape_override)
+
+
+def from_tflite(tflite_path: _Path, *args: Any, **options: Any) -> _Result:
+    raise ConversionError(
+        "yobx does not read TFLite files: convert the Keras model or SavedModel that this one came from"
+    )
 
 
 def _check(handlers: Any, rewriters: Any, output_path: _Path, **ignored: Any) -> None:

@@ -20,7 +20,7 @@ def function_job(function: Any, signature: Sequence[Any], shapes: Mapping[str, A
     concrete = _traced(function, signature, shapes)
     results = concrete.structured_outputs
     keys = sorted(results) if isinstance(results, Mapping) and len(results) == len(concrete.outputs) else None
-    return Job(concrete, _inputs(concrete), identities(keys or [""] * len(concrete.outputs)))
+    return Job(concrete, _inputs(concrete), identities(keys or [""] * len(concrete.outputs)), nodes=_nodes(concrete))
 
 
 def keras_job(model: Any, signature: Sequence[Any] | None, shapes: Mapping[str, Any] | None) -> Job:
@@ -42,7 +42,7 @@ def keras_job(model: Any, signature: Sequence[Any] | None, shapes: Mapping[str, 
     if all(names):  # tf2onnx returns them in a dict, whose Identities are numbered in the order of its keys.
         numbered = {tensor.name: tensor for tensor in identities(sorted(tensor.name for tensor in outputs))}
         outputs = [numbered[tensor.name] for tensor in outputs]
-    return Job(concrete, _inputs(concrete), outputs, owner=model)
+    return Job(concrete, _inputs(concrete), outputs, owner=model, nodes=_nodes(concrete))
 
 
 def _keras_outputs(model: Any, own_names: Sequence[str] | None, results: Any) -> list[tuple[str, Any]]:
@@ -71,6 +71,10 @@ def _traced(function: Any, signature: Sequence[Any], shapes: Mapping[str, Any] |
         return function.get_concrete_function(*tf.nest.map_structure(as_spec, entries))
     except Exception as error:
         raise ConversionError(f"TensorFlow cannot trace the model: {brief(error)}") from error
+
+
+def _nodes(concrete: Any) -> set[str]:
+    return {op.name for op in concrete.graph.get_operations()}
 
 
 def _inputs(concrete: Any) -> list[Tensor]:

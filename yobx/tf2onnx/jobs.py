@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -38,18 +38,21 @@ class Job:
     options: dict[str, Any] = field(default_factory=dict)
     #: The model behind a trace, which holds its variables only weakly.
     owner: Any = None
+    #: The names of the graph's nodes, where they are known.
+    nodes: Collection[str] = ()
 
     def convert(
         self,
         opset: int | None,
         custom_ops: Mapping[str, str] | None,
-        inputs_as_nchw: Sequence[str] | None,
-        outputs_as_nchw: Sequence[str] | None,
+        inputs_as_nchw: str | Sequence[str] | None,
+        outputs_as_nchw: str | Sequence[str] | None,
         shape_override: Mapping[str, Sequence[int | str | None]] | None,
     ) -> yobx.ConvertedModel:
         shapes: list[Any] = [None] * len(self.inputs)
         for name, sizes in (shape_override or {}).items():
-            shapes[self.inputs.index(find(self.inputs, name))] = [-1 if size is None else size for size in sizes]
+            if not self._is_inner(name):  # yobx works out the shapes of those itself.
+                shapes[self.inputs.index(find(self.inputs, name))] = [-1 if size is None else size for size in sizes]
         moved = [(self.inputs, inputs_as_nchw), (self.outputs, outputs_as_nchw)]
         run = partial(
             yobx.to_onnx,
@@ -60,7 +63,7 @@ class Job:
             outputs=[tensor.key for tensor in self.outputs if tensor.key] or None,
             input_names=[tensor.name for tensor in self.inputs],
             output_names=[tensor.name for tensor in self.outputs],
-            channels_first=[find(tensors, name).name for tensors, names in moved for name in names or ()],
+            channels_first=[find(tensors, name).name for tensors, names in moved for name in _listed(names)],
             **self.options,
         )
         try:
@@ -69,6 +72,15 @@ class Job:
             if opset or not all("opset" in refusal.reason for refusal in error.refusals):
                 raise
         return run(opset=_NEWER_OPSET)
+
+    def _is_inner(self, name: str) -> bool:
+        inputs = {x for tensor in self.inputs for x in (tensor.graph_name, tensor.name, f"{tensor.key}:0")}
+        is_known = name.partition(":")[0] in self.nodes or name in (tensor.name for tensor in self.outputs)
+        return is_known and inputs.isdisjoint((name, f"{name}:0"))
+
+
+def _listed(names: str | Sequence[str] | None) -> Sequence[str]:
+    return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else names or ()
 
 
 def find(tensors: Sequence[Tensor], name: str) -> Tensor:
@@ -79,8 +91,8 @@ def find(tensors: Sequence[Tensor], name: str) -> Tensor:
     raise ArgumentError(f"there is no tensor {name!r} among {[tensor.graph_name for tensor in tensors]}")
 
 
-def as_named(names: Sequence[str]) -> list[Tensor]:
-    return [Tensor(name, name, name) for name in names]
+def as_named(names: str | Sequence[str]) -> list[Tensor]:
+    return [Tensor(name, name, name) for name in _listed(names)]
 
 
 def identities(names: Sequence[str]) -> list[Tensor]:

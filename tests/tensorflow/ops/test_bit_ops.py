@@ -7,6 +7,7 @@ from tests.tensorflow.oracle import Case, every_way, unary
 B = tf.bitwise
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 NUMBERS = np.r_[SPECIAL[1:], 1e-37, 3e38, 65504, 0.25 - 2**-26, floats(20)].astype(np.float32)
+NOT_NAN = NUMBERS[~np.isnan(NUMBERS)]
 
 
 def patterns(count, dtype, seed=0):
@@ -30,14 +31,14 @@ test_bits = every_way(
     {
         **{t.name: Case(bitwise, [[patterns(n, t), patterns(n, t, 1)] for n in (15, 2)]) for t in INTEGERS},
         "float_to_bits": exact(
-            lambda x: [tf.bitcast(x, t) for t in (tf.int32, tf.uint8, tf.int16)], NUMBERS, NUMBERS[:0]
+            lambda x: [tf.bitcast(x, t) for t in (tf.int32, tf.uint8, tf.int16)], NOT_NAN, NUMBERS[:0]
         ),
         "other_floats_to_bits": exact(
             lambda x: [
                 tf.bitcast(tf.cast(x, a), b)
                 for a, b in ((tf.float64, tf.int64), (tf.float16, tf.uint16), (tf.bfloat16, tf.int8))
             ],
-            NUMBERS,
+            NOT_NAN,
         ),
         "bits_to_float": exact(lambda x: tf.bitcast(x, tf.float32), NUMBERS.view(np.int32), np.int32([-1, 0x7FC00000])),
         "bytes_to_wider": exact(

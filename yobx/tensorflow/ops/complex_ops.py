@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from yobx._errors import ConversionError
 from yobx.builder.lowering.complex_numbers import Complex
 from yobx.builder.lowering.einsum import einsum
 from yobx.builder.lowering.terms import Term, broadcast, where

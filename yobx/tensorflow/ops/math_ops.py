@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import reduce
 
-import numpy as np
 import tensorflow as tf
 
 from yobx.builder.dtypes import STRING, is_float
 from yobx.builder.lowering import arithmetic
 from yobx.builder.lowering.arithmetic import in_float32_or_wider
 from yobx.builder.lowering.axes import known_rank
-from yobx.builder.lowering.control import join_branches
-from yobx.builder.lowering.terms import Term
 from yobx.tensorflow.ops.common import Builder, State, attribute, operands, register_table
 from yobx.tensorflow.registry import built_in
 
@@ -92,39 +89,10 @@ register_table(
 @built_in("Equal", "NotEqual")
 def convert_equal(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     x, y = operands(sts, op)
-    if attribute(op, "incompatible_shape_error", True) or _surely_broadcast(g, x, y):
-        equal = g.op.Equal(x, y)
-    elif _is_reduced_to_a_scalar(op.outputs[0]) and g.get_rank(x) and g.get_rank(y):
-        equal = _equal_if_they_broadcast(Term(g, x), Term(g, y))
-    else:  # The rank of the result would depend on the sizes.
+    if not attribute(op, "incompatible_shape_error", True) and not _surely_broadcast(g, x, y):
         g.warn("`==` and `!=` on shapes that do not broadcast give a scalar in TensorFlow, and an error in the file.")
-        equal = g.op.Equal(x, y)
+    equal = g.op.Equal(x, y)
     return equal if op.type == "Equal" else g.op.Not(equal)
-
-
-def _is_reduced_to_a_scalar(tensor: tf.Tensor) -> bool:
-    """Whether a tensor of one element can stand for a scalar, as in `tf.reduce_all(x == y)`."""
-    return tensor.name not in (y.name for y in tensor.graph.outputs) and all(
-        user.type == "Rank" or (user.type in ("All", "Any") and _reduces_all_axes(user)) for user in tensor.consumers()
-    )
-
-
-def _reduces_all_axes(op: tf.Operation) -> bool:
-    axes = op.inputs[1].op
-    if axes.type != "Range" or op.get_attr("keep_dims"):
-        return False
-    start, end, step = axes.inputs
-    is_rank = end.op.type == "Rank" and end.op.inputs[0] is op.inputs[0]
-    return is_rank and (tf.get_static_value(start), tf.get_static_value(step)) == (0, 1)
-
-
-def _equal_if_they_broadcast(x: Term, y: Term) -> str:
-    g, shared = x.g, min(x.rank, y.rank)
-    one, other = x.shape[-shared:], y.shape[-shared:]
-    fits = (one.equals(other) | one.equals(1) | other.equals(1)).all()
-    then, otherwise = g.make_subgraph(), g.make_subgraph()
-    pair = then.op.Equal(x.name, y.name), g.constant(np.zeros([1] * max(x.rank, y.rank), bool))
-    return join_branches(g, fits.name, then, otherwise, [pair])[pair]
 
 
 @built_in("ApproximateEqual")
