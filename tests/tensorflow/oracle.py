@@ -12,7 +12,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 import yobx
 from tests.minimal_builder import MinimalBuilder
-from tests.support import assert_same, floats, run, run_by_specification, session_for
+from tests.support import all_nodes, assert_same, floats, run, run_by_specification, session_for
 from yobx.builder.importing import import_model
 from yobx.passes import OPTIONAL_PASSES, run_passes
 from yobx.passes.opsets import newest_opset
@@ -106,6 +106,8 @@ def _minimal_builder(case):
 def _second_engine(case):
     """It rejects what ONNX's specification leaves undefined, where onnxruntime may be lenient."""
     proto = yobx.convert_tf_function(case.function, signature_of(case.feeds)).proto
+    if any(escape in a.s for node in all_nodes(proto.graph) for a in node.attribute for escape in (rb"\C", rb"\p")):
+        pytest.skip("Python's regular expressions lack these escapes of RE2")
     for feed, want in zip(case.feeds, case.answers, strict=True):
         assert_same(run_by_specification(proto, *map(stored, feed)), want, case.rtol, case.atol)
 

@@ -5,7 +5,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import yobx
-from tests.support import assert_same, floats, ints, run, session_for
+from tests.support import assert_same, floats, ints, run, run_by_specification, session_for
 
 
 def rand(*shape, **options):
@@ -54,7 +54,9 @@ def check(source, *feeds, rtol=1e-5, atol=2e-6, warns=False, **options):
     assert bool(converted.warnings) == warns, converted.warnings
     session = session_for(converted.proto)
     for feed in feeds:
-        assert_same(run(session, *map(as_numpy, feed)), expected(source, feed), rtol, atol)
+        want = expected(source, feed)
+        assert_same(run(session, *map(as_numpy, feed)), want, rtol, atol)
+        assert_same(run_by_specification(converted.proto, *map(as_numpy, feed)), want, rtol, atol)
     return converted
 
 

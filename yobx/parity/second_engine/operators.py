@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import ml_dtypes
 import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
 from onnx.reference.ops.op_cast import cast_to
 
 from yobx.builder.dtypes import STRING, as_dtype, is_float
@@ -48,6 +51,20 @@ def _clip(opset: int, x: Array, min: Any = None, max: Any = None) -> Array:
     return np.minimum(np.maximum(x, low), high).astype(x.dtype)
 
 
+def _conv_transpose(opset: int, x: Array, weights: Array, bias: Array | None = None, **settings: Any) -> Array:
+    """The original splits the weights of several groups wrongly."""
+    groups, y = settings.pop("group", 1), []
+    one_group = ReferenceEvaluator(onnx.helper.make_node("ConvTranspose", ["x", "w"], ["y"], **settings))
+    for part, kernel in zip(np.split(x, groups, 1), np.split(weights, groups), strict=True):
+        y += one_group.run(None, {"x": part, "w": kernel})
+    return np.concatenate(y, 1) + (0 if bias is None else bias.reshape(-1, *[1] * (x.ndim - 2)))
+
+
+def _regex_full_match(opset: int, x: Array, pattern: str) -> Array:
+    """In RE2, which ONNX prescribes, classes such as \\s and \\d hold only ASCII. Python lacks some of its escapes."""
+    return np.array([re.fullmatch(pattern, text, re.ASCII) is not None for text in x.flat], bool).reshape(x.shape)
+
+
 def _erf(opset: int, x: Array) -> Array:
     """The original has float32's precision for float64."""
     return np.vectorize(math.erf, [np.float64])(x.astype(np.float64)).astype(x.dtype)
@@ -82,9 +99,11 @@ CORRECTIONS: dict[str, Callable[..., Any]] = {
     "BatchNormalization": _batch_normalization,
     "Cast": _cast,
     "Clip": _clip,
+    "ConvTranspose": _conv_transpose,
     "Erf": _erf,
     "LogSoftmax": partial(_softmax, True),
     "MaxPool": max_pool,
+    "RegexFullMatch": _regex_full_match,
     "Slice": _slice,
     "Softmax": partial(_softmax, False),
     "Softsign": lambda opset, x: x / (1 + np.abs(x)),  # The original fails on a scalar.
