@@ -141,8 +141,10 @@ def test_interpolation(options):
         by_size = [F.interpolate(x, size, **options) for size in ((5, 17), (1, 1), (x.shape[3], 2 * x.shape[2] + 1))]
         return by_size, [F.interpolate(x, scale_factor=scale, **options) for scale in SCALES]
 
-    check(function, *IMAGES, rand(1, 4, 30, 10), atol=2e-5)
-    check(function, rand(1, 2, 10, 6), atol=2e-5)
+    # `onnx.reference` takes the wrong neighbours for a coordinate that is within a rounding of a whole number.
+    second_engine = options["mode"] not in ("bilinear", "bicubic")
+    check(function, *IMAGES, rand(1, 4, 30, 10), atol=2e-5, second_engine=second_engine)
+    check(function, rand(1, 2, 10, 6), atol=2e-5, second_engine=second_engine)
 
 
 def test_interpolation_along_one_and_three_axes():
@@ -173,6 +175,8 @@ def test_grid_sampling(mode):
         (IMAGES[1], 3 * rand(1, 9, 9, 2)),
         (rand(3, 4, 1, 2), rand(3, 4, 4, 2)),
         atol=5e-5,
+        # `onnx.reference` divides by 0 to reflect one pixel, and clamps a cubic's centre instead of its taps.
+        second_engine=mode == "nearest",
     )
 
 

@@ -60,6 +60,18 @@ def _conv_transpose(opset: int, x: Array, weights: Array, bias: Array | None = N
     return np.concatenate(y, 1) + (0 if bias is None else bias.reshape(-1, *[1] * (x.ndim - 2)))
 
 
+def _pad(opset: int, x: Array, pads: Any, fill: Any = None, axes: Any = None, **settings: Any) -> Array:
+    """The original will not reflect an empty batch."""
+    widths = np.zeros((x.ndim, 2), int)
+    widths[slice(None) if axes is None else axes] = np.reshape(pads, (2, -1)).T
+    kept = tuple(slice(max(-a, 0), max(size + min(b, 0), 0)) for size, (a, b) in zip(x.shape, widths, strict=True))
+    mode, blank = settings.get("mode", "constant"), "" if x.dtype.kind in "OU" else settings.get("value", 0)
+    if mode != "constant":
+        return np.pad(x[kept], widths.clip(0), mode)
+    grown = np.pad(x, widths.clip(0), constant_values=blank if fill is None else fill)
+    return grown[tuple(slice(max(-a, 0), size + min(b, 0)) for size, (a, b) in zip(grown.shape, widths, strict=True))]
+
+
 def _regex_full_match(opset: int, x: Array, pattern: str) -> Array:
     """In RE2, which ONNX prescribes, classes such as \\s and \\d hold only ASCII. Python lacks some of its escapes."""
     return np.array([re.fullmatch(pattern, text, re.ASCII) is not None for text in x.flat], bool).reshape(x.shape)
@@ -103,6 +115,7 @@ CORRECTIONS: dict[str, Callable[..., Any]] = {
     "Erf": _erf,
     "LogSoftmax": partial(_softmax, True),
     "MaxPool": max_pool,
+    "Pad": _pad,
     "RegexFullMatch": _regex_full_match,
     "Slice": _slice,
     "Softmax": partial(_softmax, False),
@@ -110,4 +123,5 @@ CORRECTIONS: dict[str, Callable[..., Any]] = {
     # Before opset 13 the originals apply the axes one by one.
     "Squeeze": lambda opset, x, axes=None: np.squeeze(x, _axes(axes) or None),
     "Unsqueeze": lambda opset, x, axes: np.expand_dims(x, _axes(axes)),
+    "Where": lambda opset, condition, x, y: np.where(condition, x, y),  # The original cuts strings to the width of x.
 }
