@@ -200,7 +200,7 @@ def _of_zip(path: Path) -> ModelFile:
 
 
 def _of_hdf5(path: Path) -> ModelFile:
-    command = [sys.executable, "-P", Path(__file__).with_name("_hdf5_probe.py"), path.absolute()]
+    command = [sys.executable, "-P", str(Path(__file__).with_name("_hdf5_probe.py")), str(path.absolute())]
     try:
         probe = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=HDF5_SECONDS)
     except subprocess.TimeoutExpired:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -62,7 +62,7 @@ class Fact:
         return self.symbolic
 
 
-def static_size(shape: Sizes | None) -> int | None:
+def static_size(shape: Sequence[int | str | None] | None) -> int | None:
     numbers = [size for size in shape or () if isinstance(size, int)]
     return math.prod(numbers) if shape is not None and len(numbers) == len(shape) else None
 

@@ -54,7 +54,8 @@ def _missing_size(g: GraphBuilder, x: str, shape: str, target: Sizes) -> str | N
             unmatched[size] -= 1
         elif isinstance(size, str):
             remaining_axes.append(axis)
-    factor, rest = divmod(*(math.prod(abs(n) for n in each if isinstance(n, int)) for each in (sizes, target)))
+    given, wanted = (math.prod(abs(n) for n in each if isinstance(n, int)) for each in (sizes, target))
+    factor, rest = divmod(given, wanted)
     if rest or unmatched.total():
         return None
     asked = [g.op.Slice(shape, [axis], [axis + 1]) for axis, size in enumerate(target) if isinstance(size, str)]

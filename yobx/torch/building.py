@@ -73,7 +73,9 @@ def _results(g: Builder, walk: Walk, program: Program, functional: ExportedProgr
 def _with_size_check(g: Builder, program: Program, inputs: Sequence[str], results: list[str]) -> list[str]:
     positions = (position for position, leaf in enumerate(program.arguments.leaves) if torch.is_tensor(leaf.value))
     by_leaf = dict(zip(positions, inputs, strict=False))
-    sizes = {symbol: Term(g, by_leaf[place.leaf]).size(place.index) for symbol, place in program.space.places.items()}
+    sizes = {
+        symbol: Term(g, by_leaf[place.leaf]).size(place.dimension) for symbol, place in program.space.places.items()
+    }
     condition = size_checks.evaluate(g, sizes, program.valid_sizes).name
     return require_of_results(g, results, condition, f"this model needs {program.space.text(program.valid_sizes)}")
 

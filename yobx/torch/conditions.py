@@ -30,7 +30,7 @@ class Place(NamedTuple):
 
     #: The input's position among the leaves of the arguments, and the axis's position in its shape.
     leaf: int
-    index: int
+    dimension: int
     axis: Axis
     label: str
 
@@ -63,7 +63,7 @@ class SizeSpace:
         """What PyTorch assumed of the sizes while it traced."""
         inferred, symbols, tied = user_inputs(trace), {}, []
         for symbol, place in reversed(self.places.items()):
-            size = inferred[place.leaf].shape[place.index]
+            size = inferred[place.leaf].shape[place.dimension]
             if isinstance(size, int):
                 tied.append((symbol, sympy.Integer(size)))
             else:

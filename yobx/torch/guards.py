@@ -80,7 +80,7 @@ def accepted_sizes(program: ExportedProgram, space: SizeSpace) -> Any:
 class _GuardReader:
     def __init__(self, program: ExportedProgram, space: SizeSpace) -> None:
         self._program = program
-        self._symbols = {(place.leaf, place.index): symbol for symbol, place in space.places.items()}
+        self._symbols = {(place.leaf, place.dimension): symbol for symbol, place in space.places.items()}
 
     def read(self, tree: ast.AST) -> Any:
         match tree:

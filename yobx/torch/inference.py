@@ -70,9 +70,10 @@ def _encoder_layer(original: Any, x: Tensor, width: int, heads: int, *settings: 
     first_norm, second_norm, widen, narrow = (settings[start : start + 2] for start in range(7, 15, 2))
 
     def residual(x: Tensor, block: Callable[[Tensor], Tensor], norm: tuple[Tensor, ...]) -> Tensor:
+        scale, bias = norm
         if normalises_first:
-            return x + block(F.layer_norm(x, [width], *norm, epsilon))
-        return F.layer_norm(x + block(x), [width], *norm, epsilon)
+            return x + block(F.layer_norm(x, [width], scale, bias, epsilon))
+        return F.layer_norm(x + block(x), [width], scale, bias, epsilon)
 
     x = residual(x, lambda x: _self_attention(x, heads, attention, mask)[0], first_norm)
     return residual(x, lambda x: F.linear((F.gelu if is_gelu else F.relu)(F.linear(x, *widen)), *narrow), second_norm)

@@ -99,7 +99,7 @@ def _read_tensors(archive: PT2ArchiveReader, kind: str, model: str, trust_code: 
         is_blank = not archive.archive_file.get_record_size(f"data/{kind}/{payload['path_name']}")
         if is_blank and all(size["as_int"] for size in payload["tensor_meta"]["sizes"]):  # PyTorch would make up zeros.
             raise ValueError(f"it holds no data for {name!r}")
-    return dict((_load_state_dict if kind == "weights" else _load_constants)(archive, model))  # type: ignore[arg-type]
+    return dict((_load_state_dict if kind == "weights" else _load_constants)(archive, model))
 
 
 def _unpickle(archive: PT2ArchiveReader, name: str, trust_code: bool) -> Any:

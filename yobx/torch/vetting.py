@@ -14,7 +14,7 @@ import re
 from collections.abc import Callable
 from functools import cache
 from types import NoneType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, cast, get_args, get_origin, get_type_hints
 
 import torch
 from torch._export.serde import schema
@@ -82,7 +82,7 @@ def _vet(value: Any, kind: Any, place: str) -> None:
         if value is not None:
             _vet(value, inner[0], place)
     elif dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        for name, field in _fields(kind).items():  # PyTorch's loader reads no other key.
+        for name, field in _fields(cast(type, kind)).items():  # PyTorch's loader reads no other key.
             if name in value:
                 _vet(value[name], field, f"{kind.__name__}.{name}")  # type: ignore[union-attr]
     elif origin is list and isinstance(value, list):

@@ -53,7 +53,7 @@ def _clip(opset: int, x: Array, min: Any = None, max: Any = None) -> Array:
 
 def _conv_transpose(opset: int, x: Array, weights: Array, bias: Array | None = None, **settings: Any) -> Array:
     """The original splits the weights of several groups wrongly."""
-    groups, y = settings.pop("group", 1), []
+    groups, y = settings.pop("group", 1), list[Array]()
     one_group = ReferenceEvaluator(onnx.helper.make_node("ConvTranspose", ["x", "w"], ["y"], **settings))
     for part, kernel in zip(np.split(x, groups, 1), np.split(weights, groups), strict=True):
         y += one_group.run(None, {"x": part, "w": kernel})

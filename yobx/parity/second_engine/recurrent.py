@@ -30,7 +30,8 @@ _DEFAULT_ACTIVATIONS = {"GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", 
 
 def recurrent_layer(op_type: str, opset: int, x: Array, *operands: Any, **attributes: Any) -> tuple[Array, ...]:
     """Past a row's length its outputs are 0, and its states stay as they are."""
-    kernel, recurrent_kernel, bias, lengths, hidden, cell, peepholes = (*operands, *[None] * 5)[:7]
+    kernel, recurrent_kernel, *optional = operands
+    bias, lengths, hidden, cell, peepholes = (*optional, *[None] * 5)[:5]
     starts = [hidden, cell] if op_type == "LSTM" else [hidden]
     if is_batch_first := attributes.get("layout"):
         x, starts = x.swapaxes(0, 1), [None if start is None else start.swapaxes(0, 1) for start in starts]

@@ -88,11 +88,16 @@ def _activations(names: Sequence[str], settings: dict[str, Any]) -> Iterator[_Ac
         yield partial(function, **dict(zip(("alpha", "beta"), values, strict=False)))
 
 
+#: For each direction of a layer, the step by which it slices the time axis.
+_DIRECTIONS: dict[str, list[int | None]] = {"forward": [None], "reverse": [-1], "bidirectional": [None, -1]}
+
+
 def _layer(
     step: Callable[..., list[Term]], defaults: list[str], state_count: int, x: Term, *rest: Any, **settings: Any
 ) -> list[Term]:
-    kernels, recurrent_kernels, biases, lengths, *starts, peepholes = [*rest, *[None] * 7][:7]
-    directions = {"forward": [None], "reverse": [-1], "bidirectional": [None, -1]}[settings.get("direction", "forward")]
+    kernels, recurrent_kernels, *optional = rest
+    biases, lengths, *starts, peepholes = [*optional, *[None] * 5][:5]
+    directions = _DIRECTIONS[settings.get("direction", "forward")]
     activations = list(_activations(settings.get("activations") or defaults * len(directions), settings))
     batch_axis = 0 if settings.get("layout") else 1
     x.g.annotate(x.name, shape=[None] * 3)

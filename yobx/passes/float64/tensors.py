@@ -50,7 +50,7 @@ def _determinant(x: Term) -> Term:
 
 
 def _one_hot(indices: Term, depth: Term, values: Term, axis: int = -1) -> Term:
-    return values.take(node("OneHot", indices.int64(), depth.int64(), np.int64([0, 1]), axis=axis))
+    return values.take(node("OneHot", indices.int64(), depth.int64(), np.array([0, 1], np.int64), axis=axis))
 
 
 def _hardmax(x: Term, axis: int = -1) -> Term:

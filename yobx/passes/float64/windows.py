@@ -43,7 +43,8 @@ def _channels_first(y: Term, bias: Term | None = None) -> Term:
 
 
 def _conv(x: Term, weights: Term, bias: Term | None = None, group: int = 1, **settings: Any) -> Term:
-    window = _window_on(x, **{"kernel_shape": weights.sizes[2:]} | settings)
+    settings.setdefault("kernel_shape", weights.sizes[2:])
+    window = _window_on(x, **settings)
     filters = patches.as_filters(weights, x.constant(group, "int64"))
     return _channels_first(patches.convolve(Patches(x.sizes[2:], window), x.move(1, -1), filters), bias)
 
@@ -59,12 +60,14 @@ def _conv_transpose(
     **settings: Any,
 ) -> Term:
     """The gradient of the convolution that would turn the result into `x`."""
-    window = _window_on(x, **{"kernel_shape": weights.sizes[2:]} | settings)
+    settings.setdefault("kernel_shape", weights.sizes[2:])
+    window = _window_on(x, **settings)
     rank, pads = len(window.kernel), list[Any](window.padding)
     extra = output_padding or [0] * rank
     full = [(x.size(2 + i) - 1) * window.strides[i] + window.reaches[i] + extra[i] for i in range(rank)]
     if output_shape or auto_pad.startswith("SAME"):
-        wanted = output_shape[-rank:] or [x.size(2 + i) * window.strides[i] for i in range(rank)]
+        same: Sequence[Any] = [x.size(2 + i) * window.strides[i] for i in range(rank)]
+        wanted = output_shape[-rank:] or same
         pads = _split_padding([maximum(full[i] - wanted[i], 0) for i in range(rank)], auto_pad)
     sizes = [full[i] - pads[i] - pads[rank + i] for i in range(rank)]
     sizes = [x.constant(size, "int64") for size in output_shape[-rank:]] or sizes

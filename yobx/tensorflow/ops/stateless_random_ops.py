@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -26,13 +27,13 @@ from yobx.tensorflow.seeds import SEEDED, SPLIT_AMONG_THREADS, inputs_beside_see
 _MOST_STORED_BYTES = 4 * 2**20
 _PHILOX, _AUTO_SELECT = tf.random.Algorithm.PHILOX.value, tf.random.Algorithm.AUTO_SELECT.value
 
-_Distribution = Callable[..., Term | Sequence[Term]]
+_F = TypeVar("_F", bound=Callable[..., Term | Sequence[Term]])
 
 
-def seeded_formula(*op_types: str) -> Callable[[_Distribution], _Distribution]:
+def seeded_formula(*op_types: str) -> Callable[[_F], _F]:
     """Registers `function(op, stream, *inputs)`. The Philox stream stands for the inputs that hold the seed."""
 
-    def register(function: _Distribution) -> _Distribution:
+    def register(function: _F) -> _F:
         @built_in(*op_types)
         def convert(g: Builder, sts: State, outputs: list[str], op: Op) -> Sequence[str | None]:
             if (stored := _from_constants(g, sts, op)) is not None:
