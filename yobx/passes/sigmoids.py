@@ -10,7 +10,7 @@ That does no harm to a gate inside a network, where the faster kernels stay.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from yobx.builder import editor
 from yobx.builder.dtypes import FLOAT32, FLOAT64
@@ -30,20 +30,41 @@ def sharpen_sigmoids(g: GraphBuilder) -> None:
     if not inexact:
         return
     sensitive = sensitive_values(g, inexact)
+    # Where a loop only stacks the results, the exact form runs once behind it, and not in each iteration.
+    stacked = {node: stack for _, loop in editor.walk(g) for node, stack in _only_stacked(loop, sensitive)}
+    delayed = {stack: node.kind for node, stack in stacked.items()}
 
     def rule(g: GraphBuilder, node: Node) -> str | Sequence[str] | None:
+        if node in stacked:
+            return node.operands[0]
+        if not delayed.keys().isdisjoint(node.results):
+            results = zip(node.results, editor.repeat_node(g, node, node.operands), strict=True)
+            return [_exact(g, delayed[old], new) if old in delayed else new for old, new in results]
         # The float64 kernel loses small results too, and there an error of 1e-16 is never ordinary rounding.
         is_double = node.kind == "Sigmoid" and g.get_type(node.results[0]) == FLOAT64
         if not is_double and sensitive.isdisjoint(node.results):
             return None
-        if node.kind == "Sigmoid":
-            return in_float32_or_wider(g, _exact_sigmoid, node.operands[0])
-        if node.kind == "Tanh":
-            return g.op.Cast(g.op.Tanh(g.op.Cast(node.operands[0], to=FLOAT64)), to=FLOAT32)
+        if node.kind in ("Sigmoid", "Tanh"):
+            return _exact(g, node.kind, node.operands[0])
         results = zip(node.results, editor.repeat_node(g, node, node.operands), strict=True)
         return [g.op.Clip(new, -1, 1) if old in sensitive else new for old, new in results]
 
     editor.sweep(g, rule)
+
+
+def _exact(g: GraphBuilder, kind: str, x: str) -> str:
+    if kind == "Sigmoid":
+        return in_float32_or_wider(g, _exact_sigmoid, x)
+    return g.op.Cast(g.op.Tanh(g.op.Cast(x, to=FLOAT64)), to=FLOAT32)
+
+
+def _only_stacked(loop: Node, sensitive: set[str]) -> Iterator[tuple[Node, str]]:
+    """Each Sigmoid or Tanh whose only use is to be a scan output of the loop, with that result of the loop."""
+    if loop.kind == "Loop":
+        (body,), carried = loop.bodies, len(loop.operands[2:])
+        for value, stack in zip(editor.outputs(body)[1 + carried :], loop.results[carried:], strict=True):
+            if value in sensitive and (node := editor.sole_producer(body, value, "Sigmoid", "Tanh")):
+                yield node, stack
 
 
 def _inexact_results(g: GraphBuilder, node: Node) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -30,12 +30,15 @@ from yobx.torch.tensors import dtype_of, is_complex, static
 from yobx.torch.trials import Trials
 from yobx.torch.walk import Walk, add_weight
 
+#: Adds a weight of some name to the graph.
+_Store = Callable[[str, torch.Tensor], str | Parts]
+
 
 def add_program(g: Builder, program: Program, converters: Mapping[str, Converter]) -> None:
     ports = [*program.inputs, *(ports.input for ports in program.state)]
     inputs = [g.make_tensor_input(port.name, port.dtype, port.shape) for port in ports]
     walk = Walk(converters, program.declared_ranges(program.exported), is_program=program.source is program.exported)
-    results = _results(g, walk, program, program.functional, inputs)
+    results = _results(g, walk, program, program.functional, inputs, partial(add_weight, g))
     if program.valid_sizes is None:
         trials = Trials(program, walk.decompositions.used)
         program.valid_sizes = valid_sizes(program, trials, partial(_is_same_graph, program, converters))
@@ -47,7 +50,9 @@ def add_program(g: Builder, program: Program, converters: Mapping[str, Converter
         g.warn(warning)
 
 
-def _results(g: Builder, walk: Walk, program: Program, functional: ExportedProgram, inputs: Sequence[str]) -> list[str]:
+def _results(
+    g: Builder, walk: Walk, program: Program, functional: ExportedProgram, inputs: Sequence[str], store: _Store
+) -> list[str]:
     """`functional` is the program's own graph, or another trace of its source. The state follows in `inputs`."""
     writes = Writes(functional)
     given, state = iter(inputs), dict(zip(program.writes.state, inputs[len(program.inputs) :], strict=True))
@@ -61,7 +66,7 @@ def _results(g: Builder, walk: Walk, program: Program, functional: ExportedProgr
         elif spec.target in state:
             entry = state[spec.target]
         elif spec.target in weights:
-            entry = partial(add_weight, g, spec.target, weights[spec.target])
+            entry = partial(store, spec.target, weights[spec.target])
         elif spec.kind.name != "TOKEN":
             raise ConversionError(f"the model holds {spec.target!r}, which is no tensor and cannot be stored")
         entries.append(split_pairs(g, entry) if isinstance(entry, str) and is_complex(example(node)) else entry)
@@ -88,12 +93,23 @@ def _is_same_graph(program: Program, converters: Mapping[str, Converter], other:
         shape = [str(size) if static(size) is None else static(size) for size in like.shape]
         inputs.append(g.make_tensor_input(port.name, port.dtype, [*shape, *[2] * like.is_complex()]))
     inputs += [g.make_tensor_input(s.input.name, s.input.dtype, s.input.shape) for s in program.state]
+    stored: dict[Hashable, str | Parts] = {}
+
+    def store(name: str, tensor: torch.Tensor) -> str | Parts:
+        """Both traces get one value for a weight that they share, so that its contents need no comparing."""
+        key = torch._C._data_address(tensor), tensor.storage_offset(), tensor.dtype, tensor.shape, tensor.stride()
+        if key not in stored:
+            stored[key] = add_weight(g, name, tensor)
+        return stored[key]
+
     try:
         functional = without_aliased_writes(other)
         if other.call_spec != program.exported.call_spec or [*Writes(functional).state] != [*program.writes.state]:
             return False
         one, two = (
-            _results(g, Walk(converters, program.declared_ranges(trace), is_program=False), program, graph, inputs)
+            _results(
+                g, Walk(converters, program.declared_ranges(trace), is_program=False), program, graph, inputs, store
+            )
             for trace, graph in ((program.exported, program.functional), (other, functional))
         )
     except ConversionError:

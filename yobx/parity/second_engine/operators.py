@@ -56,7 +56,7 @@ def _conv_transpose(opset: int, x: Array, weights: Array, bias: Array | None = N
     groups, y = settings.pop("group", 1), list[Array]()
     one_group = ReferenceEvaluator(onnx.helper.make_node("ConvTranspose", ["x", "w"], ["y"], **settings))
     for part, kernel in zip(np.split(x, groups, 1), np.split(weights, groups), strict=True):
-        y += one_group.run(None, {"x": part, "w": kernel})
+        y.extend(np.asarray(result) for result in one_group.run(None, {"x": part, "w": kernel}))
     return np.concatenate(y, 1) + (0 if bias is None else bias.reshape(-1, *[1] * (x.ndim - 2)))
 
 
