@@ -142,3 +142,14 @@ def test_each_node_of_a_chain_of_scalings_is_looked_at_once(monkeypatch):
     monkeypatch.setattr(weights._Chain, "_step", lambda chain, node: seen.append(node) or step(chain, node))
     model = yobx.to_onnx(function, [tf.TensorSpec((None, 3, 2, 2))]).proto
     assert 80 <= len(seen) <= 82 and op_counts(model) == {"Mul": 40, "Add": 40}
+
+
+def test_a_tanh_that_a_loop_only_stacks_is_exact_and_runs_behind_it():
+    def function(x):
+        return tf.map_fn(lambda row: tf.tanh(2 * row), x)
+
+    x = np.linspace(3, 6, 4000, dtype=np.float32).reshape(-1, 4)
+    proto = yobx.convert_tf_function(function, [tf.TensorSpec([None, 4])]).proto
+    assert [node.op_type for node in proto.graph.node].count("Tanh") == 1
+    for rows in (x, x[:0]):
+        assert_same(run(proto, rows), [np.tanh(2 * rows.astype(float)).astype(np.float32)], rtol=0, atol=0)

@@ -282,3 +282,10 @@ def test_colours_are_scaled_after_the_image_is_transposed():
 
     assert counts(function, *IMAGES, atol=1e-4)["Transpose"] == 2
     assert yobx.convert_tf_function(function, IMAGES[:1]).proto.graph.node[0].op_type == "Transpose"
+
+
+def test_a_softmax_over_few_channels_runs_before_they_move():
+    layer = trained(layers.Conv2D(4, 1, activation="softmax"), (1, 2, 2, 3))
+    images = floats(2, 5, 6, 3), 100 * floats(1, 3, 2, 3)
+    assert not counts(layer, *images)["Softmax"]
+    assert counts(layer, *images, skip_passes=["softmaxes"])["Softmax"] == 1

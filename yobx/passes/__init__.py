@@ -31,6 +31,7 @@ from yobx.passes.residuals import separate_residuals
 from yobx.passes.sigmoids import sharpen_sigmoids
 from yobx.passes.signed_zeros import keep_signed_zeros
 from yobx.passes.sizes import share_sizes
+from yobx.passes.softmaxes import spread_softmaxes
 from yobx.passes.squeezes import sink_squeezes
 from yobx.passes.strings import move_strings
 from yobx.passes.sums import widen_sums
@@ -53,6 +54,7 @@ OPTIONAL_PASSES: dict[str, _Pass] = {
     "squeezes": sink_squeezes,
     "layout": sink_transposes,
     "pooling": pool_globally,
+    "softmaxes": spread_softmaxes,
     "padding": fold_padding,
     "reshapes": simplify_reshapes,
     "weights": fold_weights,

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from yobx.builder.lowering import suppression
-from yobx.builder.lowering.segments import reduce_segments
+from yobx.builder.lowering.segments import scatter
 from yobx.builder.lowering.terms import Term, arange, concat, maximum, minimum, nodes, vector, where
 from yobx.tensorflow.ops.common import Op, attribute, formula
 
@@ -70,7 +70,9 @@ def convert_combined_suppression(op: Op, boxes: Term, scores: Term, *settings: T
     places = sets * count + kept[:, 2]
     width = total.int64()
     width = minimum(width, per_class.int64() * classes) if op.get_attr("pad_per_class") else width
-    survivors = reduce_segments(scores.flat().take(places), places, scores.count, None, -math.inf)
+    survivors = scatter(
+        scores.constant(-math.inf).expand(scores.count), places, scores.flat().take(places), may_repeat=False
+    )
     survivors = survivors.reshape(batch, classes * count).pad(1, 0, width, -math.inf)
     best, picks = nodes("TopK", 2, survivors, vector(width))
     is_valid, own = best > -math.inf, boxes.size(1) * count

@@ -24,13 +24,18 @@ def _axes(op: Op, rank: int, chosen: tuple[Term, ...]) -> list[int]:
     return axes
 
 
+def _parts(op: Op, pairs: Term) -> Complex:
+    """onnxruntime takes float32 pairs apart many times faster than float64 ones."""
+    return Complex.from_pairs(pairs.cast(op.outputs[0].dtype.real_dtype.name))
+
+
 @complex_formula(*(f"{kind}FFT{suffix}" for kind in ("", "I") for suffix in _SUFFIXES))
 def convert_fft(op: Op, z: Complex, lengths: Term | None = None, *chosen: Term) -> Complex:
     pairs = z.pairs()
     for index, axis in enumerate(_axes(op, z.real.rank, chosen)):
         pairs = pairs if lengths is None else fourier.resized(pairs, axis, lengths.int64()[index])
         pairs = fourier.transform(pairs, axis, inverse=op.type.startswith("I"))
-    return Complex.from_pairs(pairs)
+    return _parts(op, pairs)
 
 
 @complex_formula(*(f"RFFT{suffix}" for suffix in _SUFFIXES))
@@ -41,7 +46,7 @@ def convert_real_fft(op: Op, x: Term, lengths: Term, *chosen: Term) -> Complex:
     pairs = fourier.transform(x[..., None], axes[-1]).cut(axes[-1], 0, lengths[-1] / 2 + 1)
     for axis in axes[:-1]:
         pairs = fourier.transform(pairs, axis)
-    return Complex.from_pairs(pairs)
+    return _parts(op, pairs)
 
 
 @complex_formula(*(f"IRFFT{suffix}" for suffix in _SUFFIXES))
