@@ -6,8 +6,6 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from yobx.builder.lowering.bits import is_negative
 from yobx.builder.lowering.terms import Term, maximum, minimum, node, stack, where
 
@@ -55,9 +53,6 @@ class Complex(NamedTuple):
         return self.real.equals(0) & self.imag.equals(0)
 
     def size(self) -> Term:
-        if self.real.dtype == np.float32:  # Its squares fit float64, which takes fewer nodes than scaling.
-            a, b = self.real.float64(), self.imag.float64()
-            return where(self.real.is_inf() | self.imag.is_inf(), math.inf, (a * a + b * b).sqrt().float32())
         a, b = abs(self.real), abs(self.imag)
         large = maximum(a, b)
         ratio = minimum(a, b) / large

@@ -5,7 +5,7 @@ from __future__ import annotations
 from yobx._errors import ConversionError
 from yobx.builder.lowering import fourier
 from yobx.builder.lowering.complex_numbers import Complex
-from yobx.builder.lowering.terms import Term
+from yobx.builder.lowering.terms import Term, node
 from yobx.tensorflow.ops.common import Op
 from yobx.tensorflow.ops.complex_ops import complex_formula
 
@@ -25,8 +25,9 @@ def _axes(op: Op, rank: int, chosen: tuple[Term, ...]) -> list[int]:
 
 
 def _parts(op: Op, pairs: Term) -> Complex:
-    """onnxruntime takes float32 pairs apart many times faster than float64 ones."""
-    return Complex.from_pairs(pairs.cast(op.outputs[0].dtype.real_dtype.name))
+    """By Slice, which onnxruntime runs on a last axis many times faster than Gather."""
+    pairs = pairs.cast(op.outputs[0].dtype.real_dtype.name)
+    return Complex(*(node("Squeeze", pairs[..., part : part + 1], [-1]) for part in (0, 1)))
 
 
 @complex_formula(*(f"{kind}FFT{suffix}" for kind in ("", "I") for suffix in _SUFFIXES))
