@@ -30,4 +30,4 @@ def on_one_thread(function: Callable[[], Any]) -> Any:
     options = tf.data.Options()
     options.threading.max_intra_op_parallelism = 1
     untouched = tf.autograph.experimental.do_not_convert(lambda _: function())
-    return tf.data.Dataset.range(1).map(untouched).with_options(options).get_single_element()
+    return next(iter(tf.data.Dataset.range(1).map(untouched).with_options(options)))  # Only an iterator has options.

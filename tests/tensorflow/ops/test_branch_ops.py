@@ -77,9 +77,9 @@ test_branches = every_way(CASES)
 )
 def test_a_known_condition_leaves_only_its_branch(condition):
     def function(x):
-        return tf.cond(condition(x), lambda: tf.tanh(x), lambda: tf.linalg.svd(x)[1])
+        return tf.cond(condition(x), lambda: tf.sin(x), lambda: tf.linalg.svd(x)[1])
 
-    assert op_counts(check(unary(function, UP, DOWN)).proto) == {"Tanh": 1}
+    assert op_counts(check(unary(function, UP, DOWN)).proto) == {"Sin": 1}
 
 
 def test_a_string_as_condition():

@@ -101,7 +101,7 @@ def test_a_small_sigmoid_is_exact_where_that_matters():
         return m.log(tf.sigmoid(x)[::-1] + 1e-12), 1 / tf.sigmoid(x - 1), tf.sqrt(tf.sigmoid(x - 2))
 
     check(unary(magnified, SPECIAL, floats(50) * 15))
-    assert op_counts(check(unary(lambda x: tf.sqrt(tf.square(tf.nn.silu(x))), floats(9))).proto)["Sigmoid"] == 1
+    assert op_counts(check(unary(lambda x: tf.nn.silu(x) @ floats(9, 8), floats(2, 9))).proto)["Sigmoid"] == 1
 
 
 def test_gelu_is_one_node():

@@ -1,10 +1,14 @@
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support import floats, texts
-from tests.tensorflow.oracle import Case, check
+import yobx
+from tests.support import assert_same, floats, run, texts
+from tests.tensorflow.oracle import Case, check, signature_of
+from yobx.tensorflow.seeds import on_one_thread
 
 R, RAW = tf.random, tf.raw_ops
 SEEDS = np.int32([[1, 2], [-7, 2**31 - 1], [0, 0]])
@@ -126,8 +130,6 @@ CASES = {
     "binomial": seeded(
         lambda n, seed: R.stateless_binomial([n, 3, 6], seed, [[0.0], [25], [4000]], [0, 0.001, 0.4, 0.5, 0.9, 1])
     ),
-    "bounded_normal": seeded(bounded_normals(np.float32), rtol=3e-7, atol=3e-7),
-    "bounded_normal_float64": seeded(bounded_normals(np.float64), rtol=1e-12, atol=1e-14),
     "dropout": Case(
         lambda x, seed: tf.nn.experimental.stateless_dropout(x, 0.3, seed),
         [[floats(2, 9), SEEDS[0]], [floats(5, 4), SEEDS[1]]],
@@ -149,3 +151,13 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_tensorflows_own_values(name):
     assert not check(CASES[name]).warnings
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 3e-7), (np.float64, 1e-12)])
+def test_values_that_depend_on_the_threads_are_those_of_one(dtype, tolerance):
+    case = seeded(bounded_normals(dtype))
+    converted = yobx.convert_tf_function(case.function, signature_of(case.feeds))
+    for feed in case.feeds:
+        want = on_one_thread(partial(case.function, *feed))
+        assert_same(run(converted.proto, *feed), [want], tolerance, tolerance)
+    assert converted.verify(case.feeds, locate=True).ok

@@ -77,6 +77,7 @@ test_strings = every_way(
                 S.to_number(b, tf.int64),
             ),
             [[texts("1.5", " -2e3 ", "7", "inf", "nan"), texts("12", "-7", " 3")]],
+            opset=20,
         ),
         "as_string": unary(lambda x: (S.as_string(x), S.as_string(x > 0), S.as_string(tf.cast(x, tf.int8))), NUMBERS),
         "pads": unary(
