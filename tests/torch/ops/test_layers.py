@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import yobx
-from tests.support import nested_op_counts, op_counts
+from tests.support import nested_op_counts, op_counts, run
 from tests.torch.oracle import Module, alive, check, rand, spoiled, whole
 
 IMAGES = rand(2, 4, 9, 8), rand(1, 4, 12, 7), rand(3, 4, 6, 11)
@@ -313,3 +313,10 @@ def test_uint8_is_resized_in_fixed_point(mode):
 def test_cholesky_names_the_minor_that_fails():
     matrices = torch.stack([torch.diag(torch.tensor(d)) for d in ([1.0, 2, 3], [1.0, 0, 3], [1.0, 2, -3], [-1.0] * 3)])
     check(lambda x: torch.linalg.cholesky_ex(x).info, matrices, matrices[:2])
+
+
+@pytest.mark.parametrize("norm", [nn.GroupNorm(1, 3), nn.InstanceNorm2d(3)], ids=lambda norm: type(norm).__name__)
+def test_a_flat_image_normalises_to_zero(norm):
+    converted = check(norm, rand(2, 3, 4, 5), rand(1, 3, 6, 7))
+    for side in (64, 512):
+        assert not run(converted.proto, torch.full((1, 3, side, side), 255.0).numpy())[0].any()
