@@ -15,7 +15,7 @@ def cnn():
         y = layers.Conv2D(6, 3, padding="same", name=f"conv{block}")(x)
         y = layers.Activation("tanh", name=f"act{block}")(layers.BatchNormalization(name=f"norm{block}")(y))
         x = layers.Add(name=f"add{block}")([x, y]) if block else y
-    return randomised(keras.Model(image, layers.Dense(4, name="head")(layers.GlobalMaxPool2D()(x)), name="net"))
+    return randomised(keras.Model(image, layers.Dense(8, name="head")(layers.GlobalMaxPool2D()(x)), name="net"))
 
 
 def transformer():
