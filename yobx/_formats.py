@@ -10,7 +10,7 @@ import sys
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from glob import escape
 from pathlib import Path
@@ -36,6 +36,8 @@ class ModelFile:
     #: Whether it is in protobuf's text format.
     is_text: bool = False
     needs_keras_2: bool = False
+    #: The files elsewhere that a trusted model names, such as a vocabulary. The loader fills this.
+    named: list[Path] = field(default_factory=list, compare=False)
 
     def parts(self) -> list[Path]:
         """Every file of the model."""

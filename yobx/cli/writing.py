@@ -53,7 +53,9 @@ def save(
 ) -> str:
     """Writes the model and its starting state, and returns the summary. `write` is like `save_model`."""
     model, state, state_path = converted._model, converted.initial_state, Path(f"{output}.state.npz")
-    read.check_outputs(output, *[state_path] * bool(state))
+    outputs = output, *[state_path] * bool(state)
+    read.check_outputs(*outputs)
+    check_inputs_survive(converted._source_files, outputs)
     with saving_arrays(state, state_path, output) if state else nullcontext():
         data_name = write(model, output)
     lines = [*written(model, output, data_name), *border_lines(model)]

@@ -20,7 +20,7 @@ def source_files(source: object) -> list[Path]:
     if not isinstance(source, ModelFile):
         return []
     companions = (path for pattern in _COMPANIONS.get(source.format, ()) for path in source.path.parent.glob(pattern))
-    return [path.absolute() for path in (*source.parts(), *companions)]
+    return [path.absolute() for path in (*source.parts(), *source.named, *companions)]
 
 
 def check_inputs_survive(inputs: Iterable[str | Path], outputs: Iterable[Path]) -> None:

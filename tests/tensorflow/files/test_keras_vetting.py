@@ -156,3 +156,21 @@ def test_a_subclassed_model_that_may_take_integers_needs_their_dtype(tmp_path):
     result = CliRunner().invoke(app, ["convert", str(path), *map(str, options)])
     assert result.exit_code == 0, result.output
     assert_same(run(tmp_path / "model.onnx", x.repeat(3, 0)), [want.repeat(3, 0)])
+
+
+@every_suffix
+def test_an_adapted_discretization_of_keras_2_keeps_its_bins(tmp_path, suffix):
+    layer = tf_keras.layers.Discretization(num_bins=4)
+    layer.adapt(floats(50, 3))
+    model = sequence(tf_keras, sequence(tf_keras, layer))
+    assert model(X).numpy().any()
+    assert_same(run(yobx.to_onnx(saved(model, tmp_path / f"model{suffix}")).proto, X), [model(X).numpy()])
+
+
+def test_no_output_replaces_a_vocabulary_that_a_trusted_file_names(tmp_path):
+    (words := tmp_path / "words.txt").write_text("oak\nelm\n")
+    model = sequence(tf_keras, tf_keras.layers.StringLookup(vocabulary=str(words)), dtype="string")
+    path = saved(model, tmp_path / "model.keras")
+    result = CliRunner().invoke(app, ["convert", str(path), "--trust-code", "-o", str(words)])
+    assert result.exit_code == 1 and "would overwrite" in result.output, result.output
+    assert words.read_text() == "oak\nelm\n"

@@ -6,6 +6,7 @@ import importlib
 import importlib.util
 import json
 import math
+import os
 import re
 import shutil
 import threading
@@ -26,7 +27,7 @@ from yobx._errors import ConversionError
 from yobx._formats import Format, ModelFile, reading
 from yobx._text import printable
 from yobx.tensorflow.bounds import check_growth
-from yobx.tensorflow.files.keras_mending import Mending
+from yobx.tensorflow.files.keras_mending import Mending, finish_adapted_layers
 from yobx.tensorflow.files.keras_vetting import ConfigVetting, vet_weights
 from yobx.tensorflow.files.reading import Scratch, own_files
 from yobx.tensorflow.files.theano import adopt_theano_weights
@@ -62,7 +63,9 @@ def _load(file: ModelFile, choice: Choice) -> tuple[Any, dict[str, Any]]:
     mending = Mending(keras, file.format is Format.HDF5)
     mending.mend(config)
     custom_objects |= mending.objects
-    if not choice.trust_code:
+    if choice.trust_code:
+        file.named.extend(Path(x) for x in tf.nest.flatten(config) if isinstance(x, str) and os.path.isfile(x))
+    else:
         vetting = ConfigVetting(keras, custom_objects)
         vetting.vet(config)
         if vetting.unknown:
@@ -78,6 +81,8 @@ def _load(file: ModelFile, choice: Choice) -> tuple[Any, dict[str, Any]]:
         raise
     if _backend_of(file) == "theano":
         adopt_theano_weights(model)
+    if file.needs_keras_2:
+        finish_adapted_layers(model, keras)
     return model, config
 
 

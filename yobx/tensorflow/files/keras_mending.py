@@ -1,4 +1,4 @@
-"""Mends the parts of a Keras file's description on which Keras's own loader fails."""
+"""Mends the parts of a Keras file on which Keras's own loader fails."""
 
 from __future__ import annotations
 
@@ -7,12 +7,21 @@ import re
 from types import ModuleType
 from typing import Any
 
+import tensorflow as tf
+
 from yobx.tensorflow.bounds import check_depth
 from yobx.tensorflow.files.keras_symbols import find, is_harmless
 
 _LEVELS_PER_LAYER = 4
 _UNLISTED_CLASSES = re.compile(r"tensorflow\.python\.ops\.init_ops\w*|(tf_)?keras(\.src)?\.applications\.\w+")
 _OP_FAMILIES = ("numpy", "nn", "math", "core", "image", "linalg")
+
+
+def finish_adapted_layers(model: Any, keras_2: ModuleType) -> None:
+    """From a `.keras` file, Keras 2 restores what a Discretization has seen, but does not work out its bins again."""
+    for layer in model._flatten_layers():
+        if isinstance(layer, keras_2.layers.Discretization) and hasattr(layer, "summary") and tf.size(layer.summary):
+            layer.finalize_state()
 
 
 class Mending:

@@ -15,7 +15,7 @@ _OTHER_CONVOLUTIONS = ("Transpose", "Separable", "Depthwise", "ConvLSTM")
 
 def adopt_theano_weights(model: Any) -> None:
     """Flips the kernels of a model that tf-keras has loaded, or raises if that is not enough."""
-    for layer in model.submodules:
+    for layer in model._flatten_layers():
         kind = type(layer).__name__
         if any(word in kind for word in _OTHER_CONVOLUTIONS) or _pads_unevenly(layer):
             raise ConversionError(

@@ -90,7 +90,7 @@ def _never_one(at: Site, x: Term, axis: int) -> Term:
         size, {symbol: at.sts.declared.get(symbol, ValueRanges(0, int_oo)) for symbol in size.free_symbols}
     ):
         raise ConversionError(
-            f"its result's rank depends on whether the dynamic axis {axis} has size 1: name the axes to squeeze, or"
+            f"its result's rank depends on whether the dynamic axis {axis} has size 1: squeeze only other axes, or"
             " declare torch.export.Dim(name, min=2)"
         )
     return call(require, x, ~x.size(axis).equals(1), f"squeeze needs a size other than 1 on axis {axis}")
