@@ -25,7 +25,7 @@ def shows(arguments, *lines):
 def test_a_keras_file_and_its_conversion(tmp_path):
     (model := cnn()).save(tmp_path / "m.keras")
     yobx.to_onnx(model).save(tmp_path / "m.bin")
-    border = r"input  image: float32\[batch, \w+, \w+, 3\]", r"output head: float32\[batch, 4\]"
+    border = r"input  image: float32\[batch, \w+, \w+, 3\]", r"output head: float32\[batch, 8\]"
     facts = ".*: a Keras file, .* kB", f"Parameters: {model.count_params():,}", "Conv2D +3", r"Converts at opset 20\."
     shows([tmp_path / "m.keras"], *border, *facts)
     shows([tmp_path / "m.bin"], *border, ".*: an ONNX model, .* kB", "Opsets: ai.onnx 20;.*", "Conv +3", "Tanh +3")

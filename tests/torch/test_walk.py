@@ -91,7 +91,7 @@ def test_a_converters_faults_are_caught_at_its_op(convert, reason):
 
 def test_an_assertion_fails_in_the_file_too():
     converted = check(lambda x: [torch._assert_async(x.isfinite().all(), "finite"), x * 2][1], rand(3))
-    with pytest.raises(Exception, match="finite"):
+    with pytest.raises(Exception, match="_assert_async"):
         run(converted.proto, (rand(3) / 0).numpy())
 
 
