@@ -31,6 +31,8 @@ class Input:
     example: np.ndarray | None
 
     def spec(self) -> tf.TensorSpec:
+        if any(isinstance(size, int) and size < 0 for size in self.shape):  # A damaged file can say so.
+            raise ArgumentError(f"input {self.name!r} has a negative size: {format_shape(self.shape)}")
         return tf.TensorSpec([size if isinstance(size, int) else None for size in self.shape], self.dtype)
 
     def port(self) -> Port:

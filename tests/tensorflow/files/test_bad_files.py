@@ -138,3 +138,12 @@ def test_branches_nest_only_so_deep():
 
     with pytest.raises(yobx.ConversionError, match="more than 50 deep"):
         yobx.to_onnx(graph_of(nested), outputs=["y"])
+
+
+def test_a_placeholder_of_a_negative_size_is_refused():
+    with tf.Graph().as_default() as graph:
+        tf.abs(v1.placeholder(tf.float32, [2, 3], "x"))
+    graph_def = graph.as_graph_def()
+    graph_def.node[0].attr["shape"].shape.dim[1].size = -7
+    with pytest.raises(yobx.ConversionError, match="negative size"):
+        yobx.to_onnx(graph_def)
