@@ -81,6 +81,8 @@ class Cut:
         """What the graph says of a tensor, or else what the user does."""
         node, index = self.nodes[node_name(tensor)], int(tensor.rpartition(":")[2])
         is_placeholder = node.op.startswith("Placeholder") and not index and "shape" in node.attr
+        if is_placeholder and any(dim.size < -1 for dim in node.attr["shape"].shape.dim):
+            raise ArgumentError(f"the placeholder {node.name!r} has a negative size, so the graph is damaged")
         if is_placeholder and (node.attr["shape"].shape.dim or self._versions.producer > 21):
             found = tf.TensorSpec(tf.TensorShape(node.attr["shape"].shape), node.attr["dtype"].type)
         else:  # In older graphs a scalar's shape stands for an unknown one, as the import knows.
