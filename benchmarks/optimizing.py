@@ -20,8 +20,8 @@ from benchmarks.latency import patch_erfc
 from benchmarks.models import build
 from benchmarks.processes import measure
 from benchmarks.timing import medians, session_for
-from yobx.builder.reading import read_model
-from yobx.cli.showing import op_counts
+from yobx.builder.onnx_io.reader import read_model
+from yobx.cli.summaries import op_counts
 
 PUBLISHED = "Xenova/all-MiniLM-L6-v2"
 MODELS = (

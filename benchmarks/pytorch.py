@@ -29,7 +29,7 @@ from benchmarks.timing import medians, session_for
 #: What each tool would import on its first call.
 IMPORTS = {
     "export": [],
-    "yobx": ["yobx.torch.frontend"],
+    "yobx": ["yobx.torch.loader"],
     "torch.onnx": ["onnxscript", "torch.onnx._internal.exporter._compat"],
 }
 REPEATS, LATENCY_SECONDS = 3, 10.0

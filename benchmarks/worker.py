@@ -27,7 +27,7 @@ def converter(tool: str) -> Callable[[Subject, Path], object]:
     if tool == "tracing":
         return lambda subject, path: tf.function(subject.call).get_concrete_function(*subject.signature)
     if tool == "yobx":
-        import yobx.tensorflow.frontend
+        import yobx.tensorflow.loader
 
         return lambda subject, path: yobx.to_onnx(subject.source, subject.signature).save(path)
     import tf2onnx

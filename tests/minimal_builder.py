@@ -20,6 +20,7 @@ class MinimalBuilder:
         self.nodes, self.inputs, self.outputs = [], [], []
         for table in ("dtypes", "shapes", "arrays", "makers", "folded"):
             setattr(self, table, getattr(outer, table) if outer else {})
+        self.marks = outer.marks if outer else [0]
         self.counter = outer.counter if outer else itertools.count()
         self.op = _Ops(self)
 
@@ -61,7 +62,7 @@ class MinimalBuilder:
         if not isinstance(outputs, list):
             outputs = [self.unique_name(op_type) for _ in range(outputs or 1)]
         settings = {key: self._attribute(key, value) for key, value in attributes.items() if value is not None}
-        node = helper.make_node(op_type, inputs, outputs, domain=domain, **settings)
+        node = helper.make_node(op_type, inputs, outputs, doc_string=str(self.marks[-1]), domain=domain, **settings)
         self.nodes.append(node)
         shapes = self._infer_shapes(schema, node)
         for index, output in enumerate(outputs):
@@ -130,7 +131,14 @@ class MinimalBuilder:
     def originating_from(self, origin):
         return contextlib.nullcontext()
 
-    def mark(self, value, mark):
+    @contextlib.contextmanager
+    def marking(self, marks):
+        """A node's doc_string holds its marks, as a number."""
+        self.marks.append(marks.value)
+        yield
+        self.marks.pop()
+
+    def probe(self, value, point):
         pass
 
     def warn(self, message):

@@ -4,15 +4,22 @@ import re
 import runpy
 import zlib
 from collections import Counter
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
-from yobx.parity.second_engine import evaluator_for
+from yobx import _pipeline
+from yobx.parity.engines.reference import evaluator_for
+from yobx.passes import runner
+from yobx.targets import ONNXRUNTIME
 
 ROOT = Path(__file__).parents[1]
+NEWEST_OPSET = ONNXRUNTIME.opsets()[-1]
+OPTIONAL_PASSES = list(dict.fromkeys(p.name for p in _pipeline.passes_for(ONNXRUNTIME, NEWEST_OPSET) if not p.required))
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.5, 1e-8, 30, -30], np.float32)
 
 
@@ -46,7 +53,7 @@ def run(model, *feed):
 
 
 def run_by_specification(model, *feed):
-    """As `run`, on the second engine."""
+    """As `run`, on the reference engine."""
     return evaluator_for(model)({entry.name: np.asarray(x) for entry, x in zip(model.graph.input, feed, strict=True)})
 
 
@@ -97,8 +104,26 @@ def ports(infos):
     return {i.name: [d.dim_param or d.dim_value for d in i.type.tensor_type.shape.dim] for i in infos}
 
 
-def run_code_of(page, script):
+def run_passes(g, opset, skip=(), target=ONNXRUNTIME):
+    runner.run_passes(g, _pipeline.passes_for(target, opset, skip))
+
+
+def replace_pass(monkeypatch, name, change):
+    """Has every conversion run `change(the_pass, g)` in place of the pass of this name."""
+    listed = _pipeline.pass_list
+
+    def changed(*arguments):
+        return [replace(p, run=partial(change, p.run)) if p.name == name else p for p in listed(*arguments)]
+
+    monkeypatch.setattr(_pipeline, "pass_list", changed)
+
+
+def code_of(page):
     """The Python blocks of a page's text, as one script."""
-    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
-    assert script.read_text()
+    return "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+
+
+def run_code(code, script):
+    assert code
+    script.write_text(code)
     runpy.run_path(str(script))

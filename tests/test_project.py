@@ -1,16 +1,17 @@
 """The project as a newcomer meets it: the example, the code in the docs, and an installed copy."""
 
+import re
 import runpy
 import subprocess
 import sys
 
 import pytest
 
-from tests.support import ROOT, run_code_of
-from yobx.tensorflow import registry
-from yobx.torch import registry as torch_registry
+from tests.support import NEWEST_OPSET, ROOT, code_of, run_code
+from yobx._pipeline import passes_for
+from yobx.targets import ONNXRUNTIME
 
-PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs/pretrained.md"})]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs/pretrained.md"})]
 
 
 def test_the_example_exports_a_model(tmp_path, monkeypatch, capsys):
@@ -21,13 +22,29 @@ def test_the_example_exports_a_model(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda p: p.name)
-def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
+def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch, own_registries):
     monkeypatch.chdir(tmp_path)
-    try:
-        run_code_of(page.read_text(), tmp_path / f"{page.stem}_examples.py")
-    finally:
-        registry.USER.clear()
-        torch_registry.USER.clear()
+    run_code(code_of(page.read_text()), tmp_path / f"{page.stem}_examples.py")
+
+
+def test_the_links_in_the_docs_lead_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {"", *(re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings)}
+
+    broken = []
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert not broken
+
+
+def test_the_page_on_passes_names_each_pass():
+    documented = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/passes.md").read_text(), re.MULTILINE)
+    assert set(documented) == {step.name for step in passes_for(ONNXRUNTIME, NEWEST_OPSET)}
 
 
 @pytest.mark.slow

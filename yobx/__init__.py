@@ -24,7 +24,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """Imports a front end, and with it its framework, on first use."""
-    if name in ("tensorflow", "torch", "tf2onnx"):
+    """Imports the stand-in for tf2onnx, and with it TensorFlow, on first use."""
+    if name == "tf2onnx":
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

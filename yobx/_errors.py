@@ -12,24 +12,28 @@ _PLACES_SHOWN = 5
 
 
 class ConversionError(Exception):
-    """yobx cannot write a file that keeps its promise. The message says why."""
+    """yobx cannot write a file that gives the source's answers. The message says why."""
 
 
 class ArgumentError(ConversionError, ValueError):
-    """A refusal that the caller's own arguments cause."""
+    """An error that the caller's own arguments cause."""
 
 
 class UndeclaredInputs(ArgumentError):
-    """A file does not say which dtypes its model takes."""
+    """A model file does not declare the dtypes of its inputs, and yobx cannot safely assume floats."""
+
+
+class MissingFramework(ConversionError):
+    """A front end needs a package that is not installed. The message names the extra that has it."""
 
 
 class UnknownDtype(ConversionError):
-    """Something asked for the dtype of a value that follows from an unknown node."""
+    """A value's dtype was needed but is unknown, because the value comes from a node that yobx has no inference for."""
 
 
 @dataclass(frozen=True)
 class Refusal:
-    """One op that stands in the way."""
+    """An op that cannot be converted, with its place in the model and the reason."""
 
     op_type: str
     path: str
@@ -38,7 +42,7 @@ class Refusal:
 
 
 class UnsupportedOpsError(ConversionError):
-    """Lists every op that stands in the way, grouped by type and reason."""
+    """Some ops cannot be converted. The message lists them all, grouped by type and reason, and may add advice."""
 
     def __init__(self, refusals: Sequence[Refusal], advice: str = "") -> None:
         super().__init__(refusals, advice)
@@ -50,14 +54,16 @@ class UnsupportedOpsError(ConversionError):
 
     @property
     def listing(self) -> str:
+        """Returns the message without the advice."""
         groups: dict[tuple[str, str], list[Refusal]] = defaultdict(list)
         for refusal in self.refusals:
             groups[refusal.op_type, refusal.reason].append(refusal)
         count = len(self.refusals)
-        lines = [f"{count} op{'s' * (count > 1)} cannot be converted:"]
+        lines = [f"{count} {'ops' if count > 1 else 'op'} cannot be converted:"]
         for (op_type, reason), group in groups.items():
             lines.append(f"  {op_type} ({len(group)}x): {reason}")
-            lines += [f"    at {r.path}" + (f" ({r.line})" if r.line else "") for r in group[:_PLACES_SHOWN]]
+            for refusal in group[:_PLACES_SHOWN]:
+                lines.append(f"    at {refusal.path} ({refusal.line})" if refusal.line else f"    at {refusal.path}")
             if len(group) > _PLACES_SHOWN:
                 lines.append(f"    and {len(group) - _PLACES_SHOWN} more")
         return "\n".join(map(printable, lines))

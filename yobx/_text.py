@@ -1,4 +1,4 @@
-"""Text that comes from a model or a framework, made safe to show."""
+"""Formats names, shapes and errors from a model or a framework, so that they are safe to show."""
 
 from __future__ import annotations
 
@@ -15,6 +15,6 @@ def format_shape(shape: Iterable[object] | None) -> str:
 
 
 def brief(error: BaseException | str, limit: int = 600) -> str:
-    """A framework's error on one line. Long ones keep their end too, which is where the cause stands."""
+    """Returns an error's message on one line. A long message loses its middle, since the cause is often at the end."""
     text = " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split()) or type(error).__name__
     return printable(text if len(text) <= limit else f"{text[: limit // 3]} ... {text[-2 * limit // 3 :]}")

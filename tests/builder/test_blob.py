@@ -35,7 +35,7 @@ def test_options_set_the_dtype(dtype):
 
 
 @pytest.mark.parametrize("as_address", [int, ctypes.c_void_p, lambda a: ctypes.cast(a, ctypes.POINTER(ctypes.c_float))])
-def test_an_address(as_address):
+def test_a_tensor_shares_the_memory_at_an_address(as_address):
     data = numbers()
     tensor = for_blob(as_address(data.ctypes.data), (2, 2)).strides((4, 1)).storage_offset(5).make_tensor()
     assert np.shares_memory(tensor, data)

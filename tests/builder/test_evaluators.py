@@ -1,4 +1,4 @@
-"""A fold must give what onnxruntime would have given, so each evaluator is run against it."""
+"""Compares each evaluator with onnxruntime, since a fold must give the answer that the node would have given."""
 
 import numpy as np
 import pytest
@@ -11,6 +11,7 @@ X, I = floats(2, 1, 5), ints(3, 4, dtype=np.int64)  # noqa: E741
 FLOAT_PAIR, INT_PAIR = (SPECIAL[:, None], SPECIAL), (np.int32([[7], [-7], [0]]), np.int32([2, -2, 7]))
 BOOL_PAIR = np.array([[True], [False]]), np.array([True, False])
 BINARY = ["Add", "Sub", "Mul", "Div", "Min", "Max", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"]
+#: The start, end and step of each Slice.
 SLICES = [(-9, -99, -1), (9, 1, -2), (3, 2**63 - 1, -1), (-2, 99, 1), (3, 1, 1), (-1, -(2**63), -1)]
 CALLS = [
     *((name, [SPECIAL], {}) for name in ("Abs", "Ceil", "Exp", "Floor", "Log", "Neg", "Reciprocal", "Sqrt")),
@@ -46,19 +47,24 @@ CALLS = [
 ]
 
 
-def model_of(op_type, arrays, attributes, fed):
+def model_of(op_type, arrays, attributes, as_inputs):
+    """Returns a model of one node, whose operands are graph inputs if `as_inputs`, and otherwise constants."""
     g = GraphBuilder()
-    inputs = [g.make_tensor_input(f"x{i}", x.dtype, x.shape) if fed else g.constant(x) for i, x in enumerate(arrays)]
+    if as_inputs:
+        inputs = [g.make_tensor_input(f"x{i}", x.dtype, x.shape) for i, x in enumerate(arrays)]
+    else:
+        inputs = [g.constant(x) for x in arrays]
     g.make_tensor_output(g.make_node(op_type, inputs, **attributes))
     return g.to_onnx()
 
 
 @pytest.mark.parametrize(("op_type", "arrays", "attributes"), CALLS)
 def test_a_fold_agrees_with_onnxruntime(op_type, arrays, attributes):
-    folded, fed = (model_of(op_type, arrays, attributes, fed) for fed in (False, True))
+    folded = model_of(op_type, arrays, attributes, as_inputs=False)
+    unfolded = model_of(op_type, arrays, attributes, as_inputs=True)
     assert op_counts(folded) == {"Identity": 1}
-    assert op_counts(fed) == {op_type: 1}
-    assert_same(run(folded), run(fed, *arrays))
+    assert op_counts(unfolded) == {op_type: 1}
+    assert_same(run(folded), run(unfolded, *arrays))
 
 
 def test_every_evaluator_is_tested():
@@ -70,4 +76,4 @@ def test_every_evaluator_is_tested():
     [("Div", np.int32([1, 0]), {}), ("Cast", [SPECIAL], {"to": np.int32}), ("Gather", [X, np.int64(9)], {})],
 )
 def test_an_undefined_result_is_left_to_the_runtime(op_type, arrays, attributes):
-    assert op_counts(model_of(op_type, arrays, attributes, fed=False)) == {op_type: 1}
+    assert op_counts(model_of(op_type, arrays, attributes, as_inputs=False)) == {op_type: 1}

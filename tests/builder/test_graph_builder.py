@@ -14,7 +14,7 @@ def g():
 
 
 @pytest.mark.parametrize("builder", [GraphBuilder, MinimalBuilder])
-def test_both_builders_have_the_protocol(builder):
+def test_both_builders_implement_the_protocols(builder):
     assert isinstance(builder(), GraphBuilderProtocol)
     assert isinstance(builder(), GraphBuilderExtendedProtocol)
 
@@ -49,7 +49,7 @@ def test_literals_take_the_dtype_that_their_position_needs(g):
         (lambda g, x: g.op.Abs(x, outputs=["x"]), "already"),
     ],
 )
-def test_misuse_is_named_at_once(g, misuse, message):
+def test_misuse_raises_an_error_that_names_the_mistake(g, misuse, message):
     with pytest.raises(yobx.ConversionError, match=message):
         misuse(g, g.make_tensor_input("x", np.int32, (2,)))
 
@@ -84,7 +84,7 @@ def test_sizes_share_a_name_only_where_that_is_proved(g):
         lambda g: g.op.Cast(g.op.Range(0, 10**6, 1), to=np.float32),
     ],
 )
-def test_folding_never_blows_a_constant_up(g, grow):
+def test_folding_never_stores_a_large_constant_for_small_operands(g, grow):
     g.make_tensor_output(grow(g))
     model = g.to_onnx()
     assert model.ByteSize() < 10_000
@@ -133,7 +133,7 @@ def test_random_nodes_are_never_merged(g):
     assert g.op.RandomUniformLike(x) != g.op.RandomUniformLike(x)
 
 
-def test_subgraphs_see_outer_values_and_keep_their_own(g):
+def test_subgraphs_read_outer_values_and_do_not_leak_their_own(g):
     x, flag = g.make_tensor_input("x", np.float32, ("n",)), g.make_tensor_input("flag", bool, ())
     yes, no = g.make_subgraph(), g.make_subgraph()
     yes.make_tensor_output(yes.op.Neg(x))

@@ -9,6 +9,7 @@ from tests.support import assert_same, floats, ints, run
 from yobx.builder import GraphBuilder, shape_ops
 
 SHAPES = [(2, 7, 3), (4, 5, 3), (0, 3, 3)]
+#: Each case is a function that builds the operation, and one that computes the expected result with NumPy.
 CASES = {
     "cat": (lambda g, x: shape_ops.cat(g, [x, x, x], -2), lambda x: np.concatenate([x] * 3, -2)),
     "stack": (
@@ -55,7 +56,7 @@ def as_list(results):
     return results if isinstance(results, list) else [results]
 
 
-def built(g, x, build):
+def build_model(g, x, build):
     for result in as_list(build(g, x)):
         g.make_tensor_output(result)
     return g.to_onnx()
@@ -66,7 +67,7 @@ def built(g, x, build):
 def test_dynamic_axes(name, opset):
     build, oracle = CASES[name]
     g = GraphBuilder(opset)
-    model = built(g, g.make_tensor_input("x", np.float32, ("n", None, 3)), build)
+    model = build_model(g, g.make_tensor_input("x", np.float32, ("n", None, 3)), build)
     onnx.checker.check_model(model, full_check=True)
     for x in (floats(*shape) for shape in SHAPES):
         assert_same(run(model, x), as_list(oracle(x)))
@@ -77,15 +78,15 @@ def test_static_and_constant_integers(name):
     build, oracle = CASES[name]
     for x in (ints(*shape, dtype=np.int64) for shape in SHAPES):
         fed, constant = GraphBuilder(), GraphBuilder()
-        assert_same(run(built(fed, fed.make_tensor_input("x", x.dtype, x.shape), build), x), as_list(oracle(x)))
-        assert_same(run(built(constant, constant.make_initializer("x", x), build)), as_list(oracle(x)))
+        assert_same(run(build_model(fed, fed.make_tensor_input("x", x.dtype, x.shape), build), x), as_list(oracle(x)))
+        assert_same(run(build_model(constant, constant.make_initializer("x", x), build)), as_list(oracle(x)))
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_on_another_builder(name):
     build, oracle = CASES[name]
     g = MinimalBuilder()
-    model = built(g, g.make_tensor_input("x", np.float32, (None, None, 3)), build)
+    model = build_model(g, g.make_tensor_input("x", np.float32, (None, None, 3)), build)
     assert_same(run(model, floats(2, 7, 3)), as_list(oracle(floats(2, 7, 3))))
 
 

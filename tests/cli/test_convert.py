@@ -14,8 +14,8 @@ from keras import layers
 from typer.testing import CliRunner
 
 from tests.support import assert_same, floats, op_counts, run
-from tests.tensorflow.graphs.support import frozen, network, old_session
 from tests.tensorflow.oracle import chain, randomised
+from tests.tensorflow.tf1.support import frozen, network, old_session
 from yobx.cli import app
 from yobx.tensorflow import registry
 

@@ -7,10 +7,10 @@ import torch
 from typer.testing import CliRunner
 
 import yobx
-from tests.locating.support import cnn
-from tests.optimizing.support import parsed
+from tests.diagnosis.support import cnn
+from tests.optimizer.support import parsed
 from tests.support import floats
-from tests.tensorflow.graphs.support import frozen, network, old_session
+from tests.tensorflow.tf1.support import frozen, network, old_session
 from yobx.cli import app
 
 

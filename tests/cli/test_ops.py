@@ -6,8 +6,8 @@ import pytest
 from typer.testing import CliRunner
 
 from yobx.cli import app
-from yobx.tensorflow import catalogue
-from yobx.tensorflow.limits import LIMITS, REFUSED
+from yobx.tensorflow import op_catalog
+from yobx.tensorflow.translation.op_limits import LIMITS, REFUSED
 
 
 def invoke(*arguments):
@@ -37,10 +37,11 @@ def test_aten_ops_are_listed_too():
 
 
 def test_each_pattern_stands_for_an_aten_op():
-    from yobx.torch import catalogue, limits
+    from yobx.torch import op_catalog
+    from yobx.torch.translation import op_limits
 
-    for table, converts in ((limits.LIMITS, True), (limits.REFUSED, False)):
-        names = [limits.short_name(entry.op_type) for entry in catalogue.entries() if entry.converts == converts]
+    for table, converts in ((op_limits.LIMITS, True), (op_limits.REFUSED, False)):
+        names = [op_limits.short_name(entry.op_type) for entry in op_catalog.entries() if entry.converts == converts]
         assert not [pattern for key in table for pattern in key.split() if not matching(names, pattern)]
 
 
@@ -54,11 +55,11 @@ def test_a_name_picks_ops_whatever_its_case():
 
 @pytest.mark.parametrize(("table", "converts"), [(LIMITS, True), (REFUSED, False)], ids=["limits", "refused"])
 def test_each_pattern_stands_for_an_op(table, converts):
-    op_types = [entry.op_type for entry in catalogue.entries() if entry.converts == converts]
+    op_types = [entry.op_type for entry in op_catalog.entries() if entry.converts == converts]
     unused = [pattern for key in table for pattern in key.split() if not matching(op_types, pattern)]
     assert set(unused) <= {"DecodeJxl", "DecodeWebP"}  # Older TensorFlow lacks them.
 
 
 def test_no_reason_stands_against_an_op_that_converts():
-    converted = [entry.op_type for entry in catalogue.entries() if entry.converts]
+    converted = [entry.op_type for entry in op_catalog.entries() if entry.converts]
     assert not [op_type for key in REFUSED for pattern in key.split() for op_type in matching(converted, pattern)]

@@ -16,7 +16,7 @@ import yobx
 import yobx.tf2onnx.command
 from tests.support import assert_same, floats, run
 from yobx.cli import app
-from yobx.output import saving
+from yobx.output import model_writer
 
 X = floats(2, 90)
 
@@ -126,7 +126,7 @@ def test_sigterm_leaves_no_draft_and_no_temporary_folder(monkeypatch, tmp_path, 
 
     product().save("in.onnx")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    monkeypatch.setattr(saving, "_chunks", stop)
+    monkeypatch.setattr(model_writer, "_chunks", stop)
     before = sorted(tmp_path.iterdir())
     assert invoke("optimize", "in.onnx", "-o", "m.onnx", "--external-data", flag).exit_code == 128 + signal.SIGTERM
     assert sorted(tmp_path.iterdir()) == before

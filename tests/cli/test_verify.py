@@ -8,7 +8,7 @@ from matplotlib import image
 from typer.testing import CliRunner
 
 import yobx
-from tests.locating.support import cnn, wrong_in
+from tests.diagnosis.support import cnn, wrong_in
 from tests.support import floats, run
 from yobx.cli import app
 

@@ -1,3 +1,5 @@
+"""`verify` passes right conversions and fails wrong ones, on generated and on given inputs."""
+
 import keras
 import numpy as np
 import onnx
@@ -220,7 +222,7 @@ def test_integers_and_strings_must_be_equal_and_infinities_must_agree():
 
 def test_generated_inputs_on_which_a_loop_never_ends_are_given_up():
     def count_down(n):
-        while n != 0:  # Not for a negative number.
+        while n != 0:  # This never ends for a negative number.
             n -= 1
         return n + 1
 
@@ -233,7 +235,7 @@ def test_a_file_whose_loop_never_ends_fails(monkeypatch):
     def count_down(step):
         return lambda n: tf.while_loop(lambda n: n != 0, lambda n: [n - step], [n])
 
-    monkeypatch.setattr("yobx._timing.FIRST_SECONDS", 0.0)
+    monkeypatch.setattr("yobx._timeouts.FIRST_SECONDS", 0.0)
     proto = yobx.to_onnx(count_down(2), [tf.TensorSpec([], tf.int64)]).proto
     report = yobx.verify(count_down(1), proto, feeds=[[3]])
     assert "still running" in str(report)

@@ -1,5 +1,4 @@
-from tests.support import assert_same, run
-from yobx.passes import run_passes
+from tests.support import assert_same, run, run_passes
 
 
 def optimised(g, *feeds):

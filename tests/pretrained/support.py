@@ -5,7 +5,10 @@ import time
 import tensorflow as tf
 
 import yobx
-from tests.support import assert_same, run, session_for
+from tests.support import ROOT, assert_same, run, session_for
+
+#: The manual's page, as it is now and as it was released.
+PAGES = [ROOT / "docs/pretrained.md", ROOT / "tests/released/examples/pretrained.md"]
 
 
 def check(source, specs, feeds, folder, atol=1e-4):

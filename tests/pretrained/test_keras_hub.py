@@ -1,7 +1,7 @@
 import pytest
 
-from tests.pretrained.support import check
-from tests.support import ROOT, floats, run_code_of
+from tests.pretrained.support import PAGES, check
+from tests.support import code_of, floats, run_code
 
 pytestmark = pytest.mark.pretrained
 
@@ -24,4 +24,5 @@ def test_dinov2(tmp_path):
 
 def test_the_docs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_code_of((ROOT / "docs/pretrained.md").read_text().partition("## KerasHub")[2], tmp_path / "examples.py")
+    for code in {code_of(page.read_text().partition("## KerasHub")[2]) for page in PAGES}:
+        run_code(code, tmp_path / "examples.py")

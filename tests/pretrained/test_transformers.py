@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.pretrained.support import check
-from tests.support import ROOT, floats, ints, run_code_of
+from tests.pretrained.support import PAGES, check
+from tests.support import code_of, floats, ints, run_code
 
 pytestmark = pytest.mark.pretrained
 SIZES = (2, 9), (3, 24)
@@ -66,4 +66,5 @@ def test_vit(tmp_path):
 
 def test_the_docs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_code_of((ROOT / "docs/pretrained.md").read_text().partition("## KerasHub")[0], tmp_path / "examples.py")
+    for code in {code_of(page.read_text().partition("## KerasHub")[0]) for page in PAGES}:
+        run_code(code, tmp_path / "examples.py")

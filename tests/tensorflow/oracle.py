@@ -6,17 +6,29 @@ from functools import cached_property
 
 import keras
 import numpy as np
+import onnx
 import pytest
 import tensorflow as tf
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 import yobx
 from tests.minimal_builder import MinimalBuilder
-from tests.support import all_nodes, assert_same, floats, run, run_by_specification, session_for
-from yobx.builder.importing import import_model
-from yobx.passes import OPTIONAL_PASSES, run_passes
-from yobx.passes.opsets import newest_opset
-from yobx.tensorflow.frontend import build_graph, trace
+from tests.support import (
+    NEWEST_OPSET,
+    OPTIONAL_PASSES,
+    all_nodes,
+    assert_same,
+    floats,
+    run,
+    run_by_specification,
+    run_passes,
+    session_for,
+)
+from yobx._pipeline import load_source
+from yobx.builder.marks import Mark, marked
+from yobx.builder.onnx_io.importer import import_model
+from yobx.frontend import LoadOptions
+from yobx.frontend.protocols import BuildAgain
 
 
 @dataclass
@@ -90,20 +102,41 @@ def _constant_inputs(case):
         assert_same(run(proto), want, case.rtol, case.atol)
 
 
+def _on_minimal_builder(source):
+    g, signature = MinimalBuilder(), source.signature
+    try:
+        results = source.build(g, [g.make_tensor_input(x.name, x.dtype, x.shape) for x in signature.all_inputs])
+    except BuildAgain:
+        return _on_minimal_builder(source)
+    for name, result in zip(signature.all_output_names, results, strict=True):
+        g.make_tensor_output(result, name=name)
+    return g
+
+
+def _add_marked_node(g, node, operands):
+    values = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+    values = tf.nest.map_structure(lambda value: value.decode() if isinstance(value, bytes) else value, values)
+    with marked(g, Mark(int(node.doc_string))):
+        return tf.nest.flatten(g.make_node(node.op_type, operands, len(node.output), **values))
+
+
 def _minimal_builder(case):
-    g = build_graph(MinimalBuilder, trace(case.function, signature_of(case.feeds)), {})
-    session = None
-    if not case.needs_guards and not any(np.asarray(x).dtype == object for x in case.feeds[0]):
+    g = _on_minimal_builder(load_source(case.function, LoadOptions(inputs=signature_of(case.feeds))))
+    proto, session = g.to_onnx(), None
+    marked_nodes = [node for node in all_nodes(proto.graph) if int(node.doc_string or 0)]
+    if not (marked_nodes or case.needs_guards or any(np.asarray(x).dtype == object for x in case.feeds[0])):
         with suppress(ort_errors.NotImplemented, ort_errors.InvalidGraph):
-            session = session_for(g.to_onnx())
-    if session is None:  # Converters leave missing dtypes, and what kernels get wrong on strings, to the passes.
-        bridged = import_model(g.to_onnx())
+            session = session_for(proto)
+    if session is None:  # Converters leave missing dtypes, and what kernels get wrong, to the target's passes.
+        for node in marked_nodes:
+            node.domain = "marked"  # So the importer hands it to `_add_marked_node`.
+        bridged = import_model(proto, lower=_add_marked_node)
         run_passes(bridged, 20, skip=OPTIONAL_PASSES)
         session = session_for(bridged.to_onnx())
     _compare(case, session)
 
 
-def _second_engine(case):
+def _reference_engine(case):
     """It rejects what ONNX's specification leaves undefined, where onnxruntime may be lenient."""
     proto = yobx.convert_tf_function(case.function, signature_of(case.feeds)).proto
     if any(escape in a.s for node in all_nodes(proto.graph) for a in node.attribute for escape in (rb"\C", rb"\p")):
@@ -124,10 +157,10 @@ WAYS = {
     "static": _each_feed_static,
     "constant": _constant_inputs,
     "minimal_builder": _minimal_builder,
-    "second_engine": _second_engine,
+    "reference_engine": _reference_engine,
     "oldest_opset": _oldest_opset,
     "opset_18": lambda case: check(case, opset=max(case.opset, 18)),
-    "newest_opset": lambda case: check(case, opset=newest_opset(), unknown=case.takes_unknown_sizes),
+    "newest_opset": lambda case: check(case, opset=NEWEST_OPSET, unknown=case.takes_unknown_sizes),
 }
 
 

@@ -8,7 +8,7 @@ from keras import layers
 
 import yobx
 from tests.support import assert_same, floats, op_counts, run
-from yobx.passes import weights
+from yobx.passes.fusion import weights
 
 f32 = np.float32
 

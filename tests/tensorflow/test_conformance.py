@@ -7,7 +7,7 @@ from onnx import parser
 
 from tests.support import floats, run, run_by_specification
 from tests.tensorflow.oracle import WAYS, Case, unary
-from yobx.parity.second_engine.rules import SpecificationError
+from yobx.parity.engines.reference.rules import SpecificationError
 
 REPEATED = [[np.int32([0, 1, 0]), floats(3)], [np.int32([1, 1, 0, 2, 1]), floats(5)]]
 CASES = {
@@ -23,7 +23,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("way", ["dynamic", "second_engine"])
+@pytest.mark.parametrize("way", ["dynamic", "reference_engine"])
 @pytest.mark.parametrize("name", CASES)
 def test_a_file_needs_no_leniency(name, way):
     WAYS[way](CASES[name])
@@ -37,7 +37,7 @@ def test_a_file_needs_no_leniency(name, way):
         ("y = ScatterElements(x, n, x)", floats(2), [1, 1]),
     ],
 )
-def test_the_second_engine_rejects_what_onnxruntime_lets_pass(node, x, numbers):
+def test_the_reference_engine_rejects_what_onnxruntime_lets_pass(node, x, numbers):
     model = parser.parse_model(
         f'<ir_version: 9, opset_import: ["": 20]> g (float[a] x, int64[b] n) => (y) {{ {node} }}'
     )

@@ -114,3 +114,12 @@ def test_conversion_gives_the_same_bytes_each_time(tmp_path):
     for name in "ab":
         yobx.to_onnx(model, [tf.TensorSpec([None, None, 6], name="x")]).save(tmp_path / name)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+
+
+def test_captured_tensors_and_tables_give_the_same_bytes_each_time():
+    def convert():
+        scales = tf.constant(floats(40, 40))
+        table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([3, 5], [1, 2]), 0)
+        return yobx.to_onnx(lambda x: tf.gather(scales, table.lookup(x)), [tf.TensorSpec([None], tf.int32)]).proto
+
+    assert convert().SerializeToString() == convert().SerializeToString()

@@ -5,9 +5,8 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import floats
+from tests.support import NEWEST_OPSET, floats
 from tests.tensorflow.oracle import Case, check
-from yobx.passes.opsets import newest_opset
 
 N = tf.nn
 
@@ -93,7 +92,7 @@ EARLIER = st.integers(1, 3)
 @given(
     st.lists(st.tuples(st.sampled_from(list(STEPS)), EARLIER, EARLIER, st.integers(-4, 3)), min_size=2, max_size=7),
     st.lists(st.tuples(st.integers(1, 4), st.integers(0, 2)), min_size=4, max_size=4),
-    st.sampled_from([13, 18, 20, newest_opset()]),
+    st.sampled_from([13, 18, 20, NEWEST_OPSET]),
 )
 def test_a_random_graph_gives_tensorflows_answer(steps, axes, opset):
     @tf.autograph.experimental.do_not_convert

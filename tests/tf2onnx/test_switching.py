@@ -14,8 +14,8 @@ import tf_keras
 
 import yobx.tf2onnx.command
 from tests.support import assert_same, floats, op_counts, ports, run
-from tests.tensorflow.graphs.support import frozen, network, old_session, v1
 from tests.tensorflow.oracle import randomised
+from tests.tensorflow.tf1.support import frozen, network, old_session, v1
 from yobx import tf2onnx
 
 X, IMAGE = floats(2, 3), floats(2, 6, 6, 3)

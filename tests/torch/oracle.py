@@ -46,7 +46,7 @@ def varying_axes(feeds):
     ]
 
 
-def check(source, *feeds, rtol=1e-5, atol=2e-6, warns=False, second_engine=True, **options):
+def check(source, *feeds, rtol=1e-5, atol=2e-6, warns=False, reference_engine=True, **options):
     """Converts on the first feed, with each axis dynamic whose size differs between the feeds, and runs them all."""
     feeds = [feed if isinstance(feed, tuple) else (feed,) for feed in feeds]
     source = source.eval() if isinstance(source, torch.nn.Module) else source
@@ -56,7 +56,7 @@ def check(source, *feeds, rtol=1e-5, atol=2e-6, warns=False, second_engine=True,
     for feed in feeds:
         want = expected(source, feed)
         assert_same(run(session, *map(as_numpy, feed)), want, rtol, atol)
-        if second_engine:
+        if reference_engine:
             assert_same(run_by_specification(converted.proto, *map(as_numpy, feed)), want, rtol, atol)
     return converted
 

@@ -5,7 +5,7 @@ import yobx
 from tests.support import assert_same, ports, run, session_for
 from tests.torch.oracle import Module, check, expected, rand, whole
 
-SMALL = {
+SMALL_CONSTANT_SIZE = {
     "hidden_size": 32,
     "num_hidden_layers": 2,
     "num_attention_heads": 4,
@@ -24,7 +24,8 @@ def untrained(kind, **settings):
 @pytest.mark.parametrize("kind", ["bert", "gpt2", "llama"])
 def test_a_small_transformer(kind):
     module = Module(
-        lambda self, ids, mask: self.model(input_ids=ids, attention_mask=mask)[0], model=untrained(kind, **SMALL)
+        lambda self, ids, mask: self.model(input_ids=ids, attention_mask=mask)[0],
+        model=untrained(kind, **SMALL_CONSTANT_SIZE),
     )
     sizes = (2, 7), (3, 12), (1, 1)
     check(
@@ -51,4 +52,4 @@ def test_a_pretrained_model(name, sizes, tmp_path):
     for feed in (case.inputs(1, sizes[0]), case.inputs(3, sizes[1])):
         assert_same(run(session, *feed), expected(case.module, feed), rtol=1e-4, atol=1e-4)
     assert not converted.warnings and converted.verify().ok
-    assert next(iter(ports(converted._model.skeleton.graph.output).values()))[0] == "batch"
+    assert next(iter(ports(converted.exported_model.skeleton.graph.output).values()))[0] == "batch"

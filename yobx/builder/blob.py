@@ -1,4 +1,4 @@
-"""Tensors over memory that someone else owns."""
+"""`for_blob`, which wraps existing memory as a NumPy array without copying it."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ import numpy as np
 from yobx._errors import ArgumentError
 from yobx.builder.dtypes import FLOAT32, STRING, DType, as_dtype
 
-_ADDRESS = (int, np.integer, ctypes.c_void_p, ctypes._Pointer)
+_ADDRESS_TYPES = (int, np.integer, ctypes.c_void_p, ctypes._Pointer)  # noqa: SLF001  (ctypes documents this class.)
 
 
 def for_blob(data: Any, sizes: Sequence[int]) -> TensorMaker:
-    """Starts a tensor of shape `sizes` over `data`: a buffer (array, bytes, mmap) or an address."""
+    """Returns a maker for a tensor of shape `sizes` over `data`, a buffer (array, bytes, mmap) or an address."""
     return TensorMaker(data, sizes)
 
 
 class TensorMaker:
-    """Describes a view of foreign memory. Each setter returns the maker; `make_tensor` ends the chain."""
+    """The description of a view of existing memory. Each setter returns the maker, and `make_tensor` ends the chain."""
 
     def __init__(self, data: Any, sizes: Sequence[int]) -> None:
         self._data = data
@@ -33,22 +33,23 @@ class TensorMaker:
         self._offset = 0
         self._dtype: DType = data.dtype if isinstance(data, np.ndarray) else FLOAT32
         self._release: Callable[[], object] | None = None
-        self._released_by = ""
-        self._lease: weakref.ref[_Lease] | None = None
+        #: The method that set `_release`: "deleter", "context", or "" if neither was called.
+        self._release_setter = ""
+        self._first_base: weakref.ref[_ViewBase] | None = None
 
     def strides(self, *strides: Any) -> Self:
-        """The step along each axis, in elements: one sequence, or one argument per axis. Row-major by default."""
+        """Sets the strides in elements, as one sequence or as one argument per axis. The default is row-major."""
         steps = strides[0] if len(strides) == 1 and np.ndim(strides[0]) else strides
         self._strides = tuple(map(operator.index, steps))
         return self
 
     def storage_offset(self, offset: int) -> Self:
-        """The position of the first element, in elements."""
+        """Sets how many elements into the memory the tensor starts."""
         self._offset = operator.index(offset)
         return self
 
     def options(self, dtype: Any = None) -> Self:
-        """How to read the bytes: a NumPy dtype or an ONNX element type."""
+        """Sets the dtype that the bytes are read as, which is a NumPy dtype or an ONNX element type."""
         if dtype is not None:
             self._dtype = as_dtype(dtype)
         return self
@@ -59,7 +60,7 @@ class TensorMaker:
 
     def context(self, value: Any, deleter: Callable[[Any], object] | None = None) -> Self:
         """Keeps `value` alive until the last view is gone, then calls `deleter(value)` once."""
-        return self._on_release("context", partial(deleter or id, value))
+        return self._on_release("context", partial(deleter or _keep_alive, value))
 
     def target_device(self, device: Any) -> Self:
         """Accepts the CPU, and refuses any other device."""
@@ -68,33 +69,33 @@ class TensorMaker:
         return self
 
     def make_tensor(self) -> np.ndarray:
-        """An array that shares the memory."""
+        """Returns an array that shares the memory."""
         strides = self._row_major_strides() if self._strides is None else self._strides
         if self._dtype == STRING:
             raise ArgumentError("strings have no fixed size, so a blob cannot hold them")
-        needed = self._extent(strides) * self._dtype.itemsize
+        needed = self._elements_spanned(strides) * self._dtype.itemsize
         memory = self._memory(needed)
         if needed > memory.size:
             raise ArgumentError(f"the view ends at byte {needed}, past the end of a buffer of {memory.size} bytes")
         return np.ndarray(
             self._sizes,
             self._dtype,
-            np.asarray(self._lease_on(memory)),
+            np.asarray(self._make_view_base(memory)),
             offset=self._offset * self._dtype.itemsize if needed else 0,
             strides=[step * self._dtype.itemsize for step in strides],
         )
 
     def _on_release(self, setter: str, release: Callable[[], object]) -> Self:
-        if self._released_by not in ("", setter):
+        if self._release_setter not in ("", setter):
             raise ArgumentError("give a deleter or a context, not both")
-        self._released_by, self._release = setter, release
+        self._release_setter, self._release = setter, release
         return self
 
     def _row_major_strides(self) -> tuple[int, ...]:
         return tuple(math.prod(self._sizes[axis + 1 :]) for axis in range(len(self._sizes)))
 
-    def _extent(self, strides: tuple[int, ...]) -> int:
-        """How many elements the memory must hold."""
+    def _elements_spanned(self, strides: tuple[int, ...]) -> int:
+        """Returns how many elements the memory must hold for this view."""
         if len(strides) != len(self._sizes):
             raise ArgumentError(f"{len(self._sizes)} sizes need as many strides, not {len(strides)}")
         if min((self._offset, *self._sizes)) < 0:
@@ -107,8 +108,9 @@ class TensorMaker:
         return self._offset + sum(span for span in spans if span > 0) + 1
 
     def _memory(self, needed: int) -> np.ndarray:
+        """Returns the memory as an array of bytes. An address is trusted to point at `needed` bytes."""
         data = self._data
-        if isinstance(data, _ADDRESS):
+        if isinstance(data, _ADDRESS_TYPES):
             address = int(data) if isinstance(data, int | np.integer) else ctypes.cast(data, ctypes.c_void_p).value or 0
             if needed and address <= 0:
                 raise ArgumentError(f"{address} is not an address")
@@ -119,19 +121,26 @@ class TensorMaker:
             raise ArgumentError("a blob is one C-contiguous run of numbers: pass the base array, and set strides")
         return data.reshape(-1).view(np.uint8)
 
-    def _lease_on(self, memory: np.ndarray) -> _Lease:
-        """All tensors of one maker share one release, which runs once."""
-        if self._lease is None or self._release is None:
-            lease = _Lease(memory, self._release)
-            self._lease = weakref.ref(lease)
-            return lease
-        if (first := self._lease()) is None:
+    def _make_view_base(self, memory: np.ndarray) -> _ViewBase:
+        """Returns the base object for a new tensor.
+
+        Only the first tensor's base releases the memory. Later bases keep that one alive, so the release runs once.
+        """
+        if self._first_base is None or self._release is None:
+            base = _ViewBase(memory, self._release)
+            self._first_base = weakref.ref(base)
+            return base
+        if (first := self._first_base()) is None:
             raise ArgumentError("the memory was released when the maker's earlier tensor went")
-        return _Lease(memory, partial(id, first))
+        return _ViewBase(memory, partial(_keep_alive, first))
 
 
-class _Lease:
-    """The base of every view: NumPy drops it when the last one goes."""
+def _keep_alive(value: object) -> None:
+    """Does nothing. A `partial` of this function holds a reference to `value`."""
+
+
+class _ViewBase:
+    """The NumPy `base` of a tensor and of all its views. It calls `release` when the last of them is freed."""
 
     def __init__(self, memory: np.ndarray, release: Callable[[], object] | None) -> None:
         self.__array_interface__ = memory.__array_interface__
@@ -139,6 +148,6 @@ class _Lease:
         self._release = release
 
     def __del__(self) -> None:
-        del self._memory  # First, since an mmap cannot be closed while its buffer is exported.
+        del self._memory  # This comes first, since an mmap cannot be closed while its buffer is exported.
         if self._release is not None:
             self._release()

@@ -24,7 +24,7 @@ FLOAT64: DType = np.dtype(np.float64)
 
 
 def as_dtype(dtype: Any) -> DType:
-    """The NumPy dtype for a NumPy dtype, a scalar type or an ONNX element type."""
+    """Returns the NumPy dtype for a NumPy dtype, a scalar type or an ONNX element type."""
     try:
         if isinstance(dtype, int):
             return onnx.helper.tensor_dtype_to_np_dtype(dtype)
@@ -36,6 +36,7 @@ def as_dtype(dtype: Any) -> DType:
 
 @cache
 def element_type(dtype: DType) -> int:
+    """Returns the `TensorProto` data type of a dtype, or raises `ArgumentError` if ONNX has none."""
     try:
         return int(onnx.helper.np_dtype_to_tensor_dtype(dtype))
     except ValueError:
@@ -44,10 +45,10 @@ def element_type(dtype: DType) -> int:
 
 @cache
 def parse_type(text: str) -> DType | None:
-    """The dtype of a schema's or a kernel's "tensor(float)"; None for sequences and the like."""
+    """Returns the dtype of a type string such as "tensor(float)", or None for a sequence, map or optional type."""
     if not text.startswith("tensor("):
         return None
-    return as_dtype(onnx.TensorProto.DataType.Value(text[7:-1].upper()))
+    return as_dtype(onnx.TensorProto.DataType.Value(text.removeprefix("tensor(").removesuffix(")").upper()))
 
 
 def is_float(dtype: DType) -> bool:
@@ -59,7 +60,10 @@ def is_integer(dtype: DType) -> bool:
 
 
 def is_streamable(dtype: DType) -> bool:
-    """Whether a file holds it as NumPy does. Strings are not so, nor are numbers of under eight bits."""
+    """Whether an array's bytes can be written to an ONNX file as they are.
+
+    That is so for NumPy's own numbers and for bfloat16. It is not so for strings, or for numbers of under eight bits.
+    """
     return dtype.kind in "biufc" or dtype == BFLOAT16
 
 
@@ -68,13 +72,16 @@ def dtype_name(dtype: DType) -> str:
 
 
 def as_array(value: Any, dtype: DType | None = None) -> np.ndarray:
-    """A Python or NumPy value as an array. Arrays that have the dtype already are not copied."""
+    """Converts a Python or NumPy value to an array. An array that already has the dtype is not copied.
+
+    Without `dtype`, Python floats become float32 and an empty list becomes int64. A value that an integer or boolean
+    `dtype` cannot hold exactly raises `ArgumentError`.
+    """
     array = np.asarray(value)
     if array.dtype.kind in "SUT":
         array = array.astype(object)
     if dtype is None:
-        is_python_float = array.dtype == FLOAT64 and not hasattr(value, "dtype")
-        dtype = (FLOAT32 if array.size else INT64) if is_python_float else array.dtype.newbyteorder("=")
+        dtype = _default_dtype(value, array)
     if array.dtype == dtype:
         return array
     with np.errstate(all="ignore"):
@@ -82,6 +89,12 @@ def as_array(value: Any, dtype: DType | None = None) -> np.ndarray:
     if not is_float(dtype) and dtype.kind != "c" and not np.array_equal(converted, array):
         raise ArgumentError(f"the constant {value!r} does not fit {dtype_name(dtype)}")
     return converted
+
+
+def _default_dtype(value: Any, array: np.ndarray) -> DType:
+    if array.dtype == FLOAT64 and not hasattr(value, "dtype"):  # NumPy reads Python floats and [] as float64.
+        return FLOAT32 if array.size else INT64
+    return array.dtype.newbyteorder("=")
 
 
 def as_text(string: str | bytes) -> str:
@@ -92,20 +105,26 @@ def as_text(string: str | bytes) -> str:
 
 
 def as_texts(array: np.ndarray) -> np.ndarray:
-    """An array as onnxruntime takes it: if it holds strings, then as text."""
-    return np.array([*map(as_text, array.flat)], object).reshape(array.shape) if array.dtype == STRING else array
+    """Returns an array of strings with every element as `str`, and any other array unchanged.
+
+    Callers use this before they feed a runtime, since onnxruntime's Python API takes text and not `bytes`.
+    """
+    if array.dtype != STRING:
+        return array
+    return np.array([as_text(string) for string in array.flat], object).reshape(array.shape)
 
 
 def as_bytes(strings: np.ndarray) -> np.ndarray:
-    """An array of strings, each of which may be held as text or as bytes, as UTF-8 bytes."""
+    """Returns an array of strings with every element as UTF-8 `bytes`. The elements may be `str` or `bytes`."""
     items = [item.encode() if isinstance(item, str) else item for item in strings.reshape(-1).tolist()]
     return np.array(items, object).reshape(strings.shape)
 
 
 def lowest(dtype: DType) -> np.generic:
-    """The value that no other is below."""
+    """Returns the lowest value of a dtype, which is -inf for floats."""
     return dtype.type(-np.inf if is_float(dtype) else np.iinfo(dtype).min)
 
 
 def highest(dtype: DType) -> np.generic:
+    """Returns the highest value of a dtype, which is inf for floats."""
     return dtype.type(np.inf if is_float(dtype) else np.iinfo(dtype).max)

@@ -1,4 +1,4 @@
-"""The view of a builder's graph that passes work through: look at nodes, and replace them in one sweep."""
+"""The functions with which passes inspect and rewrite a builder's graph. Start at `sweep`."""
 
 from __future__ import annotations
 
@@ -6,39 +6,47 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 from yobx._errors import UnknownDtype
+from yobx.builder import node_insertion
 from yobx.builder.facts import Call, Fact, Node
 from yobx.builder.graph_builder import GraphBuilder
-from yobx.builder.inference import returned, runs_to_its_count
 from yobx.builder.liveness import live_nodes, nodes_of
-from yobx.builder.provenance import Mark
+from yobx.builder.provenance import ProbePoint
 from yobx.builder.schemas import find_schema
+from yobx.builder.shape_inference import runs_full_trip_count
 from yobx.builder.symbols import Symbols
 
-#: Looks at a node, and returns what replaces its results, or None to keep it. What it adds goes before the node.
-#: A result that nothing reads may be replaced by "".
+#: A rewrite rule. It returns the values that replace the node's results, or None to keep the node. It may return ""
+#: for a result that nothing reads. The nodes that it adds are inserted before the node.
 Rule = Callable[[GraphBuilder, Node], str | Sequence[str] | None]
 
 
 def sweep(g: GraphBuilder, rule: Rule) -> None:
-    """Offers each node to `rule` once, in order, subgraphs included. Nodes that `rule` adds are not offered."""
-    g._computed.clear()  # What it holds may stand later in the graph than the node at hand.
-    for node in nodes_of(g):
+    """Applies `rule` once to each node, in order, subgraphs included.
+
+    The rule sees neither the nodes that it adds nor the Identity nodes of the graph's outputs.
+    """
+    graph = g.graph_state
+    graph.reusable_results.clear()  # A recorded result may be computed after the node that is being rewritten.
+    for node in graph.nodes():
         for body in node.bodies:
             sweep(body, rule)
         if is_output(node):
             continue
-        g._anchor, g._model.origin = node, node.origin
+        graph.insertion_point = node
+        graph.model.origin = node.origin
         try:
             replacement = rule(g, node)
-        except UnknownDtype:  # It follows from a node that nothing is known of.
+        except UnknownDtype:  # The rule met a value downstream of an unknown operator, so it does not apply.
             replacement = None
-        g._anchor = g._model.origin = None
+        graph.insertion_point = graph.model.origin = None
         if replacement is not None:
             _replace(g, node, [replacement] if isinstance(replacement, str) else replacement)
 
 
 def _replace(g: GraphBuilder, node: Node, replacements: Sequence[str]) -> None:
-    g._model.is_pruned = False
+    """Redirects the uses of the node's results and removes the node, unless a result is its own replacement."""
+    graph = g.graph_state
+    graph.model.is_pruned = False
     for old_name, new_name in zip(node.results, replacements, strict=True):
         if not new_name:
             continue
@@ -46,9 +54,11 @@ def _replace(g: GraphBuilder, node: Node, replacements: Sequence[str]) -> None:
         if old is new:
             return
         g.annotate(new_name, dtype=old.dtype, shape=old.shape)
-        is_unread = not new.is_constant and new.value.graph is g._graph and not new.value.uses()
-        if is_unread and old.shape is not None and node.kind != "Loop":  # Of a Loop's results little is known.
-            new.shape = old.shape  # Later nodes were inferred with these symbols.
+        is_unread = not new.is_constant and graph.defines(new) and not new.value.uses()
+        # Later nodes were inferred with the old shape's symbols, so those are kept. A Loop is the exception, because
+        # little is known about the shapes of its results.
+        if is_unread and old.shape is not None and node.kind != "Loop":
+            new.shape = old.shape
         old.value.replace_all_uses_with(new.value)
         old.successor = new
     _remove(g, node)
@@ -57,21 +67,22 @@ def _replace(g: GraphBuilder, node: Node, replacements: Sequence[str]) -> None:
 def _remove(g: GraphBuilder, node: Node) -> None:
     for index in range(len(node.inputs)):
         node.replace_input_with(index, None)
-    g._graph.remove(node)
+    g.graph_state.ir_graph.remove(node)
 
 
 def remove_dead_nodes(g: GraphBuilder) -> None:
-    if g._model.is_pruned:
+    model = g.graph_state.model
+    if model.is_pruned:
         return
-    live = set(live_nodes(g))
-    for graph, node in list(walk(g)):
+    live = set(live_nodes(g.graph_state))
+    for builder, node in list(walk(g)):
         if node not in live:
-            _remove(graph, node)
-    g._model.is_pruned = True
+            _remove(builder, node)
+    model.is_pruned = True
 
 
 def walk(g: GraphBuilder) -> Iterator[tuple[GraphBuilder, Node]]:
-    """Every node with its graph, in order. A body comes before the node that holds it."""
+    """Yields every node with the builder of its graph, in order. A body's nodes come before the node that owns it."""
     for node in nodes_of(g):
         for body in node.bodies:
             yield from walk(body)
@@ -79,60 +90,70 @@ def walk(g: GraphBuilder) -> Iterator[tuple[GraphBuilder, Node]]:
 
 
 def refold(g: GraphBuilder, node: Node) -> list[str]:
-    """A rule: folds a node or merges it with its twin, as if it were added now."""
-    return [result.name for result in g._place(as_call(g, node), [], None, node)]
+    """Folds a node, or merges it with an equal earlier node, as if it had just been added. This is a `Rule`."""
+    results = node_insertion.resolve_call(g.graph_state, as_call(g, node), names=[], node_name=None, existing=node)
+    return [result.name for result in results]
 
 
 def repeat_node(g: GraphBuilder, node: Node, operands: Sequence[Any], **attributes: Any) -> list[str]:
-    """Adds the node's operator on other operands, with some attributes replaced. Returns all its results."""
+    """Adds a copy of `node` that reads `operands`, and returns all its results. `attributes` override the node's."""
     settings = node.settings | attributes
-    results = g._make_node(node.op_type, operands, len(node.outputs), node.domain, node.given_name, settings)
-    return [results] if isinstance(results, str) else list(results)
+    return node_insertion.add_node(
+        g.graph_state, node.op_type, operands, len(node.outputs), node.domain, node.given_name, settings
+    )
 
 
 def add_node(
     g: GraphBuilder, op_type: str, domain: str, inputs: Sequence[Any], names: list[str], attributes: dict[str, Any]
 ) -> None:
-    """As `make_node`, for a node of a file, whose attributes may be called `name` or `domain`."""
-    g._make_node(op_type, inputs, names, domain, None, attributes)
+    """Adds a node like `g.make_node`. Attributes come as a dict, since one may be called `name` or `domain`."""
+    node_insertion.add_node(g.graph_state, op_type, inputs, names, domain, None, attributes)
 
 
 def set_opset(g: GraphBuilder, opset: int, domain: str = "") -> None:
-    g._model.opsets[domain] = opset
+    """Sets the opset that new nodes are checked against and that the file declares. It changes no existing node."""
+    g.graph_state.model.opsets[domain] = opset
 
 
 def as_call(g: GraphBuilder, node: Node) -> Call:
-    schema = find_schema(node.op_type, node.domain, g._model.opsets[node.domain])
+    """Returns the node in the form that shape rules and folds take. The node's marks are left out."""
+    schema = find_schema(node.op_type, node.domain, g.graph_state.model.opsets[node.domain])
     inputs = [fact(g, name) if name else None for name in node.operands]
     return Call(node.op_type, node.domain, inputs, node.settings, len(node.outputs), schema, symbols(g))
 
 
 def fact(g: GraphBuilder, name: str) -> Fact:
-    return g._model.values[name]
+    """Returns what the builder knows about the value `name`."""
+    return g.graph_state.model.values[name]
 
 
 def successor(g: GraphBuilder, name: str) -> str:
-    """The value that equals this one, now that passes may have replaced it."""
-    found = fact(g, name) if name in g._model.values else None
-    while found is not None and found.successor is not None:
-        found = found.successor
-    return name if found is None else found.name
+    """Returns the value that has replaced `name` through folding and passes, or `name` itself if none has."""
+    if name not in g.graph_state.model.values:
+        return name
+    current = fact(g, name)
+    while current.successor is not None:
+        current = current.successor
+    return current.name
 
 
 def symbols(g: GraphBuilder) -> Symbols:
-    return g._model.values.symbols
+    """Returns the model's table of symbolic sizes."""
+    return g.graph_state.model.values.symbols
 
 
 def producer(g: GraphBuilder, name: str, *kinds: str) -> Node | None:
-    """The node that computes `name`; with `kinds`, only if it is one of those."""
+    """Returns the node that computes `name`, or None. If `kinds` are given, the node must be of one of them."""
     node = cast(Node | None, fact(g, name).value.producer()) if name else None
     return node if node is not None and (not kinds or node.kind in kinds) else None
 
 
 def sole_producer(g: GraphBuilder, name: str, *kinds: str) -> Node | None:
-    """As `producer`, if it stands in this graph and only one node reads `name`."""
+    """Returns the same node as `producer`, but only if that node is in this graph and `name` has exactly one use."""
     node = producer(g, name, *kinds)
-    return node if node is not None and node.graph is g._graph and len(fact(g, name).value.uses()) == 1 else None
+    if node is None or node.graph is not g.graph_state.ir_graph:
+        return None
+    return node if len(fact(g, name).value.uses()) == 1 else None
 
 
 def consumers(g: GraphBuilder, name: str) -> list[Node]:
@@ -140,27 +161,29 @@ def consumers(g: GraphBuilder, name: str) -> list[Node]:
 
 
 def is_output(node: Node) -> bool:
-    """Whether this is the Identity that stands for a graph's output."""
+    """Whether `node` is the Identity that the builder adds for each output of a graph."""
     return node.outputs[0].is_graph_output()
 
 
 def inputs(g: GraphBuilder) -> list[str]:
-    return [fact.name for fact, _ in g._inputs]
+    return [graph_input.fact.name for graph_input in g.graph_state.inputs]
 
 
 def outputs(g: GraphBuilder) -> list[str]:
-    """The values that the graph returns."""
-    return [returned(fact) for fact in g._outputs]
+    """Returns the values that the graph returns, which are the operands of its outputs' Identity nodes."""
+    return g.graph_state.returned_values()
 
 
 def is_counted_loop(g: GraphBuilder, node: Node) -> bool:
-    return runs_to_its_count(as_call(g, node))
+    """Whether a Loop has a trip count, and no condition that could end it sooner."""
+    return runs_full_trip_count(as_call(g, node))
 
 
-def start_probing(g: GraphBuilder, marks: list[Mark]) -> None:
-    """From now on each marked value gets a Probe node, and an entry in `marks`."""
-    g._model.marks = marks
+def start_probing(g: GraphBuilder, probes: list[ProbePoint]) -> None:
+    """Turns probing on: each later call of `g.probe` adds a Probe node, and appends its point to `probes`."""
+    g.graph_state.model.probes = probes
 
 
 def warnings(g: GraphBuilder) -> list[str]:
-    return list(g._model.warnings)
+    """Returns the distinct messages that were given to `g.warn`, in order."""
+    return list(g.graph_state.model.warnings)

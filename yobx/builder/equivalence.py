@@ -14,10 +14,14 @@ from yobx.builder.operands import fingerprint
 
 
 def are_computed_alike(g: GraphBuilder, values: Sequence[str], others: Sequence[str]) -> bool:
-    """Whether the same nodes give each pair from equal constants and the same inputs. Only names may differ."""
+    """Whether each value and its counterpart in `others` have the same computation, apart from names.
+
+    That means equal nodes, applied to equal constants and to the same graph inputs.
+    """
     if len(values) != len(others):
         return False
-    pending, matched = list(zip(values, others, strict=True)), set[tuple[str, str]]()
+    pending = list(zip(values, others, strict=True))
+    matched: set[tuple[str, str]] = set()
     while pending:
         one, other = pending.pop()
         if one == other or (one, other) in matched:
@@ -30,18 +34,18 @@ def are_computed_alike(g: GraphBuilder, values: Sequence[str], others: Sequence[
             if not _are_equal(first.reader()(), second.reader()()):
                 return False
             continue
-        node, twin = editor.producer(g, one), editor.producer(g, other)
-        if node is None or twin is None or _form(node, one) != _form(twin, other):
+        node, other_node = editor.producer(g, one), editor.producer(g, other)
+        if node is None or other_node is None or _structure(node, one) != _structure(other_node, other):
             return False
-        pending += zip(node.operands, twin.operands, strict=True)
-        for body, twins_body in zip(node.bodies, twin.bodies, strict=True):
-            matched.update(zip(editor.inputs(body), editor.inputs(twins_body), strict=True))
-            pending += zip(editor.outputs(body), editor.outputs(twins_body), strict=True)
+        pending += zip(node.operands, other_node.operands, strict=True)
+        for body, other_body in zip(node.bodies, other_node.bodies, strict=True):
+            matched.update(zip(editor.inputs(body), editor.inputs(other_body), strict=True))
+            pending += zip(editor.outputs(body), editor.outputs(other_body), strict=True)
     return True
 
 
-def _form(node: Node, result: str) -> list[Any]:
-    """All of a node but its operands and the nodes in its bodies, and which of its results is meant."""
+def _structure(node: Node, result: str) -> list[Any]:
+    """Returns what must match between two nodes, other than their operands and the nodes inside their bodies."""
     settings = {name: fingerprint(x) for name, x in node.settings.items() if not isinstance(x, GraphBuilder)}
     bodies = [(len(editor.inputs(body)), len(editor.outputs(body))) for body in node.bodies]
     return [node.kind, len(node.operands), len(node.results), node.results.index(result), settings, bodies]

@@ -1,4 +1,8 @@
-"""Turns a builder's graph into protobuf, with the weights kept apart so that they can be streamed."""
+"""Serialises a builder's graph to protobuf, and keeps the weights outside it so that they can be streamed to a file.
+
+onnx-ir's own serialiser either copies each weight into the ModelProto or puts it in an external file, so it cannot
+stream a single file. This module also leaves out dead nodes, redundant Identity nodes and folded work on weights.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx
@@ -16,27 +19,25 @@ import onnx_ir as ir
 from yobx._errors import ConversionError
 from yobx._version import VERSION
 from yobx.builder.dtypes import INT64, DType, element_type, is_streamable
-from yobx.builder.facts import SMALL, Fact, Node
-from yobx.builder.liveness import live_nodes, nodes_of
+from yobx.builder.facts import SMALL_CONSTANT_SIZE, Fact, Node
+from yobx.builder.graph_state import GraphOwner, GraphState, subgraphs
+from yobx.builder.liveness import live_nodes
 from yobx.builder.operands import ir_tensor
 from yobx.builder.symbols import Size, Sizes, is_anonymous
-from yobx.builder.values import Names
-
-if TYPE_CHECKING:
-    from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.value_table import Names
 
 PRODUCER = "yobx"
 PROTOBUF_LIMIT = 2**31 - 1
 #: Protobuf's tags and lengths around one weight take fewer bytes than this.
-_FRAMING = 32
-#: Protobuf reads 100 nested messages, and each subgraph takes three.
-_DEEPEST = 31
-_STOCK_DOMAINS = frozenset({"", "ai.onnx.ml", "com.microsoft"})
+_FRAMING_BYTES = 32
+#: Protobuf parses at most 100 nested messages, and each level of subgraphs takes three.
+_MAX_SUBGRAPH_DEPTH = 31
+_MAX_INLINE_BYTES = 1024
 
 
 @dataclass(frozen=True)
 class Weight:
-    """A large initializer. `read` may compute it, and may give a view of any layout."""
+    """A large initializer. `read` may compute the contents on each call, and may return a non-contiguous view."""
 
     name: str
     dtype: DType
@@ -48,32 +49,30 @@ class Weight:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def header(self) -> onnx.TensorProto:
+        """Returns the initializer's TensorProto without its data."""
         return onnx.TensorProto(name=self.name, data_type=element_type(self.dtype), dims=self.shape)
 
     def little_endian(self) -> np.ndarray:
+        """Returns the contents in the byte order of ONNX files."""
         return self.read() if sys.byteorder == "little" else self.read().byteswap()
 
 
 @dataclass(frozen=True)
 class ExportedModel:
-    """A model whose `skeleton` lacks only the `weights`."""
+    """An ONNX model in two parts: its large initializers, and a `skeleton` ModelProto with everything else."""
 
     skeleton: onnx.ModelProto
     weights: list[Weight]
 
     @property
     def fits_one_file(self) -> bool:
-        weights = sum(weight.nbytes + weight.header().ByteSize() + _FRAMING for weight in self.weights)
+        """Whether the model stays under protobuf's 2 GB limit with its weights inside."""
+        weights = sum(weight.nbytes + weight.header().ByteSize() + _FRAMING_BYTES for weight in self.weights)
         return self.skeleton.ByteSize() + weights <= PROTOBUF_LIMIT
 
     @property
     def nbytes(self) -> int:
         return self.skeleton.ByteSize() + sum(weight.nbytes for weight in self.weights)
-
-    @property
-    def custom_domains(self) -> list[str]:
-        """Those that onnxruntime needs a library for."""
-        return [entry.domain for entry in self.skeleton.opset_import if entry.domain not in _STOCK_DOMAINS]
 
     def copy_of_skeleton(self) -> onnx.ModelProto:
         model = onnx.ModelProto()
@@ -81,7 +80,9 @@ class ExportedModel:
         return model
 
     def with_weights_as_inputs(self) -> onnx.ModelProto:
-        model, listed = self.copy_of_skeleton(), {info.name for info in self.skeleton.graph.input}
+        """Returns the skeleton with a graph input for each weight, which makes it valid without the weights' data."""
+        model = self.copy_of_skeleton()
+        listed = {info.name for info in self.skeleton.graph.input}
         for weight in self.weights:
             if weight.name not in listed:
                 info = onnx.helper.make_tensor_value_info(weight.name, element_type(weight.dtype), weight.shape)
@@ -89,6 +90,7 @@ class ExportedModel:
         return model
 
     def to_proto(self) -> onnx.ModelProto:
+        """Returns the whole model, or raises `ConversionError` if it is too large for one ModelProto."""
         if not self.fits_one_file:
             raise ConversionError(
                 "the model is larger than the 2 GB that one ModelProto can hold; save() puts its weights in a file"
@@ -101,94 +103,113 @@ class ExportedModel:
         return model
 
 
-def export(g: GraphBuilder) -> ExportedModel:
-    """Leaves the builder as it is."""
-    return _Writer(g).write()
+def export(g: GraphOwner) -> ExportedModel:
+    """Returns the model that a builder holds, without its dead nodes. The builder stays usable."""
+    return _Exporter(g.graph_state).export()
 
 
-class _Writer:
-    def __init__(self, g: GraphBuilder) -> None:
-        self._g = g
-        self._values = g._model.values
-        live = live_nodes(g)
-        self._nodes = set(live) - self._precomputed(live)
-        #: The constants that the written nodes read, in order of first use. All go to the main graph.
+class _Exporter:
+    def __init__(self, main: GraphState) -> None:
+        self._main = main
+        self._values = main.model.values
+        live = live_nodes(main)
+        self._nodes_to_write = set(live) - self._precomputed_nodes(live)
+        #: The constants that the written nodes read, in order of first use. All of them are stored in the main graph.
         self._constants: dict[Fact, None] = {}
+        #: Maps a value's name in the builder to its name in the file, where the two may differ.
         self._renamed: dict[str, str] = {}
+        #: The domains that the written nodes use, as an ordered set.
         self._domains = {"": None}
+        #: Maps each anonymous symbol to the name that it has in the file.
         self._dim_names: dict[Size, str] = {}
         self._taken_dim_names = Names()
-        for _, shape in g._inputs:
-            for size in shape or ():
+        for graph_input in main.inputs:
+            for size in graph_input.declared_shape or ():
                 self._taken_dim_names.reserve(str(size))
 
-    def write(self) -> ExportedModel:
+    def export(self) -> ExportedModel:
         model = onnx.ModelProto(producer_name=PRODUCER, producer_version=VERSION)
-        self._write_graph(model.graph, self._g, "main")
+        self._write_graph(model.graph, self._main, "main")
         weights = []
         for fact in self._constants:
-            name = self._renamed.get(fact.name, fact.name)
-            if fact.dtype is None or not is_streamable(fact.dtype) or _stays_in_the_graph(fact):
+            name = self._file_name(fact.name)
+            if fact.dtype is None or not is_streamable(fact.dtype) or _stays_in_skeleton(fact):
                 ir.serde.serialize_tensor_into(model.graph.initializer.add(), ir_tensor(fact.reader()(), name))
             else:
                 weights.append(Weight(name, fact.dtype, tuple(map(int, fact.shape or ())), fact.reader()))
         for domain in self._domains:
-            model.opset_import.add(domain=domain, version=self._g._model.opsets[domain])
+            model.opset_import.add(domain=domain, version=self._main.model.opsets[domain])
         model.ir_version = onnx.helper.find_min_ir_version_for(list(model.opset_import), ignore_unknown=True)
         return ExportedModel(model, weights)
 
-    def _precomputed(self, live: list[Node]) -> set[Node]:
-        """The nodes on weights whose results are stored in their place: those that add nothing to the file."""
+    def _precomputed_nodes(self, live: list[Node]) -> set[Node]:
+        """Returns the nodes with a deferred fold whose result is stored as a weight in place of the node.
+
+        A node qualifies if that does not make the file larger. So a Transpose stays a node if another node reads the
+        same weight as it is, because the file would hold both forms.
+        """
+        # For each weight: the bytes of the results that would replace it, as a multiple of its own bytes.
         growth: dict[str, float] = defaultdict(float)
         candidates = []
         for node in live:
             result = self._values[node.results[0]]
             operands = {self._values[name] for name in node.operands if name}
-            large = [fact for fact in operands if (fact.size or 0) > SMALL]
-            for fact in large:
-                growth[fact.name] += _bytes(result) / sum(map(_bytes, operands)) if result.recipe else np.inf
-            if result.recipe is not None:
-                candidates.append((node, large))
+            weights = [fact for fact in operands if (fact.size or 0) > SMALL_CONSTANT_SIZE]
+            for weight in weights:
+                growth[weight.name] += _nbytes(result) / sum(map(_nbytes, operands)) if result.deferred else np.inf
+            if result.deferred is not None:
+                candidates.append((node, weights))
         precomputed: set[Node] = set()
-        for node, large in candidates:
-            if all(growth[f.name] <= 1 and (f.recipe is None or f.value.producer() in precomputed) for f in large):
+
+        def can_be_replaced(weight: Fact) -> bool:
+            is_stored = weight.deferred is None or weight.value.producer() in precomputed
+            return is_stored and growth[weight.name] <= 1
+
+        for node, weights in candidates:
+            if all(map(can_be_replaced, weights)):
                 precomputed.add(node)
         return precomputed
 
-    def _write_graph(self, proto: onnx.GraphProto, g: GraphBuilder, name: str, depth: int = 0) -> None:
-        if depth > _DEEPEST:
+    def _file_name(self, name: str) -> str:
+        return self._renamed.get(name, name)
+
+    def _write_graph(self, proto: onnx.GraphProto, graph: GraphState, name: str, depth: int = 0) -> None:
+        if depth > _MAX_SUBGRAPH_DEPTH:
             raise ConversionError(
-                f"loops and branches are nested more than {_DEEPEST} deep, which protobuf cannot read"
+                f"loops and branches are nested more than {_MAX_SUBGRAPH_DEPTH} deep, which protobuf cannot read"
             )
         proto.name = name
-        absorbed = self._name_outputs(g)
-        for fact, declared in g._inputs:
-            self._write_type(proto.input.add(name=fact.name), fact.dtype, declared, g)
-        for node in nodes_of(g):
-            if node in self._nodes and node not in absorbed:
+        redundant = self._name_outputs(graph)
+        for fact, declared_shape in graph.inputs:
+            self._write_type(proto.input.add(name=fact.name), fact.dtype, declared_shape, graph)
+        for node in graph.nodes():
+            if node in self._nodes_to_write and node not in redundant:
                 self._write_node(proto.node.add(), node, depth)
-        for fact in g._outputs:
-            self._write_type(proto.output.add(name=self._renamed.get(fact.name, fact.name)), fact.dtype, fact.shape, g)
+        for fact in graph.outputs:
+            self._write_type(proto.output.add(name=self._file_name(fact.name)), fact.dtype, fact.shape, graph)
 
-    def _name_outputs(self, g: GraphBuilder) -> set[Node]:
-        """Gives outputs their names. Returns the Identity nodes that their operands' producers stand in for."""
-        absorbed = set()
-        for fact, name in g._outputs.items():
-            if g is not self._g:
-                name = fact.name  # A body's outputs go by position, and must not shadow other values.
+    def _name_outputs(self, graph: GraphState) -> set[Node]:
+        """Chooses the outputs' names in the file, and returns the Identity nodes that need not be written.
+
+        An output's Identity is redundant if the node that computes its operand can produce the output directly.
+        """
+        redundant = set()
+        for fact, name in graph.outputs.items():
+            if graph is not self._main:
+                name = fact.name  # A body's outputs are matched by position, and must not shadow outer values.
             identity = fact.value.producer()
             assert isinstance(identity, Node)
             operand = self._values[identity.operands[0]]
             self._renamed[fact.name] = name
-            producer = operand.value.producer()
-            if producer in self._nodes and operand.value.graph is g._graph and operand.name not in self._renamed:
+            is_computed_here = operand.value.producer() in self._nodes_to_write and graph.defines(operand)
+            if is_computed_here and operand.name not in self._renamed:
                 self._renamed[operand.name] = name
-                absorbed.add(identity)
-        if g is self._g:
-            for name in g._outputs.values():
-                if name in self._values and name not in self._renamed:
+                redundant.add(identity)
+        if graph is self._main:
+            for name in graph.outputs.values():
+                if name in self._values and name not in self._renamed:  # Another value has this output's name.
                     self._renamed[name] = self._values.names.unique(name)
-        return absorbed
+        return redundant
 
     def _write_node(self, proto: onnx.NodeProto, node: Node, depth: int) -> None:
         proto.op_type, proto.name = node.op_type, node.name or ""
@@ -196,11 +217,11 @@ class _Writer:
             proto.domain = node.domain
             self._domains[node.domain] = None
         for name in node.operands:
-            if name and (fact := self._values[name]).is_constant and fact.value.producer() not in self._nodes:
+            if name and (fact := self._values[name]).is_constant and fact.value.producer() not in self._nodes_to_write:
                 self._constants[fact] = None
-            proto.input.append(self._renamed.get(name, name))
-        proto.output.extend(self._renamed.get(name, name) for name in node.results)
-        bodies = iter(node.bodies)
+            proto.input.append(self._file_name(name))
+        proto.output.extend(map(self._file_name, node.results))
+        bodies = iter(subgraphs(node))
         for name, attribute in node.attributes.items():
             if attribute.type == ir.AttributeType.GRAPH:
                 self._write_graph(proto.attribute.add(name=name, type="GRAPH").g, next(bodies), name, depth + 1)
@@ -208,7 +229,7 @@ class _Writer:
                 ir.serde.serialize_attribute_into(proto.attribute.add(), attribute)
 
     def _write_type(
-        self, proto: onnx.ValueInfoProto, dtype: DType | None, shape: Sizes | None, g: GraphBuilder
+        self, proto: onnx.ValueInfoProto, dtype: DType | None, shape: Sizes | None, graph: GraphState
     ) -> None:
         if dtype is None:
             return
@@ -216,10 +237,11 @@ class _Writer:
         for axis, size in enumerate(shape or ()):
             if dims is not None and isinstance(size, str):
                 # In a body a size may change from one iteration to the next, so it gets no name.
-                dims[axis] = self._dim_name(size, f"{proto.name}_dim{axis}") if g is self._g else None
+                dims[axis] = self._dim_name(size, f"{proto.name}_dim{axis}") if graph is self._main else None
         proto.type.CopyFrom(onnx.helper.make_tensor_type_proto(element_type(dtype), dims))
 
     def _dim_name(self, symbol: str, readable: str) -> str:
+        """Returns the file's name for a symbol. An anonymous symbol is named `readable` where it is first written."""
         if not is_anonymous(symbol):
             return symbol
         if symbol not in self._dim_names:
@@ -227,10 +249,10 @@ class _Writer:
         return self._dim_names[symbol]
 
 
-def _stays_in_the_graph(fact: Fact) -> bool:
-    """Shape inference must be able to read sizes and axes."""
-    return _bytes(fact) <= 1024 or (fact.dtype == INT64 and (fact.size or 0) <= SMALL)
+def _stays_in_skeleton(fact: Fact) -> bool:
+    """Whether a constant is tiny or may hold sizes or axes, which ONNX's shape inference must be able to read."""
+    return _nbytes(fact) <= _MAX_INLINE_BYTES or (fact.dtype == INT64 and (fact.size or 0) <= SMALL_CONSTANT_SIZE)
 
 
-def _bytes(fact: Fact) -> int:
+def _nbytes(fact: Fact) -> int:
     return (fact.size or 0) * (fact.dtype.itemsize if fact.dtype is not None else 0)

@@ -1,112 +1,129 @@
-"""The builder's records: what it knows of a value, a node, and a node that is about to be added."""
+"""The builder's records: `Fact` for a value, `Node` for a node, and `Call` for a node that is about to be added."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from yobx.builder.dtypes import INT32, INT64, DType
+from yobx.builder.marks import Mark
 from yobx.builder.provenance import Origin
 from yobx.builder.schemas import Schema
 from yobx.builder.symbols import Sizes, Symbols
 
-if TYPE_CHECKING:
-    from yobx.builder.graph_builder import GraphBuilder
-
-#: A constant with more elements is a weight: it is never copied or hashed, and it is computed only when written.
-SMALL = 4096
-_MAX_RANK = 64
-#: The kind of a node that reads a source op's result, to compare it with the source. No file holds one.
+#: A constant with more elements than this counts as a weight. The builder never copies or hashes a weight, and defers
+#: folds on it until the file is written.
+SMALL_CONSTANT_SIZE = 4096
+#: The elements of an integer tensor are tracked one by one, as possible sizes, if it has at most this many.
+MAX_TRACKED_ELEMENTS = 64
+#: The kind of a node that observes a value, so that a diagnosis can compare it with the source. No saved file has one.
 PROBE = "yobx::Probe"
 
 
 @dataclass(slots=True, eq=False)
 class Fact:
-    """One value."""
+    """What is known of a value at build time: dtype, shape and constant contents."""
 
     name: str
     value: ir.Value
     dtype: DType | None
     shape: Sizes | None
-    #: The contents, where they are in memory.
+    #: The contents of a constant that is in memory.
     array: np.ndarray | None = None
-    #: Computes the contents of a weight that follows from other weights.
-    recipe: Callable[[], np.ndarray] | None = None
-    #: The elements of a small integer matrix, vector or scalar that was computed from sizes.
+    #: A function that computes the contents of a large constant from other constants, such as a transposed weight.
+    deferred: Callable[[], np.ndarray] | None = None
+    #: The elements, as numbers and symbols, of a small integer tensor of rank 2 or less that was computed from sizes.
     symbolic: Sizes | None = None
-    #: What a pass put in its place.
+    #: The value that a pass replaced this value with.
     successor: Fact | None = None
 
     @property
     def is_constant(self) -> bool:
-        return self.array is not None or self.recipe is not None
+        return self.array is not None or self.deferred is not None
 
     @property
     def size(self) -> int | None:
+        """The number of elements, or None if the shape is not static."""
         return static_size(self.shape)
 
     def reader(self) -> Callable[[], np.ndarray]:
-        """A function that gives this constant's contents, and holds on to nothing else of the graph."""
-        return self.recipe if self.recipe is not None else self.array.view  # type: ignore[union-attr]
+        """Returns a function that gives this constant's contents, and keeps no other part of the graph alive."""
+        return self.deferred if self.deferred is not None else self.array.view  # type: ignore[union-attr]
 
     def elements(self) -> Sizes | None:
-        """The elements of a small integer matrix, vector or scalar, as numbers and symbols."""
+        """Returns the flattened elements of a small integer tensor as numbers and symbols, or None if unknown."""
         array = self.array
-        if array is not None and array.ndim <= 2 and array.size <= _MAX_RANK and array.dtype in (INT32, INT64):
+        if (
+            array is not None
+            and array.ndim <= 2
+            and array.size <= MAX_TRACKED_ELEMENTS
+            and array.dtype in (INT32, INT64)
+        ):
             return tuple(array.reshape(-1).tolist())
         return self.symbolic
 
 
 def static_size(shape: Sequence[int | str | None] | None) -> int | None:
+    """Returns the number of elements in a tensor of this shape, or None if any size is not a number."""
     numbers = [size for size in shape or () if isinstance(size, int)]
     return math.prod(numbers) if shape is not None and len(numbers) == len(shape) else None
 
 
 class Node(ir.Node):
-    """An onnx-ir node that knows its source op."""
+    """An onnx-ir node, with its source op and with its attributes in the form that passes read."""
 
-    __slots__ = ("bodies", "given_name", "kind", "origin", "settings")
-    #: The op type, qualified outside the default domain so that it matches no standard operator.
+    __slots__ = ("bodies", "given_name", "kind", "marks", "origin", "settings")
+    #: The op type. Outside the default domain it is "domain::op_type", so that it matches no standard operator.
     kind: str
     origin: Origin | None
-    #: The name that a converter chose, such as the reason of a check. A pass's copy of the node keeps it.
+    marks: Mark
+    #: The node name that a converter chose, such as the message of a run-time check. `editor.repeat_node` keeps it.
     given_name: str | None
-    #: The attributes as Python values, with a builder for each subgraph.
+    #: The attributes as Python values, with a `GraphBuilder` for each subgraph.
     settings: dict[str, Any]
-    bodies: list[GraphBuilder]
+    #: The `GraphBuilder` of each subgraph, in the order of `settings`. To name that type here would be an import cycle.
+    bodies: list[Any]
 
     @property
     def operands(self) -> list[str]:
+        """The names of the inputs, with "" for an optional input that is left out."""
         return [(value and value.name) or "" for value in self.inputs]
 
     @property
     def results(self) -> list[str]:
+        """The names of the outputs."""
         return [value.name or "" for value in self.outputs]
 
 
 class Unknown(Exception):
-    """A rule needs something that is known only at run time."""
+    """Raised by a shape rule or an evaluator that cannot determine a result at build time."""
 
 
 @dataclass(slots=True)
 class Call:
-    """An operator with its operands, as inference and folding see it."""
+    """An operator with its operands and attributes, in the form that shape inference and folding take.
+
+    `fact`, `shape`, `elements` and `ints` describe the operand at an index, and raise `Unknown` if they cannot.
+    """
 
     op_type: str
     domain: str
     inputs: list[Fact | None]
     attributes: dict[str, Any]
+    #: The number of results.
     count: int
     schema: Schema | None
     symbols: Symbols
+    marks: Mark = Mark.NONE
 
     @property
     def given(self) -> list[Fact]:
+        """The operands that are not left out."""
         return [fact for fact in self.inputs if fact is not None]
 
     def has(self, index: int) -> bool:
@@ -131,7 +148,7 @@ class Call:
         return elements
 
     def ints(self, index: int, attribute: str = "") -> list[int] | None:
-        """A constant operand, or the attribute that older opsets have in its place. None if neither is given."""
+        """Returns a constant operand, or the `attribute` that older opsets use for it, or None if both are absent."""
         if not self.has(index):
             return list(self.attributes[attribute]) if attribute in self.attributes else None
         array = self.fact(index).array

@@ -27,7 +27,7 @@ _NORMALISERS: dict[int, Callable[[Any], Any]] = {
 
 
 def bind_type_variables(op_type: str, schema: Schema, operands: Sequence[Any]) -> dict[str, DType]:
-    """The dtype that the values among `operands` give each type variable."""
+    """Returns the dtype that each type variable gets from the `Fact`s among `operands`. Literals are ignored."""
     bound: dict[str, DType] = {}
     for index, operand in enumerate(operands):
         if isinstance(operand, Fact) and operand.dtype is not None:
@@ -61,12 +61,14 @@ def typed_operands(
 
 
 def _literal_priority(literal: Any) -> int:
-    """Among literals that must share a dtype, a NumPy value decides before a float, and a float before an int."""
-    return 0 if hasattr(literal, "dtype") else 1 if isinstance(literal, float) else 2
+    """Ranks literals that must share a dtype. The lowest decides it: a NumPy value, then a float, then an int."""
+    if hasattr(literal, "dtype"):
+        return 0
+    return 1 if isinstance(literal, float) else 2
 
 
 def normalised_attributes(op_type: str, schema: Schema | None, attributes: dict[str, Any]) -> dict[str, Any]:
-    """Attributes as plain Python values. One that is None is left out."""
+    """Returns the attributes sorted by name, as the Python types that the schema asks for. None values are dropped."""
     result = {}
     for name, value in sorted(attributes.items()):
         if value is None:
@@ -76,7 +78,8 @@ def normalised_attributes(op_type: str, schema: Schema | None, attributes: dict[
                 raise ArgumentError(f"{op_type} has no attribute {name!r} in this opset")
             if name in _DTYPE_ATTRIBUTES:
                 value = element_type(as_dtype(value))
-            value = _NORMALISERS.get(schema.attributes[name], lambda same: same)(value)
+            if (normalise := _NORMALISERS.get(schema.attributes[name])) is not None:
+                value = normalise(value)
         result[name] = value
     return result
 
@@ -98,7 +101,8 @@ def ir_tensor(array: np.ndarray, name: str | None = None) -> ir.TensorProtocol:
 
 
 def fingerprint(value: Any) -> Hashable:
-    """Equal for equal attributes or constants. It tells 0.0 from -0.0, and finds NaN equal to NaN."""
+    """Returns a key that is equal for equal attributes or constants. 0.0 differs from -0.0, and NaN equals NaN."""
     if isinstance(value, np.ndarray):
-        return value.dtype, value.shape, tuple(value.flat) if value.dtype.kind == "O" else value.tobytes()
+        contents = tuple(value.flat) if value.dtype.kind == "O" else value.tobytes()
+        return value.dtype, value.shape, contents
     return repr(value) if isinstance(value, float | tuple | ir.Attr) else value

@@ -1,4 +1,4 @@
-"""What a converter may ask of a graph builder. Values are ONNX names."""
+"""The interface between converters and a graph builder. A value is referred to by its ONNX name."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
-#: The opset that every converter writes. One pass retargets the graph afterwards.
+#: The opset that every converter writes. The `opset` pass then rewrites the graph for the requested opset.
 CONVERTER_OPSET = 20
 
 #: A size: a number, a symbol (equal symbols are equal sizes), or None where nothing is known.
@@ -23,7 +23,7 @@ class OpFactory(Protocol):
 
 @runtime_checkable
 class GraphBuilderProtocol(Protocol):
-    """Inputs, outputs, initializers, nodes and names."""
+    """The minimal builder, which adds inputs, outputs, initializers and nodes."""
 
     def make_tensor_input(self, name: str, dtype: Any, shape: Sequence[Dim] | None) -> str:
         """Adds an input. `dtype` is a NumPy dtype or an ONNX element type."""
@@ -56,30 +56,33 @@ class GraphBuilderProtocol(Protocol):
 
 @runtime_checkable
 class GraphBuilderExtendedProtocol(GraphBuilderProtocol, Protocol):
-    """Adds `g.op`, what is known about values, subgraphs and warnings."""
+    """A builder that also has `g.op`, constants, subgraphs and warnings, and that knows the types of its values."""
 
     @property
     def op(self) -> OpFactory: ...
 
     def constant(self, value: Any, dtype: Any = None) -> str:
-        """The name of a constant. Without `dtype`, Python's int is int64 and its float is float32."""
+        """Returns the name of a constant. Without `dtype`, Python's int is int64 and its float is float32."""
 
     def get_type(self, value: str) -> np.dtype[Any]:
-        """The NumPy dtype; `object` for strings."""
+        """Returns the NumPy dtype, which is `object` for strings."""
 
     def get_rank(self, value: str) -> int | None: ...
 
     def get_shape(self, value: str) -> Shape | None:
-        """The sizes, or None where even the rank is unknown."""
+        """Returns the sizes, or None if even the rank is unknown."""
 
     def get_constant(self, value: str) -> np.ndarray | None:
-        """The contents, where they are known at conversion time. Do not write to the array."""
+        """Returns the contents if they are known at conversion time, and None otherwise. Do not write to the array."""
 
     def annotate(self, value: str, *, dtype: Any = None, shape: Sequence[Dim] | None = None) -> None:
         """Fills in a dtype or sizes that the builder could not infer."""
 
     def make_subgraph(self) -> GraphBuilderExtendedProtocol:
-        """A builder for the body of an If, Loop or Scan. It sees this graph's values. Pass it as the attribute."""
+        """Returns a builder for the body of an If, Loop or Scan, to be passed as that node's attribute.
+
+        The body can read this graph's values.
+        """
 
     def warn(self, message: str) -> None:
-        """Records a way in which the result differs from the source."""
+        """Records a way in which the converted model differs from the source."""

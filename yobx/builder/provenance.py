@@ -1,4 +1,4 @@
-"""What ties nodes and values to the source that they came from. Converters need none of it."""
+"""Links nodes and values to the source ops that they came from. Front ends use this, and converters need not."""
 
 from __future__ import annotations
 
@@ -12,35 +12,37 @@ from yobx.builder.protocol import GraphBuilderProtocol
 
 @dataclass(frozen=True)
 class Origin:
-    """The source op that a node stands for."""
+    """The source op that a node was converted from."""
 
     op_type: str
+    #: The op's name in the source model. Its nodes are named after it.
     path: str
-    #: Finds the user's "file:line". A function, since stack traces are slow to read.
+    #: Returns the "file:line" of the op in the user's code. It is a function because stack traces are slow to read.
     line: Callable[[], str | None] = lambda: None
 
 
-class Mark(NamedTuple):
-    """The result of a source op."""
+class ProbePoint(NamedTuple):
+    """Identifies a result of a source op, so that a diagnosis can compare it with the converted value."""
 
-    #: What the source's tape files that result under.
+    #: The key of this result in a recording of the source's run.
     key: Hashable
     path: str
-    #: The user's converter, if one wrote it.
+    #: The user's converter for the op, or None if the op was converted by a built-in one.
     converter: Callable[..., Any] | None = None
-    #: For a complex result that is held as two values, which of them.
+    #: If the result is complex and is held as two real values, the index of the probed one.
     part: int | None = None
 
 
 class Provenance(Protocol):
-    """What a walk asks of a builder beyond what converters do."""
+    """The methods that a front end needs from a builder, in addition to those that converters use."""
 
     def originating_from(self, origin: Origin | None) -> AbstractContextManager[None]:
         """Attributes the nodes that are added inside the block to a source op."""
 
-    def mark(self, value: str, mark: Mark) -> None:
-        """Says that `value` should equal a source op's result at this point."""
+    def probe(self, value: str, point: ProbePoint) -> None:
+        """Records that `value` should equal the source's result at `point`. It does nothing while probing is off."""
 
 
 def provenance(g: GraphBuilderProtocol) -> Provenance:
+    """Returns the builder itself, typed as `Provenance`."""
     return cast(Provenance, g)

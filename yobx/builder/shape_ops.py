@@ -1,6 +1,6 @@
-"""Shape operations on value names, for any front end. They take negative axes and dynamic sizes.
+"""Shape operations that any front end can use. Each adds nodes to `g`, and accepts negative axes and dynamic sizes.
 
-They use only what means the same in every opset from 13 on.
+They use only operators and attributes that mean the same in every opset from 13 on.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from yobx._errors import ArgumentError
-from yobx.builder.lowering.axes import END, known_rank, positive_axis, size_of, static_size_of, vector
+from yobx.builder.axes import END, known_rank, positive_axis, size_of, static_size_of, vector
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 
 __all__ = ["cat", "chunk", "pad", "repeat", "repeat_interleave", "roll", "split", "stack", "unfold"]
@@ -29,20 +29,23 @@ def stack(g: Builder, tensors: Sequence[str], dim: int = 0) -> str:
 
 
 def split(g: Builder, x: str, split_size: int, dim: int = 0) -> list[str]:
-    """Pieces of `split_size`, the last one smaller. The axis must be static, since it decides their number."""
+    """Splits `x` into pieces of `split_size`, of which the last may be smaller.
+
+    The axis must be static, since its size decides the number of pieces.
+    """
     _require(split_size > 0, f"split_size must be positive, not {split_size}")
     size = static_size_of(g, x, dim)
     if size is None:
         raise ArgumentError(f"cannot split {x!r}: axis {dim} is dynamic, so the number of pieces is unknown")
     sizes = [min(split_size, size - start) for start in range(0, size or 1, split_size)]
-    return _pieces(g, x, sizes, len(sizes), dim)
+    return _split_into(g, x, sizes, len(sizes), dim)
 
 
 def chunk(g: Builder, x: str, chunks: int, dim: int = 0) -> list[str]:
-    """Exactly `chunks` pieces, the earlier ones one larger: 7 in 3 gives 3, 2, 2."""
+    """Splits `x` into exactly `chunks` pieces. Earlier pieces take the remainder: 7 in 3 gives 3, 2, 2."""
     _require(chunks > 0, f"chunks must be positive, not {chunks}")
     sizes = g.op.Div(g.op.Add(size_of(g, x, dim), np.arange(chunks)[::-1]), chunks)
-    return _pieces(g, x, sizes, chunks, dim)
+    return _split_into(g, x, sizes, chunks, dim)
 
 
 def repeat(g: Builder, x: str, repeats: Sequence[int | str]) -> str:
@@ -62,7 +65,8 @@ def pad(g: Builder, x: str, padding: Sequence[int | str], value: Any = 0) -> str
     if not len(padding):
         return x
     amounts = [*padding, *[0] * (2 * rank - len(padding))]
-    return g.op.Pad(x, vector(g, amounts[-2::-2] + amounts[::-2]), value)
+    befores, afters = amounts[0::2], amounts[1::2]
+    return g.op.Pad(x, vector(g, [*reversed(befores), *reversed(afters)]), value)
 
 
 def roll(g: Builder, x: str, shift: int | str, dim: int) -> str:
@@ -73,9 +77,11 @@ def roll(g: Builder, x: str, shift: int | str, dim: int) -> str:
 
 
 def unfold(g: Builder, x: str, dim: int, size: int, step: int) -> str:
-    """`(n - size) // step + 1` windows along `dim`. The window axis is appended last."""
+    """Returns the `(n - size) // step + 1` sliding windows along `dim`. A new last axis runs over each window."""
     _require(size >= 0 and step > 0, f"size {size} must not be negative, and step {step} must be positive")
-    rank, axis, length = known_rank(g, x), positive_axis(g, x, dim), static_size_of(g, x, dim)
+    rank = known_rank(g, x)
+    axis = positive_axis(g, x, dim)
+    length = static_size_of(g, x, dim)
     _require(length is None or size <= length, f"a window of {size} does not fit an axis of {length}")
     starts = g.op.Range(0, g.op.Sub(size_of(g, x, axis), size - 1), step)
     windows = g.op.Gather(x, g.op.Add(g.op.Unsqueeze(starts, [1]), g.op.Range(0, size, 1)), axis=axis)
@@ -93,20 +99,22 @@ def repeat_interleave(g: Builder, x: str, repeats: int | Sequence[int] | str, di
     if g.get_rank(counts) == 0:
         positions = g.op.Div(g.op.Range(0, g.op.Mul(size, counts), 1), g.op.Max(counts, 1))
     else:
-        # Result i comes from the element whose number is the count of runs that end at or before i.
+        # Each element becomes a run of copies. The source index of result i is the number of runs that end at or
+        # before i, which is a cumulative sum of increments placed where runs end.
         ends = g.op.CumSum(g.op.Expand(counts, vector(g, [size])), 0)
         total = g.op.Gather(g.op.Concat([0], ends, axis=0), -1)
-        marks = g.op.Expand(g.constant(0), vector(g, [g.op.Add(total, 1)]))
-        # The last run among those that end together wins, so no scatter needs to add.
+        increments = g.op.Expand(g.constant(0), vector(g, [g.op.Add(total, 1)]))
+        # Empty runs end at the same position. Only the last of them is scattered, with their number as its increment,
+        # because ScatterElements cannot accumulate in opset 13.
         is_last = g.op.Less(ends, g.op.Slice(g.op.Concat(ends, [END], axis=0), [1], [END]))
         last = g.op.Reshape(g.op.NonZero(is_last), [-1])
         steps = g.op.Sub(last, g.op.Slice(g.op.Concat([-1], last, axis=0), [0], [-1]))
-        marks = g.op.ScatterElements(marks, g.op.Gather(ends, last), steps)
-        positions = g.op.Slice(g.op.CumSum(marks, 0), [0], [-1])
+        increments = g.op.ScatterElements(increments, g.op.Gather(ends, last), steps)
+        positions = g.op.Slice(g.op.CumSum(increments, 0), [0], [-1])
     return g.op.Gather(x, positions, axis=axis)
 
 
-def _pieces(g: Builder, x: str, sizes: Sequence[int] | str, count: int, dim: int) -> list[str]:
+def _split_into(g: Builder, x: str, sizes: Sequence[int] | str, count: int, dim: int) -> list[str]:
     axis = positive_axis(g, x, dim)
     return [x] if count == 1 else list(g.op.Split(x, sizes, axis=axis, outputs=count))
 

@@ -1,4 +1,7 @@
-"""Symbolic shapes of the common operators. ONNX's own inference, which loses symbols, serves for the rest."""
+"""Symbolic shape inference for the common operators.
+
+Other operators fall back on ONNX's own inference, which loses symbolic sizes.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,8 @@ from yobx.builder.facts import Call, Unknown
 from yobx.builder.schemas import ELEMENTWISE, REDUCTIONS
 from yobx.builder.symbols import Size
 
-#: A rule gives the shape that all results share. None stands for a size that it cannot tell.
+#: A rule returns the shape that all results of a node share, with None for each size that it cannot infer.
+#: It raises `Unknown` if it cannot infer the shape at all.
 Rule = Callable[[Call], Sequence[Size | None]]
 RULES: dict[str, Rule] = {}
 
@@ -26,14 +30,14 @@ def _rule(*op_types: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def _axis(axis: int, rank: int) -> int:
+def _positive_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ArgumentError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
 
 
 def _as_sizes(call: Call, index: int) -> list[Size | None]:
-    """The elements of an operand that holds sizes."""
+    """Returns the elements of an operand that holds sizes, with None for each that is unknown or may be negative."""
     fact = call.fact(index)
     if (elements := fact.elements()) is not None:
         return [size if call.symbols.is_size(size) else None for size in elements]
@@ -50,7 +54,7 @@ def _elementwise(call: Call) -> Sequence[Size]:
 
 @_rule("Identity", "Softmax", "LogSoftmax", "CumSum", "Trilu", "PRelu", "ScatterND", "ScatterElements")
 @_rule("BatchNormalization", "InstanceNormalization", "LayerNormalization")
-def _like_first(call: Call) -> Sequence[Size]:
+def _same_as_first_operand(call: Call) -> Sequence[Size]:
     if call.count > 1:
         raise Unknown
     return call.shape(0)
@@ -67,14 +71,17 @@ def _transpose(call: Call) -> Sequence[Size]:
 
 @_rule("Reshape")
 def _reshape(call: Call) -> Sequence[Size | None]:
-    result, target, shape = _as_sizes(call, 1), call.fact(1).elements(), call.fact(0).shape
+    result = _as_sizes(call, 1)
+    target, shape = call.fact(1).elements(), call.fact(0).shape
     if target is None:
         return result
-    if not call.attributes.get("allowzero"):
+    if not call.attributes.get("allowzero"):  # A 0 in the target then copies the input's size.
         for axis, size in enumerate(target):
             copied = shape[axis] if shape is not None and axis < len(shape) else None
-            if size == 0 or (isinstance(size, str) and size != copied):  # A symbol may be 0 too.
-                result[axis] = copied if size == 0 else None
+            if size == 0:
+                result[axis] = copied
+            elif isinstance(size, str) and size != copied:  # The symbol may be 0 at run time.
+                result[axis] = None
     known = [size for size in result if size is not None]
     if -1 in target and shape is not None and len(known) == len(result) - 1:
         result[target.index(-1)] = _missing_size(call, shape, known)
@@ -82,10 +89,18 @@ def _reshape(call: Call) -> Sequence[Size | None]:
 
 
 def _missing_size(call: Call, shape: Sequence[Size], others: Sequence[Size]) -> Size | None:
-    """What a -1 stands for. Beside a size that turns out to be 0 it is no quotient, since empty axes do not count."""
+    """Returns the size that a -1 stands for when `shape` is reshaped to `others` and that -1, or None if it is unknown.
+
+    If one of `others` is 0 at run time, the -1 is inferred from the non-empty axes alone. The quotient of the element
+    counts therefore holds only if none of `others` can be 0, or if the same sizes can be 0 on both sides.
+    """
     quotient = call.symbols.quotient(call.symbols.product(shape), call.symbols.product(others))
-    before, after = (Counter(s for s in sizes if isinstance(s, str) or not s) for sizes in (shape, others))
+    before, after = _possibly_zero(shape), _possibly_zero(others)
     return quotient if not after or after == before else None
+
+
+def _possibly_zero(sizes: Sequence[Size]) -> Counter[Size]:
+    return Counter(size for size in sizes if isinstance(size, str) or size == 0)
 
 
 @_rule("Shape")
@@ -103,7 +118,7 @@ def _size(call: Call) -> Sequence[Size]:
 @_rule("Unsqueeze")
 def _unsqueeze(call: Call) -> Sequence[Size]:
     result, axes = list(call.shape(0)), call.ints(1, "axes") or []
-    for axis in sorted(_axis(axis, len(result) + len(axes)) for axis in axes):
+    for axis in sorted(_positive_axis(axis, len(result) + len(axes)) for axis in axes):
         result.insert(axis, 1)
     return result
 
@@ -112,7 +127,7 @@ def _unsqueeze(call: Call) -> Sequence[Size]:
 def _squeeze(call: Call) -> Sequence[Size]:
     shape, axes = call.shape(0), call.ints(1, "axes")
     if axes:
-        dropped = {_axis(axis, len(shape)) for axis in axes}
+        dropped = {_positive_axis(axis, len(shape)) for axis in axes}
         return [size for axis, size in enumerate(shape) if axis not in dropped]
     if call.fact(0).size is None:
         raise Unknown
@@ -124,7 +139,8 @@ def _concat(call: Call) -> Sequence[Size]:
     shapes = [call.shape(index) for index in range(len(call.inputs))]
     if len(set(map(len, shapes))) > 1:
         raise ArgumentError(f"cannot join shapes {' and '.join(map(str, shapes))}")
-    axis = _axis(call.attributes["axis"], len(shapes[0]))
+    axis = _positive_axis(call.attributes["axis"], len(shapes[0]))
+    # The other axes agree, so take a number over a symbol.
     result = [next((s for s in sizes if isinstance(s, int)), sizes[0]) for sizes in zip(*shapes, strict=True)]
     result[axis] = call.symbols.sum(shape[axis] for shape in shapes)
     return result
@@ -133,12 +149,12 @@ def _concat(call: Call) -> Sequence[Size]:
 @_rule("Gather")
 def _gather(call: Call) -> Sequence[Size]:
     shape = call.shape(0)
-    axis = _axis(call.attributes.get("axis", 0), len(shape))
+    axis = _positive_axis(call.attributes.get("axis", 0), len(shape))
     return [*shape[:axis], *call.shape(1), *shape[axis + 1 :]]
 
 
 def slice_indices(size: int, start: int, end: int, step: int) -> range:
-    """The positions that onnxruntime's Slice takes. Going backwards, it differs from Python at both ends."""
+    """Returns the indices that onnxruntime's Slice takes. With a negative step, both bounds differ from Python's."""
     if step > 0:
         return range(size)[start:end:step]
     first = min(max(start + size if start < 0 else start, 0), size - 1)
@@ -151,8 +167,9 @@ def _slice(call: Call) -> Sequence[Size | None]:
     shape = call.shape(0)
     result: list[Size | None] = list(shape)
     axes = call.ints(3) or range(len(_as_sizes(call, 1)))
+    # The operands `starts`, `ends` and `steps`. Each is None if its elements are unknown.
     bounds = [call.fact(i).elements() if call.has(i) else (1,) * len(axes) for i in (1, 2, 4)]
-    for position, axis in enumerate(_axis(axis, len(shape)) for axis in axes):
+    for position, axis in enumerate(_positive_axis(axis, len(shape)) for axis in axes):
         start, end, step = (bound and bound[position] for bound in bounds)
         result[axis] = _slice_length(call, shape[axis], start, end, step)
     return result
@@ -220,7 +237,7 @@ def _reduce(call: Call) -> Sequence[Size]:
     axes = [call.attributes.get("axis", 0)] if call.op_type.startswith("Arg") else call.ints(1, "axes")
     if not axes and call.attributes.get("noop_with_empty_axes"):
         return shape
-    reduced = {_axis(axis, len(shape)) for axis in axes or range(len(shape))}
+    reduced = {_positive_axis(axis, len(shape)) for axis in axes or range(len(shape))}
     if call.attributes.get("keepdims", 1):
         return [1 if axis in reduced else size for axis, size in enumerate(shape)]
     return [size for axis, size in enumerate(shape) if axis not in reduced]
@@ -229,7 +246,8 @@ def _reduce(call: Call) -> Sequence[Size]:
 @_rule("MatMul")
 def _matmul(call: Call) -> Sequence[Size]:
     left, right = call.shape(0), call.shape(1)
-    return [*call.symbols.broadcast(left[:-2], right[:-2]), *left[-2:-1], *right[1:][-1:]]
+    rows, columns = left[-2:-1], right[1:][-1:]  # Each is empty if its operand is a vector.
+    return [*call.symbols.broadcast(left[:-2], right[:-2]), *rows, *columns]
 
 
 @_rule("Einsum")
@@ -245,7 +263,7 @@ def _einsum(call: Call) -> Sequence[Size]:
 
 
 def window_geometry(call: Call) -> list[tuple[Size, int, int, int]]:
-    """For each spatial axis of a convolution or pool: its size, the window's reach, the stride and the padding."""
+    """Returns (size, extent of the dilated kernel, stride, total padding) for each spatial axis of a Conv or a pool."""
     shape, attributes = call.shape(0), call.attributes
     rank = len(shape) - 2
     kernel = attributes.get("kernel_shape") or call.shape(1)[2:]
@@ -263,8 +281,11 @@ def window_geometry(call: Call) -> list[tuple[Size, int, int, int]]:
 def _sliding_window(call: Call) -> Sequence[Size]:
     if call.attributes.get("ceil_mode"):
         raise Unknown
-    result = [call.shape(0)[0], call.shape(1)[0] if call.op_type == "Conv" else call.shape(0)[1]]
+    batch = call.shape(0)[0]
+    channels = call.shape(1)[0] if call.op_type == "Conv" else call.shape(0)[1]
+    result = [batch, channels]
     for size, reach, stride, padding in window_geometry(call):
+        # The output size is (size + excess) // stride.
         excess = stride - 1 if call.attributes.get("auto_pad", "").startswith("SAME") else padding - reach + stride
         if isinstance(size, int):
             result.append(max(size + excess, 0) // stride)

@@ -11,35 +11,38 @@ from yobx._errors import ArgumentError
 
 Size: TypeAlias = int | str
 Sizes: TypeAlias = tuple[Size, ...]
-#: Maps each product of symbols, sorted, to its coefficient.
+#: Maps each monomial, a sorted tuple of symbols, to its coefficient. The constant term has the key ().
 _Polynomial: TypeAlias = dict[tuple[str, ...], int]
 
-_PREFIX = "?"
-#: A polynomial with more factors in all is not looked into again: repeated squaring would double it each time.
+_ANONYMOUS_PREFIX = "?"
+#: A polynomial with more factors than this in total becomes an opaque symbol. Without a limit, repeated squaring
+#: would make polynomials grow exponentially.
 _MAX_FACTORS = 24
 
 
 def is_anonymous(size: Size) -> bool:
-    """Whether the builder made this symbol up, as opposed to a number or a name that the user gave."""
-    return isinstance(size, str) and size.startswith(_PREFIX)
+    """Whether `size` is a symbol that the builder generated, as opposed to a number or a name that the user gave."""
+    return isinstance(size, str) and size.startswith(_ANONYMOUS_PREFIX)
 
 
 class Symbols:
-    """Makes symbols. Sums and products keep their terms, so that they cancel and divide out again."""
+    """The symbols of one model. Sums and products are kept as polynomials, so that terms cancel and divide out."""
 
     def __init__(self) -> None:
         self._count = 0
         self._derived: dict[Hashable, str] = {}
         self._polynomials: dict[str, _Polynomial] = {}
         self._maybe_negative: set[str] = set()
+        #: Maps the result of a broadcast to the sizes that went into it, so that their order does not matter.
         self._broadcast_from: dict[Size, frozenset[Size]] = {}
 
     def fresh(self) -> str:
+        """Returns a new symbol, about which nothing is known."""
         self._count += 1
-        return f"{_PREFIX}{self._count}"
+        return f"{_ANONYMOUS_PREFIX}{self._count}"
 
     def derived(self, *key: Hashable) -> str:
-        """The symbol for the size that `key` describes."""
+        """Returns the symbol for the computation that `key` describes, such as ("/", a, b). Equal keys share one."""
         if key not in self._derived:
             self._derived[key] = self.fresh()
         return self._derived[key]
@@ -55,7 +58,7 @@ class Symbols:
         total: Counter[tuple[str, ...]] = Counter()
         for value in values:
             total.update(self._terms(value))
-        return self._name(total)
+        return self._as_size(total)
 
     def difference(self, a: Size, b: Size) -> Size:
         return self.sum([a, self.product([-1, b])])
@@ -64,39 +67,48 @@ class Symbols:
         return reduce(self._times, [1, *values])
 
     def quotient(self, dividend: Size, divisor: Size) -> Size | None:
-        """The exact quotient, or None where the terms do not show that there is one."""
+        """Returns the exact quotient, or None unless the divisor is a single term that divides every term."""
         if isinstance(dividend, int) and isinstance(divisor, int):
             return dividend // divisor if divisor and not dividend % divisor else None
         if dividend == divisor:
             return 1
-        (below, number), *others = self._terms(divisor).items()
-        terms = self._terms(dividend)
-        if others or not number or any(c % number or Counter(below) - Counter(above) for above, c in terms.items()):
+        (divisor_symbols, divisor_coefficient), *other_terms = self._terms(divisor).items()
+        if other_terms or not divisor_coefficient:
             return None
-        return self._name({tuple((Counter(a) - Counter(below)).elements()): c // number for a, c in terms.items()})
+        divisor_powers = Counter(divisor_symbols)
+        result: _Polynomial = {}
+        for symbols, coefficient in self._terms(dividend).items():
+            powers = Counter(symbols)
+            if coefficient % divisor_coefficient or not divisor_powers <= powers:
+                return None
+            result[tuple((powers - divisor_powers).elements())] = coefficient // divisor_coefficient
+        return self._as_size(result)
 
     def floor_quotient(self, dividend: Size, divisor: Size) -> Size:
-        """For two sizes, of which the second is not 0."""
+        """Returns `dividend // divisor`. Neither may be negative, and the divisor must not be 0."""
         if isinstance(dividend, int) and isinstance(divisor, int):
             return dividend // divisor
         exact = self.quotient(dividend, divisor)
         return self.derived("/", dividend, divisor) if exact is None else exact
 
     def remainder(self, dividend: Size, divisor: int) -> int | None:
-        """The remainder, where it is the same whatever the symbols are."""
+        """Returns the remainder if it is the same for all values of the symbols, and None otherwise."""
         terms = self._terms(dividend)
         return None if any(names and c % divisor for names, c in terms.items()) else terms.get((), 0) % divisor
 
     def broadcast(self, *shapes: Sizes) -> Sizes:
+        """Returns the shape that `shapes` broadcast to, or raises `ArgumentError` if two static sizes conflict."""
         result: list[Size] = []
         for axis in range(-max(map(len, shapes)), 0):
             sizes = {shape[axis] for shape in shapes if len(shape) >= -axis} - {1}
             numbers = [size for size in sizes if isinstance(size, int)]
             if len(numbers) > 1:
                 raise ArgumentError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
-            if numbers or len(sizes) < 2:
-                result.append(numbers[0] if numbers else next(iter(sizes), 1))
-            else:  # Either of two symbols may be 1, so the result is neither.
+            if numbers:
+                result.append(numbers[0])
+            elif len(sizes) < 2:
+                result.append(next(iter(sizes), 1))
+            else:  # Any of the symbols may be 1 at run time, so the result needs a symbol of its own.
                 members = frozenset().union(*(self._broadcast_from.get(size, {size}) for size in sizes))
                 result.append(self.derived("broadcast", members))
                 self._broadcast_from[result[-1]] = members
@@ -112,11 +124,12 @@ class Symbols:
         for left, m in self._terms(a).items():
             for right, n in self._terms(b).items():
                 total[tuple(sorted(left + right))] += m * n
-        return self._name(total)
+        return self._as_size(total)
 
-    def _name(self, polynomial: _Polynomial) -> Size:
+    def _as_size(self, polynomial: _Polynomial) -> Size:
+        """Returns the number or the symbol that equals the polynomial, and creates the symbol if it is new."""
         terms = {names: c for names, c in sorted(polynomial.items()) if c}
-        if not any(terms):
+        if not any(terms):  # No term has a symbol.
             return terms.get((), 0)
         (first, coefficient), *others = terms.items()
         if not others and coefficient == 1 and len(first) == 1:

@@ -1,4 +1,8 @@
-"""The `yobx` command. Exit status 0 is success, 1 a refusal or a parity failure, and 2 wrong usage."""
+"""The `yobx` command. Exit status 0 is success, 1 a refusal or a parity failure, and 2 wrong usage.
+
+Each subcommand has a module of its name; start at `convert`. The options that they share are declared in `options` and
+parsed in `option_values`. `terminal` shows progress and errors, and `output_steps` checks and saves a result.
+"""
 
 from __future__ import annotations
 

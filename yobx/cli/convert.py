@@ -1,4 +1,4 @@
-"""`yobx convert`."""
+"""`yobx convert`, which converts a model file to ONNX, checks the result and writes it."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ import typer
 
 from yobx._api import to_onnx
 from yobx._errors import UndeclaredInputs
-from yobx._formats import identify
 from yobx._text import printable
 from yobx.cli import options
-from yobx.cli.options import Many, option
-from yobx.cli.parsing import names_in, new_names_in, read_feeds
-from yobx.cli.terminal import working
-from yobx.cli.writing import NOT_CHECKED, FilesRead, checked, save
+from yobx.cli.option_values import parse_names, parse_new_names, read_feeds
+from yobx.cli.options import Repeated, option
+from yobx.cli.output_steps import NOT_CHECKED, FilesRead, require_parity, save
+from yobx.cli.terminal import running_command
+from yobx.frontend.registry import source_at
+from yobx.output.model_writer import save_model
 from yobx.output.protection import source_files
-from yobx.output.saving import save_model
 
 
 def convert(
@@ -29,8 +29,8 @@ def convert(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     shape: options.Shapes = None,
-    rename_inputs: Annotated[Many, option("--rename-inputs", "NAMES", "New names, in order or as OLD=NEW.")] = None,
-    rename_outputs: Annotated[Many, option("--rename-outputs", "NAMES", "The same for the outputs.")] = None,
+    rename_inputs: Annotated[Repeated, option("--rename-inputs", "NAMES", "New names, in order or as OLD=NEW.")] = None,
+    rename_outputs: Annotated[Repeated, option("--rename-outputs", "NAMES", "The same for the outputs.")] = None,
     channels_first: options.ChannelsFirst = None,
     imports: options.Imports = None,
     trust_code: options.TrustCode = False,
@@ -42,13 +42,14 @@ def convert(
     verbose: options.Verbose = False,
 ) -> None:
     """Convert a model to ONNX, and check the result in onnxruntime."""
-    border = options.border_arguments(inputs, shape, outputs)
-    border["input_names"] = new_names_in(rename_inputs, "--rename-inputs")
-    border["output_names"] = new_names_in(rename_outputs, "--rename-outputs")
-    with working(verbose) as show:
-        file, runs = identify(source), read_feeds(feeds)
-        read = FilesRead([source, *source_files(file), *(feeds or ())], imports)
-        read.check_outputs(output)
+    io_arguments = options.input_output_arguments(inputs, shape, outputs)
+    io_arguments["input_names"] = parse_new_names(rename_inputs, "--rename-inputs")
+    io_arguments["output_names"] = parse_new_names(rename_outputs, "--rename-outputs")
+    with running_command(verbose) as show:
+        file = source_at(source)
+        feed_arrays = read_feeds(feeds)
+        files_read = FilesRead([source, *source_files(file), *(feeds or ())], imports)
+        files_read.check_outputs(output)
         show(f"Converting {printable(source)}")
         conversion = partial(
             to_onnx,
@@ -56,25 +57,25 @@ def convert(
             opset=opset,
             signature=signature,
             tag=tag,
-            channels_first=names_in(channels_first),
+            channels_first=parse_names(channels_first),
             skip_passes=skip_pass or (),
-            **border,
+            **io_arguments,
             **options.loading_arguments(file, imports, trust_code),
         )
         try:
             converted = conversion()
         except UndeclaredInputs:
-            if not runs:
+            if not feed_arrays:
                 raise
-            converted = conversion(**_by_example(runs[0], border["dynamic_shapes"]))
+            converted = conversion(**_by_example(feed_arrays[0], io_arguments["dynamic_shapes"]))
         show("Comparing onnxruntime with the source")
-        parity = checked(converted.verify(runs, locate=locate or None)) if verify else NOT_CHECKED
+        parity = require_parity(converted.verify(feed_arrays, locate=locate or None)) if verify else NOT_CHECKED
         show(f"Writing {printable(output)}")
-        summary = save(converted, output, read, partial(save_model, external_data=external_data or None))
+        summary = save(converted, output, files_read, partial(save_model, external_data=external_data or None))
     typer.echo(f"{summary}\n{parity}")
 
 
 def _by_example(feed: Any, dynamic_shapes: Any) -> dict[str, Any]:
-    """The arguments of `to_onnx` for inputs that are like the arrays of `feed`, in any batch size."""
+    """Returns arguments for `to_onnx` that take the arrays of `feed` as examples, by default with a dynamic batch."""
     arrays = list(feed.values() if isinstance(feed, dict) else feed)
     return {"inputs": arrays, "dynamic_shapes": dynamic_shapes or [{0: "batch"} if x.ndim else None for x in arrays]}

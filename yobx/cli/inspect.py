@@ -1,4 +1,4 @@
-"""`yobx inspect`."""
+"""`yobx inspect`, which describes an ONNX file or a source."""
 
 from __future__ import annotations
 
@@ -7,29 +7,33 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import onnx
 import typer
 from rich.filesize import decimal
 
-from yobx._api import conversion_of
-from yobx._choice import Choice
 from yobx._errors import ConversionError, UnsupportedOpsError
-from yobx._formats import Format, ModelFile, identify, is_onnx
-from yobx._frontends import frontend_for
+from yobx._pipeline import Conversion, load_source
 from yobx._text import printable
 from yobx.builder.export import ExportedModel
-from yobx.builder.importing import all_graphs, all_nodes, opsets_of
-from yobx.builder.reading import files_of, read_model
+from yobx.builder.onnx_io.importer import all_graphs, all_nodes, opsets_of
+from yobx.builder.onnx_io.reader import files_of, read_model
 from yobx.cli import options
-from yobx.cli.showing import border_lines, op_counts, port_line, print_table
-from yobx.cli.terminal import working
-from yobx.passes.opsets import check_opset
+from yobx.cli.summaries import input_output_lines, op_counts, port_line, print_table
+from yobx.cli.terminal import running_command
+from yobx.frontend.capabilities import inventory
+from yobx.frontend.formats import Format, ModelFile, is_onnx
+from yobx.frontend.load_options import LoadOptions
+from yobx.frontend.registry import source_at
+from yobx.output.protection import source_files
+from yobx.targets import ONNXRUNTIME
 
 
 @dataclass
 class _Section:
+    """A part of the output: lines of text, a table of op counts, and whether the source converts."""
+
     lines: list[str]
     ops: Counter[str] = field(default_factory=Counter)
     verdict: str = ""
@@ -48,17 +52,19 @@ def inspect(
     verbose: options.Verbose = False,
 ) -> None:
     """Show a model's inputs, outputs, ops and size. For a source, also whether it converts."""
-    border = options.border_arguments(inputs, shape, outputs)
-    with working(verbose) as show:
+    io_arguments = options.input_output_arguments(inputs, shape, outputs)
+    with running_command(verbose) as show:
         show(f"Reading {printable(file)}")
         if is_onnx(file):
-            sections = [_of_onnx(file)]
+            sections = [_onnx_section(file)]
         else:
-            check_opset(opset)
-            source = identify(file)
-            choice = Choice(signature, tag, border["outputs"], **options.loading_arguments(source, imports, trust_code))
-            sections = [_Section([f"{file}: {source.format.value}, {_size(source.parts())}"])]
-            sections += _of_source(source, choice, border, opset)
+            source = source_at(file)
+            opset = ONNXRUNTIME.choose_opset(opset)
+            loading = options.loading_arguments(source, imports, trust_code)
+            sections = [_Section([f"{file}: {_kind_and_size(source)}"])]
+            sections += _source_sections(
+                source, LoadOptions(signature=signature, tag=tag, **io_arguments, **loading), opset
+            )
     for section in sections:
         typer.echo("\n".join(map(printable, section.lines)))
         if section.ops:
@@ -71,7 +77,7 @@ def _size(parts: Iterable[Path]) -> str:
     return decimal(sum(part.stat().st_size for part in set(parts) if part.is_file()))
 
 
-def _of_onnx(path: Path) -> _Section:
+def _onnx_section(path: Path) -> _Section:
     model = read_model(path)
     proto = model.skeleton
     opsets = ", ".join(f"{domain or 'ai.onnx'} {version}" for domain, version in opsets_of(proto).items())
@@ -80,14 +86,14 @@ def _of_onnx(path: Path) -> _Section:
         f"Producer: {f'{proto.producer_name} {proto.producer_version}'.strip() or 'not named'}",
         f"Opsets: {opsets}; IR version {proto.ir_version}",
         *(f"Metadata: {entry.key} = {entry.value[:200]}" for entry in proto.metadata_props),
-        *border_lines(model),
+        *input_output_lines(model),
         f"Parameters: {_parameters(model):,}",
     ]
     return _Section(lines, op_counts(model))
 
 
 def _parameters(model: ExportedModel) -> int:
-    """The elements of its stored tensors, without scalars, sizes and axes."""
+    """Counts the elements of the stored tensors, except for scalars and for int64 tensors, which are sizes or axes."""
     graph = model.skeleton.graph
     tensors = [
         *(weight.header() for weight in model.weights),
@@ -97,30 +103,44 @@ def _parameters(model: ExportedModel) -> int:
     return sum(math.prod(x.dims) for x in tensors if x.dims and x.data_type != onnx.TensorProto.INT64)
 
 
-def _of_source(file: ModelFile, choice: Choice, border: dict[str, Any], opset: int) -> Iterator[_Section]:
-    """Of a SavedModel's signatures, the one that `convert` would take, or each if it would have to ask."""
-    if file.format is not Format.SAVED_MODEL:
-        yield _of_function(file, choice, border, opset, [])
+def _kind_and_size(source: Path | ModelFile) -> str:
+    if isinstance(source, ModelFile):
+        return f"{source.format.value}, {_size(source.parts())}"
+    return _size(source_files(source))
+
+
+def _source_sections(source: Path | ModelFile, load_options: LoadOptions, opset: int) -> Iterator[_Section]:
+    """Yields a source's sections. A SavedModel shows the signature that `convert` would choose, or else all of them."""
+    if not isinstance(source, ModelFile) or source.format is not Format.SAVED_MODEL:
+        yield _function_section(source, load_options, opset, [])
         return
-    from yobx.tensorflow.files.saved_models import entries_of
+    from yobx.tensorflow.loading.saved_models import entries_of
 
-    entries, default = entries_of(file, choice.tag)
-    yield _Section([f"Signatures: {', '.join(entries) or 'none'}"])
-    for name in [choice.signature or default] if choice.signature or default or not entries else entries:
+    names, default = entries_of(source, load_options.tag)
+    yield _Section([f"Signatures: {', '.join(names) or 'none'}"])
+    chosen = load_options.signature or default
+    shown = names if names and not chosen else [chosen]
+    for name in shown:
         heading = [f"Signature {name}:"] if name else []
-        yield _of_function(file, replace(choice, signature=name), border, opset, heading)
+        yield _function_section(source, replace(load_options, signature=name), opset, heading)
 
 
-def _of_function(file: ModelFile, choice: Choice, border: dict[str, Any], opset: int, heading: list[str]) -> _Section:
-    frontend = frontend_for(file, None)
-    traced = frontend.trace(file, border["inputs"], border["dynamic_shapes"], choice)
-    inventory = frontend.inventory(traced)
+def _function_section(source: Path | ModelFile, load_options: LoadOptions, opset: int, heading: list[str]) -> _Section:
+    """Describes one function of a source, and tries to convert it."""
+    loaded = load_source(source, load_options)
+    contents = inventory(loaded)
     try:
-        converted = conversion_of(frontend, traced, opset)
+        model, warnings = Conversion.of(loaded, ONNXRUNTIME, opset).run()
     except ConversionError as error:
-        ports = [*(port_line("input", x) for x in traced.inputs), *(port_line("output", y) for y in inventory.outputs)]
+        lines = [port_line("input", port) for port in loaded.signature.inputs]
+        if contents is None:
+            lines += [f"  output {name}" for name in loaded.signature.output_names]
+        else:
+            lines += [port_line("output", port) for port in contents.outputs]
         verdict = f"Does not convert: {error.listing if isinstance(error, UnsupportedOpsError) else error}"
     else:
-        ports, warnings = list(border_lines(converted._model)), (f"Warning: {text}" for text in converted.warnings)
-        verdict = "\n".join([f"Converts at opset {opset}.", *map(printable, warnings)])
-    return _Section([*heading, *ports, f"Parameters: {inventory.parameters:,}"], inventory.ops, verdict)
+        lines = list(input_output_lines(model))
+        verdict = "\n".join([f"Converts at opset {opset}.", *(printable(f"Warning: {text}") for text in warnings)])
+    if contents is None:
+        return _Section([*heading, *lines], verdict=verdict)
+    return _Section([*heading, *lines, f"Parameters: {contents.parameters:,}"], contents.ops, verdict)

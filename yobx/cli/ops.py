@@ -1,28 +1,19 @@
-"""`yobx ops`."""
+"""`yobx ops`, which lists the supported ops."""
 
 from __future__ import annotations
 
-import importlib
-from types import ModuleType
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
-from yobx._errors import ArgumentError
-from yobx._frontends import has_pytorch, require_pytorch
+from yobx._errors import ArgumentError, MissingFramework
 from yobx._text import printable
-from yobx.cli.terminal import working
+from yobx.cli.terminal import running_command
+from yobx.frontend.op_catalog import HasOpsPage, OpEntry
+from yobx.frontend.registry import FRONTENDS
 
 _HEADING = "# Supported ops\n\n`yobx ops --markdown` writes this page. `yobx ops NAME` looks one op up."
-
-
-def _catalogues(name: str) -> list[ModuleType]:
-    """Without PyTorch installed, only TensorFlow's."""
-    is_aten = name.casefold().startswith(("aten.", "aten::"))
-    if is_aten:
-        require_pytorch()
-    frontends = ["tensorflow"] * (not is_aten) + ["torch"] * has_pytorch()
-    return [importlib.import_module(f"yobx.{frontend}.catalogue") for frontend in frontends]
 
 
 def ops(
@@ -32,16 +23,26 @@ def ops(
     """List the ops that convert, and why others do not."""
     if name and markdown:
         raise typer.BadParameter("the page lists all ops, so it takes no name", param_hint="--markdown")
-    with working(verbose=False):
-        catalogues = _catalogues(name)
+    with running_command(verbose=False):
         if markdown:
-            require_pytorch()
-            typer.echo("\n\n".join([_HEADING, *("\n".join(part.page_lines()) for part in catalogues)]))
+            sections = (frontend.ops_page() for frontend in FRONTENDS.values() if isinstance(frontend, HasOpsPage))
+            typer.echo("\n\n".join([_HEADING, *map("\n".join, sections)]))
             return
         wanted = name.casefold().replace("::", ".")
         wanted = ".".join(wanted.split(".")[:2])  # An entry stands for all overloads.
-        found = [entry for part in catalogues for entry in part.entries() if wanted in entry.op_type.casefold()]
+        found = [entry for entry in _entries(wanted) if wanted in entry.op_type.casefold()]
         if not found:
             raise ArgumentError(f"there is no op whose name holds '{printable(name)}'")
     for op_type, converts, note in sorted(found, key=lambda entry: not entry.converts):
         typer.echo(f"{op_type:<40} {'converts' if converts else 'refused':<9} {note}".rstrip())
+
+
+def _entries(wanted: str) -> list[OpEntry]:
+    """Returns the ops of every installed framework. For an aten op it spares the user TensorFlow's slow import."""
+    if wanted.startswith("aten."):
+        return list(FRONTENDS["torch"].supported_ops())
+    entries: list[OpEntry] = []
+    for frontend in FRONTENDS.values():
+        with suppress(MissingFramework):
+            entries += frontend.supported_ops()
+    return entries

@@ -1,4 +1,4 @@
-"""`yobx optimize`."""
+"""`yobx optimize`, which runs the passes on an existing ONNX file."""
 
 from __future__ import annotations
 
@@ -8,21 +8,21 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from yobx import optimizing
-from yobx._formats import require_onnx
+from yobx import optimizer
+from yobx._pipeline import check_skipped_passes
 from yobx._text import printable
 from yobx.builder.export import ExportedModel
-from yobx.builder.importing import opsets_of
-from yobx.builder.reading import files_of, read_model
+from yobx.builder.onnx_io.importer import opsets_of
+from yobx.builder.onnx_io.reader import files_of, read_model
 from yobx.cli import options
-from yobx.cli.parsing import read_feeds
-from yobx.cli.showing import op_counts, print_table
-from yobx.cli.terminal import working
-from yobx.cli.writing import NOT_CHECKED, FilesRead, checked, written
-from yobx.output.saving import save_model
+from yobx.cli.option_values import read_feeds
+from yobx.cli.output_steps import NOT_CHECKED, FilesRead, require_parity, written_file_lines
+from yobx.cli.summaries import op_counts, print_table
+from yobx.cli.terminal import running_command
+from yobx.frontend.formats import require_onnx
+from yobx.output.model_writer import save_model
 from yobx.parity.comparison import Tolerance
-from yobx.passes import check_pass_names
-from yobx.passes.opsets import check_opset
+from yobx.targets import ONNXRUNTIME
 
 
 def optimize(
@@ -38,38 +38,44 @@ def optimize(
     verbose: options.Verbose = False,
 ) -> None:
     """Run the passes on any ONNX file, and check the result."""
-    with working(verbose) as show:
+    with running_command(verbose) as show:
         require_onnx(model)
-        runs, tolerance = read_feeds(feeds), Tolerance(rtol, atol)
+        feed_arrays = read_feeds(feeds)
+        tolerance = Tolerance(rtol, atol)
         FilesRead([*files_of(model), *(feeds or ())]).check_outputs(output)
-        check_pass_names(skip_pass or ())
+        check_skipped_passes(skip_pass or (), ONNXRUNTIME)
         if opset is not None:
-            check_opset(opset)
+            ONNXRUNTIME.choose_opset(opset)
         show(f"Optimising {printable(model)}")
         original = read_model(model)
-        optimized, parity = optimizing.optimize(original, opset, skip_pass or ()), NOT_CHECKED
+        optimized = optimizer.optimize(original, ONNXRUNTIME, opset, skip_pass or ())
+        parity = NOT_CHECKED
         if verify:
-            from yobx.optimizing.comparing import compare_with_original  # It loads the second engine.
+            from yobx.optimizer.comparison import compare_with_original  # It loads the reference engine.
 
             show("Comparing the result with it")
-            report = compare_with_original(model, original, optimized, runs, tolerance)
-            parity = f"{NOT_CHECKED}, since onnxruntime lacks some of its ops" if report is None else checked(report)
+            report = compare_with_original(model, original, optimized, feed_arrays, tolerance)
+            if report is None:
+                parity = f"{NOT_CHECKED}, since onnxruntime lacks some of its ops"
+            else:
+                parity = require_parity(report)
         show(f"Writing {printable(output)}")
         data_name = save_model(optimized.model, output, external_data or None)
-    typer.echo("\n".join(map(printable, written(optimized.model, output, data_name))))
+    typer.echo("\n".join(map(printable, written_file_lines(optimized.model, output, data_name))))
     _print_changes(original, optimized.model)
     typer.echo("\n".join([*(printable(f"Warning: {warning}") for warning in optimized.warnings), parity]))
 
 
-def _print_changes(*models: ExportedModel) -> None:
-    before, after = counts = [op_counts(model) for model in models]
-    changed = sorted(
-        (name for name in before | after if before[name] != after[name]), key=lambda x: (after[x] - before[x], x)
-    )
+def _print_changes(original: ExportedModel, optimized: ExportedModel) -> None:
+    """Prints both models' totals, and each op whose count changed, starting with the largest decrease."""
+    models = original, optimized
+    before, after = op_counts(original), op_counts(optimized)
+    changed = [name for name in before | after if before[name] != after[name]]
+    changed.sort(key=lambda name: (after[name] - before[name], name))
     rows = [
         ("opset", *(opsets_of(model.skeleton).get("", "") for model in models)),
         ("size", *(decimal(model.nbytes) for model in models)),
-        ("nodes", *(count.total() for count in counts)),
+        ("nodes", before.total(), after.total()),
         *((f"  {name}", before[name], after[name]) for name in changed),
     ]
     print_table(("", "before", "after"), rows)

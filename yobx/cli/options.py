@@ -1,4 +1,4 @@
-"""The arguments that several commands take."""
+"""The arguments and options that several commands take."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from yobx._formats import ModelFile
-from yobx.cli.importing import import_all, prepare_keras
-from yobx.cli.parsing import names_in, shapes_in, tensors_in
+from yobx.cli.option_values import parse_names, parse_shapes, parse_tensors
+from yobx.cli.user_code import import_all, prepare_keras
+from yobx.frontend.formats import ModelFile
 
 
 def option(name: str, metavar: str, text: str) -> Any:
@@ -21,36 +21,40 @@ def argument(text: str) -> Any:
     return typer.Argument(help=text, readable=False, show_default=False)
 
 
-Many = list[str] | None
+#: The value of an option that may be given several times.
+Repeated = list[str] | None
 SOURCES = "A .keras or .h5 file, a SavedModel, a frozen graph, a checkpoint's .meta file or a .pt2 file."
 
 Source = Annotated[Path, argument(SOURCES)]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The ONNX file to write.", readable=False)]
 Signature = Annotated[str | None, option("--signature", "NAME", "Which signature of a SavedModel.")]
 Tag = Annotated[str | None, option("--tag", "TAGS", "Which graph of a SavedModel, as in serve,gpu.")]
-Inputs = Annotated[Many, option("--inputs", "NAMES", "The tensors to feed, as in x:0[1,-1,3],y.")]
-Outputs = Annotated[Many, option("--outputs", "NAMES", "The outputs to keep; in a graph, any tensors.")]
-Shapes = Annotated[Many, option("--shape", "NAME=SIZES", "Set or name sizes, as in x=batch,224,-1,3.")]
-ChannelsFirst = Annotated[Many, option("--channels-first", "NAMES", "Inputs and outputs that are NCHW in the file.")]
-Imports = Annotated[Many, option("--import", "FILE_OR_MODULE", "Load your layers and converters.")]
+Inputs = Annotated[Repeated, option("--inputs", "NAMES", "The tensors to feed, as in x:0[1,-1,3],y.")]
+Outputs = Annotated[Repeated, option("--outputs", "NAMES", "The outputs to keep; in a graph, any tensors.")]
+Shapes = Annotated[Repeated, option("--shape", "NAME=SIZES", "Set or name sizes, as in x=batch,224,-1,3.")]
+ChannelsFirst = Annotated[
+    Repeated, option("--channels-first", "NAMES", "Inputs and outputs that are NCHW in the file.")
+]
+Imports = Annotated[Repeated, option("--import", "FILE_OR_MODULE", "Load your layers and converters.")]
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Let the Python code in the source run.")]
 Feeds = Annotated[list[Path] | None, option("--feeds", "DATA.npz", "Compare on these inputs. Repeat it for more runs.")]
 Rtol = Annotated[float | None, option("--rtol", "NUMBER", "The relative tolerance, as in numpy.allclose.")]
 Atol = Annotated[float | None, option("--atol", "NUMBER", "The absolute tolerance.")]
 Verify = Annotated[bool, typer.Option(help="Compare with the source, and write nothing if it differs.")]
 ExternalData = Annotated[bool, typer.Option("--external-data", help="Put the weights in a second file.")]
-SkipPasses = Annotated[Many, option("--skip-pass", "NAME", "Leave out an optimisation pass.")]
+SkipPasses = Annotated[Repeated, option("--skip-pass", "NAME", "Leave out an optimisation pass.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the framework's logs, and tracebacks.")]
 
 
-def border_arguments(inputs: Many, shapes: Many, outputs: Many) -> dict[str, Any]:
-    """Under their names in `to_onnx`."""
-    tensors = tensors_in(inputs)
-    sizes = {name: sizes for name, sizes in tensors.items() if sizes is not None} | shapes_in(shapes)
-    return {"inputs": list(tensors) or None, "dynamic_shapes": sizes or None, "outputs": names_in(outputs) or None}
+def input_output_arguments(inputs: Repeated, shapes: Repeated, outputs: Repeated) -> dict[str, Any]:
+    """Turns `--inputs`, `--shape` and `--outputs` into keyword arguments for `to_onnx`."""
+    tensors = parse_tensors(inputs)
+    sizes = {name: sizes for name, sizes in tensors.items() if sizes is not None} | parse_shapes(shapes)
+    return {"inputs": list(tensors) or None, "dynamic_shapes": sizes or None, "outputs": parse_names(outputs) or None}
 
 
-def loading_arguments(file: ModelFile, imports: Sequence[str] | None, trust_code: bool) -> dict[str, Any]:
-    """Runs the user's `imports`."""
-    prepare_keras(file)
+def loading_arguments(file: Path | ModelFile, imports: Sequence[str] | None, trust_code: bool) -> dict[str, Any]:
+    """Runs the code that `--import` names, and returns the keyword arguments that `to_onnx` needs to load the file."""
+    if isinstance(file, ModelFile):
+        prepare_keras(file)
     return {"custom_objects": import_all(imports), "trust_code": trust_code}

@@ -1,4 +1,4 @@
-"""What a command shows while it works, and how it ends when it fails."""
+"""A command's progress display, and the way that it reports an error."""
 
 from __future__ import annotations
 
@@ -20,16 +20,16 @@ from yobx.output.signals import unwinding_on_termination
 
 
 def escape_unprintable_output() -> None:
-    """A name from a model may not fit the terminal's encoding."""
+    """Makes standard output escape the characters that its encoding lacks, which a name from a model may contain."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @contextmanager
-def working(verbose: bool) -> Iterator[Callable[[str], None]]:
-    """Yields a function that shows the current step. An error inside becomes a message and exit status 1."""
+def running_command(verbose: bool) -> Iterator[Callable[[str], None]]:
+    """Yields a function that shows the current step. An error in the block becomes a message and exit status 1."""
     try:
-        with unwinding_on_termination(resend=False), _own_stderr(verbose) as stderr:
+        with unwinding_on_termination(resend=False), _private_stderr(verbose) as stderr:
             console = Console(file=stderr, quiet=verbose or not stderr.isatty())
             with console.status("Starting") as status:
                 yield lambda step: status.update(Text(step))
@@ -42,8 +42,11 @@ def working(verbose: bool) -> Iterator[Callable[[str], None]]:
 
 
 @contextmanager
-def _own_stderr(verbose: bool) -> Iterator[TextIO]:
-    """Keeps standard error for yobx. TensorFlow's C++ logs go straight to the descriptor, whatever its log level."""
+def _private_stderr(verbose: bool) -> Iterator[TextIO]:
+    """Yields a copy of standard error for yobx, and discards all other writes to standard error unless `verbose`.
+
+    The file descriptor itself is redirected, since TensorFlow's C++ logs go straight to it, whatever the log level.
+    """
     sys.stderr.flush()
     with os.fdopen(os.dup(2), "w", errors="backslashreplace") as stderr, open(os.devnull, "w") as nowhere:
         if not verbose:

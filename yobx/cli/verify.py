@@ -1,4 +1,4 @@
-"""`yobx verify`."""
+"""`yobx verify`, which compares an existing ONNX file with its source."""
 
 from __future__ import annotations
 
@@ -11,19 +11,20 @@ import typer
 from typer.core import TyperCommand
 
 from yobx import _api
-from yobx._formats import identify, require_onnx
 from yobx._text import printable
-from yobx.builder.reading import files_of
+from yobx.builder.onnx_io.reader import files_of
 from yobx.cli import options
+from yobx.cli.option_values import parse_names, read_feeds
 from yobx.cli.options import argument, option
-from yobx.cli.parsing import names_in, read_feeds
-from yobx.cli.terminal import working
-from yobx.cli.writing import FilesRead
-from yobx.output.atomic import writing
+from yobx.cli.output_steps import FilesRead
+from yobx.cli.terminal import running_command
+from yobx.frontend.formats import require_onnx
+from yobx.frontend.registry import source_at
+from yobx.output.atomic import atomic_write
 from yobx.output.protection import source_files
 from yobx.parity import Report
 from yobx.parity.divergence import CASE_FILES
-from yobx.parity.plotting import picture_format
+from yobx.parity.error_plot import picture_format
 
 _STANDARD_OUTPUT = Path("-")
 
@@ -35,14 +36,16 @@ class _Engine(StrEnum):
 
 class VerifyCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Typer has no option whose value may be left out."""
-        pairs = zip(args, [*args[1:], "--"], strict=False)
-        bare = f"--json={_STANDARD_OUTPUT}"
-        return super().parse_args(ctx, [bare if x == "--json" and not _names_report(y) else x for x, y in pairs])
+        """Rewrites a bare `--json` as `--json=-`, since Typer has no option whose value may be left out."""
+        rewritten = [
+            f"--json={_STANDARD_OUTPUT}" if word == "--json" and not _is_report_path(next_word) else word
+            for word, next_word in zip(args, [*args[1:], "--"], strict=False)
+        ]
+        return super().parse_args(ctx, rewritten)
 
 
-def _names_report(word: str) -> bool:
-    """Otherwise it is the next option, or one of the models."""
+def _is_report_path(word: str) -> bool:
+    """Whether the word after `--json` is the report's path, and not the next option or one of the models."""
     return word == "-" or word.lower().endswith(".json") or not (word.startswith("-") or Path(word).exists())
 
 
@@ -55,7 +58,7 @@ def verify(
     engine: Annotated[_Engine, typer.Option(help="What runs the file.")] = _Engine.onnxruntime,
     provider: Annotated[str | None, option("--provider", "NAME", "onnxruntime's execution provider.")] = None,
     locate: Annotated[bool | None, typer.Option(help="Compare each op. By default, if an output differs.")] = None,
-    report_path: Annotated[Path | None, option("--json", "[FILE]", "Write the report as JSON, or print it so.")] = None,
+    report_path: Annotated[Path | None, option("--json", "[FILE]", "Print the report as JSON, or save it.")] = None,
     plot: Annotated[Path | None, option("--plot", "ERRORS.png", "Draw the error op by op.")] = None,
     case: Annotated[Path | None, option("--case", "FOLDER", "Save the op that differs, with its data.")] = None,
     signature: options.Signature = None,
@@ -68,25 +71,28 @@ def verify(
     trust_code: options.TrustCode = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Compare an ONNX file with its source, and say where they part. The exit status is 1 if they differ."""
+    """Compare an ONNX file with its source, and say where they diverge. The exit status is 1 if they differ."""
     if locate is False and (plot or case):
         raise typer.BadParameter("--plot and --case show what it finds", param_hint="--no-locate")
-    border, prints_json = options.border_arguments(inputs, shape, outputs), report_path == _STANDARD_OUTPUT
-    with working(verbose) as show:
-        file, runs = identify(source), read_feeds(feeds)
+    io_arguments = options.input_output_arguments(inputs, shape, outputs)
+    prints_json = report_path == _STANDARD_OUTPUT
+    json_path = None if prints_json else report_path
+    with running_command(verbose) as show:
+        file = source_at(source)
+        feed_arrays = read_feeds(feeds)
         require_onnx(model)
-        read = FilesRead([source, *source_files(file), *files_of(model), *(feeds or ())], imports)
-        reports = [*filter(None, (None if prints_json else report_path, plot))]
+        files_read = FilesRead([source, *source_files(file), *files_of(model), *(feeds or ())], imports)
+        reports = [path for path in (json_path, plot) if path]
         case_files = [case / name for name in CASE_FILES] if case else []
-        read.check_outputs(*reports)
-        read.check_survival(*reports, *case_files)
+        files_read.check_outputs(*reports)
+        files_read.check_not_overwritten(*reports, *case_files)
         if plot:
-            picture_format(plot)
+            picture_format(plot)  # This refuses a plot that cannot be drawn, before the slow comparison.
         show(f"Comparing {printable(model)} with {printable(source)}")
         report = _api.verify(
             file,
             model,
-            feeds=runs,
+            feeds=feed_arrays,
             rtol=rtol,
             atol=atol,
             engine=engine.value,
@@ -94,21 +100,21 @@ def verify(
             locate=True if plot else locate,
             signature=signature,
             tag=tag,
-            channels_first=names_in(channels_first),
-            **border,
+            channels_first=parse_names(channels_first),
+            **io_arguments,
             **options.loading_arguments(file, imports, trust_code),
         )
     text = json.dumps(report.to_dict(), indent=2)
     typer.echo(text if prints_json else str(report))
-    with working(verbose):
-        read.check_survival(*reports, *case_files)
-        _save(report, text, None if prints_json else report_path, plot, case)
+    with running_command(verbose):
+        files_read.check_not_overwritten(*reports, *case_files)
+        _save(report, text, json_path, plot, case)
     raise typer.Exit(0 if report.ok else 1)
 
 
 def _save(report: Report, text: str, report_path: Path | None, plot: Path | None, case: Path | None) -> None:
     if report_path:
-        with writing(report_path) as file:
+        with atomic_write(report_path) as file:
             file.write(f"{text}\n".encode())
     if plot:
         report.plot(plot)

@@ -1,4 +1,10 @@
-"""Files that appear whole or not at all."""
+"""Atomic writes: a file appears complete, or not at all.
+
+The contents go to a hidden file in the same folder, which `os.replace` then renames. The standard library has no
+function for the whole sequence, and `tempfile` does not fit: it creates files that only their owner can read, and
+leaves them behind on SIGTERM. Here the new file has its final permissions from the first byte, and its name can be
+chosen after its contents are written, as a data file's name must be.
+"""
 
 from __future__ import annotations
 
@@ -18,8 +24,8 @@ from yobx.output.signals import unwinding_on_termination
 
 
 def check_writable(path: Path) -> None:
-    """Refuses a path that `writing` could not write, before any work is spent on the contents."""
-    with reporting_os_errors(path):
+    """Refuses a path that `atomic_write` could not write, before any work is spent on the contents."""
+    with _reporting_os_errors(path):
         with suppress(FileNotFoundError):
             if not stat.S_ISREG(path.stat().st_mode):
                 raise ConversionError(f"cannot write {printable(path)}: it exists, and is not a regular file")
@@ -27,12 +33,13 @@ def check_writable(path: Path) -> None:
 
 
 def make_folder_for(path: Path) -> None:
-    with reporting_os_errors(path):
+    with _reporting_os_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
 
 
 @contextmanager
-def reporting_os_errors(path: Path) -> Iterator[None]:
+def _reporting_os_errors(path: Path) -> Iterator[None]:
+    """Turns an `OSError` in the block into a `ConversionError` that says `path` cannot be written."""
     try:
         yield
     except OSError as error:
@@ -40,37 +47,44 @@ def reporting_os_errors(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def writing(path: Path, owner: Path | None = None) -> Iterator[BinaryIO]:
-    """Replaces the file when the block ends. It keeps its permissions, less any that the model `owner` lacks."""
+def atomic_write(path: Path, owner: Path | None = None) -> Iterator[BinaryIO]:
+    """Yields a binary file that replaces `path` if the block succeeds.
+
+    The new file keeps the permissions of the file that it replaces. If it belongs to a model, `owner` is that model's
+    path, and the file gets no permission that the model lacks.
+    """
     check_writable(path)
-    real = path.resolve()  # Write through a link.
-    with reporting_os_errors(path), drafting(real.parent, [owner or real, real]) as draft:
-        yield draft.file
-        draft.publish(real)
+    real = path.resolve()  # A symbolic link stays, and its target is replaced.
+    with _reporting_os_errors(path), pending_file(real.parent, [owner or real, real]) as pending:
+        yield pending.file
+        pending.publish(real)
 
 
-class Draft:
-    """A hidden file that is being written."""
+class PendingFile:
+    """A hidden temporary file that is being written, and has yet to get its final name."""
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.path, self.file = path, file
 
     def finish(self) -> None:
+        """Flushes the contents to the disk, and closes the file."""
         if not self.file.closed:
             self.file.flush()
             os.fsync(self.file.fileno())
             self.file.close()
 
     def publish(self, path: Path) -> None:
+        """Finishes the file, and renames it to `path` in one step."""
         self.finish()
         os.replace(self.path, path)
 
 
 @contextmanager
-def drafting(folder: Path, permissions_of: list[Path]) -> Iterator[Draft]:
-    """A draft that is removed unless it is published. It gets the permissions that those files all have, if any exists.
+def pending_file(folder: Path, permissions_of: list[Path]) -> Iterator[PendingFile]:
+    """Yields a new hidden file in `folder`, and removes it after the block unless it was published.
 
-    It has them before its first byte, so private weights are never readable by others.
+    The file gets the permissions that all existing files among `permissions_of` share, or the default permissions if
+    none exists. They are set before the first byte is written, so private weights are never readable by others.
     """
     path = folder / f".yobx-{secrets.token_hex(8)}.tmp"
     existing = [other.stat() for other in permissions_of if other.exists()]
@@ -82,13 +96,13 @@ def drafting(folder: Path, permissions_of: list[Path]) -> Iterator[Draft]:
             with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 if existing:
                     _give_permissions(path, mode, existing[0].st_gid)
-                yield Draft(path, file)
+                yield PendingFile(path, file)
         finally:
             path.unlink(missing_ok=True)
 
 
 def _give_permissions(path: Path, mode: int, group: int) -> None:
     if path.stat().st_gid != group:
-        with suppress(OSError):  # Only a member may hand a file to a group.
+        with suppress(OSError):  # Only a member of a group may give a file to that group.
             shutil.chown(path, group=group)
     path.chmod(mode)  # The umask has taken bits away.

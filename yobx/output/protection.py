@@ -8,15 +8,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from yobx._errors import ArgumentError
-from yobx._formats import Format, ModelFile
 from yobx._text import printable
+from yobx.frontend.formats import Format, ModelFile
 
-#: What belongs to a source, although converting it does not need it.
+#: Patterns for the files that belong to a source, although a conversion does not read them.
 _COMPANIONS = {Format.SAVED_MODEL: ["saved_model.pbtxt", "assets.extra/**/*", "debug/*"], Format.GRAPH: ["checkpoint"]}
 
 
 def source_files(source: object) -> list[Path]:
-    """The absolute paths of a source's files. A source that is an object in memory has none."""
+    """Returns the absolute paths of a source's files. A source that is an object in memory has none."""
+    if isinstance(source, Path):  # A front end accepted the path without identifying a format.
+        return [path.absolute() for path in (source, *source.rglob("*"))]
     if not isinstance(source, ModelFile):
         return []
     companions = (path for pattern in _COMPANIONS.get(source.format, ()) for path in source.path.parent.glob(pattern))
@@ -24,15 +26,19 @@ def source_files(source: object) -> list[Path]:
 
 
 def check_inputs_survive(inputs: Iterable[str | Path], outputs: Iterable[Path]) -> None:
-    """Refuses an output that is one of the inputs under any name, links included, or that is named twice."""
+    """Refuses an output that is named twice, or that is one of the inputs under any name, links included."""
     named: dict[str, Path] = {}
     for output in outputs:
-        if (real := os.path.realpath(output)) in named:
+        real = os.path.realpath(output)
+        if real in named:
             raise ArgumentError(f"the outputs {printable(named[real])} and {printable(output)} are the same file")
         named[real] = output
     replaced = {identity: output for output in named.values() if (identity := _identity(output))}
-    for path in inputs if replaced else ():
-        if (identity := _identity(path)) in replaced:
+    if not replaced:
+        return
+    for path in inputs:
+        identity = _identity(path)
+        if identity in replaced:
             raise ArgumentError(
                 f"the output {printable(replaced[identity])} would overwrite the source, or another file that is read"
                 f" ({printable(path)}): choose another name"
@@ -40,6 +46,7 @@ def check_inputs_survive(inputs: Iterable[str | Path], outputs: Iterable[Path]) 
 
 
 def _identity(path: str | Path) -> tuple[int, int] | None:
+    """Returns the device and the inode, which all names of a file share, or None if there is no such file."""
     with suppress(OSError, ValueError):
         status = os.stat(path)
         return status.st_dev, status.st_ino

@@ -1,4 +1,4 @@
-"""Lets temporary files be removed when the process is told to stop."""
+"""Turns termination signals into exceptions, so that temporary files are removed when the process is told to stop."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ class _Terminated(SystemExit):
 
 @contextmanager
 def unwinding_on_termination(*, resend: bool = True) -> Iterator[None]:
-    """Makes SIGTERM and SIGHUP unwind the block, as Ctrl-C does. A signal that the program handles or ignores stays so.
+    """Makes SIGTERM and SIGHUP unwind the block, as Ctrl-C does, unless the program handles or ignores that signal.
 
-    With `resend` the signal then kills the process, as its sender expects. Otherwise Python exits with 128 plus the
+    With `resend`, the signal then kills the process, as its sender expects. Otherwise Python exits with 128 plus the
     signal's number, and runs its exit handlers.
     """
     received: list[int] = []

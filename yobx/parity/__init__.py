@@ -1,6 +1,10 @@
-"""Compares an ONNX file with its source. It knows a source only as a `Reference`, and imports no framework."""
+"""Compares an ONNX file with its source. It knows a source only as a `RunnableModel`, and imports no framework.
 
-from yobx.parity.reference import Port, Reference, SourceError
+Start at `verification`, which runs the two side by side. `inputs` makes what they run on, `engines` runs the file,
+`comparison` and `verdict` decide whether the results agree, and `report` is what the user gets. A `Trial` keeps one run
+for `yobx.diagnosis` to examine.
+"""
+
 from yobx.parity.report import Report
 
-__all__ = ["Port", "Reference", "Report", "SourceError"]
+__all__ = ["Report"]

@@ -1,10 +1,10 @@
-"""When two results count as equal."""
+"""Compares two arrays, within a tolerance that depends on their dtype and scale."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -24,15 +24,15 @@ from yobx.builder.dtypes import (
     is_float,
 )
 
-#: The error allowed, relative to a value plus the typical size of its neighbours.
+#: The default error allowed, as a share of a value's magnitude plus the typical magnitude in its array.
 _TOLERANCES = {FLOAT64: 1e-9, FLOAT32: 5e-5, FLOAT16: 1e-2, BFLOAT16: 5e-2}
-#: A sum gathers many roundings, so two right programs differ by a multiple of what one rounding does.
+#: A sum gathers many roundings, so two correct programs differ by a multiple of the effect of one rounding.
 _NOISE_FACTOR = 10
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """`rtol` and `atol` are the user's, as in `numpy.allclose`. One that is None follows dtype and scale."""
+    """The user's `rtol` and `atol`, as in `numpy.allclose`. For None, the dtype and the scale of a result decide."""
 
     rtol: float | None = None
     atol: float | None = None
@@ -50,18 +50,18 @@ class Tolerance:
 
     @property
     def epsilon(self) -> float:
-        """The relative size of one rounding."""
+        """The relative size of one rounding in the model's coarsest dtype."""
         return max((float(ml_dtypes.finfo(dtype).eps) for dtype in self.precisions), default=0.0)
 
-    def share(self, dtype: DType) -> float:
-        """The default for a float of this dtype, relative to its size."""
-        return max(_TOLERANCES[own] for own in (dtype, *self.precisions))
+    def default_rtol(self, dtype: DType) -> float:
+        """Returns the relative tolerance of this float dtype, or of the model's coarsest dtype if that is larger."""
+        return max(_TOLERANCES[each] for each in (dtype, *self.precisions))
 
     def allowed(self, want: np.ndarray) -> np.ndarray | float:
-        """The absolute error that each value may have."""
+        """Returns the absolute error that each element of `want` may have."""
         if not is_float(want.dtype):
             return 0.0
-        default = self.share(want.dtype)
+        default = self.default_rtol(want.dtype)
         sizes = np.nan_to_num(np.abs(want.astype(np.float64)), nan=0.0, posinf=0.0)
         atol = default * _typical_size(sizes) if self.atol is None else self.atol
         return atol + (default if self.rtol is None else self.rtol) * sizes
@@ -69,7 +69,7 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Difference:
-    """The largest absolute error, and what is wrong if anything is."""
+    """The result of a comparison: the largest absolute error, and a description if the arrays do not agree."""
 
     error: float = 0.0
     problem: str | None = None
@@ -77,7 +77,13 @@ class Difference:
     scale: float = 0.0
 
 
+class RelativeError(NamedTuple):
+    error: float
+    agrees: bool
+
+
 def compare(got: np.ndarray, want: np.ndarray, allowed: np.ndarray | float) -> Difference:
+    """Compares dtypes, shapes and values. Floats may differ by `allowed`, and all other values must be equal."""
     got_dtype, dtype = as_dtype(got.dtype), as_dtype(want.dtype)
     if got_dtype != dtype:
         return Difference(problem=f"dtype {dtype_name(got_dtype)}, expected {dtype_name(dtype)}")
@@ -94,48 +100,51 @@ def compare(got: np.ndarray, want: np.ndarray, allowed: np.ndarray | float) -> D
     return Difference(float(errors.max(initial=0)), problem, float(scale))
 
 
-def deviation(got: Any, want: np.ndarray, tolerance: Tolerance) -> tuple[float, bool]:
-    """The largest error as a share of the largest value, and whether the two agree.
+def relative_error(got: Any, want: np.ndarray, tolerance: Tolerance) -> RelativeError:
+    """Returns the largest error as a share of the largest expected value, and whether the two arrays agree.
 
-    For what is no float it is the share of the elements that differ.
+    For other dtypes than floats, the error is the share of the elements that differ. It is infinite if `got` is not an
+    array of the expected shape and dtype.
     """
     if not isinstance(got, np.ndarray) or got.shape != want.shape or as_dtype(got.dtype) != as_dtype(want.dtype):
-        return np.inf, False
+        return RelativeError(np.inf, False)
     if np.array_equal(got, want):
-        return 0.0, True
+        return RelativeError(0.0, True)
     if not is_float(want.dtype):
         agrees = compare(got, want, 0.0).problem is None
-        return 0.0 if agrees else float(np.mean(got != want)), agrees
-    if want.dtype == np.float32 and tolerance.is_default and (found := _at_a_glance(got, want, tolerance)):
+        return RelativeError(0.0 if agrees else float(np.mean(got != want)), agrees)
+    if want.dtype == np.float32 and tolerance.is_default and (found := _quick_error(got, want, tolerance)):
         return found
     exact = compare(got, want, tolerance.allowed(want))
-    return exact.error / (exact.scale or 1), exact.problem is None
+    return RelativeError(exact.error / (exact.scale or 1), exact.problem is None)
 
 
-def _at_a_glance(got: np.ndarray, want: np.ndarray, tolerance: Tolerance) -> tuple[float, bool] | None:
-    """Most results are far from the limit, and telling that takes a tenth of the time."""
+def _quick_error(got: np.ndarray, want: np.ndarray, tolerance: Tolerance) -> RelativeError | None:
+    """Decides in a tenth of the time if the error is far from the tolerance, as most are. Otherwise returns None."""
+    rtol = tolerance.default_rtol(want.dtype)
     with np.errstate(all="ignore"):
-        errors, sizes, share = np.abs(got - want), np.abs(want), tolerance.share(want.dtype)
-        error, largest, rms = float(errors.max()), float(sizes.max()), float(np.sqrt(np.mean(sizes * sizes)))
+        errors, sizes = np.abs(got - want), np.abs(want)
+        error, largest = float(errors.max()), float(sizes.max())
+        rms = float(np.sqrt(np.mean(sizes * sizes)))
     if not (np.isfinite(error) and 0 < rms < np.inf):
         return None
-    if error > 2 * share * largest:
-        return error / largest, False
-    return (error / largest, True) if (errors <= share * (sizes + min(rms, 1))).all() else None
+    if error > 2 * rtol * largest:
+        return RelativeError(error / largest, False)
+    return RelativeError(error / largest, True) if (errors <= rtol * (sizes + min(rms, 1))).all() else None
 
 
 def rounding_noise(want: np.ndarray, variants: Sequence[np.ndarray], allowed: np.ndarray | float) -> np.ndarray | float:
-    """The error that rounding explains, given the source's results when its last bits were changed."""
+    """Returns the error that rounding explains. `variants` are the source's results from perturbed runs."""
     moves = [_errors(variant, want) for variant in variants if is_float(want.dtype) and variant.shape == want.shape]
     if not moves:
         return 0.0
     noise = _NOISE_FACTOR * np.nan_to_num(np.max(moves, axis=0), posinf=0.0)
-    # A few variants catch only some of the sensitive values, so each value gets a share of the worst one's room.
+    # A few variants reveal only some of the sensitive elements, so every element gets a share of the worst noise.
     return np.maximum(noise, 0.3 * np.max(noise, initial=0.0, where=noise > allowed))
 
 
 def _errors(got: np.ndarray, want: np.ndarray) -> np.ndarray:
-    """Absolute errors: 0 between equal infinities or two NaNs, and infinite where only one side is such."""
+    """Returns the absolute errors. Equal infinities and two NaNs give 0, and any other infinity or NaN gives inf."""
     got, want = np.asarray(got, np.float64), np.asarray(want, np.float64)
     same = (got == want) | (np.isnan(got) & np.isnan(want))
     with np.errstate(invalid="ignore", over="ignore"):
@@ -143,7 +152,7 @@ def _errors(got: np.ndarray, want: np.ndarray) -> np.ndarray:
 
 
 def _typical_size(sizes: np.ndarray) -> float:
-    """The root mean square, unless that comes from outliers such as the -1e9 of masked logits."""
+    """Returns the root mean square, capped near the median so that outliers such as masked logits do not raise it."""
     largest = float(sizes.max(initial=0))
     if not largest:
         return 1e-2  # All zeros: leave room for rounding, where values of about 1 cancelled.
@@ -154,6 +163,7 @@ def _typical_size(sizes: np.ndarray) -> float:
 
 
 def _describe(got: np.ndarray, want: np.ndarray, errors: np.ndarray) -> str | None:
+    """Describes the nonzero `errors` by their count and the worst of them. None if there are none."""
     count = np.count_nonzero(errors)
     if not count:
         return None

@@ -1,4 +1,4 @@
-"""Where a file and its source part."""
+"""The report's entries for the first op at which a file differs from its source, and for the error of each op."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ import onnx
 from yobx._text import printable
 
 CASE_FILES = ("model.onnx", "inputs.npz", "expected.npz")
-_SHOWN = 8
+_MAX_LISTED = 8
 
 
 @dataclass(frozen=True)
 class Case:
-    """The nodes of one op, the source's inputs to that op, and the source's result."""
+    """A reproduction of a divergence: the nodes of one op, the source's inputs to that op, and the source's result."""
 
     model: onnx.ModelProto
     inputs: dict[str, np.ndarray]
@@ -25,21 +25,27 @@ class Case:
 
 @dataclass
 class LayerError:
-    """Both errors are shares of the op's largest value. For what is no float, they are shares of its elements."""
+    """The errors of one source op.
+
+    For floats they are shares of the op's largest value. For other dtypes they are the share of elements that differ.
+    """
 
     op_type: str
     path: str
-    #: With the errors of the ops before it, and on the source's own inputs.
+    #: The error including those of the ops before it.
     error: float = 0.0
+    #: The error when the op gets the source's own values as its inputs.
     own_error: float = 0.0
 
 
 @dataclass(frozen=True)
 class Divergence:
+    """Where a file first differs from its source, and why."""
+
     #: "converter", "pass", "file", "optimizer", "kernel", "engine", "source", "tie" or "rounding".
     cause: str
     explanation: str
-    #: The sizes of the inputs on which it was found.
+    #: The names and shapes of the inputs on which it was found.
     inputs: str
     #: The source op, if one could be named.
     op_type: str | None = None
@@ -47,8 +53,9 @@ class Divergence:
     line: str | None = None
     #: For each loop around the op, the iteration, counted from 0.
     iterations: tuple[int, ...] = ()
-    #: The further source ops that the same nodes compute. Any of them may be the wrong one.
+    #: Other source ops that the same nodes compute. Any of them may be the wrong one.
     fused_with: list[str] = field(default_factory=list)
+    #: The ONNX nodes that compute the op.
     nodes: list[str] = field(default_factory=list)
     #: The largest absolute error, and the largest expected value.
     error: float = 0.0
@@ -65,14 +72,16 @@ class Divergence:
         else:
             heading = "First op that differs" if self.cause in ("tie", "rounding") else "First wrong op"
             loops = f", in iteration {' / '.join(map(str, self.iterations))}" if self.iterations else ""
-            yield f"{heading}: {self.op_type} at {self.path}{f' ({self.line})' if self.line else ''}{loops}"
+            line = f" ({self.line})" if self.line else ""
+            yield f"{heading}: {self.op_type} at {self.path}{line}{loops}"
             if self.fused_with:
-                yield f"  or, since the file has no value between them: {_some(self.fused_with)}"
-            yield f"  ONNX nodes: {_some(self.nodes) or 'none of its own: it was folded, or left out'}"
+                yield f"  or, since the file has no value between them: {_short_list(self.fused_with)}"
+            yield f"  ONNX nodes: {_short_list(self.nodes) or 'none of its own: it was folded, or left out'}"
             size = f"{self.error:.2g} on values up to {self.scale:.2g}; " if self.error else ""
             yield f"  error on {self.inputs}: {size}{self.problem}"
         yield f"  cause: {self.explanation}"
 
 
-def _some(items: Sequence[str]) -> str:
-    return ", ".join(items[:_SHOWN]) + (f" and {len(items) - _SHOWN} more" if len(items) > _SHOWN else "")
+def _short_list(items: Sequence[str]) -> str:
+    more = f" and {len(items) - _MAX_LISTED} more" if len(items) > _MAX_LISTED else ""
+    return ", ".join(items[:_MAX_LISTED]) + more

@@ -1,4 +1,4 @@
-"""The ONNX file under test, and what its graph tells about the inputs that make sense."""
+"""The ONNX file under test, and what its graph shows about valid inputs and about its outputs."""
 
 from __future__ import annotations
 
@@ -16,24 +16,30 @@ from yobx.builder.dtypes import FLOAT32, FLOAT64, DType, is_float
 from yobx.builder.export import PRODUCER
 from yobx.builder.facts import Unknown
 from yobx.builder.graph_builder import GraphBuilder
-from yobx.builder.importing import import_model
-from yobx.builder.inference import read_type
-from yobx.builder.reading import read_model
+from yobx.builder.onnx_io.importer import import_model
+from yobx.builder.onnx_io.reader import read_model
 from yobx.builder.schemas import RANDOM, REARRANGING
+from yobx.builder.shape_inference import read_type
 from yobx.builder.shape_rules import window_geometry
-from yobx.parity.engines import Engine, Runner
+from yobx.frontend.signature import Port
+from yobx.parity.engines.engine import Engine, Runner
 from yobx.parity.onnx_values import as_one_array
-from yobx.parity.reference import Port
 
-#: For operators that hand ids on unchanged, the operands that they take them from.
-_HANDS_ON = {**dict.fromkeys((*REARRANGING, "Cast", "Pad"), slice(1)), "Concat": slice(None), "Where": slice(1, None)}
+#: For each operator that passes ids through unchanged, the operands that the ids come from.
+_ID_OPERANDS = {
+    **dict.fromkeys((*REARRANGING, "Cast", "Pad"), slice(1)),
+    "Concat": slice(None),
+    "Where": slice(1, None),
+}
 
 
 class OnnxFile:
+    """An ONNX file, with the engine that runs it."""
+
     def __init__(self, path: Path, engine: Engine) -> None:
         self.path, self.engine = path, engine
         model = read_model(path)
-        #: Its graph alone, so that the weights are freed.
+        #: The model with its weights declared as inputs, so that their memory is freed.
         self.proto = model.with_weights_as_inputs()
         graph = model.skeleton.graph
         stored = {tensor.name for tensor in (*graph.initializer, *model.weights)}
@@ -43,7 +49,7 @@ class OnnxFile:
 
     @cached_property
     def runner(self) -> Runner:
-        """Raises `RunError` if the engine cannot load the file."""
+        """The function that runs the file. Reading it raises `RunError` if the engine cannot load the file."""
         return self.engine.open_file(self.path)
 
     def run(self, feed: Mapping[str, np.ndarray], seconds: float | None = None) -> list[np.ndarray]:
@@ -54,7 +60,7 @@ class OnnxFile:
         return self._import({})
 
     def _import(self, shapes: Mapping[str, Sequence[int]]) -> GraphBuilder:
-        """The graph, or an empty one if it cannot be read: it serves for hints only, and the runs decide."""
+        """Imports the graph at these input shapes. It only gives hints, so an empty graph serves if that fails."""
         try:
             return import_model(self.proto, shapes)
         except (ConversionError, LookupError, TypeError, ValueError):
@@ -62,14 +68,16 @@ class OnnxFile:
 
     @cached_property
     def id_limits(self) -> dict[str, int]:
-        """For each value that indexes a table, the size of the smallest such table."""
-        g, limits = self._graph, dict[str, int]()
+        """For each value whose elements index a table through a Gather, the size of the smallest such table."""
+        g = self._graph
+        limits: dict[str, int] = {}
         for _, node in reversed(list(editor.walk(g))):
             bounds = []
             if node.kind == "Gather" and (shape := g.get_shape(node.operands[0])):
                 bounds.append((node.operands[1], shape[node.settings.get("axis", 0)]))
-            for result in node.results:
-                bounds += [(name, limits.get(result)) for name in node.operands[_HANDS_ON.get(node.kind, slice(0))]]
+            if node.kind in _ID_OPERANDS:
+                operands = node.operands[_ID_OPERANDS[node.kind]]
+                bounds += [(name, limits.get(result)) for result in node.results for name in operands]
             for name, size in bounds:
                 if isinstance(size, int) and size > 0:
                     limits[name] = min(size, limits.get(name, size))
@@ -82,6 +90,7 @@ class OnnxFile:
 
     @cached_property
     def narrows_float64(self) -> bool:
+        """Whether the graph casts a float64 value to float32."""
         g = self._graph
         casts = (node for _, node in editor.walk(g) if node.kind == "Cast")
         return any([editor.fact(g, x).dtype for x in n.operands + n.results] == [FLOAT64, FLOAT32] for n in casts)
@@ -99,7 +108,7 @@ class OnnxFile:
 
     @cached_property
     def random_outputs(self) -> list[bool]:
-        """For each output, whether it follows from a random operator."""
+        """For each output, whether it depends on a random operator."""
         tainted = _tainted(self.proto.graph, set())
         return [name in tainted for name in self.output_names]
 
@@ -114,7 +123,10 @@ class OnnxFile:
 
 
 def _tainted(graph: onnx.GraphProto, tainted: set[str]) -> set[str]:
-    """Adds the values that follow from random ones. One that a body touches taints all that its node gives."""
+    """Adds to `tainted` the names of the values that depend on a random operator, and returns it.
+
+    If a subgraph computes or returns such a value, all results of its node count as tainted.
+    """
     for node in graph.node:
         count = len(tainted)
         for attribute in node.attribute:
@@ -127,7 +139,7 @@ def _tainted(graph: onnx.GraphProto, tainted: set[str]) -> set[str]:
 
 
 def _windows(g: GraphBuilder) -> list[tuple[int | str, int]]:
-    """Each spatial size that a window slides over, with the least that it must be."""
+    """Returns each spatial size that a convolution or a pool slides over, with the minimum that fits one window."""
     found = []
     for _, node in editor.walk(g):
         if node.kind in ("Conv", "MaxPool", "AveragePool"):

@@ -1,4 +1,4 @@
-"""What `verify` found."""
+"""The result of `verify`, as data, text, JSON or a plot."""
 
 from __future__ import annotations
 
@@ -11,17 +11,18 @@ from typing import Any
 from yobx._errors import ConversionError
 from yobx._text import printable
 from yobx.output.arrays import saving_arrays
-from yobx.output.atomic import make_folder_for, writing
+from yobx.output.atomic import atomic_write, make_folder_for
 from yobx.output.protection import check_inputs_survive
 from yobx.parity.divergence import CASE_FILES, Divergence, LayerError
-from yobx.parity.plotting import draw, picture_format
+from yobx.parity.error_plot import draw, picture_format
 
-_PYTEST_SHOWS = 240
+#: pytest cuts the middle out of a longer `repr`.
+_MAX_REPR_LENGTH = 240
 
 
 @dataclass
 class OutputReport:
-    """One output, over all runs."""
+    """How one output compared, over all runs."""
 
     name: str
     #: The largest absolute error, and the largest expected value in the run that had it.
@@ -39,7 +40,7 @@ class OutputReport:
 
 @dataclass(repr=False)
 class Report:
-    """True, and `ok`, only if something was compared and nothing differed."""
+    """What `verify` found. A report is `ok`, and true, only if something was compared and nothing differed."""
 
     outputs: list[OutputReport] = field(default_factory=list)
     #: How many sets of inputs were compared.
@@ -50,13 +51,13 @@ class Report:
     problems: list[str] = field(default_factory=list)
     #: What the comparison could not cover.
     notes: list[str] = field(default_factory=list)
-    #: Where the two part, and the error of each op, if that was looked for.
+    #: The first op that differs, and the error of each op. Both are set only if the model was compared op by op.
     divergence: Divergence | None = None
     layers: list[LayerError] = field(default_factory=list)
     #: The default tolerance for the dtypes that the source computes in.
-    _limit: float = 0.0
-    #: A plot or a case must not replace these.
-    _compared_files: list[Path] = field(default_factory=list, compare=False)
+    default_tolerance: float = 0.0
+    #: The files that were compared. `plot` and `save_case` refuse to overwrite them.
+    compared_files: list[Path] = field(default_factory=list, compare=False)
 
     @property
     def ok(self) -> bool:
@@ -66,11 +67,11 @@ class Report:
         return self.ok
 
     def to_dict(self) -> dict[str, Any]:
-        """As JSON can hold it. A number that is not finite is None."""
-        found = self.divergence and {k: v for k, v in vars(self.divergence).items() if k != "case"}
+        """Returns the report as data for JSON, in which a number that is not finite becomes None."""
+        divergence = self.divergence and {k: v for k, v in vars(self.divergence).items() if k != "case"}
         members = {name: getattr(self, name) for name in ("ok", "runs", "sizes", "problems", "notes")}
         members["outputs"] = [{**vars(output), "ok": output.ok} for output in self.outputs]
-        members |= {"divergence": found, "layers": [*map(vars, self.layers)]}
+        members |= {"divergence": divergence, "layers": [*map(vars, self.layers)]}
         return json.loads(json.dumps(members), parse_constant=lambda name: None)
 
     def plot(self, path: str | os.PathLike[str]) -> None:
@@ -78,27 +79,31 @@ class Report:
         kind = picture_format(Path(path))
         if not self.layers:
             raise ConversionError("there is nothing to draw, since no op was compared: verify with locate=True")
-        check_inputs_survive(self._compared_files, [Path(path)])
-        with writing(Path(path)) as file:
-            draw(self.layers, self.divergence, self._limit, file, kind)
+        check_inputs_survive(self.compared_files, [Path(path)])
+        with atomic_write(Path(path)) as file:
+            draw(self.layers, self.divergence, self.default_tolerance, file, kind)
 
     def save_case(self, folder: str | os.PathLike[str]) -> None:
         """Writes `model.onnx`, `inputs.npz` and `expected.npz` for the op that differs."""
         if self.divergence is None or (case := self.divergence.case) is None:
             raise ConversionError("there is no case to save, since no op's nodes were found to differ")
         model, inputs, expected = (Path(folder, name) for name in CASE_FILES)
-        check_inputs_survive(self._compared_files, [model, inputs, expected])
+        check_inputs_survive(self.compared_files, [model, inputs, expected])
         make_folder_for(model)
-        with writing(model) as file, saving_arrays(case.inputs, inputs), saving_arrays(case.expected, expected):
+        with atomic_write(model) as file, saving_arrays(case.inputs, inputs), saving_arrays(case.expected, expected):
             file.write(case.model.SerializeToString())
 
     def __repr__(self) -> str:
-        """What pytest shows for `assert report.ok, report`. It would cut the middle out of a longer text."""
-        if len(whole := str(self)) <= _PYTEST_SHOWS:
+        """Returns a summary that is short enough for pytest to show whole after `assert report.ok, report`."""
+        if len(whole := str(self)) <= _MAX_REPR_LENGTH:
             return whole
         differing = [output for output in self.outputs if not output.ok]
-        lines = [f"{x.name} differs{f' by {x.max_error:.2g}' if x.max_error else ''}" for x in differing[:1]]
-        lines = [f"{self._heading}: {(lines or self.problems or ['print it for more'])[0]}"]
+        if differing:
+            size = f" by {differing[0].max_error:.2g}" if differing[0].max_error else ""
+            summary = f"{differing[0].name} differs{size}"
+        else:
+            summary = self.problems[0] if self.problems else "print it for more"
+        lines = [f"{self._heading}: {summary}"]
         if self.divergence is not None:
             first, *_, cause = self.divergence.lines()
             lines += first, cause.strip()
@@ -107,11 +112,12 @@ class Report:
         lines = [*map(printable, lines)]
         if len(lines) > 1:
             lines[0] = _cut(lines[0], 70)
-        return _cut("\n".join(lines), _PYTEST_SHOWS)
+        return _cut("\n".join(lines), _MAX_REPR_LENGTH)
 
     @property
     def _heading(self) -> str:
-        return f"Parity: {'matches the source' if self.ok else 'FAILED'} ({self.runs} run{'s' * (self.runs != 1)})"
+        runs = "1 run" if self.runs == 1 else f"{self.runs} runs"
+        return f"Parity: {'matches the source' if self.ok else 'FAILED'} ({runs})"
 
     def __str__(self) -> str:
         lines = [self._heading]

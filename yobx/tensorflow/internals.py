@@ -1,7 +1,8 @@
-"""Every use of TensorFlow's private API. `tests/tensorflow/test_internals.py` fails if TensorFlow changes one."""
+"""Every use of TensorFlow's and Keras's private API. `tests/tensorflow/test_internals.py` watches for changes."""
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
@@ -27,23 +28,26 @@ __all__ = [
     "CancellationManager",
     "SavedModel",
     "VariableDef",
+    "all_layers",
     "argument_keywords",
     "call_flat",
     "decode_structure",
     "exported_symbol",
     "flatten_with_paths",
     "function_graph",
+    "keras_op_class",
     "load_objects",
     "op_definition",
     "run_eagerly",
     "variable_spec",
 ]
 
+_KERAS_OP_MODULES = ("numpy", "nn", "math", "core", "image", "linalg")
 _REBUILT: WeakKeyDictionary[Any, tf.Graph] = WeakKeyDictionary()
 
 
 def function_graph(graph: tf.Graph, name: str) -> tf.Graph:
-    """The live graph of a function that an op of `graph` calls, with its shapes."""
+    """Returns the graph of a function that an op of `graph` calls, with the shapes that tracing inferred."""
     while (function := graph._get_function(name)) is None:
         graph = graph.outer_graph
     if isinstance(function, _DefinedFunction):  # TensorFlow 1's kind, as in `tf.nn.ctc_loss`, keeps only a definition.
@@ -55,7 +59,7 @@ def function_graph(graph: tf.Graph, name: str) -> tf.Graph:
 
 
 def _with_plain_calls(graph: tf.Graph, original: Any) -> Any:
-    """A copy of a FunctionDef. An op whose type is a function's name becomes a PartitionedCall."""
+    """Returns a copy of a FunctionDef in which each op whose type names a function is a StatefulPartitionedCall."""
     definition = deepcopy(original)
     renamed: dict[str, str] = {}
     for node in definition.node_def:
@@ -75,8 +79,9 @@ def _with_plain_calls(graph: tf.Graph, original: Any) -> Any:
 
 
 def load_objects(meta_graph: Any, folder: str) -> Any:
-    """As `tf.saved_model.load`, but with this graph instead of the one in the folder."""
-    model, options = SavedModel(meta_graphs=[meta_graph]), (tf.train.CheckpointOptions(), tf.saved_model.LoadOptions())
+    """Loads a SavedModel as `tf.saved_model.load` does, but from `meta_graph` instead of the folder's own graph."""
+    model = SavedModel(meta_graphs=[meta_graph])
+    options = tf.train.CheckpointOptions(), tf.saved_model.LoadOptions()
     with tf.init_scope():
         return Loader(meta_graph.object_graph_def, model, folder, *options, None).get(0)
 
@@ -87,7 +92,7 @@ def call_flat(function: Any, arguments: Sequence[tf.Tensor], captures: Sequence[
 
 
 def run_eagerly(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    """Runs one op of a graph alone. `tf.raw_ops` lacks custom ops, and wants its inputs grouped."""
+    """Runs one op of a graph on eager tensors. `tf.raw_ops` lacks custom ops, and needs list inputs grouped."""
     attributes: list[Any] = []
     for definition in op.op_def.attr:
         value = op.get_attr(definition.name)
@@ -103,16 +108,28 @@ def _as_eager_attribute(value: Any) -> Any:
 
 
 def argument_keywords(signature: Any) -> list[str]:
-    """The keys of a loaded signature's inputs, in their order. Their specs may have these in lower case."""
+    """Returns the keys of a loaded signature's inputs, in order. The names in its specs may be in lower case."""
     return list(signature._arg_keywords or ())
 
 
 def variable_spec(handle: tf.Tensor) -> tf.TensorSpec:
-    """The dtype and the declared shape of the variable behind a graph's placeholder."""
+    """Returns the dtype and the declared shape of the variable whose handle is this placeholder of a graph."""
     data = get_resource_handle_data(handle).shape_and_type[0]
     return tf.TensorSpec(tf.TensorShape(data.shape), data.dtype)
 
 
 def flatten_with_paths(structure: Any) -> list[tuple[tuple[Any, ...], Any]]:
-    """The leaves in the order of `tf.nest.flatten`, each with the keys and indices that lead to it."""
+    """Returns the leaves in the order of `tf.nest.flatten`, each with the keys and indices that lead to it."""
     return nest.flatten_with_tuple_paths(structure)
+
+
+def all_layers(model: Any) -> list[Any]:
+    """Returns a Keras model or layer, and every layer inside it at any depth."""
+    return list(model._flatten_layers())
+
+
+def keras_op_class(name: str) -> type | None:
+    """Returns the class behind one of Keras 3's `keras.ops` functions, such as `Multiply`, or None."""
+    modules = (importlib.import_module(f"keras.src.ops.{module}") for module in _KERAS_OP_MODULES)
+    found = next(filter(None, (vars(module).get(name) for module in modules)), None)
+    return found if isinstance(found, type) and found.__module__.startswith("keras.src.ops.") else None

@@ -1,4 +1,4 @@
-"""Which function converts which op."""
+"""The tables that map TensorFlow's op types to their converters, and the decorators that fill them."""
 
 from __future__ import annotations
 
@@ -9,17 +9,20 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from yobx._errors import ArgumentError
-from yobx._walking import registering
 from yobx.builder.protocol import GraphBuilderExtendedProtocol
+from yobx.frontend.walk import registering
 
-#: The second argument is `sts`: a dict to users, and a `Scope` to the built-in converters.
+#: The second argument is `sts`: a dict to users, and a `FunctionScope` to the built-in converters.
 Converter = Callable[[GraphBuilderExtendedProtocol, Any, list[str], tf.Operation], Any]
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
 class Match:
-    """Several ops that convert as one. `convert` stands for the last of them, and reads only `inputs`."""
+    """A pattern of several ops that convert together.
+
+    `convert` replaces the converter of the pattern's last op, and reads only the tensors `inputs`.
+    """
 
     ops: Sequence[tf.Operation]
     inputs: Sequence[tf.Tensor]
@@ -27,10 +30,11 @@ class Match:
 
 
 BUILT_IN: dict[str, Converter] = {}
-#: Those for ops that take or give complex values.
+#: The converters that replace the built-in ones when an op takes or returns complex values.
 COMPLEX: dict[str, Converter] = {}
+#: The converters that users register with `converter`.
 USER: dict[str, Converter] = {}
-#: The ops whose converters may draw from ONNX's generators, and so give other values than TensorFlow.
+#: The ops whose converters may use ONNX's random operators, and so give other values than TensorFlow.
 RANDOM: set[str] = set()
 MATCHERS: dict[str, Callable[[tf.Operation], Match | None]] = {}
 
@@ -43,9 +47,10 @@ def converter(*op_types: str) -> Callable[[_F], _F]:
 
 
 def built_in(*op_types: str) -> Callable[[_F], _F]:
+    """Registers one of yobx's own converters for these op types."""
     return registering(BUILT_IN, op_types)
 
 
 def matcher(*op_types: str) -> Callable[[_F], _F]:
-    """Registers a function that looks back from an op of these types for a pattern that ends there."""
+    """Registers a function that takes an op of these types, and returns the `Match` that ends at it, or None."""
     return registering(MATCHERS, op_types)

@@ -1,4 +1,8 @@
-"""tf2onnx's functions and command, for scripts that were written against them."""
+"""A replacement for tf2onnx's functions and command, for scripts that were written against them.
+
+`convert` has the functions, and `command` has the command line. Both describe the conversion as a `Job`, so start at
+`jobs`. Most of the work is to name inputs and outputs as tf2onnx does, in `functions` and `files`.
+"""
 
 import importlib
 from types import ModuleType
@@ -8,7 +12,7 @@ __version__ = "1.17.0"
 
 
 def __getattr__(name: str) -> ModuleType:
-    """On first use, since `python -m yobx.tf2onnx.convert` warns of a module that is imported already."""
+    """Imports `convert` lazily, since `python -m yobx.tf2onnx.convert` warns if that module is imported already."""
     if name == "convert":
         return importlib.import_module(f"{__name__}.convert")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -10,20 +10,22 @@ from typing import Any
 
 import typer
 
-from yobx._choice import Choice
 from yobx._errors import ArgumentError
-from yobx._formats import Format, ModelFile, identify
 from yobx._text import printable
-from yobx.cli.importing import import_all, prepare_keras
-from yobx.cli.parsing import names_in, tensors_in
-from yobx.cli.terminal import escape_unprintable_output, working
-from yobx.cli.writing import NOT_CHECKED, FilesRead, checked, save
+from yobx.cli.option_values import parse_names, parse_tensors
+from yobx.cli.output_steps import NOT_CHECKED, FilesRead, require_parity, save
+from yobx.cli.terminal import escape_unprintable_output, running_command
+from yobx.cli.user_code import import_all, prepare_keras
+from yobx.frontend.formats import Format, ModelFile, identify
+from yobx.frontend.load_options import LoadOptions
 from yobx.output.atomic import make_folder_for
+from yobx.output.model_writer import save_model
 from yobx.output.protection import source_files
-from yobx.output.saving import save_model
-from yobx.tf2onnx.jobs import TENSORFLOW_DOMAIN, Job, Tensor, as_named
+from yobx.targets.onnxruntime.runtime import custom_domains
+from yobx.tf2onnx.jobs import TENSORFLOW_DOMAIN, Job, Tensor, named_tensors
 from yobx.tf2onnx.large_models import save_large
 
+#: The flags that take text, each with its help.
 _FLAGS = {
     "--output": "The ONNX file to write. Without it, nothing is written.",
     "--tag": "Which graph of a SavedModel.",
@@ -35,10 +37,10 @@ _FLAGS = {
     "--inputs-as-nchw": "The inputs to make channels-first.",
     "--outputs-as-nchw": "The outputs to make channels-first.",
     "--custom-ops": "Ops to write as they are, as OP or OP:DOMAIN.",
-    "--use_default": "Placeholders that keep their default value, as all do that are no inputs.",
+    "--use_default": "Placeholders that keep their default value, like any that is not among the inputs.",
     "--ignore_default": "Placeholders with a default value that become inputs.",
 }
-#: tf2onnx's other flags, with what to use.
+#: The flags of tf2onnx that yobx lacks, each with advice on what to do instead.
 _REPLACED = {
     "--tflite": "convert the Keras model or SavedModel that the TFLite file came from, with --keras or --saved-model",
     "--tfjs": "convert the Keras model or SavedModel that it came from, with --keras or --saved-model",
@@ -54,7 +56,7 @@ _REPLACED = {
 
 
 def _parser() -> argparse.ArgumentParser:
-    """argparse, as in tf2onnx, so that shortened flags mean the same."""
+    """Builds the parser. It uses argparse, as tf2onnx does, so that abbreviated flags mean the same."""
     parser = argparse.ArgumentParser("python -m yobx.tf2onnx", description="Convert a model, with tf2onnx's flags.")
     sources = ("--saved-model", "--keras", "--graphdef", "--input", "--checkpoint")
     parser.add_argument(*sources, dest="source", metavar="PATH", help="The model. Its content tells its format.")
@@ -82,7 +84,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if args.source is None:
         parser.error("give the model with --saved-model, --keras, --graphdef or --checkpoint")
     try:
-        _convert(args, tensors_in([args.inputs or ""]))
+        _convert(args, parse_tensors([args.inputs or ""]))
     except typer.BadParameter as error:
         parser.error(error.format_message())
     except typer.Exit as error:
@@ -90,17 +92,23 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _names(value: str | None) -> list[str]:
-    return names_in([value or ""])
+    return parse_names([value or ""])
+
+
+def _custom_ops(value: str | None) -> dict[str, str]:
+    """Parses `--custom-ops` into the ONNX domain for each op type."""
+    entries = (entry.partition(":") for entry in _names(value))
+    return {op_type: domain or TENSORFLOW_DOMAIN for op_type, _, domain in entries}
 
 
 def _convert(args: argparse.Namespace, inputs: dict[str, list[int | str] | None]) -> None:
     output = args.output and Path(args.output)
-    with working(bool(args.verbose)) as show:
+    with running_command(bool(args.verbose)) as show:
         file = identify(args.source)
-        read = FilesRead([Path(args.source), *source_files(file)], args.imports)
+        files_read = FilesRead([Path(args.source), *source_files(file)], args.imports)
         if output:
             make_folder_for(output)
-            read.check_outputs(output)
+            files_read.check_outputs(output)
         show(f"Converting {printable(args.source)}")
         shapes = {name: sizes for name, sizes in inputs.items() if sizes is not None}
         job = _job(args, file, list(inputs), shapes)
@@ -108,35 +116,41 @@ def _convert(args: argparse.Namespace, inputs: dict[str, list[int | str] | None]
         for tensors, names in ((job.inputs, args.rename_inputs), (job.outputs, args.rename_outputs)):
             for tensor, name in zip(tensors, _names(names), strict=False):
                 tensor.name = name
-        pairs = (entry.partition(":") for entry in _names(args.custom_ops))
-        kept = {op_type: domain or TENSORFLOW_DOMAIN for op_type, _, domain in pairs}
-        converted = job.convert(args.opset, kept, _names(args.inputs_as_nchw), _names(args.outputs_as_nchw), shapes)
-        is_checked = not args.no_verify and not converted._model.custom_domains
+        custom_ops = _custom_ops(args.custom_ops)
+        converted = job.convert(
+            args.opset, custom_ops, _names(args.inputs_as_nchw), _names(args.outputs_as_nchw), shapes
+        )
+        is_checked = not args.no_verify and not custom_domains(converted.exported_model)
         show("Comparing onnxruntime with the source")
-        parity = checked(converted.verify()) if is_checked else NOT_CHECKED
+        parity = require_parity(converted.verify()) if is_checked else NOT_CHECKED
         write = save_large if args.large_model else save_model
-        summary = save(converted, output, read, write) if output else "The model converts. --output writes it."
+        summary = save(converted, output, files_read, write) if output else "The model converts. --output writes it."
     print(summary, parity, sep="\n")
 
 
 def _job(args: argparse.Namespace, file: ModelFile, inputs: list[str], shapes: Mapping[str, Any]) -> Job:
+    """Returns the job for a model file of any format. TensorFlow is imported only after `prepare_keras` has run."""
     uses_keras_2 = os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true")
     prepare_keras(file)
     from yobx.tf2onnx.files import keras_file_job, saved_model_job
 
-    choice = Choice(args.signature_def, args.tag, custom_objects=import_all(args.imports), trust_code=args.trust_code)
+    options = LoadOptions(
+        signature=args.signature_def, tag=args.tag, custom_objects=import_all(args.imports), trust_code=args.trust_code
+    )
     outputs = _names(args.outputs)
     if file.format is Format.SAVED_MODEL:
-        return saved_model_job(file, choice, args.concrete_function, inputs, outputs)
+        return saved_model_job(file, options, args.concrete_function, inputs, outputs)
     if file.format in (Format.KERAS, Format.HDF5):
-        return keras_file_job(file, choice, shapes, uses_keras_2)
+        return keras_file_job(file, options, shapes, uses_keras_2)
     if file.format is Format.GRAPH and inputs and outputs:
-        return Job(file.path, as_named(inputs), as_named(outputs))
+        return Job(file.path, named_tensors(inputs), named_tensors(outputs))
     raise ArgumentError("a graph needs --inputs and --outputs here; `yobx convert` finds them, and takes .pt2 files")
 
 
 def _with_defaults(inputs: list[Tensor], used: list[str], ignored: list[str]) -> list[Tensor]:
-    """The inputs without the placeholders whose default is used, and with those whose default is ignored."""
-    fixed, fed = ([name.removesuffix(":0") for name in names] for names in (used, ignored))
-    kept = {name: tensor for tensor in inputs if (name := tensor.graph_name.removesuffix(":0")) not in fixed}
-    return [*kept.values(), *as_named([f"{name}:0" for name in fed if name not in kept])]
+    """Removes from the inputs the placeholders that `--use_default` names, and adds those of `--ignore_default`."""
+    fixed = [name.removesuffix(":0") for name in used]
+    fed = [name.removesuffix(":0") for name in ignored]
+    by_node = {tensor.graph_name.removesuffix(":0"): tensor for tensor in inputs}
+    kept = {name: tensor for name, tensor in by_node.items() if name not in fixed}
+    return [*kept.values(), *named_tensors([f"{name}:0" for name in fed if name not in kept])]

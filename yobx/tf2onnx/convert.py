@@ -1,4 +1,7 @@
-"""The functions of `tf2onnx.convert`. Each returns the model, and for `large_model` its weights, or else None."""
+"""The functions of `tf2onnx.convert`, with the same arguments.
+
+Each returns a pair: the `ModelProto`, and an `ExternalTensorStorage` with its weights if `large_model` is set, or None.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,8 @@ import onnx
 
 from yobx._errors import ArgumentError, ConversionError
 from yobx.output.atomic import check_writable, make_folder_for
-from yobx.tf2onnx.jobs import Job, as_named
-from yobx.tf2onnx.large_models import ExternalTensorStorage, save_large, taken_apart
+from yobx.tf2onnx.jobs import Job, named_tensors
+from yobx.tf2onnx.large_models import ExternalTensorStorage, save_large, split_weights
 
 __all__ = ["from_function", "from_graph_def", "from_keras", "from_tflite"]
 
@@ -39,11 +42,12 @@ def from_keras(
     output_path: _Path = None,
     optimizers: Any = None,
 ) -> _Result:
+    """Converts a Keras model. `input_signature` is needed only if the model does not declare its inputs."""
     from yobx.tf2onnx.functions import keras_job
 
-    _check(custom_op_handlers, custom_rewriter, output_path, extra_opset=extra_opset, target=target)
+    _check_arguments(custom_op_handlers, custom_rewriter, output_path, extra_opset=extra_opset, target=target)
     job = keras_job(model, input_signature, shape_override)
-    return _result(job, large_model, output_path, opset, custom_ops, inputs_as_nchw, outputs_as_nchw, shape_override)
+    return _run(job, large_model, output_path, opset, custom_ops, inputs_as_nchw, outputs_as_nchw, shape_override)
 
 
 def from_function(
@@ -61,13 +65,14 @@ def from_function(
     large_model: bool = False,
     output_path: _Path = None,
 ) -> _Result:
+    """Converts a `tf.function`, which it traces for `input_signature`."""
     from yobx.tf2onnx.functions import function_job
 
     if input_signature is None:
         raise ArgumentError("from_function needs input_signature=")
-    _check(custom_op_handlers, custom_rewriter, output_path, extra_opset=extra_opset, target=target)
+    _check_arguments(custom_op_handlers, custom_rewriter, output_path, extra_opset=extra_opset, target=target)
     job = function_job(function, input_signature, shape_override)
-    return _result(job, large_model, output_path, opset, custom_ops, inputs_as_nchw, outputs_as_nchw, shape_override)
+    return _run(job, large_model, output_path, opset, custom_ops, inputs_as_nchw, outputs_as_nchw, shape_override)
 
 
 def from_graph_def(
@@ -88,43 +93,53 @@ def from_graph_def(
     tensors_to_rename: Mapping[str, str] | None = None,
     output_path: _Path = None,
 ) -> _Result:
+    """Converts the part of a `GraphDef` between the named input and output tensors."""
     if not input_names or not output_names:
         raise ArgumentError("from_graph_def needs input_names= and output_names=")
-    _check(custom_op_handlers, custom_rewriter, output_path, extra_opset=extra_opset, target=target)
-    job = Job(graph_def, as_named(input_names), as_named(output_names), nodes={node.name for node in graph_def.node})
+    _check_arguments(custom_op_handlers, custom_rewriter, output_path, extra_opset=extra_opset, target=target)
+    job = Job(
+        graph_def, named_tensors(input_names), named_tensors(output_names), nodes={node.name for node in graph_def.node}
+    )
     for tensor in (*job.inputs, *job.outputs):
         tensor.name = (tensors_to_rename or {}).get(tensor.name, tensor.name)
-    return _result(job, large_model, output_path, opset, custom_ops, inputs_as_nchw, outputs_as_nchw, shape_override)
+    return _run(job, large_model, output_path, opset, custom_ops, inputs_as_nchw, outputs_as_nchw, shape_override)
 
 
 def from_tflite(tflite_path: _Path, *args: Any, **options: Any) -> _Result:
+    """Raises `ConversionError`, since yobx does not read TFLite files."""
     raise ConversionError(
         "yobx does not read TFLite files: convert the Keras model or SavedModel that this one came from"
     )
 
 
-def _check(handlers: Any, rewriters: Any, output_path: _Path, **ignored: Any) -> None:
+def _check_arguments(handlers: Any, rewriters: Any, output_path: _Path, **ignored: Any) -> None:
+    """Refuses handlers and rewriters, warns of each `ignored` argument that is set, and checks the output path."""
     if handlers or rewriters:
         raise ArgumentError(
             "custom_op_handlers and custom_rewriter work on tf2onnx's own graph: register a converter with"
             " yobx.tensorflow.converter in their place"
         )
-    for name in filter(ignored.get, ignored):
-        warnings.warn(f"yobx ignores {name}=: it writes standard ONNX, and the domains of custom ops", stacklevel=3)
+    for name, value in ignored.items():
+        if value:
+            warnings.warn(f"yobx ignores {name}=: it writes standard ONNX, and the domains of custom ops", stacklevel=3)
     if output_path:
-        make_folder_for(path := Path(output_path))
+        path = Path(output_path)
+        make_folder_for(path)
         check_writable(path)
 
 
-def _result(job: Job, large_model: bool, output_path: _Path, *options: Any) -> _Result:
+def _run(job: Job, large_model: bool, output_path: _Path, *options: Any) -> _Result:
+    """Converts the job, and saves the model if there is a path. `options` are the arguments of `Job.convert`."""
     converted = job.convert(*options)
     for warning in converted.warnings:
         warnings.warn(warning, stacklevel=3)
     if converted.initial_state:
         warnings.warn(f"The model assigns to variables, so it also takes {list(converted.initial_state)}", stacklevel=3)
-    result = taken_apart(converted._model) if large_model else (converted.proto, None)
-    if output_path:
-        save_large(converted._model, Path(output_path)) if large_model else converted.save(output_path)
+    result = split_weights(converted.exported_model) if large_model else (converted.proto, None)
+    if output_path and large_model:
+        save_large(converted.exported_model, Path(output_path))
+    elif output_path:
+        converted.save(output_path)
     return result
 
 

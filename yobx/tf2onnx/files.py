@@ -1,4 +1,4 @@
-"""The names that tf2onnx's command gives to the inputs and outputs of a file."""
+"""Jobs for model files, with the names that tf2onnx's command gives to their inputs and outputs."""
 
 from __future__ import annotations
 
@@ -8,42 +8,46 @@ from typing import Any
 
 import tensorflow as tf
 
-from yobx._choice import Choice
 from yobx._errors import ArgumentError
-from yobx._formats import Format, ModelFile
-from yobx.tensorflow.files import load
-from yobx.tensorflow.files.saved_models import read_meta_graph, signatures_of, stored_signatures, traces_of
+from yobx.frontend.formats import Format, ModelFile
+from yobx.frontend.load_options import LoadOptions
 from yobx.tensorflow.internals import decode_structure
-from yobx.tensorflow.sources import choose_signature
-from yobx.tensorflow.vetting import functions_of
+from yobx.tensorflow.loading.model_files import load
+from yobx.tensorflow.loading.saved_models import read_meta_graph, signatures_of, stored_signatures, traces_of
+from yobx.tensorflow.safety.graph_audit import functions_of
+from yobx.tensorflow.tracing.sources import choose_signature
 from yobx.tf2onnx.functions import keras_job
-from yobx.tf2onnx.jobs import Job, Tensor, as_named, find, identities
+from yobx.tf2onnx.jobs import Job, Tensor, find_tensor, named_tensors, result_tensors
 
 
 def saved_model_job(
-    file: ModelFile, choice: Choice, trace: int | None, inputs: Sequence[str], outputs: Sequence[str]
+    file: ModelFile, options: LoadOptions, trace: int | None, inputs: Sequence[str], outputs: Sequence[str]
 ) -> Job:
-    meta_graph = read_meta_graph(file, choice.tag)
-    is_tf2, signatures = meta_graph.HasField("object_graph_def"), signatures_of(meta_graph)
+    """Returns the job for a signature of a SavedModel, or for the trace of `__call__` that has the number `trace`."""
+    meta_graph = read_meta_graph(file, options.tag)
+    is_tf2 = meta_graph.HasField("object_graph_def")
+    signatures = signatures_of(meta_graph)
     if trace is not None:
         name = f"__call__:{trace}"
-        takes, gives = _of_trace(traces_of(meta_graph), name)
+        all_inputs, all_outputs = _trace_tensors(traces_of(meta_graph), name)
     else:
-        name = choose_signature(signatures, choice.signature or (signatures[0] if is_tf2 and signatures else None))
+        default = signatures[0] if is_tf2 and signatures else None
+        name = choose_signature(signatures, options.signature or default)
         definition = meta_graph.signature_def[name]
-        takes, gives = _by_key(definition.inputs), _by_key(definition.outputs)
+        all_inputs, all_outputs = _sorted_by_key(definition.inputs), _sorted_by_key(definition.outputs)
         if is_tf2:
-            takes = _arguments(meta_graph, stored_signatures(meta_graph)[name])
-            gives = [replace(x, key=x.name) for x in identities([x.key for x in gives])]
-    chosen = (_chosen(takes, inputs, is_tf2), _chosen(gives, outputs, is_tf2))
-    return Job(file.path, *chosen, {"signature": name, "tag": choice.tag})
+            all_inputs = _signature_inputs(meta_graph, stored_signatures(meta_graph)[name])
+            all_outputs = [replace(x, key=x.name) for x in result_tensors([x.key for x in all_outputs])]
+    chosen_inputs, chosen_outputs = _chosen(all_inputs, inputs, is_tf2), _chosen(all_outputs, outputs, is_tf2)
+    return Job(file.path, chosen_inputs, chosen_outputs, {"signature": name, "tag": options.tag})
 
 
-def _by_key(infos: Mapping[str, Any]) -> list[Tensor]:
+def _sorted_by_key(infos: Mapping[str, Any]) -> list[Tensor]:
     return [Tensor(info.name, key, key) for key, info in sorted(infos.items())]
 
 
-def _arguments(meta_graph: Any, signature: Any) -> list[Tensor]:
+def _signature_inputs(meta_graph: Any, signature: Any) -> list[Tensor]:
+    """Returns the inputs of a TensorFlow 2 signature, in the order of its function's placeholders."""
     name = signature.concrete_function_name
     placeholders = functions_of(meta_graph.graph_def)[name].signature.input_arg
     specs = decode_structure(meta_graph.object_graph_def.concrete_functions[name].canonicalized_input_signature)
@@ -51,28 +55,36 @@ def _arguments(meta_graph: Any, signature: Any) -> list[Tensor]:
     return [Tensor(f"{placeholder.name}:0", spec.name, key) for placeholder, spec, key in parts]
 
 
-def _of_trace(traces: Mapping[str, Any], name: str) -> tuple[list[Tensor], list[Tensor]]:
+def _trace_tensors(traces: Mapping[str, Any], name: str) -> tuple[list[Tensor], list[Tensor]]:
+    """Returns the inputs and the outputs of one trace of a SavedModel's `__call__`."""
     if name not in traces:
         choices = {key.rpartition(":")[2]: str(trace) for key, trace in traces.items() if key.startswith("__call__:")}
         raise ArgumentError(f"--concrete_function chooses among the traces of __call__, which are {choices}")
     arguments, results = tf.nest.flatten(traces[name].arguments), traces[name].results
-    takes = [Tensor(f"{x.name}:0", x.name) for x in arguments if isinstance(x, tf.TensorSpec)]
+    all_inputs = [Tensor(f"{x.name}:0", x.name) for x in arguments if isinstance(x, tf.TensorSpec)]
     count = len(tf.nest.flatten(results))
     keys = sorted(results) if isinstance(results, Mapping) and len(results) == count else [""] * count
-    return takes, [replace(x, key=keys[i] or f"output_{i}") for i, x in enumerate(identities(keys))]
+    return all_inputs, [replace(x, key=keys[i] or f"output_{i}") for i, x in enumerate(result_tensors(keys))]
 
 
 def _chosen(tensors: list[Tensor], names: Sequence[str], is_tf2: bool) -> list[Tensor]:
-    """A tensor that the user names keeps that name. In TensorFlow 1's graphs it may be any."""
+    """Returns the tensors that the user named, under those names, or all tensors if the user named none.
+
+    In a TensorFlow 1 graph the user may name any tensor, even one that is not in the signature.
+    """
     if not names:
         return tensors
-    return [replace(find(tensors, name), name=name) for name in names] if is_tf2 else as_named(names)
+    return [replace(find_tensor(tensors, name), name=name) for name in names] if is_tf2 else named_tensors(names)
 
 
-def keras_file_job(file: ModelFile, choice: Choice, shapes: Mapping[str, Any], uses_keras_2: bool) -> Job:
-    """tf2onnx keeps the graph's names here. Those of a Sequential depend on which Keras it loads the file with."""
-    source = load(file, choice, None)
-    model, specs = source.owners, (source.guess or source).inputs
+def keras_file_job(file: ModelFile, options: LoadOptions, shapes: Mapping[str, Any], uses_keras_2: bool) -> Job:
+    """Returns the job for a Keras file, whose inputs and outputs keep their names in the traced graph, as in tf2onnx.
+
+    The input names of a Sequential model depend on whether tf2onnx would load the file with Keras 2 or with Keras 3.
+    """
+    source = load(file, options, None)
+    model = source.owners
+    specs = (source.guess or source).inputs
     is_legacy = file.needs_keras_2 and (uses_keras_2 or file.format is Format.KERAS)
     if specs is not None and type(model).__name__ == "Sequential" and not is_legacy:
         specs = [tf.TensorSpec.from_spec(spec, f"args_{index}") for index, spec in enumerate(specs)]
@@ -80,5 +92,6 @@ def keras_file_job(file: ModelFile, choice: Choice, shapes: Mapping[str, Any], u
     outputs = [replace(tensor, key=f"output_{index}") for index, tensor in enumerate(job.outputs)]
     outputs.sort(key=lambda tensor: tensor.name)
     job.inputs = [replace(tensor, name=tensor.graph_name) for tensor in job.inputs]
-    job.outputs = [replace(new, key=old.key) for new, old in zip(identities([""] * len(outputs)), outputs, strict=True)]
+    identities = result_tensors([""] * len(outputs))
+    job.outputs = [replace(identity, key=tensor.key) for identity, tensor in zip(identities, outputs, strict=True)]
     return job

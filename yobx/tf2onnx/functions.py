@@ -1,4 +1,4 @@
-"""The names that tf2onnx gives to the inputs and outputs of a function or a Keras model."""
+"""Jobs for a function or a Keras model, with the names that tf2onnx gives to their inputs and outputs."""
 
 from __future__ import annotations
 
@@ -9,22 +9,25 @@ import numpy as np
 import tensorflow as tf
 
 from yobx._errors import ArgumentError, ConversionError
-from yobx._signatures import distinct_names, key_name
 from yobx._text import brief
+from yobx.frontend.port_names import distinct_names, key_name
 from yobx.tensorflow.internals import flatten_with_paths
-from yobx.tensorflow.keras_sources import is_keras_2, keras_source
-from yobx.tf2onnx.jobs import Job, Tensor, identities
+from yobx.tensorflow.tracing.keras_sources import is_keras_2, keras_source
+from yobx.tf2onnx.jobs import Job, Tensor, result_tensors
 
 
 def function_job(function: Any, signature: Sequence[Any], shapes: Mapping[str, Any] | None) -> Job:
     concrete = _traced(function, signature, shapes)
     results = concrete.structured_outputs
     keys = sorted(results) if isinstance(results, Mapping) and len(results) == len(concrete.outputs) else None
-    return Job(concrete, _inputs(concrete), identities(keys or [""] * len(concrete.outputs)), nodes=_nodes(concrete))
+    return Job(
+        concrete, _inputs(concrete), result_tensors(keys or [""] * len(concrete.outputs)), nodes=_node_names(concrete)
+    )
 
 
 def keras_job(model: Any, signature: Sequence[Any] | None, shapes: Mapping[str, Any] | None) -> Job:
-    source, names = keras_source(model), list[str]()
+    source = keras_source(model)
+    names: list[str] = []  # `call` fills in the names of the outputs while it is traced.
     if signature is None:
         recorded = model.save_spec() if is_keras_2(model) else None
         signature = recorded[0] if recorded else source.inputs
@@ -38,14 +41,15 @@ def keras_job(model: Any, signature: Sequence[Any] | None, shapes: Mapping[str, 
         return [y for _, y in named]
 
     concrete = _traced(tf.function(call, autograph=source.needs_autograph), signature, shapes)
-    outputs = identities(distinct_names(names) if all(names) else names)
+    outputs = result_tensors(distinct_names(names) if all(names) else names)
     if all(names):  # tf2onnx returns them in a dict, whose Identities are numbered in the order of its keys.
-        numbered = {tensor.name: tensor for tensor in identities(sorted(tensor.name for tensor in outputs))}
+        numbered = {tensor.name: tensor for tensor in result_tensors(sorted(tensor.name for tensor in outputs))}
         outputs = [numbered[tensor.name] for tensor in outputs]
-    return Job(concrete, _inputs(concrete), outputs, owner=model, nodes=_nodes(concrete))
+    return Job(concrete, _inputs(concrete), outputs, owner=model, nodes=_node_names(concrete))
 
 
 def _keras_outputs(model: Any, own_names: Sequence[str] | None, results: Any) -> list[tuple[str, Any]]:
+    """Pairs each result with the name that tf2onnx gives it. The name is empty if the result has none."""
     leaves = flatten_with_paths(results)
     names = getattr(model, "output_names", None) or own_names
     if names:
@@ -58,7 +62,7 @@ def _keras_outputs(model: Any, own_names: Sequence[str] | None, results: Any) ->
 
 
 def _traced(function: Any, signature: Sequence[Any], shapes: Mapping[str, Any] | None) -> Any:
-    """Traces with the sizes that override those of a named spec, since a trace may depend on them."""
+    """Traces the function. `shapes` first overrides the sizes of named specs, since a trace may depend on them."""
 
     def as_spec(x: Any) -> Any:
         if isinstance(x, np.ndarray):
@@ -73,11 +77,12 @@ def _traced(function: Any, signature: Sequence[Any], shapes: Mapping[str, Any] |
         raise ConversionError(f"TensorFlow cannot trace the model: {brief(error)}") from error
 
 
-def _nodes(concrete: Any) -> set[str]:
+def _node_names(concrete: Any) -> set[str]:
     return {op.name for op in concrete.graph.get_operations()}
 
 
 def _inputs(concrete: Any) -> list[Tensor]:
+    """Returns the inputs of a concrete function, without the tensors that it captures."""
     tensors = concrete.inputs[: len(concrete.inputs) - len(concrete.captured_inputs)]
     specs = [x for x in tf.nest.flatten(concrete.structured_input_signature) if isinstance(x, tf.TensorSpec)]
     names = [spec.name for spec in specs] if len(specs) == len(tensors) else [None] * len(tensors)

@@ -11,32 +11,43 @@ from typing import Any
 import yobx
 from yobx._errors import ArgumentError
 
-#: tf2onnx's default, and the one that yobx takes for a model that needs more.
-_USUAL_OPSET, _NEWER_OPSET = 15, 20
+#: tf2onnx's default opset.
+_DEFAULT_OPSET = 15
+#: The opset for a model that the default opset cannot express.
+_FALLBACK_OPSET = 20
+#: The domain in which tf2onnx puts a custom op by default.
 TENSORFLOW_DOMAIN = "ai.onnx.converters.tensorflow"
-_PLAIN = re.compile(r"(list\()?(string|int|float|bool)\)?")
+#: The types of TensorFlow attributes that ONNX has too.
+_PLAIN_ATTRIBUTE = re.compile(r"(list\()?(string|int|float|bool)\)?")
 
 
 @dataclass
 class Tensor:
-    """An input or an output."""
+    """An input or an output, under each of its names."""
 
-    #: In TensorFlow's graph, as in `x:0`.
+    #: Its name in TensorFlow's graph, such as `x:0`.
     graph_name: str
-    #: What tf2onnx calls it in the file.
+    #: The name that tf2onnx gives it in the ONNX file.
     name: str
-    #: What yobx calls it, for a source whose tensors are chosen by name.
+    #: The name by which `to_onnx` selects it. It is empty if the source's tensors go by position.
     key: str = ""
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        """Returns the names by which a script may refer to the tensor."""
+        return self.graph_name, self.name, f"{self.key}:0"
 
 
 @dataclass
 class Job:
+    """A source to convert, with the inputs and outputs that tf2onnx would give it."""
+
     source: Any
     inputs: list[Tensor]
     outputs: list[Tensor]
     #: Further arguments of `to_onnx`.
     options: dict[str, Any] = field(default_factory=dict)
-    #: The model behind a trace, which holds its variables only weakly.
+    #: The model behind a trace. It is kept alive here, since a trace holds its variables only weakly.
     owner: Any = None
     #: The names of the graph's nodes, where they are known.
     nodes: Collection[str] = ()
@@ -49,64 +60,73 @@ class Job:
         outputs_as_nchw: str | Sequence[str] | None,
         shape_override: Mapping[str, Sequence[int | str | None]] | None,
     ) -> yobx.ConvertedModel:
+        """Converts with tf2onnx's options. Without `opset`, it tries tf2onnx's default and then a newer opset."""
         shapes: list[Any] = [None] * len(self.inputs)
         for name, sizes in (shape_override or {}).items():
-            if not self._is_inner(name):  # yobx works out the shapes of those itself.
-                shapes[self.inputs.index(find(self.inputs, name))] = [-1 if size is None else size for size in sizes]
-        moved = [(self.inputs, inputs_as_nchw), (self.outputs, outputs_as_nchw)]
+            if not self._is_inner(name):  # yobx infers the shapes of inner tensors itself.
+                shapes[self.inputs.index(find_tensor(self.inputs, name))] = [
+                    -1 if size is None else size for size in sizes
+                ]
+        channels_first = [find_tensor(self.inputs, name).name for name in _listed(inputs_as_nchw)]
+        channels_first += [find_tensor(self.outputs, name).name for name in _listed(outputs_as_nchw)]
         run = partial(
             yobx.to_onnx,
             self.source,
             [tensor.key for tensor in self.inputs if tensor.key] or None,
             dynamic_shapes=shapes if shape_override else None,
-            extra_converters={op_type: _keeping(domain) for op_type, domain in (custom_ops or {}).items()},
+            extra_converters={op_type: _custom_op_converter(domain) for op_type, domain in (custom_ops or {}).items()},
             outputs=[tensor.key for tensor in self.outputs if tensor.key] or None,
             input_names=[tensor.name for tensor in self.inputs],
             output_names=[tensor.name for tensor in self.outputs],
-            channels_first=[find(tensors, name).name for tensors, names in moved for name in _listed(names)],
+            channels_first=channels_first,
             **self.options,
         )
         try:
-            return run(opset=opset or _USUAL_OPSET)
+            return run(opset=opset or _DEFAULT_OPSET)
         except yobx.UnsupportedOpsError as error:
             if opset or not all("opset" in refusal.reason for refusal in error.refusals):
                 raise
-        return run(opset=_NEWER_OPSET)
+        return run(opset=_FALLBACK_OPSET)
 
     def _is_inner(self, name: str) -> bool:
-        inputs = {x for tensor in self.inputs for x in (tensor.graph_name, tensor.name, f"{tensor.key}:0")}
+        """Whether the graph has a tensor of this name that is not an input."""
+        inputs = {spelling for tensor in self.inputs for spelling in tensor.spellings}
         is_known = name.partition(":")[0] in self.nodes or name in (tensor.name for tensor in self.outputs)
         return is_known and inputs.isdisjoint((name, f"{name}:0"))
 
 
 def _listed(names: str | Sequence[str] | None) -> Sequence[str]:
-    return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else names or ()
+    if isinstance(names, str):
+        return [name.strip() for name in names.split(",") if name.strip()]
+    return names or ()
 
 
-def find(tensors: Sequence[Tensor], name: str) -> Tensor:
+def find_tensor(tensors: Sequence[Tensor], name: str) -> Tensor:
+    """Returns the tensor that a script means by `name`, in which `:0` may be left out."""
     for spelling in (name, f"{name}:0"):
         for tensor in tensors:
-            if spelling in (tensor.graph_name, tensor.name, f"{tensor.key}:0"):
+            if spelling in tensor.spellings:
                 return tensor
     raise ArgumentError(f"there is no tensor {name!r} among {[tensor.graph_name for tensor in tensors]}")
 
 
-def as_named(names: str | Sequence[str]) -> list[Tensor]:
+def named_tensors(names: str | Sequence[str]) -> list[Tensor]:
+    """Returns tensors that go by the same name in the graph, in the file and in yobx."""
     return [Tensor(name, name, name) for name in _listed(names)]
 
 
-def identities(names: Sequence[str]) -> list[Tensor]:
-    """A function's results. One with no name goes by that of the Identity that returns it."""
+def result_tensors(names: Sequence[str]) -> list[Tensor]:
+    """Returns the results of a traced function. A result whose name is empty is named after its Identity node."""
     graph_names = (f"Identity_{index}:0" if index else "Identity:0" for index in range(len(names)))
     return [Tensor(graph_name, name or graph_name) for graph_name, name in zip(graph_names, names, strict=True)]
 
 
-def _keeping(domain: str) -> Callable[..., Any]:
-    """A converter that writes the op as it is, with the attributes that ONNX can hold."""
+def _custom_op_converter(domain: str) -> Callable[..., Any]:
+    """Makes a converter that copies the TensorFlow op into `domain`, with the attributes that ONNX can hold."""
 
     def convert(g: Any, sts: dict[str, Any], outputs: list[str], op: Any) -> Any:
-        settings = {x.name: op.get_attr(x.name) for x in op.op_def.attr if _PLAIN.fullmatch(x.type)}
-        settings = {name: value for name, value in settings.items() if value != []}
-        return g.make_node(op.type, [sts[x.name] for x in op.inputs], outputs, domain=domain, **settings)
+        attributes = {x.name: op.get_attr(x.name) for x in op.op_def.attr if _PLAIN_ATTRIBUTE.fullmatch(x.type)}
+        attributes = {name: value for name, value in attributes.items() if value != []}
+        return g.make_node(op.type, [sts[x.name] for x in op.inputs], outputs, domain=domain, **attributes)
 
     return convert

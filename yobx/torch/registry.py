@@ -1,4 +1,4 @@
-"""Which function converts which op."""
+"""The tables of converters, and the op names that are their keys."""
 
 from __future__ import annotations
 
@@ -7,28 +7,30 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 
 from yobx._errors import ArgumentError
-from yobx._walking import registering
 from yobx.builder.protocol import GraphBuilderExtendedProtocol
+from yobx.frontend.walk import registering
+from yobx.torch.internals.operators import HigherOrderOperator, OpOverload, OpOverloadPacket, unwrap_custom_op
 
-#: What users write. `sts` maps the name of a node to its ONNX name, or to a list of names.
+#: A user's converter, `convert(g, sts, outputs, node)`. `sts` maps a node's name to one or more ONNX names.
 Converter = Callable[[GraphBuilderExtendedProtocol, dict[str, Any], list[str], torch.fx.Node], Any]
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 class Formula(NamedTuple):
-    """A built-in converter. It takes a `Site` and the op's arguments, with terms for tensors, and gives terms."""
+    """A built-in converter, which takes an `OpContext` and the op's arguments. Tensors come and go as `Term`s."""
 
     function: Callable[..., Any]
-    #: Whether half precision comes to it as float32, so that its result is rounded only once.
+    #: Whether the function gets float16 and bfloat16 tensors as float32, so that its result is rounded only once.
     widens: bool
 
 
+#: The built-in converters, by `op_name`.
 BUILT_IN: dict[str, Formula] = {}
-#: Those for ops that take or give complex values.
+#: The converters for nodes that take or return complex values.
 COMPLEX: dict[str, Formula] = {}
+#: The converters that users have registered, by `user_key`.
 USER: dict[str, Converter] = {}
 
 
@@ -43,21 +45,25 @@ def converter(*ops: Any) -> Callable[[_F], _F]:
 
 
 def user_key(op: Any) -> str:
-    op = getattr(op, "_opoverload", op)  # What `torch.library.custom_op` returns.
+    """Normalises an op, or any accepted spelling of its name, to a key of `USER`."""
+    op = unwrap_custom_op(op)
     if not isinstance(op, str | OpOverload | OpOverloadPacket | HigherOrderOperator):
         raise ArgumentError(f'a converter is for an op such as torch.ops.aten.relu or "aten.relu", not {op!r}')
     return op.removeprefix("torch.ops.").replace("::", ".") if isinstance(op, str) else op_name(op)
 
 
 def user_converter(converters: Mapping[str, Converter], name: str) -> Converter | None:
-    """The one for this overload, or else for all overloads. The namespace aten may be left out."""
+    """Returns the user's converter for the overload `name`, or else the converter for all overloads of its op.
+
+    A key of `converters` may omit the namespace aten.
+    """
     keys = [key for full in (name, name.rpartition(".")[0]) for key in (full, full.removeprefix("aten."))]
     return next((converters[key] for key in keys if key in converters), None)
 
 
 @cache
 def op_name(target: Any) -> str:
-    """Such as "aten.add.Tensor", "higher_order.cond" or "operator.mul"."""
+    """Returns the name of a node's target, such as "aten.add.Tensor", "higher_order.cond" or "operator.mul"."""
     if isinstance(target, OpOverload | OpOverloadPacket):
         return str(target)
     if isinstance(target, HigherOrderOperator):
@@ -66,14 +72,17 @@ def op_name(target: Any) -> str:
 
 
 def overloads(patterns: str) -> list[str]:
-    """The full names for a list such as "relu add.Tensor,Scalar"."""
+    """Expands a list such as "relu add.Tensor,Scalar" into full names such as "aten.relu.default"."""
     parts = (pattern.partition(".") for pattern in patterns.split())
     return [f"aten.{op}.{kind}" for op, _, kinds in parts for kind in (kinds or "default").split(",")]
 
 
 @cache
 def functional_name(name: str) -> str:
-    """The op that returns what this one writes to its first argument; `name` itself if it does not end in _."""
+    """Returns the name of an in-place op's functional form: add for add_, and __and__ for __iand__.
+
+    The name of any other op is returned as it is.
+    """
     namespace, op, kind = (*name.split("."), "", "")[:3]
     if op.startswith("__i") and op.endswith("__"):
         return f"{namespace}.__{op[3:]}.{kind}"
@@ -81,4 +90,5 @@ def functional_name(name: str) -> str:
 
 
 def formula_for(name: str, table: Mapping[str, Formula] = BUILT_IN) -> Formula | None:
+    """Looks up the built-in converter for an op. An in-place op falls back on that of its functional form."""
     return table.get(name) or table.get(functional_name(name))

@@ -10,7 +10,7 @@ from keras import layers
 import yobx
 from tests.support import assert_same, floats, nested_op_counts, run
 from tests.tensorflow.oracle import expected, randomised
-from yobx.tensorflow.nesting import all_operations
+from yobx.tensorflow.analysis.nested_functions import all_operations
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not support masking")
 

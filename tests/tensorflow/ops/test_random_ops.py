@@ -5,9 +5,8 @@ import tensorflow as tf
 from scipy import stats
 
 import yobx
-from tests.support import floats, run, session_for
+from tests.support import NEWEST_OPSET, floats, run, session_for
 from tests.tensorflow.oracle import check, unary
-from yobx.passes.opsets import newest_opset
 
 R, COUNT = tf.random, 4000
 SIZE = tf.TensorSpec([], tf.int32, name="n")
@@ -48,7 +47,7 @@ def test_dtype_shape_and_distribution(name, opset):
 
 def test_the_newest_opset_has_no_random_kernels_and_the_refusal_names_one_that_does():
     with pytest.raises(yobx.UnsupportedOpsError, match=r"RandomUniform \(1x\).*ask for opset 21"):
-        yobx.convert_tf_function(DISTRIBUTIONS["uniform"], [SIZE], opset=newest_opset())
+        yobx.convert_tf_function(DISTRIBUTIONS["uniform"], [SIZE], opset=NEWEST_OPSET)
 
 
 def test_two_draws_are_independent_and_each_run_draws_again():

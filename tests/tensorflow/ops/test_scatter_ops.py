@@ -72,7 +72,7 @@ CASES = {
     ),
     "update": scattering(tf.tensor_scatter_nd_update),
     "add": scattering(tf.tensor_scatter_nd_add),
-    "add_half": scattering(tf.tensor_scatter_nd_add, np.float16, rtol=1e-2, atol=1e-2),
+    "add_half": scattering(tf.tensor_scatter_nd_add, np.float16, rtol=1e-2, atol=1e-2, needs_guards=True),
     "sub": scattering(tf.tensor_scatter_nd_sub, np.int32),
     "min": scattering(tf.tensor_scatter_nd_min),
     "max": scattering(tf.tensor_scatter_nd_max, np.int64),

@@ -8,7 +8,7 @@ import tensorflow as tf
 import yobx
 from tests.support import assert_same, floats, run, texts
 from tests.tensorflow.oracle import Case, check, signature_of
-from yobx.tensorflow.seeds import on_one_thread
+from yobx.tensorflow.analysis.seeds import on_one_thread
 
 R, RAW = tf.random, tf.raw_ops
 SEEDS = np.int32([[1, 2], [-7, 2**31 - 1], [0, 0]])

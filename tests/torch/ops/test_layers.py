@@ -142,9 +142,9 @@ def test_interpolation(options):
         return by_size, [F.interpolate(x, scale_factor=scale, **options) for scale in SCALES]
 
     # `onnx.reference` takes the wrong neighbours for a coordinate that is within a rounding of a whole number.
-    second_engine = options["mode"] not in ("bilinear", "bicubic")
-    check(function, *IMAGES, rand(1, 4, 30, 10), atol=2e-5, second_engine=second_engine)
-    check(function, rand(1, 2, 10, 6), atol=2e-5, second_engine=second_engine)
+    reference_engine = options["mode"] not in ("bilinear", "bicubic")
+    check(function, *IMAGES, rand(1, 4, 30, 10), atol=2e-5, reference_engine=reference_engine)
+    check(function, rand(1, 2, 10, 6), atol=2e-5, reference_engine=reference_engine)
 
 
 def test_interpolation_along_one_and_three_axes():
@@ -176,7 +176,7 @@ def test_grid_sampling(mode):
         (rand(3, 4, 1, 2), rand(3, 4, 4, 2)),
         atol=5e-5,
         # `onnx.reference` divides by 0 to reflect one pixel, and clamps a cubic's centre instead of its taps.
-        second_engine=mode == "nearest",
+        reference_engine=mode == "nearest",
     )
 
 
@@ -234,6 +234,27 @@ def test_recurrent_layers_with_a_state_and_in_float64():
     module = alive(Module(function, lstm=nn.LSTM(4, 3), gru=nn.GRU(3, 3)))
     check(module, *feeds)
     check(module.double(), *(tuple(x.double() for x in feed) for feed in feeds), rtol=1e-12, atol=1e-14)
+
+
+@pytest.mark.parametrize("layer", [nn.LSTM(4, 3), nn.GRU(4, 3), nn.RNN(4, 3, nonlinearity="relu")], ids=str)
+def test_a_float64_recurrent_layer_spreads_nan_and_takes_an_empty_batch(layer):
+    spoiled = rand(4, 2, 4)
+    spoiled[1, 0, 2] = torch.nan
+    check(alive(layer.double()), *(x.double() for x in (*SEQUENCES, spoiled, rand(3, 0, 4))), rtol=1e-12, atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        nn.AvgPool2d(3, 2, 1, ceil_mode=True),
+        nn.AvgPool2d(3, 2, 1, count_include_pad=False),
+        nn.AvgPool2d(2, divisor_override=3),
+        nn.AdaptiveAvgPool2d(1),
+    ],
+    ids=str,
+)
+def test_a_float64_average_pool_keeps_its_precision(pool):
+    check(pool, *(x.double() for x in IMAGES), rtol=1e-13, atol=1e-15)
 
 
 def test_a_tied_weight_is_stored_once():

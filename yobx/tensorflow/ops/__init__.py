@@ -1,4 +1,9 @@
-"""The built-in converters, one module per family of ops."""
+"""The built-in converters for TensorFlow ops, in one module for each family of ops.
+
+Importing this package registers them in `yobx.tensorflow.registry`. Start at `common`, which describes the ways to
+write a converter, and then read `activation_ops` or `loss_ops` for short examples. `layouts` reads the attributes that
+convolutions and pools share.
+"""
 
 from yobx.tensorflow.ops import (  # noqa: F401
     activation_ops,

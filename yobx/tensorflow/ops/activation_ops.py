@@ -8,15 +8,20 @@ from typing import Any
 import tensorflow as tf
 
 from yobx.builder.dtypes import is_float
-from yobx.builder.lowering import arithmetic
+from yobx.lowering import arithmetic
 from yobx.tensorflow.ops.common import Builder, State, register_table
 from yobx.tensorflow.registry import Match, built_in, matcher
+
+
+def _relu(g: Builder, x: str) -> str:
+    return g.op.Relu(x) if is_float(g.get_type(x)) else g.op.Max(x, 0)
+
 
 register_table(
     {
         "Elu": "Elu",
         "LogSoftmax": "LogSoftmax",
-        "Relu": lambda g, x: g.op.Relu(x) if is_float(g.get_type(x)) else g.op.Max(x, 0),
+        "Relu": _relu,
         "Relu6": lambda g, x: g.op.Clip(x, 0, 6),
         "Selu": arithmetic.selu,
         "Sigmoid": "Sigmoid",
@@ -34,7 +39,7 @@ def convert_leaky_relu(g: Builder, sts: State, outputs: list[str], op: tf.Operat
 
 @matcher("Mul")
 def match_gelu(op: tf.Operation) -> Match | None:
-    """`0.5 * x * erfc(-x * sqrt(0.5))`, as `tf.nn.gelu` writes it. An Erfc on its own takes thirty nodes."""
+    """Matches `0.5 * x * erfc(-x * sqrt(0.5))`, as `tf.nn.gelu` writes it. An Erfc on its own takes thirty nodes."""
     half, erfc = (tensor.op for tensor in op.inputs)
     if erfc.type != "Erfc" or op.outputs[0].dtype == tf.float64:
         return None
@@ -42,12 +47,15 @@ def match_gelu(op: tf.Operation) -> Match | None:
     x, negated = _scaled_by(half, 0.5), _scaled_by(scaled, math.sqrt(0.5))
     if x is None or negated is None or negated.op.type != "Neg" or negated.op.inputs[0] is not x:
         return None
-    name = x.name
-    return Match([op, half, erfc, scaled, negated.op], [x], lambda g, sts, outputs, op: g.op.Gelu(sts[name]))
+
+    def convert(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
+        return g.op.Gelu(sts[x.name])
+
+    return Match([op, half, erfc, scaled, negated.op], [x], convert)
 
 
 def _scaled_by(op: tf.Operation, factor: float) -> Any:
-    """The tensor that `op` multiplies by the scalar `factor`, if that is what it does."""
+    """Returns the tensor that `op` multiplies by the scalar `factor`, or None if `op` does something else."""
     if op.type == "Mul":
         for constant, other in (op.inputs, op.inputs[::-1]):
             value = tf.get_static_value(constant) if constant.shape.rank == 0 else None

@@ -1,4 +1,4 @@
-"""Ops that join, cut, pick, pad and fill."""
+"""Ops that concatenate, split, gather, pad and fill tensors."""
 
 from __future__ import annotations
 
@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from yobx.builder import shape_ops
+from yobx.builder import axes, shape_ops
+from yobx.builder.axes import BEFORE_START, END, as_int64, known_rank, size_of, vector
 from yobx.builder.dtypes import STRING, is_float
-from yobx.builder.lowering import axes
-from yobx.builder.lowering.axes import BEFORE_START, END, as_int64, known_rank, size_of, vector
-from yobx.builder.lowering.control import along_axis
-from yobx.builder.lowering.indexing import gather_in_batches
-from yobx.builder.lowering.terms import Term, arange, call, maximum, minimum, where
-from yobx.tensorflow.bindings import numpy_dtype
+from yobx.lowering.control_flow import along_axis
+from yobx.lowering.gather_scatter import gather_in_batches
+from yobx.lowering.terms import Term, arange, call, maximum, minimum, where
 from yobx.tensorflow.ops.common import Builder, Op, State, formula, operands, register_table
 from yobx.tensorflow.registry import built_in
+from yobx.tensorflow.translation.bindings import numpy_dtype
 
 register_table(
     {
@@ -34,8 +33,8 @@ register_table(
 def convert_concat(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> list[str]:
     tensors = operands(sts, op)
     axis = tensors.pop(0 if op.type == "Concat" else -1)
-    ranked = max(tensors, key=lambda x: g.get_rank(x) or 0)
-    return along_axis(g, ranked, axis, lambda g, axis: [shape_ops.cat(g, tensors, axis)])
+    highest_rank = max(tensors, key=lambda x: g.get_rank(x) or 0)
+    return along_axis(g, highest_rank, axis, lambda g, axis: [shape_ops.cat(g, tensors, axis)])
 
 
 @built_in("Split")
@@ -46,12 +45,12 @@ def convert_split(g: Builder, sts: State, outputs: list[str], op: tf.Operation) 
 
 @built_in("SplitV")
 def convert_split_v(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> list[str]:
-    x, given, axis = operands(sts, op)
+    x, split_sizes, axis = operands(sts, op)
 
     def split(g: Builder, axis: int) -> Any:
-        sizes = as_int64(g, given)
+        sizes = as_int64(g, split_sizes)
         known = g.get_constant(sizes)
-        if known is None or -1 in known:
+        if known is None or -1 in known:  # A size of -1 takes what the other parts leave.
             rest = g.op.Sub(size_of(g, x, axis), g.op.ReduceSum(g.op.Max(sizes, 0), keepdims=0))
             sizes = g.op.Where(g.op.Less(sizes, 0), rest, sizes)
         return g.op.Split(x, sizes, axis=axis, outputs=len(outputs)) if len(outputs) > 1 else [x]
@@ -86,12 +85,14 @@ def convert_gather(g: Builder, sts: State, outputs: list[str], op: tf.Operation)
 def convert_resource_gather(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     indices = sts[op.inputs[1].name]
     batch_dims = op.get_attr("batch_dims")
-    batch_dims += known_rank(g, indices) if batch_dims < 0 else 0
+    if batch_dims < 0:
+        batch_dims += known_rank(g, indices)
     return _gather(g, sts.read(g, op.inputs[0], op.get_attr("dtype")), indices, batch_dims, batch_dims)
 
 
 def _gather(g: Builder, x: str, indices: str, axis: int, batch_dims: int) -> str:
-    batch_dims += known_rank(g, indices) if batch_dims < 0 else 0
+    if batch_dims < 0:
+        batch_dims += known_rank(g, indices)
     if batch_dims:
         return gather_in_batches(g, x, as_int64(g, indices), max(axis % known_rank(g, x), batch_dims), batch_dims)
     indices = indices if g.get_type(indices) == np.int32 else as_int64(g, indices)
@@ -101,11 +102,11 @@ def _gather(g: Builder, x: str, indices: str, axis: int, batch_dims: int) -> str
 @built_in("Pad", "PadV2")
 def convert_pad(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     x, paddings, *value = operands(sts, op)
-    return x if g.get_rank(x) == 0 else g.op.Pad(x, onnx_pads(g, paddings), *value)
+    return x if g.get_rank(x) == 0 else g.op.Pad(x, _onnx_pads(g, paddings), *value)
 
 
-def onnx_pads(g: Builder, pairs: str) -> str:
-    """TensorFlow's (before, after) rows as ONNX's all-befores, then all-afters."""
+def _onnx_pads(g: Builder, pairs: str) -> str:
+    """Reorders TensorFlow's (before, after) rows into ONNX's `pads`: every `before`, and then every `after`."""
     return g.op.Reshape(g.op.Transpose(as_int64(g, pairs), perm=[1, 0]), [-1])
 
 
@@ -113,42 +114,44 @@ def onnx_pads(g: Builder, pairs: str) -> str:
 def convert_mirror_pad(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     x, paddings = (Term(g, name) for name in operands(sts, op))
     if op.get_attr("mode") == b"REFLECT" and x.dtype != STRING:
-        return g.op.Pad(x.name, onnx_pads(g, paddings.name), mode="reflect")
+        return g.op.Pad(x.name, _onnx_pads(g, paddings.name), mode="reflect")
     for axis in range(x.rank):
         before, after = paddings.int64()[axis, 0], paddings.int64()[axis, 1]
         if (before + after).known != 0:
-            x = x.take(mirrored_places(op, x.size(axis), before, after), axis)
+            x = x.take(mirrored_indices(op, x.size(axis), before, after), axis)
     return x.name
 
 
-def mirrored_places(op: Op, size: Term, before: Term, after: Term) -> Term:
-    """The source of each element of a padded axis."""
-    places, edge = arange(before + size + after) - before, int(op.get_attr("mode") == b"SYMMETRIC")
-    places = maximum(places, -edge - places)
-    return minimum(places, 2 * size - 2 + edge - places)
+def mirrored_indices(op: Op, size: Term, before: Term, after: Term) -> Term:
+    """Returns, for each position on a mirror-padded axis, the index of the input element that goes there."""
+    indices = arange(before + size + after) - before
+    edge = 1 if op.get_attr("mode") == b"SYMMETRIC" else 0  # SYMMETRIC repeats the element at the edge.
+    indices = maximum(indices, -edge - indices)
+    return minimum(indices, 2 * size - 2 + edge - indices)
 
 
 @built_in("Reverse", "ReverseV2")
 def convert_reverse(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    x, chosen = (Term(g, name) for name in operands(sts, op))
-    count = chosen.static_size(0)
+    """Converts Reverse, whose `dims` holds a flag for each axis, and ReverseV2, whose `dims` lists the axes."""
+    x, dims = (Term(g, name) for name in operands(sts, op))
+    count = dims.static_size(0)
     if op.type == "ReverseV2" and count is not None:
-        bounds = [-1] * count, [BEFORE_START] * count, chosen.int64().name, [-1] * count
+        bounds = [-1] * count, [BEFORE_START] * count, dims.int64().name, [-1] * count
         return g.op.Slice(x.name, *bounds) if count else x.name
     for axis in range(x.rank):
-        is_reversed = chosen[axis] if op.type == "Reverse" else (chosen % x.rank).equals(axis).any()
+        is_reversed = dims[axis] if op.type == "Reverse" else (dims % x.rank).equals(axis).any()
         x = x.take(where(is_reversed, arange(x.size(axis))[::-1], arange(x.size(axis))), axis)
     return x.name
 
 
 @built_in("Roll")
 def convert_roll(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    x, shifts, chosen = (Term(g, name) for name in operands(sts, op))
-    shifts, chosen = shifts.int64().flat(), chosen.int64().flat()
-    if chosen.known is None:
-        pairs = [(where((chosen % x.rank).equals(axis), shifts, 0).sum(), axis) for axis in range(x.rank)]
+    x, shifts, shifted_axes = (Term(g, name) for name in operands(sts, op))
+    shifts, shifted_axes = shifts.int64().flat(), shifted_axes.int64().flat()
+    if shifted_axes.known is None:
+        pairs = [(where((shifted_axes % x.rank).equals(axis), shifts, 0).sum(), axis) for axis in range(x.rank)]
     else:
-        pairs = [(shifts[index], axis) for index, axis in enumerate(chosen.known.tolist())]
+        pairs = [(shifts[index], axis) for index, axis in enumerate(shifted_axes.known.tolist())]
     for shift, axis in pairs:
         x = call(shape_ops.roll, x, shift, axis)
     return x.name
@@ -156,8 +159,8 @@ def convert_roll(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -
 
 @formula("LinSpace")
 def convert_linspace(op: Op, start: Term, stop: Term, count: Term) -> Term:
-    places, last = arange(count).cast(start.dtype), (count - 1).cast(start.dtype)
-    return where(places.equals(0), start, places.equals(last), stop, start + (stop - start) / last * places)
+    indices, last = arange(count).cast(start.dtype), (count - 1).cast(start.dtype)
+    return where(indices.equals(0), start, indices.equals(last), stop, start + (stop - start) / last * indices)
 
 
 @built_in("Empty")
@@ -171,7 +174,8 @@ def convert_range(g: Builder, sts: State, outputs: list[str], op: tf.Operation) 
     dtype = numpy_dtype(op.outputs[0].dtype)
     if not is_float(dtype):
         return g.op.Range(start, limit, step)
-    # onnxruntime counts in double and adds the step up; TensorFlow counts in the dtype and multiplies.
+    # onnxruntime's Range computes the length in double, and adds the step repeatedly. TensorFlow computes the length
+    # in the op's dtype, and multiplies the step by the index.
     count = as_int64(g, g.op.Ceil(g.op.Abs(g.op.Div(g.op.Sub(limit, start), step))))
     return g.op.Add(start, g.op.Mul(g.op.Cast(g.op.Range(0, count, 1), to=dtype), step))
 
@@ -181,9 +185,10 @@ def convert_one_hot(g: Builder, sts: State, outputs: list[str], op: tf.Operation
     indices, depth, on, off = operands(sts, op)
     axis = op.get_attr("axis")
     classes = g.op.Range(0, as_int64(g, depth), 1)
-    if axis != -1 and (later := known_rank(g, indices) - axis):
-        classes = g.op.Unsqueeze(classes, list(range(1, 1 + later)))
-    # Not ONNX's OneHot, which counts a negative index from the end where TensorFlow gives a row of `off`.
+    trailing_axes = 0 if axis == -1 else known_rank(g, indices) - axis
+    if trailing_axes:
+        classes = g.op.Unsqueeze(classes, list(range(1, 1 + trailing_axes)))
+    # ONNX's OneHot would count a negative index from the end, where TensorFlow gives a row of `off`.
     return g.op.Where(g.op.Equal(g.op.Unsqueeze(as_int64(g, indices), [axis]), classes), on, off)
 
 
@@ -192,7 +197,7 @@ def convert_band_part(g: Builder, sts: State, outputs: list[str], op: tf.Operati
     x, *limits = operands(sts, op)
     for limit, upper in zip(limits, (1, 0), strict=True):
         known = g.get_constant(limit)
-        if known is None or known >= 0:
+        if known is None or known >= 0:  # A negative limit keeps the whole triangle.
             width = g.op.Where(g.op.Less(limit, 0), 2**40, as_int64(g, limit))
             x = g.op.Trilu(x, g.op.Neg(width) if upper else width, upper=upper)
     return x

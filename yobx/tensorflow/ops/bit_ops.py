@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from yobx.builder.lowering import bits
-from yobx.builder.lowering.terms import Term
-from yobx.tensorflow.bindings import numpy_dtype
+from yobx.lowering import bits
+from yobx.lowering.terms import Term
 from yobx.tensorflow.ops.common import Op, formula, register_formulas, register_table
+from yobx.tensorflow.translation.bindings import numpy_dtype
+
+
+def _shift_amount(x: Term, amount: Term) -> Term:
+    """Clamps a shift to less than the bit width of `x`, as TensorFlow does."""
+    return amount.clip(0, 8 * x.dtype.itemsize - 1)
+
 
 register_table({name: name for name in ("BitwiseAnd", "BitwiseOr", "BitwiseXor")})
 register_formulas(
     {
         "Invert": lambda x: -1 - x.int64(),
-        "LeftShift": lambda x, y: bits.shift_left(x, y.clip(0, 8 * x.dtype.itemsize - 1)),
+        "LeftShift": lambda x, y: bits.shift_left(x, _shift_amount(x, y)),
         "PopulationCount": lambda x: bits.digits(x, 1).int64().sum(-1),
-        "RightShift": lambda x, y: bits.shift_right(x, y.clip(0, 8 * x.dtype.itemsize - 1)),
+        "RightShift": lambda x, y: bits.shift_right(x, _shift_amount(x, y)),
     }
 )
 

@@ -1,18 +1,19 @@
 """Assert and CheckNumerics. Where TensorFlow raises an error, the file fails too.
 
-Each check hands on a flag, which passes through branches and loops as a variable does, and ends at a graph output.
+Each check takes a flag from the previous check and passes it to the next. The flag goes through branches and loops like
+a variable, and ends at a graph output.
 """
 
 from __future__ import annotations
 
 import tensorflow as tf
 
-from yobx.builder.lowering.checks import require
-from yobx.builder.lowering.terms import Term
-from yobx.tensorflow.ops.branch_ops import truth
+from yobx.lowering.checks import require
+from yobx.lowering.terms import Term
+from yobx.tensorflow.ops.branch_ops import as_condition
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute
 from yobx.tensorflow.registry import built_in
-from yobx.tensorflow.scope import CHECKED
+from yobx.tensorflow.translation.scope import CHECKED
 
 
 def _check(g: Builder, sts: State, condition: str, reason: str) -> None:
@@ -21,8 +22,8 @@ def _check(g: Builder, sts: State, condition: str, reason: str) -> None:
 
 @built_in("Assert")
 def convert_assert(g: Builder, sts: State, outputs: list[str], op: Op) -> None:
-    """It also stands for the If that `tf.debugging` wraps around an Assert."""
-    _check(g, sts, truth(g, sts[op.inputs[0].name]), f"the assertion {sts.path(op)} failed")
+    """Converts an Assert, or the If that `tf.debugging` wraps around an Assert."""
+    _check(g, sts, as_condition(g, sts[op.inputs[0].name]), f"the assertion {sts.path(op)} failed")
 
 
 @built_in("CheckNumerics", "CheckNumericsV2")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from yobx.builder.lowering.terms import Term, concat, where
+from yobx.lowering.terms import Term, concat, where
 from yobx.tensorflow.ops.common import Op, formula
 
 
@@ -16,13 +16,13 @@ def _to_hsv(x: Term) -> tuple[Term, Term, Term]:
     return where(hue < 0, hue + 1, hue), where(value > 0, span / value, 0), value
 
 
-def _pure(hue: Term) -> Term:
-    """The brightest and most saturated colour of a hue."""
+def _pure_colour(hue: Term) -> Term:
+    """Returns the brightest and most saturated colour of a hue, in RGB."""
     return (abs(hue * 6 - [3.0, 2.0, 4.0]) * [1.0, -1.0, -1.0] + [-1.0, 2.0, 2.0]).clip(0, 1)
 
 
 def _to_rgb(hue: Term, saturation: Term, value: Term) -> Term:
-    return (1 - saturation + saturation * _pure(hue)) * value
+    return (1 - saturation + saturation * _pure_colour(hue)) * value
 
 
 @formula("RGBToHSV")
@@ -38,7 +38,7 @@ def convert_hsv_to_rgb(op: Op, x: Term) -> Term:
 @formula("AdjustHue")
 def convert_adjust_hue(op: Op, x: Term, delta: Term) -> Term:
     hue, low = _to_hsv(x)[0] + delta, x.min(-1, keepdims=True)
-    return low + (x.max(-1, keepdims=True) - low) * _pure(hue - hue.floor())
+    return low + (x.max(-1, keepdims=True) - low) * _pure_colour(hue - hue.floor())
 
 
 @formula("AdjustSaturation")

@@ -1,4 +1,4 @@
-"""Ops on complex tensors, whose ONNX values hold the real and the imaginary part along one more axis."""
+"""Ops on complex tensors. The ONNX value of such a tensor has an extra last axis, for the real and imaginary parts."""
 
 from __future__ import annotations
 
@@ -9,33 +9,34 @@ from typing import Any
 import tensorflow as tf
 
 from yobx._errors import ConversionError
-from yobx.builder.lowering.complex_numbers import Complex
-from yobx.builder.lowering.einsum import einsum
-from yobx.builder.lowering.terms import Term, broadcast, where
-from yobx.tensorflow.bindings import numpy_dtype
-from yobx.tensorflow.ops.common import Builder, Op, State, attribute
-from yobx.tensorflow.registry import BUILT_IN, COMPLEX, Converter, built_in
-from yobx.tensorflow.results import has_doubtful_shapes
+from yobx.lowering.complex_numbers import Complex
+from yobx.lowering.einsum import einsum
+from yobx.lowering.terms import Term, broadcast, where
+from yobx.tensorflow.ops.common import Builder, Op, State, attribute, ignoring_op
+from yobx.tensorflow.registry import BUILT_IN, COMPLEX, built_in
+from yobx.tensorflow.translation.bindings import numpy_dtype
+from yobx.tensorflow.translation.results import has_doubtful_shapes
 
-#: These do the same to both parts.
+#: Ops that treat the real and the imaginary part separately, and in the same way.
 _LINEAR = """Add AddN AddV2 BatchToSpaceND BiasAdd BroadcastTo ConcatV2 Cumsum DepthToSpace Diag DiagPart
     DynamicPartition DynamicStitch ExpandDims Fill Gather GatherNd GatherV2 MatrixBandPart MatrixDiagPartV3 MatrixDiagV3
     MatrixSetDiagV3 Mean MirrorPad Neg OneHot Pack Pad PadV2 Reshape ReverseSequence ReverseV2 Roll ScatterNd
     SegmentMean SegmentSum Select SelectV2 Slice SpaceToBatchND SpaceToDepth Split SplitV Squeeze StridedSlice
     StridedSliceGrad Sub Sum TensorScatterAdd TensorScatterSub TensorScatterUpdate TensorStridedSliceUpdate Tile
     Transpose Unpack UnsortedSegmentSum ZerosLike"""
-#: These hand the stored value on, and those read only the shape.
-_WHOLE = "Const EnsureShape Identity IdentityN PreventGradient ReadVariableOp Snapshot StopGradient"
-_SIZES = "Rank Shape ShapeN Size"
+#: Ops whose converter for real tensors also works on the stored pairs.
+_PASS_THROUGH = "Const EnsureShape Identity IdentityN PreventGradient ReadVariableOp Snapshot StopGradient"
+#: Ops that read only the shape of their input.
+_SHAPE_ONLY = "Rank Shape ShapeN Size"
 
 
 def complex_formula(*op_types: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Registers `function(op, *inputs)`, which takes and gives a `Complex` for each complex tensor."""
+    """Makes a decorator that registers `function(op, *inputs)`. Each complex input and result is a `Complex`."""
 
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(function)
         def convert(g: Builder, sts: State, outputs: list[str], op: Op) -> str:
-            return _stored(sts, op.outputs[0], function(op, *(_operand(g, sts, tensor) for tensor in op.inputs)))
+            return _store(sts, op.outputs[0], function(op, *(_operand(g, sts, tensor) for tensor in op.inputs)))
 
         COMPLEX.update(dict.fromkeys(op_types, convert))
         built_in(*(op_type for op_type in op_types if op_type not in BUILT_IN))(convert)
@@ -45,6 +46,7 @@ def complex_formula(*op_types: str) -> Callable[[Callable[..., Any]], Callable[.
 
 
 def _operand(g: Builder, sts: State, tensor: tf.Tensor) -> Any:
+    """Returns a `Complex` for a complex tensor, and a `Term` for any other."""
     name = sts[tensor.name]
     if not tensor.dtype.is_complex:
         return Term(g, name)
@@ -52,7 +54,8 @@ def _operand(g: Builder, sts: State, tensor: tf.Tensor) -> Any:
     return Complex.from_pairs(Term(g, name)) if parts is None else Complex(Term(g, parts[0]), Term(g, parts[1]))
 
 
-def _stored(sts: State, tensor: tf.Tensor, result: Complex | Term) -> str:
+def _store(sts: State, tensor: tf.Tensor, result: Complex | Term) -> str:
+    """Returns the ONNX value for the output `tensor`. It records a complex result's parts, for the next op to reuse."""
     dtype = numpy_dtype(tensor.dtype.real_dtype)
     if isinstance(result, Term):
         return result.cast(dtype).name
@@ -65,40 +68,43 @@ def _stored(sts: State, tensor: tf.Tensor, result: Complex | Term) -> str:
     return name
 
 
-def _on_parts(g: Builder, sts: State, op: Op, side: int) -> list[Term]:
+def _convert_part(g: Builder, sts: State, op: Op, part_index: int) -> list[Term]:
     """Runs the op's converter for real tensors, on the real (0) or the imaginary (1) part of each complex input."""
-    whole = {tensor.name: sts[tensor.name] for tensor in op.inputs if tensor.dtype.is_complex}
-    sts.update({tensor.name: _operand(g, sts, tensor)[side].name for tensor in op.inputs if tensor.dtype.is_complex})
+    complex_inputs = [tensor for tensor in op.inputs if tensor.dtype.is_complex]
+    originals = {tensor.name: sts[tensor.name] for tensor in complex_inputs}
+    sts.update({tensor.name: _operand(g, sts, tensor)[part_index].name for tensor in complex_inputs})
     try:
         results = BUILT_IN[op.type](g, sts, [g.unique_name("part") for _ in op.outputs], op)
     finally:
-        sts.update(whole)
+        sts.update(originals)
     return [Term(g, name) for name in ([results] if isinstance(results, str) else results)]
 
 
-def _linear(g: Builder, sts: State, outputs: list[str], op: Op) -> list[str]:
-    sign = -1 if op.type == "ConjugateTranspose" else 1
-    parts = zip(op.outputs, _on_parts(g, sts, op, 0), _on_parts(g, sts, op, 1), strict=True)
-    return [_stored(sts, tensor, Complex(real, imag if sign > 0 else -imag)) for tensor, real, imag in parts]
+def _convert_linear(g: Builder, sts: State, outputs: list[str], op: Op) -> list[str]:
+    conjugates = op.type == "ConjugateTranspose"
+    parts = zip(op.outputs, _convert_part(g, sts, op, 0), _convert_part(g, sts, op, 1), strict=True)
+    return [_store(sts, tensor, Complex(real, -imag if conjugates else imag)) for tensor, real, imag in parts]
 
 
-def _sizes(g: Builder, sts: State, outputs: list[str], op: Op) -> list[str]:
-    return [size.name for size in _on_parts(g, sts, op, 0)]
+def _convert_shape_only(g: Builder, sts: State, outputs: list[str], op: Op) -> list[str]:
+    return [size.name for size in _convert_part(g, sts, op, 0)]
 
 
-def _whole(g: Builder, sts: State, outputs: list[str], op: Op) -> Any:
+def _convert_pass_through(g: Builder, sts: State, outputs: list[str], op: Op) -> Any:
     return BUILT_IN[op.type](g, sts, outputs, op)
 
 
-_KINDS: dict[str, Converter] = {f"{_LINEAR} ConjugateTranspose": _linear, _SIZES: _sizes, _WHOLE: _whole}
-COMPLEX.update({op_type: convert for op_types, convert in _KINDS.items() for op_type in op_types.split()})
+COMPLEX.update(dict.fromkeys([*_LINEAR.split(), "ConjugateTranspose"], _convert_linear))
+COMPLEX.update(dict.fromkeys(_SHAPE_ONLY.split(), _convert_shape_only))
+COMPLEX.update(dict.fromkeys(_PASS_THROUGH.split(), _convert_pass_through))
 
 
-def _real(like: Complex, value: float) -> Complex:
+def _constant(like: Complex, value: float) -> Complex:
     return Complex(like.real.constant(value), like.real.constant(0))
 
 
-def _unless(condition: Term, replacement: float, z: Complex) -> Complex:
+def _replace_where(condition: Term, replacement: float, z: Complex) -> Complex:
+    """Returns `z`, with the real number `replacement` wherever `condition` holds."""
     return Complex(where(condition, replacement, z.real), where(condition, 0, z.imag))
 
 
@@ -114,49 +120,69 @@ def _sinh(x: Term) -> Term:
     return where(abs(x) < 1e-3, x + x * x * x / 6, (x.exp() - (-x).exp()) / 2)
 
 
+def _cos(z: Complex) -> Complex:
+    return Complex(z.real.cos() * _cosh(z.imag), -z.real.sin() * _sinh(z.imag))
+
+
+def _sin(z: Complex) -> Complex:
+    return Complex(z.real.sin() * _cosh(z.imag), z.real.cos() * _sinh(z.imag))
+
+
 def _tanh(z: Complex) -> Complex:
     a, b = (2 * z.real).clip(-80, 80), 2 * z.imag
     return Complex(_sinh(a), b.sin()).map(lambda part: part / (_cosh(a) + b.cos()))
 
 
 def _power(z: Complex, w: Complex) -> Complex:
-    return _unless(w.is_zero(), 1, _unless(z.is_zero() & (w.real > 0), 0, w.times(z.log()).exp()))
+    return _replace_where(w.is_zero(), 1, _replace_where(z.is_zero() & (w.real > 0), 0, w.times(z.log()).exp()))
+
+
+def _sign(z: Complex) -> Complex:
+    return _replace_where(z.is_zero(), 0, z.map(lambda part: part / z.magnitude()))
+
+
+def _ones_like(z: Complex) -> Complex:
+    return _constant(z, 1).map(lambda part: part.expand(z.real.shape))
+
+
+def _squared_difference(a: Complex, b: Complex) -> Complex:
+    return Complex.from_real((a.real - b.real) ** 2.0 + (a.imag - b.imag) ** 2.0)
 
 
 def _in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *inputs: function(*(z.map(Term.float64) for z in inputs))
 
 
-_ROWS: dict[str, Callable[..., Any]] = {
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Angle": Complex.angle,
     "Complex": lambda real, imag: Complex(*broadcast(real, imag)),
-    "ComplexAbs": Complex.size,
+    "ComplexAbs": Complex.magnitude,
     "Conj": lambda z: z.conjugate(),
-    "Cos": _in_float64(lambda z: Complex(z.real.cos() * _cosh(z.imag), -z.real.sin() * _sinh(z.imag))),
-    "Div": Complex.over,
-    "DivNoNan": lambda a, b: _unless(b.is_zero(), 0, a.over(b)),
+    "Cos": _in_float64(_cos),
+    "Div": Complex.divided_by,
+    "DivNoNan": lambda a, b: _replace_where(b.is_zero(), 0, a.divided_by(b)),
     "Equal": _equal,
     "Exp": Complex.exp,
     "Imag": lambda z: z.imag,
     "Log": _in_float64(Complex.log),
     "Mul": Complex.times,
-    "MulNoNan": lambda a, b: _unless(b.is_zero(), 0, a.times(b)),
+    "MulNoNan": lambda a, b: _replace_where(b.is_zero(), 0, a.times(b)),
     "NotEqual": lambda a, b: ~_equal(a, b),
-    "OnesLike": lambda z: _real(z, 1).map(lambda part: part.expand(z.real.shape)),
+    "OnesLike": _ones_like,
     "Pow": _in_float64(_power),
     "Real": lambda z: z.real,
-    "RealDiv": Complex.over,
-    "Reciprocal": lambda z: _real(z, 1).over(z),
-    "Rsqrt": lambda z: _real(z, 1).over(z.sqrt()),
-    "Sign": lambda z: _unless(z.is_zero(), 0, z.map(lambda part: part / z.size())),
-    "Sin": _in_float64(lambda z: Complex(z.real.sin() * _cosh(z.imag), z.real.cos() * _sinh(z.imag))),
+    "RealDiv": Complex.divided_by,
+    "Reciprocal": lambda z: _constant(z, 1).divided_by(z),
+    "Rsqrt": lambda z: _constant(z, 1).divided_by(z.sqrt()),
+    "Sign": _sign,
+    "Sin": _in_float64(_sin),
     "Sqrt": Complex.sqrt,
     "Square": lambda z: z.times(z),
-    "SquaredDifference": lambda a, b: Complex.from_real((a.real - b.real) ** 2.0 + (a.imag - b.imag) ** 2.0),
+    "SquaredDifference": _squared_difference,
     "Tanh": _in_float64(_tanh),
 }
-for _op_type, _row in _ROWS.items():
-    complex_formula(_op_type)(lambda op, *inputs, row=_row: row(*inputs))
+for _op_type, _function in _ELEMENTWISE.items():
+    complex_formula(_op_type)(ignoring_op(_function))
 
 
 @complex_formula("Cast")
@@ -166,7 +192,9 @@ def convert_cast(op: Op, x: Complex | Term) -> Complex | Term:
         raise ConversionError("with Truncate=True it cuts off a float's last bits, and ONNX's Cast can only round")
     if isinstance(x, Term):
         return Complex.from_real(x.cast(numpy_dtype(target.real_dtype)))
-    return x if target.is_complex else ~x.is_zero() if target == tf.bool else x.real
+    if target.is_complex:
+        return x
+    return ~x.is_zero() if target == tf.bool else x.real
 
 
 @complex_formula("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")

@@ -1,7 +1,8 @@
 """Convolutions and their gradients.
 
-Each wraps a channels-first operator in Transposes, which the layout pass removes. What that operator cannot do, such
-as a kernel whose size is unknown until run time, is a product with patches of the input.
+A convolution becomes ONNX's channels-first Conv or ConvTranspose between Transposes, which the layout pass removes.
+Where those operators do not apply, as for a kernel whose size is unknown until run time, it becomes a product of the
+filters with patches of the input.
 """
 
 from __future__ import annotations
@@ -10,64 +11,68 @@ from collections.abc import Callable
 from typing import Any
 
 from yobx._errors import ConversionError
-from yobx.builder.lowering import patches, windows
-from yobx.builder.lowering.control import join_branches
-from yobx.builder.lowering.terms import Term, call, product, vector
+from yobx.lowering import patches, windows
+from yobx.lowering.iteration import branch
+from yobx.lowering.terms import Term, call, product, vector
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands
-from yobx.tensorflow.ops.layouts import Layout
+from yobx.tensorflow.ops.layouts import DataFormat
 from yobx.tensorflow.registry import built_in
 
-_Form = Callable[[Term, Term], Term]
+#: A function that computes a convolution from its input and its filters.
+_Lowering = Callable[[Term, Term], Term]
 
 
 def _is_depthwise(op: Op) -> bool:
     return op.type.startswith("Depthwise")
 
 
-def _is_plain(op: Op, filters: Term) -> bool:
-    """Whether ONNX's operators can take these filters."""
+def _fits_onnx_conv(op: Op, filters: Term) -> bool:
+    """Whether Conv and ConvTranspose can take these filters. They need a float dtype and static kernel sizes."""
     needed = filters.rank - (1 if _is_depthwise(op) else 2)
     return not op.outputs[0].dtype.is_integer and all(filters.static_size(axis) is not None for axis in range(needed))
 
 
-def _outputs_first(op: Op, filters: Term, channels: int | None) -> tuple[Term, list[Any], int]:
-    """The filters as ONNX has them, the kernel's sizes, and the number of groups."""
+def _onnx_weights(op: Op, filters: Term, channels: int | None) -> tuple[Term, list[Any], int]:
+    """Returns the filters in ONNX's layout, the kernel's sizes, and the number of groups."""
     *kernel, per_group, _ = (filters.static_size(axis) for axis in range(filters.rank))
     if _is_depthwise(op):
-        filters, channels, per_group = filters.reshape(*kernel, 1, -1), per_group, 1
+        filters = filters.reshape(*kernel, 1, -1)
+        channels, per_group = per_group, 1  # Each channel is a group.
     elif channels is None or per_group is None:
         channels = per_group = 1
     rank = filters.rank
     return filters.transpose(rank - 1, rank - 2, *range(rank - 2)), kernel, (channels or 0) // per_group
 
 
-def _groups(op: Op, channels: Term, per_group: Term) -> Term:
+def _group_count(op: Op, channels: Term, per_group: Term) -> Term:
     return channels if _is_depthwise(op) else channels / per_group
 
 
-def _by_group(op: Op, filters: Term, channels: Term) -> Term:
+def _grouped_filters(op: Op, filters: Term, channels: Term) -> Term:
+    """Reshapes the filters to (window, inputs of a group, groups, outputs of a group), as `patches` takes them."""
     *kernel, inputs, outputs = filters.sizes
-    groups = _groups(op, channels, inputs)
+    groups = _group_count(op, channels, inputs)
     return filters.reshape(
         product(kernel), channels / groups, groups, outputs if _is_depthwise(op) else outputs / groups
     )
 
 
-def _either(op: Op, by_operator: _Form, by_patches: _Form, x: Term, filters: Term, channels: Term) -> str:
-    """ONNX's operators need the number of groups. Where that is unknown, they serve if it turns out to be 1."""
-    if not _is_plain(op, filters):
+def _by_operator_or_patches(
+    op: Op, by_operator: _Lowering, by_patches: _Lowering, x: Term, filters: Term, channels: Term
+) -> str:
+    """Computes a convolution with ONNX's operator where that is possible, and from patches otherwise.
+
+    The operator needs a static number of groups. If that number is unknown until run time, an If chooses the operator
+    for one group and the patches for several.
+    """
+    if not _fits_onnx_conv(op, filters):
         return by_patches(x, filters).name
     if _is_depthwise(op) or filters.static_size(-1) == 1 or (channels.known is not None and filters.static_size(-2)):
         return by_operator(x, filters).name
-    sides = x.g.make_subgraph(), x.g.make_subgraph()
-    one, other = (
-        form(*(Term(side, value.name, value.depth + 1) for value in (x, filters))).name
-        for form, side in zip((by_operator, by_patches), sides, strict=True)
-    )
-    return join_branches(x.g, channels.equals(filters.size(-2)).name, *sides, [(one, other)])[one, other]
+    return branch(channels.equals(filters.size(-2)), by_operator, by_patches, x, filters).name
 
 
-def _ranked(g: Builder, layout: Layout, *values: str) -> list[Term]:
+def _with_rank(g: Builder, layout: DataFormat, *values: str) -> list[Term]:
     for value in values:
         g.annotate(value, shape=[None] * layout.rank)
     return [Term(g, value) for value in values]
@@ -77,26 +82,28 @@ def _ranked(g: Builder, layout: Layout, *values: str) -> list[Term]:
 def convert_convolution(g: Builder, sts: State, outputs: list[str], op: Op) -> str:
     if attribute(op, "batch_dims", 1) != 1:
         raise ConversionError("it must have one batch axis")
-    layout = Layout(op)
-    x, filters = _ranked(g, layout, *operands(sts, op))
+    layout = DataFormat(op)
+    x, filters = _with_rank(g, layout, *operands(sts, op))
 
     def by_patches(x: Term, filters: Term) -> Term:
-        places = layout.patches(x.shape, layout.window(filters.sizes[:-2]))
-        y = patches.convolve(places, layout.to_last(x), _by_group(op, filters, x.size(layout.channels)))
+        input_patches = layout.patches(x.shape, layout.window(filters.sizes[:-2]))
+        y = patches.convolve(input_patches, layout.to_last(x), _grouped_filters(op, filters, x.size(layout.channels)))
         return layout.from_last(y)
 
     def by_operator(x: Term, filters: Term) -> Term:
-        weights, kernel, groups = _outputs_first(op, filters, x.static_size(layout.channels))
+        weights, kernel, groups = _onnx_weights(op, filters, x.static_size(layout.channels))
         y = call(windows.convolve, x.move(layout.channels, 1), weights, layout.window(kernel), groups)
         return layout.from_first(y)
 
-    return _either(op, by_operator, by_patches, x, filters, x.size(layout.channels))
+    return _by_operator_or_patches(op, by_operator, by_patches, x, filters, x.size(layout.channels))
 
 
 @built_in("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput")
 def convert_transposed_convolution(g: Builder, sts: State, outputs: list[str], op: Op) -> str:
-    layout, (result_shape, *values) = Layout(op), operands(sts, op)
-    (filters, x), shape = _ranked(g, layout, *values), Term(g, result_shape).int64()
+    layout = DataFormat(op)
+    result_shape, *values = operands(sts, op)
+    filters, x = _with_rank(g, layout, *values)
+    shape = Term(g, result_shape).int64()
     if shape.static_size(0) == layout.rank - 2:  # Only the spatial sizes are given.
         sizes = [x.size(0), *(shape[axis] for axis in range(layout.rank - 2))]
         shape = vector(*sizes[: layout.channels], filters.size(-2), *sizes[layout.channels :])
@@ -104,21 +111,24 @@ def convert_transposed_convolution(g: Builder, sts: State, outputs: list[str], o
     channels = shape[layout.channels] if inferred is None else shape.constant(inferred)
 
     def by_patches(x: Term, filters: Term) -> Term:
-        places = layout.patches(Term(x.g, shape.name, x.depth), layout.window(filters.sizes[:-2]))
-        return layout.from_last(patches.input_gradient(places, layout.to_last(x), _by_group(op, filters, channels)))
+        result_patches = layout.patches(Term(x.g, shape.name, x.depth), layout.window(filters.sizes[:-2]))
+        y = patches.input_gradient(result_patches, layout.to_last(x), _grouped_filters(op, filters, channels))
+        return layout.from_last(y)
 
     def by_operator(x: Term, filters: Term) -> Term:
-        weights, kernel, groups = _outputs_first(op, filters, None if channels.known is None else int(channels.known))
+        weights, kernel, groups = _onnx_weights(op, filters, None if channels.known is None else int(channels.known))
         sizes = [shape[axis] for axis in layout.spatial]
         y = call(windows.convolve_transposed, x.move(layout.channels, 1), weights, layout.window(kernel), sizes, groups)
         return layout.from_first(y)
 
-    return _either(op, by_operator, by_patches, x, filters, channels)
+    return _by_operator_or_patches(op, by_operator, by_patches, x, filters, channels)
 
 
 @formula("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter")
 def convert_filter_gradient(op: Op, x: Term, shape: Term, dy: Term) -> Term:
-    layout = Layout(op)
+    layout = DataFormat(op)
     sizes = [shape.int64()[axis] for axis in range(layout.rank)]
-    places, x = layout.patches(x.shape, layout.window(sizes[:-2])), layout.to_last(x)
-    return patches.filter_gradient(places, x, layout.to_last(dy), _groups(op, x.size(-1), sizes[-2])).reshape(*sizes)
+    input_patches = layout.patches(x.shape, layout.window(sizes[:-2]))
+    x, dy = layout.to_last(x), layout.to_last(dy)
+    groups = _group_count(op, x.size(-1), sizes[-2])
+    return patches.filter_gradient(input_patches, x, dy, groups).reshape(*sizes)

@@ -1,4 +1,4 @@
-"""Constants, and the ops that hand a value on."""
+"""Constants, and the ops that return their input unchanged."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from yobx.builder.lowering.axes import filled
-from yobx.tensorflow.bindings import as_pairs, stored_type
+from yobx.builder.axes import filled
 from yobx.tensorflow.ops.common import Builder, State, operands
 from yobx.tensorflow.registry import built_in
+from yobx.tensorflow.translation.bindings import as_pairs, stored_type
 
 
 @built_in("Const")
@@ -18,7 +18,7 @@ def convert_const(g: Builder, sts: State, outputs: list[str], op: tf.Operation) 
     proto = op.get_attr("value")
     shape = [dim.size for dim in proto.tensor_shape.dim]
     stored = [values for field, values in proto.ListFields() if field.name.endswith(("_val", "_content"))]
-    if math.prod(shape) > 1 and all(len(values) == 1 for values in stored):  # One value stands for all.
+    if math.prod(shape) > 1 and all(len(values) == 1 for values in stored):  # TensorFlow stored one value for all.
         proto.ClearField("tensor_shape")
         return filled(
             g, g.constant(stored_type(op.outputs[0].dtype, shape)[1]), g.constant(as_pairs(tf.make_ndarray(proto)))

@@ -1,7 +1,7 @@
-"""The recurrent ops that a graph holds when it was traced on a machine with a GPU.
+"""The cuDNN recurrent ops, which a graph holds if it was traced on a machine with a GPU.
 
-Their `params` are all the matrices, then all the biases. Both go by layer, then direction, then the input's gates
-before the state's.
+Their flat `params` input holds all the matrices and then all the biases. Each half is ordered by layer and then by
+direction, with the gates for the input before the gates for the state.
 """
 
 from __future__ import annotations
@@ -13,12 +13,12 @@ from itertools import accumulate
 import tensorflow as tf
 
 from yobx._errors import ConversionError
-from yobx.builder.lowering.axes import as_int64, size_of, static_size_of, vector, zeros
-from yobx.builder.lowering.recurrent import Cell, run_cell, within_lengths
+from yobx.builder.axes import as_int64, size_of, static_size_of, vector, zeros
+from yobx.lowering.recurrent import Cell, run_cell, within_lengths
 from yobx.tensorflow.ops.common import Builder, State, attribute, operands
 from yobx.tensorflow.registry import built_in
 
-#: The operator, where cuDNN has each of its gates, and its attributes.
+#: For each `rnn_mode`: the ONNX operator, cuDNN's index for each of that operator's gates, and its attributes.
 _MODES: dict[str, tuple[str, tuple[int, ...], dict[str, object]]] = {
     "lstm": ("LSTM", (0, 3, 1, 2), {"activations": ["Sigmoid", "Tanh", "Tanh"]}),
     "gru": ("GRU", (1, 0, 2), {"activations": ["Sigmoid", "Tanh"], "linear_before_reset": 1}),
@@ -51,8 +51,10 @@ def convert_cudnn_rnn(g: Builder, sts: State, outputs: list[str], op: tf.Operati
         parts = []
         for index in range(layer, layer + directions):
             states = [g.op.Gather(state, index, axis=state_axis) for state in ((h, c) if is_lstm else (h,))]
-            y, last = run_cell(g, cells[index], _reversed(g, x, lengths) if index > layer else x, states, lengths)
-            parts.append(_reversed(g, y, lengths) if index > layer else y)
+            is_backward = index > layer
+            sequence = _reverse_in_time(g, x, lengths) if is_backward else x
+            y, last = run_cell(g, cells[index], sequence, states, lengths)
+            parts.append(_reverse_in_time(g, y, lengths) if is_backward else y)
             finals.append([g.op.Unsqueeze(state, [state_axis]) for state in last])
         x = g.op.Concat(*parts, axis=2)
     x = x if lengths is None else within_lengths(g, x, lengths)
@@ -73,6 +75,7 @@ def _check_supported(op: tf.Operation, count: int, directions: int) -> None:
 
 
 def _cells(g: Builder, mode: str, params: str, units: int, widths: list[int]) -> Iterator[Cell]:
+    """Unpacks `params` into a cell for each layer and direction. `widths` holds the input size of each cell."""
     op_type, order, attributes = _MODES[mode]
     gates = len(order)
     matrices = [[units, width] for features in widths for width in (features, units) for _ in order]
@@ -87,6 +90,6 @@ def _cells(g: Builder, mode: str, params: str, units: int, widths: list[int]) ->
         yield Cell(op_type, units, kernels, recurrent, biases + recurrent_biases, attributes)
 
 
-def _reversed(g: Builder, x: str, lengths: str | None) -> str:
+def _reverse_in_time(g: Builder, x: str, lengths: str | None) -> str:
     lengths = lengths or g.op.Expand(size_of(g, x, 0), vector(g, [size_of(g, x, 1)]))
     return g.op.ReverseSequence(x, lengths, batch_axis=1, time_axis=0)

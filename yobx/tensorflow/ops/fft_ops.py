@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from yobx._errors import ConversionError
-from yobx.builder.lowering import fourier
-from yobx.builder.lowering.complex_numbers import Complex
-from yobx.builder.lowering.terms import Term, node
+from yobx.lowering import fourier
+from yobx.lowering.complex_numbers import Complex
+from yobx.lowering.terms import Term, node
 from yobx.tensorflow.ops.common import Op
 from yobx.tensorflow.ops.complex_ops import complex_formula
 
 _SUFFIXES = ("", "2D", "3D", "ND")
 
 
-def _axes(op: Op, rank: int, chosen: tuple[Term, ...]) -> list[int]:
+def _transformed_axes(op: Op, rank: int, given_axes: tuple[Term, ...]) -> list[int]:
+    """Returns the axes that the op transforms. `given_axes` holds the `axes` input of an ND op, and is else empty."""
     count = 1 + _SUFFIXES.index(op.type.partition("FFT")[2])
-    if not chosen:
+    if not given_axes:
         return list(range(rank - count, rank))
-    axes = [axis % rank for axis in chosen[0].known_ints("the axes")]
+    axes = [axis % rank for axis in given_axes[0].known_ints("the axes")]
     if axes != list(range(rank - len(axes), rank)):
         raise ConversionError("it must transform the last axes, in order")
     if op.inputs[1].shape != [len(axes)]:
@@ -24,35 +25,35 @@ def _axes(op: Op, rank: int, chosen: tuple[Term, ...]) -> list[int]:
     return axes
 
 
-def _parts(op: Op, pairs: Term) -> Complex:
-    """By Slice, which onnxruntime runs on a last axis many times faster than Gather."""
+def _as_complex(op: Op, pairs: Term) -> Complex:
+    """Splits the last axis into the two parts. It uses Slice, which onnxruntime runs there far faster than Gather."""
     pairs = pairs.cast(op.outputs[0].dtype.real_dtype.name)
     return Complex(*(node("Squeeze", pairs[..., part : part + 1], [-1]) for part in (0, 1)))
 
 
 @complex_formula(*(f"{kind}FFT{suffix}" for kind in ("", "I") for suffix in _SUFFIXES))
-def convert_fft(op: Op, z: Complex, lengths: Term | None = None, *chosen: Term) -> Complex:
+def convert_fft(op: Op, z: Complex, lengths: Term | None = None, *given_axes: Term) -> Complex:
     pairs = z.pairs()
-    for index, axis in enumerate(_axes(op, z.real.rank, chosen)):
+    for index, axis in enumerate(_transformed_axes(op, z.real.rank, given_axes)):
         pairs = pairs if lengths is None else fourier.resized(pairs, axis, lengths.int64()[index])
         pairs = fourier.transform(pairs, axis, inverse=op.type.startswith("I"))
-    return _parts(op, pairs)
+    return _as_complex(op, pairs)
 
 
 @complex_formula(*(f"RFFT{suffix}" for suffix in _SUFFIXES))
-def convert_real_fft(op: Op, x: Term, lengths: Term, *chosen: Term) -> Complex:
-    axes, lengths = _axes(op, x.rank, chosen), lengths.int64()
+def convert_real_fft(op: Op, x: Term, lengths: Term, *given_axes: Term) -> Complex:
+    axes, lengths = _transformed_axes(op, x.rank, given_axes), lengths.int64()
     for index, axis in enumerate(axes):
         x = fourier.resized(x, axis, lengths[index])
     pairs = fourier.transform(x[..., None], axes[-1]).cut(axes[-1], 0, lengths[-1] / 2 + 1)
     for axis in axes[:-1]:
         pairs = fourier.transform(pairs, axis)
-    return _parts(op, pairs)
+    return _as_complex(op, pairs)
 
 
 @complex_formula(*(f"IRFFT{suffix}" for suffix in _SUFFIXES))
-def convert_inverse_real_fft(op: Op, z: Complex, lengths: Term, *chosen: Term) -> Term:
+def convert_inverse_real_fft(op: Op, z: Complex, lengths: Term, *given_axes: Term) -> Term:
     pairs, lengths = z.pairs(), lengths.int64()
-    for index, axis in enumerate(_axes(op, z.real.rank, chosen)[:-1]):
+    for index, axis in enumerate(_transformed_axes(op, z.real.rank, given_axes)[:-1]):
         pairs = fourier.transform(fourier.resized(pairs, axis, lengths[index]), axis, inverse=True)
     return fourier.from_half_spectrum(pairs, lengths[-1])

@@ -1,4 +1,4 @@
-"""What `GradientTape` emits for activations, normalisations and ops that move elements."""
+"""The gradient ops that `GradientTape` emits for activations, normalisations and ops that move elements."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from itertools import accumulate
 import tensorflow as tf
 
 from yobx._errors import ConversionError
-from yobx.builder.lowering.axes import zeros
-from yobx.builder.lowering.segments import reduce_segments
-from yobx.builder.lowering.terms import Term, arange, maximum, where
-from yobx.tensorflow.bindings import Kept, stored_type
-from yobx.tensorflow.lists import TensorList
-from yobx.tensorflow.ops.array_ops import mirrored_places
+from yobx.builder.axes import zeros
+from yobx.lowering.segments import reduce_segments
+from yobx.lowering.terms import Term, arange, maximum, where
+from yobx.tensorflow.ops.array_ops import mirrored_indices
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands, register_formulas
-from yobx.tensorflow.ops.normalization_ops import across_channels
+from yobx.tensorflow.ops.normalization_ops import sum_nearby_channels
 from yobx.tensorflow.ops.scatter_ops import assign_to_slice
 from yobx.tensorflow.registry import Match, built_in, matcher
+from yobx.tensorflow.translation.bindings import VariantValue, stored_type
+from yobx.tensorflow.translation.tensor_lists import TensorList
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
@@ -59,35 +59,37 @@ def convert_batch_norm_gradient(
     op: Op, dy: Term, x: Term, scale: Term, mean: Term, variance: Term, *_: Term
 ) -> list[Term]:
     channels, others = _channel_axis(op, x), range(x.rank - 1)
-    dy, x, spread = dy.move(channels, -1), x.move(channels, -1), (variance + op.get_attr("epsilon")).sqrt()
-    normal = (x - mean) / spread
-    d_scale, d_offset = (dy * normal).sum(*others), dy.sum(*others)
+    dy, x = dy.move(channels, -1), x.move(channels, -1)
+    deviation = (variance + op.get_attr("epsilon")).sqrt()
+    normalized = (x - mean) / deviation
+    d_scale, d_offset = (dy * normalized).sum(*others), dy.sum(*others)
     if op.get_attr("is_training"):
-        dy = dy - (d_offset + normal * d_scale) / (x.count / x.size(-1)).cast(x.dtype)
-    return [(dy * (scale / spread)).move(-1, channels), d_scale, d_offset, scale[:0], scale[:0]]
+        dy = dy - (d_offset + normalized * d_scale) / (x.count / x.size(-1)).cast(x.dtype)
+    return [(dy * (scale / deviation)).move(-1, channels), d_scale, d_offset, scale[:0], scale[:0]]
 
 
 @formula("LRNGrad")
 def convert_response_norm_gradient(op: Op, dy: Term, x: Term, y: Term) -> Term:
     alpha, beta = op.get_attr("alpha"), op.get_attr("beta")
-    norm = op.get_attr("bias") + alpha * across_channels(op, x * x)
-    return dy * norm**-beta - 2 * alpha * beta * x * across_channels(op, dy * y / norm)
+    norm = op.get_attr("bias") + alpha * sum_nearby_channels(op, x * x)
+    return dy * norm**-beta - 2 * alpha * beta * x * sum_nearby_channels(op, dy * y / norm)
 
 
-def _aligned(one: Term, other: Term) -> list[Term]:
+def _padded_to_same_rank(one: Term, other: Term) -> list[Term]:
+    """Prepends ones to the shorter of two shapes, as broadcasting does."""
     rank = maximum(one.size(0), other.size(0))
     return [shape.pad(0, rank - shape.size(0), 0, 1) for shape in (one, other)]
 
 
 @formula("BroadcastArgs")
 def convert_broadcast_shape(op: Op, *shapes: Term) -> Term:
-    one, other = _aligned(*shapes)
+    one, other = _padded_to_same_rank(*shapes)
     return where(one.equals(1), other, one)
 
 
 @formula("BroadcastGradientArgs")
 def convert_broadcast_axes(op: Op, *shapes: Term) -> list[Term]:
-    one, other = _aligned(*shapes)
+    one, other = _padded_to_same_rank(*shapes)
     differ = (~one.equals(other)).any() | ~shapes[0].size(0).equals(shapes[1].size(0))
     return [(shape.equals(1) & differ).nonzero() for shape in (one, other)]
 
@@ -110,35 +112,36 @@ def convert_mirror_pad_gradient(op: Op, dy: Term, paddings: Term) -> Term:
         before, after = paddings.int64()[axis, 0], paddings.int64()[axis, 1]
         size = dy.size(axis) - before - after
         if (before + after).known != 0:
-            dy = reduce_segments(dy.move(axis, 0), mirrored_places(op, size, before, after), size).move(0, axis)
+            dy = reduce_segments(dy.move(axis, 0), mirrored_indices(op, size, before, after), size).move(0, axis)
     return dy
 
 
 @built_in("OptionalFromValue", "OptionalNone")
-def convert_keep(g: Builder, sts: State, outputs: list[str], op: Op) -> Kept:
+def convert_keep(g: Builder, sts: State, outputs: list[str], op: Op) -> VariantValue:
     (value,) = [sts[tensor.name] for tensor in op.inputs] or [None]
-    return Kept(value)
+    return VariantValue(value)
 
 
 @built_in("OptionalGetValue", "FakeParam")
 def convert_kept_value(g: Builder, sts: State, outputs: list[str], op: Op) -> object:
     if op.inputs and sts[op.inputs[0].name].value is not None:
         return sts[op.inputs[0].name].value
-    y = op.outputs[0]  # Only a branch that does not run reads it.
+    # Only a branch that does not run reads this result, so any tensor of the right type will do.
+    y = op.outputs[0]
     dtype, shape = stored_type(y.dtype, y.shape.as_list() if y.shape.rank else [])
     return zeros(g, g.constant([size or 0 for size in shape or ()], "int64"), dtype)
 
 
 @matcher("AddN", "ZerosLike")
 def match_list_arithmetic(op: Op) -> Match | None:
-    """The gradient of a loop holds that of each TensorArray in another."""
+    """Matches these ops on TensorArrays. A loop's gradient holds each TensorArray's gradient in another TensorArray."""
     return Match([op], op.inputs, _convert_list_arithmetic) if op.outputs[0].dtype == tf.variant else None
 
 
 def _convert_list_arithmetic(g: Builder, sts: State, outputs: list[str], op: Op) -> TensorList:
     if not all(isinstance(items, TensorList) for items in operands(sts, op)):
         raise ConversionError("of variant values, it takes only TensorArrays")
-    lists = [items.settled(g) for items in operands(sts, op)]
+    lists = [items.with_writes_applied(g) for items in operands(sts, op)]
     written = [items for items in lists if items.rows is not None]
     if not written:
         return lists[0]

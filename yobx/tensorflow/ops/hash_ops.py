@@ -8,15 +8,15 @@ import numpy as np
 import tensorflow as tf
 
 from yobx._errors import ConversionError
-from yobx.builder.lowering.bits import from_digits, shift_left, shift_right
-from yobx.builder.lowering.segments import unravel
-from yobx.builder.lowering.terms import Term, arange, maximum, vector, where
-from yobx.tensorflow.nesting import before_identities
+from yobx.lowering.bits import from_digits, shift_left, shift_right
+from yobx.lowering.segments import unravel
+from yobx.lowering.terms import Term, arange, maximum, vector, where
+from yobx.tensorflow.analysis.nested_functions import before_identities
 from yobx.tensorflow.ops.common import Builder, Op, State, formula
 from yobx.tensorflow.ops.string_ops import is_plain_as_string
 from yobx.tensorflow.registry import Match, built_in, matcher
 
-_STRINGS = "ONNX cannot read the bytes of a string, so only hashes of integers convert"
+_STRINGS_REASON = "ONNX cannot read the bytes of a string, so only hashes of integers convert"
 #: FarmHash's constants, and the one with which TensorFlow chains fingerprints.
 _K0, _K1, _K2, _CHAIN = map(np.uint64, (0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F, 0xC6A4A7935BD1E995))
 _UINT64 = np.dtype(np.uint64)
@@ -30,21 +30,22 @@ def _rotate(x: Term, bits: int) -> Term:
     return shift_right(x, bits) + shift_left(x, 64 - bits)
 
 
-def _decimal(x: Term) -> tuple[Term, Term]:
-    """For a vector of integers, a row of bytes that ends with each one's digits, and how many those are."""
-    size = where(x < 0, 0 - x.int64(), x.int64()).cast(_UINT64)
-    leading = size[:, None] / np.uint64(10) ** np.arange(19, -1, -1, dtype=np.uint64)
+def _decimal_bytes(x: Term) -> tuple[Term, Term]:
+    """Writes a vector of integers in decimal. Returns 20 bytes for each, right-aligned, and the length of each text."""
+    magnitude = where(x < 0, 0 - x.int64(), x.int64()).cast(_UINT64)
+    leading = magnitude[:, None] / np.uint64(10) ** np.arange(19, -1, -1, dtype=np.uint64)
     count = maximum((leading > 0).int64().sum(1), 1)
     characters = where(np.arange(20) < 20 - count[:, None], ord("-"), (leading % 10).int64() + ord("0"))
     return characters, count + (x < 0).int64()
 
 
 def _fingerprint(characters: Term, count: Term) -> Term:
-    """FarmHash's Fingerprint64, for up to 20 bytes."""
+    """Computes FarmHash's Fingerprint64 of the last `count` bytes in each row of 20 `characters`."""
 
     def fetch(start: Any, width: int) -> Term:
-        places = ((20 - count + start)[:, None] + np.arange(8)).clip(0, 19)
-        return from_digits(characters.pick(places, 1) * (np.arange(8) < width).astype(np.int64), 8, _UINT64)
+        """Reads `width` bytes from the offset `start` of each text, as a little-endian integer."""
+        indices = ((20 - count + start)[:, None] + np.arange(8)).clip(0, 19)
+        return from_digits(characters.pick(indices, 1) * (np.arange(8) < width).astype(np.int64), 8, _UINT64)
 
     def finish(u: Term, v: Term) -> Term:
         return _mix((v ^ _mix((u ^ v) * factor)) * factor) * factor
@@ -62,26 +63,27 @@ def _fingerprint(characters: Term, count: Term) -> Term:
 
 @built_in("StringToHashBucketFast")
 def convert_hash(g: Builder, sts: State, outputs: list[str], op: Op) -> str:
-    raise ConversionError(_STRINGS)
+    raise ConversionError(_STRINGS_REASON)
 
 
 @matcher("StringToHashBucketFast")
 def match_hash_of_integers(op: Op) -> Match | None:
-    spelled = before_identities(op.inputs[0]).op
-    if not is_plain_as_string(spelled) or not spelled.inputs[0].dtype.is_integer:
+    """Matches the hash of integers that an AsString has turned into text."""
+    as_string = before_identities(op.inputs[0]).op
+    if not is_plain_as_string(as_string) or not as_string.inputs[0].dtype.is_integer:
         return None
 
     def convert(g: Builder, sts: State, outputs: list[str], op: Op) -> str:
-        x = Term(g, sts[spelled.inputs[0].name])
-        return (_fingerprint(*_decimal(x.flat())) % op.get_attr("num_buckets")).int64().reshape(x.shape).name
+        x = Term(g, sts[as_string.inputs[0].name])
+        return (_fingerprint(*_decimal_bytes(x.flat())) % op.get_attr("num_buckets")).int64().reshape(x.shape).name
 
-    return Match([op, spelled], [spelled.inputs[0]], convert)
+    return Match([op, as_string], [as_string.inputs[0]], convert)
 
 
 @formula("SparseCross")
 def convert_cross(op: Op, *columns: Term) -> list[Term]:
     if op.get_attr("N") or not op.get_attr("hashed_output") or tf.string in op.get_attr("dense_types"):
-        raise ConversionError(f"it must hash dense tensors: {_STRINGS}")
+        raise ConversionError(f"it must hash dense tensors: {_STRINGS_REASON}")
     widths = vector(*(column.size(1) for column in columns))
     picks = unravel(arange(widths.prod()), widths)
     hashes = columns[0].constant(op.get_attr("hash_key") % 2**64, _UINT64)

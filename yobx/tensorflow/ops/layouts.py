@@ -1,4 +1,4 @@
-"""The data format and the window of a convolution or pool, from the op's attributes."""
+"""The data format and the window of a convolution or pool, as the op's attributes give them."""
 
 from __future__ import annotations
 
@@ -6,28 +6,35 @@ from collections.abc import Sequence
 from typing import Any
 
 from yobx._errors import ConversionError
-from yobx.builder.lowering.patches import Patches
-from yobx.builder.lowering.terms import Term
-from yobx.builder.lowering.windows import Window
+from yobx.lowering.patches import Patches
+from yobx.lowering.terms import Term
+from yobx.lowering.windows import Window
 from yobx.tensorflow.ops.common import Op, attribute
 
 
-class Layout:
+class DataFormat:
+    """Says which axes of an op's input are the channel axis and the spatial axes, and moves tensors between layouts."""
+
     def __init__(self, op: Op) -> None:
         self._op = op
-        self.rank = len(attribute(op, "strides") or "NHWC")
+        strides = attribute(op, "strides")
+        self.rank = len(strides) if strides else 4
         data_format = attribute(op, "data_format", "")
         if data_format == "NCHW_VECT_C":
             raise ConversionError("its data format NCHW_VECT_C is not supported")
+        #: The channel axis.
         self.channels = 1 if data_format.startswith(("NC", "CHANNELS_FIRST")) else self.rank - 1
+        #: The spatial axes.
         self.spatial = [axis for axis in range(1, self.rank) if axis != self.channels]
 
     def spatial_part(self, values: Sequence[Any] | Term, what: str) -> list[Any]:
+        """Returns the entries of `values` for the spatial axes. `what` names the setting in an error message."""
         if not isinstance(values, Term) and (values[0] != 1 or values[self.channels] != 1):
             raise ConversionError(f"its {what} must be 1 on the batch and channel axes")
         return [values[axis] for axis in self.spatial]
 
     def window(self, kernel: Sequence[Any], strides: Sequence[int] | Term | None = None) -> Window:
+        """Returns the window for a kernel of these spatial sizes. `strides`, if given, replaces the attribute."""
         op = self._op
         pairs = attribute(op, "explicit_paddings") or [0] * 2 * self.rank
         explicit = [pairs[2 * axis + side] for side in (0, 1) for axis in self.spatial]
@@ -39,24 +46,29 @@ class Layout:
         )
 
     def pool_window(self, settings: Sequence[Term] = ()) -> Window:
-        """`settings` are the sizes and the strides, for the ops that take them as inputs."""
-        given = [x.int64() if x.known is None else x.known.tolist() for x in settings]
-        sizes, strides = given or (attribute(self._op, "ksize") or attribute(self._op, "ksizes"), None)
+        """Returns a pool's window. `settings` are its sizes and strides, for the ops that take them as inputs."""
+        if settings:
+            sizes, strides = (x.int64() if x.known is None else x.known.tolist() for x in settings)
+        else:
+            sizes, strides = attribute(self._op, "ksize") or attribute(self._op, "ksizes"), None
         return self.window(self.spatial_part(sizes, "window"), strides)
 
     def patches(self, shape: Term, window: Window) -> Patches:
-        """For a tensor of this shape, once its channels are last."""
+        """Returns the window's patches for a tensor of this shape. They apply once its channels are moved last."""
         return Patches([shape.int64()[axis] for axis in self.spatial], window)
 
     def to_last(self, x: Term) -> Term:
-        return self._ranked(x).move(self.channels, -1)
+        """Transposes `x` from the op's format to channels last."""
+        return self._with_rank(x).move(self.channels, -1)
 
     def from_last(self, x: Term) -> Term:
-        return self._ranked(x).move(-1, self.channels)
+        """Transposes `x` from channels last to the op's format."""
+        return self._with_rank(x).move(-1, self.channels)
 
     def from_first(self, x: Term) -> Term:
-        return self._ranked(x).move(1, self.channels)
+        """Transposes `x` from channels first to the op's format."""
+        return self._with_rank(x).move(1, self.channels)
 
-    def _ranked(self, x: Term) -> Term:
+    def _with_rank(self, x: Term) -> Term:
         x.g.annotate(x.name, shape=[None] * self.rank)
         return x

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from yobx.builder.lowering.axes import known_rank
-from yobx.builder.lowering.einsum import einsum
-from yobx.builder.lowering.terms import Term
-from yobx.tensorflow.bindings import numpy_dtype
+from yobx.builder.axes import known_rank
+from yobx.lowering.einsum import einsum
+from yobx.lowering.terms import Term
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands
 from yobx.tensorflow.registry import built_in
+from yobx.tensorflow.translation.bindings import numpy_dtype
 
 
 @built_in("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")

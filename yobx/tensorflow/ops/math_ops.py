@@ -1,4 +1,4 @@
-"""Elementwise arithmetic, comparisons and selection."""
+"""Converters for elementwise arithmetic, comparisons and selection."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ from functools import reduce
 
 import tensorflow as tf
 
+from yobx.builder.axes import known_rank
 from yobx.builder.dtypes import STRING, is_float
-from yobx.builder.lowering import arithmetic
-from yobx.builder.lowering.arithmetic import in_float32_or_wider
-from yobx.builder.lowering.axes import known_rank
+from yobx.lowering import arithmetic
+from yobx.lowering.arithmetic import in_float32_or_wider
 from yobx.tensorflow.ops.common import Builder, State, attribute, operands, register_table
 from yobx.tensorflow.registry import built_in
 
+#: Ops that convert to the ONNX operator of the same name.
 _SAME_NAME = (
     *("Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Div", "Erf", "Exp", "Floor"),
     *("Greater", "Less", "Log", "Mul", "Neg", "Sign", "Sin", "Sinh", "Sqrt", "Sub", "Tan", "Tanh"),
@@ -22,6 +23,10 @@ _SAME_NAME = (
 
 def _add(g: Builder, x: str, y: str) -> str:
     return g.op.StringConcat(x, y) if g.get_type(x) == STRING else g.op.Add(x, y)
+
+
+def _add_all(g: Builder, *xs: str) -> str:
+    return reduce(g.op.Add, xs)
 
 
 def _square(g: Builder, x: str) -> str:
@@ -41,15 +46,16 @@ def _pow(g: Builder, x: str, y: str) -> str:
 
 
 def _rounded_once(function: Callable[[Builder, str], str]) -> Callable[[Builder, str], str]:
+    """Wraps `function` so that it computes half precision in float32, and rounds only its result."""
     return lambda g, x: in_float32_or_wider(g, function, x)
 
 
 register_table(
     {
         **{name: name for name in _SAME_NAME},
-        "AccumulateNV2": lambda g, *xs: reduce(g.op.Add, xs),
+        "AccumulateNV2": _add_all,
         "Add": _add,
-        "AddN": lambda g, *xs: reduce(g.op.Add, xs),
+        "AddN": _add_all,
         "AddV2": _add,
         "ClipByValue": lambda g, x, low, high: g.op.Max(g.op.Min(x, high), low),
         "DivNoNan": lambda g, x, y: g.op.Where(g.op.Equal(y, 0), 0, g.op.Div(x, y)),
@@ -101,6 +107,7 @@ def convert_approximate_equal(g: Builder, sts: State, outputs: list[str], op: tf
 
 
 def _surely_broadcast(g: Builder, x: str, y: str) -> bool:
+    """Whether the shapes of `x` and `y` are known to broadcast against each other at every size."""
     one, other = g.get_shape(x), g.get_shape(y)
     if one is None or other is None:
         return () in (one, other)
@@ -110,6 +117,6 @@ def _surely_broadcast(g: Builder, x: str, y: str) -> bool:
 @built_in("Select")
 def convert_select(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     condition, x, y = operands(sts, op)
-    if known_rank(g, condition) == 1 and known_rank(g, x) > 1:  # A vector picks rows, unlike in broadcasting.
+    if known_rank(g, condition) == 1 and known_rank(g, x) > 1:  # A vector selects along the first axis, not the last.
         condition = g.op.Unsqueeze(condition, list(range(1, known_rank(g, x))))
     return g.op.Where(condition, x, y)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from yobx.builder.lowering.axes import known_rank
-from yobx.builder.lowering.reductions import reduce_mean
-from yobx.builder.lowering.terms import Term, arange
+from yobx.builder.axes import known_rank
+from yobx.lowering.reductions import reduce_mean
+from yobx.lowering.terms import Term, arange
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands
 from yobx.tensorflow.registry import built_in
 
 
 def _per_channel(g: Builder, op: tf.Operation, x: str, values: str) -> str:
-    """A vector with one value per channel of `x`, shaped to broadcast with it."""
-    later = known_rank(g, x) - 2 if attribute(op, "data_format", "").startswith("NC") else 0
-    return g.op.Unsqueeze(values, list(range(1, 1 + later))) if later else values
+    """Reshapes `values`, a vector with one value for each channel of `x`, so that it broadcasts with `x`."""
+    trailing_axes = known_rank(g, x) - 2 if attribute(op, "data_format", "").startswith("NC") else 0
+    return g.op.Unsqueeze(values, list(range(1, 1 + trailing_axes))) if trailing_axes else values
 
 
 @built_in("BiasAdd", "BiasAddV1")
@@ -28,35 +28,43 @@ def convert_batch_norm(g: Builder, sts: State, outputs: list[str], op: tf.Operat
     x, scale, offset, mean, variance = operands(sts, op)
     wide = g.op.Cast(x, to=g.get_type(scale))
     running, epsilon = (mean, variance), op.get_attr("epsilon")
-    # Subtracting first keeps the digits of values that lie close to a large mean.
+    # The mean is subtracted before scaling, which keeps the precision of values that lie close to a large mean.
     if op.get_attr("is_training"):
         rank = known_rank(g, x)
         channels = 1 if attribute(op, "data_format").startswith("NC") else rank - 1
-        others = g.constant([axis for axis in range(rank) if axis != channels])
-        centred = g.op.Sub(wide, centre := reduce_mean(g, wide, others, True))
-        spread = reduce_mean(g, g.op.Mul(centred, centred), others, True)
-        mean, variance = g.op.Squeeze(centre, others), g.op.Squeeze(spread, others)
-        count = g.op.Cast(g.op.ReduceProd(g.op.Gather(g.op.Shape(x), others), keepdims=0), to=g.get_type(scale))
+        other_axes = g.constant([axis for axis in range(rank) if axis != channels])
+        broadcast_mean = reduce_mean(g, wide, other_axes, True)
+        centred = g.op.Sub(wide, broadcast_mean)
+        broadcast_variance = reduce_mean(g, g.op.Mul(centred, centred), other_axes, True)
+        mean, variance = g.op.Squeeze(broadcast_mean, other_axes), g.op.Squeeze(broadcast_variance, other_axes)
+        count = g.op.Cast(g.op.ReduceProd(g.op.Gather(g.op.Shape(x), other_axes), keepdims=0), to=g.get_type(scale))
         unbiased = g.op.Mul(variance, g.op.Div(count, g.op.Max(g.op.Sub(count, 1), 1)))
-        running = _averaged(g, op, running[0], mean), _averaged(g, op, running[1], unbiased)
+        running = _moving_average(g, op, running[0], mean), _moving_average(g, op, running[1], unbiased)
     else:
-        centred, spread = g.op.Sub(wide, _per_channel(g, op, x, mean)), _per_channel(g, op, x, variance)
-    scaled = g.op.Mul(centred, g.op.Div(_per_channel(g, op, x, scale), g.op.Sqrt(g.op.Add(spread, epsilon))))
+        centred = g.op.Sub(wide, _per_channel(g, op, x, mean))
+        broadcast_variance = _per_channel(g, op, x, variance)
+    factor = g.op.Div(_per_channel(g, op, x, scale), g.op.Sqrt(g.op.Add(broadcast_variance, epsilon)))
+    scaled = g.op.Mul(centred, factor)
     y = g.op.Cast(g.op.Add(scaled, _per_channel(g, op, x, offset)), to=g.get_type(x))
-    return y, *running, mean, variance, *[g.constant(0, g.get_type(scale))] * (len(outputs) - 5)  # For its gradient.
+    # V3 has a sixth output, which only its gradient takes.
+    reserve_space = [g.constant(0, g.get_type(scale))] * (len(outputs) - 5)
+    return y, *running, mean, variance, *reserve_space
 
 
-def _averaged(g: Builder, op: tf.Operation, old: str, new: str) -> str:
+def _moving_average(g: Builder, op: tf.Operation, old: str, new: str) -> str:
     weight = op.get_attr("exponential_avg_factor")
     return new if weight == 1 else g.op.Add(g.op.Mul(old, 1 - weight), g.op.Mul(new, weight))
 
 
-def across_channels(op: Op, x: Term) -> Term:
-    """The sum over each channel's neighbours. ONNX's LRN keeps a running one, which a large value spoils."""
+def sum_nearby_channels(op: Op, x: Term) -> Term:
+    """Sums each channel with its neighbours within the op's `depth_radius`.
+
+    ONNX's LRN is not used, since it keeps a running sum, whose precision one large value spoils.
+    """
     radius = op.get_attr("depth_radius")
     return x.pad(3, radius, radius).take(arange(x.size(3))[:, None] + list(range(2 * radius + 1)), 3).sum(4)
 
 
 @formula("LRN")
 def convert_response_norm(op: Op, x: Term) -> Term:
-    return x * (op.get_attr("bias") + op.get_attr("alpha") * across_channels(op, x * x)) ** -op.get_attr("beta")
+    return x * (op.get_attr("bias") + op.get_attr("alpha") * sum_nearby_channels(op, x * x)) ** -op.get_attr("beta")

@@ -1,45 +1,56 @@
-"""Fake quantisation, step by step as TensorFlow does it, since one rounding elsewhere moves a value a whole level."""
+"""Fake quantisation. It follows TensorFlow step by step, since a different rounding moves a value by a whole level."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from yobx.builder.lowering.arithmetic import round_half_away
-from yobx.builder.lowering.terms import Term, call, where
+from yobx.lowering.arithmetic import round_half_away
+from yobx.lowering.terms import Term, call, where
 from yobx.tensorflow.ops.common import Op, attribute, formula
 
-_FORMS = ("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+_FAKE_QUANT_OPS = ("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
 
 
-def _range(op: Op, x: Term, given: tuple[Term, ...]) -> tuple[Term, Term]:
-    low, high = given or (x.constant(op.get_attr(name)) for name in ("min", "max"))
+def _range(op: Op, x: Term, limits: tuple[Term, ...]) -> tuple[Term, Term]:
+    """Returns the range to quantise: the op's `limits` inputs if it has them, and else its attributes."""
+    low, high = limits or (x.constant(op.get_attr(name)) for name in ("min", "max"))
     return low, high
 
 
-def _nudged(op: Op, low: Term, high: Term) -> tuple[Term, Term, Term, Term]:
-    """The range, moved so that zero is a level; the step between levels, and its inverse."""
-    first, last = int(op.get_attr("narrow_range")), 2 ** op.get_attr("num_bits") - 1
-    step = (high - low) / (last - first)
-    zero = call(round_half_away, (first - low / step).clip(first, last))
-    return (first - zero) * step, (last - zero) * step, step, (last - first) / (high - low)
+def _nudged_range(op: Op, low: Term, high: Term) -> tuple[Term, Term, Term, Term]:
+    """Moves the range so that zero is a level. Returns its ends, the step between levels, and the step's inverse."""
+    first_level, last_level = int(op.get_attr("narrow_range")), 2 ** op.get_attr("num_bits") - 1
+    step = (high - low) / (last_level - first_level)
+    zero_point = call(round_half_away, (first_level - low / step).clip(first_level, last_level))
+    nudged_low, nudged_high = (first_level - zero_point) * step, (last_level - zero_point) * step
+    return nudged_low, nudged_high, step, (last_level - first_level) / (high - low)
 
 
-@formula(*_FORMS)
-def convert_fake_quantization(op: Op, x: Term, *given: Term) -> Term:
-    low, high = _range(op, x, given)
-    least, most, step, inverse = _nudged(op, low, high)
-    zero = (-least * inverse + 0.5).floor()
-    result = ((x.clip(least, most) - least) * inverse - zero + 0.5).floor() * step
+@formula(*_FAKE_QUANT_OPS)
+def convert_fake_quantization(op: Op, x: Term, *limits: Term) -> Term:
+    low, high = _range(op, x, limits)
+    nudged_low, nudged_high, step, inverse = _nudged_range(op, low, high)
+    zero = (-nudged_low * inverse + 0.5).floor()
+    result = ((x.clip(nudged_low, nudged_high) - nudged_low) * inverse - zero + 0.5).floor() * step
     return where(low.equals(0) & high.equals(0), 0, result)
 
 
-@formula(*(f"{form}Gradient" for form in _FORMS))
-def convert_fake_quantization_gradient(op: Op, dy: Term, x: Term, *given: Term) -> list[Term]:
-    low, high = _range(op, x, given)
-    least, most, _, _ = _nudged(op, low, high)  # They are NaN for a range of nothing, which lets everything through.
-    shares = [where(is_beyond, dy, 0) for is_beyond in (x < least, x > most)]
+@formula(*(f"{op_type}Gradient" for op_type in _FAKE_QUANT_OPS))
+def convert_fake_quantization_gradient(op: Op, dy: Term, x: Term, *limits: Term) -> list[Term]:
+    low, high = _range(op, x, limits)
+    # For a range of zero width, the nudged limits are NaN, and so the whole gradient passes through.
+    nudged_low, nudged_high, _, _ = _nudged_range(op, low, high)
+    shares = [where(is_beyond, dy, 0) for is_beyond in (x < nudged_low, x > nudged_high)]
     totals = [share.reshape(x.count / low.count, low.shape).sum(0) for share in shares]
-    return [where((x < least) | (x > most), 0, dy), *totals]
+    return [where((x < nudged_low) | (x > nudged_high), 0, dy), *totals]
+
+
+def _along_axis(limit: Term, x: Term, axis: int) -> Term:
+    """Reshapes a limit to broadcast along one axis of `x`. Axis -1 means one limit for the whole tensor."""
+    if axis == -1:
+        return limit.reshape()
+    trailing_ones = [1] * (x.rank - axis - 1)
+    return limit.reshape(limit.count, *trailing_ones)
 
 
 @formula("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV3", "QuantizeAndDequantizeV4")
@@ -52,7 +63,7 @@ def convert_quantize_and_back(op: Op, x: Term, low: Term, high: Term, bits: Term
     if not is_given:
         rows = x.reshape(1, x.count) if axis == -1 else x.move(axis, 0)[..., None]
         low, high = rows.min(*range(1, rows.rank)), rows.max(*range(1, rows.rank))
-    low, high = (y.reshape(*([] if axis == -1 else [y.count, *[1] * (x.rank - axis - 1)])) for y in (low, high))
+    low, high = _along_axis(low, x, axis), _along_axis(high, x, axis)
     from_low, from_high = (where(q * y > 0, q / y, np.finfo(x.dtype).max) for q, y in ((first, low), (last, high)))
     is_low = from_low < from_high
     scale, step = where(is_low, from_low, from_high), where(is_low, low / first, high / last)

@@ -1,4 +1,4 @@
-"""Random ops whose state TensorFlow keeps out of sight. They draw from ONNX's generators, anew in each run."""
+"""Random ops whose state is internal to TensorFlow. The file draws from ONNX's generators, anew in each run."""
 
 from __future__ import annotations
 
@@ -8,26 +8,33 @@ from collections.abc import Callable
 import ml_dtypes
 
 from yobx._errors import ConversionError
-from yobx.builder.lowering.distributions import Draws
-from yobx.builder.lowering.terms import Term
-from yobx.tensorflow.bindings import numpy_dtype
+from yobx.lowering.distributions import Draws
+from yobx.lowering.terms import Term
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, run_eagerly
 from yobx.tensorflow.registry import RANDOM, built_in
+from yobx.tensorflow.translation.bindings import numpy_dtype
 
 _Distribution = Callable[..., Term]
 
 
 def draws_for(op: Op, like: Term) -> Draws:
+    """Returns the op's source of random values, and warns that they will differ from TensorFlow's.
+
+    `like` is any term of the graph that is being built.
+    """
     like.g.warn(f"{op.type} is random: the file draws other values than TensorFlow, from the same distribution.")
     seeds = attribute(op, "seed", 0), attribute(op, "seed2", 0)
     return Draws(zlib.crc32(repr(seeds).encode()) if any(seeds) else None)
 
 
 def _random(*op_types: str) -> Callable[[_Distribution], _Distribution]:
-    """Registers `function(op, draws, *inputs)`."""
+    """Makes a decorator that registers `function(op, draws, *inputs)` as the formula of a random op."""
 
     def register(function: _Distribution) -> _Distribution:
-        formula(*op_types)(lambda op, *inputs: function(op, draws_for(op, inputs[0]), *inputs))
+        @formula(*op_types)
+        def convert(op: Op, *inputs: Term) -> Term:
+            return function(op, draws_for(op, inputs[0]), *inputs)
+
         RANDOM.update(op_types)
         return function
 
@@ -47,7 +54,8 @@ def convert_sobol_sample(g: Builder, sts: State, outputs: list[str], op: Op) -> 
 
 @_random("RandomUniform")
 def _uniform(op: Op, draws: Draws, shape: Term) -> Term:
-    levels = 2.0 ** ml_dtypes.finfo(numpy_dtype(op.outputs[0].dtype)).nmant  # So that none rounds up to 1.
+    # Each draw is rounded down to the output's precision, so that the cast cannot round it up to 1.
+    levels = 2.0 ** ml_dtypes.finfo(numpy_dtype(op.outputs[0].dtype)).nmant
     return (draws.uniform(shape) * levels).floor() / levels
 
 

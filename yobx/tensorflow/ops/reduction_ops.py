@@ -1,4 +1,4 @@
-"""Ops that reduce or accumulate along axes."""
+"""Converters for the ops that reduce or accumulate along axes, and for TopK."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
+from yobx.builder.axes import vector
 from yobx.builder.dtypes import is_float
-from yobx.builder.lowering import arithmetic, reductions
-from yobx.builder.lowering.axes import vector
-from yobx.builder.lowering.control import along_axis
-from yobx.builder.lowering.iteration import accumulate
-from yobx.builder.lowering.terms import Term, call, where
-from yobx.tensorflow.bindings import numpy_dtype
+from yobx.builder.marks import Mark, marked
+from yobx.lowering import arithmetic, reductions
+from yobx.lowering.control_flow import along_axis
+from yobx.lowering.iteration import accumulate
+from yobx.lowering.terms import Term, call, where
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands
 from yobx.tensorflow.registry import built_in
+from yobx.tensorflow.translation.bindings import numpy_dtype
 
 
 def _euclidean_norm(g: Builder, x: str, axes: str, keepdims: bool) -> str:
@@ -45,10 +46,12 @@ def convert_reduction(g: Builder, sts: State, outputs: list[str], op: tf.Operati
 @built_in("ArgMax", "ArgMin")
 def convert_arg_extreme(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     x, axis = operands(sts, op)
-    dtype = g.get_type(x)
-    if is_float(dtype):  # TensorFlow passes over NaN, and onnxruntime sticks to one that comes first.
-        x = g.op.Where(g.op.IsNaN(x), -np.inf if op.type == "ArgMax" else np.inf, x)
-    (index,) = along_axis(g, x, axis, lambda g, axis: [g.make_node(op.type, [x], axis=axis, keepdims=0)])
+
+    def along(g: Builder, axis: int) -> list[str]:
+        with marked(g, Mark.SKIPS_NAN):
+            return [g.make_node(op.type, [x], axis=axis, keepdims=0)]
+
+    (index,) = along_axis(g, x, axis, along)
     return g.op.Cast(index, to=numpy_dtype(op.outputs[0].dtype))
 
 
@@ -59,23 +62,27 @@ def convert_cumsum(g: Builder, sts: State, outputs: list[str], op: tf.Operation)
 
 @formula("Cumprod", "CumulativeLogsumexp")
 def convert_accumulation(op: Op, x: Term, axis: Term) -> Term:
-    is_product, flags = op.type == "Cumprod", (op.get_attr("exclusive"), op.get_attr("reverse"))
+    is_product = op.type == "Cumprod"
+    exclusive, reverse = op.get_attr("exclusive"), op.get_attr("reverse")
 
     def combine(total: Term, item: Term) -> Term:
         if is_product:
             return total * item
-        return call(arithmetic.log_add_exp, total, where(item.is_nan(), total, item))  # As TensorFlow reads a NaN.
+        # TensorFlow's kernel reads a NaN element as a copy of the running total.
+        return call(arithmetic.log_add_exp, total, where(item.is_nan(), total, item))
 
     def along(g: Builder, axis: int) -> list[str]:
         start = 1 if is_product else -np.inf
-        return [accumulate(Term(g, x.name), axis, combine, start, *flags).name]
+        return [accumulate(Term(g, x.name), axis, combine, start, exclusive, reverse).name]
 
     return Term(x.g, along_axis(x.g, x.name, axis.name, along)[0])
 
 
 @built_in("TopK", "TopKV2")
 def convert_top_k(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> tuple[str, str]:
-    x, k = [*operands(sts, op), attribute(op, "k")][:2]
+    inputs = operands(sts, op)
+    x = inputs[0]
+    k = inputs[1] if op.type == "TopKV2" else attribute(op, "k")
     if not op.get_attr("sorted"):
         g.warn("With sorted=False, top_k gives its results in an order of TensorFlow's own. The file sorts them.")
     values, indices = g.op.TopK(x, vector(g, [k]), outputs=2)

@@ -1,4 +1,8 @@
-"""Regular expressions. ONNX can only match one, so a replacement converts where splitting at fixed strings does it."""
+"""Ops with regular expressions.
+
+ONNX can match a pattern but cannot replace one. A replacement therefore converts only if splitting at fixed strings can
+find its matches.
+"""
 
 from __future__ import annotations
 
@@ -10,20 +14,21 @@ import numpy as np
 import tensorflow as tf
 
 from yobx._errors import ConversionError
-from yobx.builder.lowering import text
-from yobx.builder.lowering.segments import members
-from yobx.builder.lowering.terms import Term, concat, where
-from yobx.builder.lowering.text import Pieces, append, literal
+from yobx.lowering import text
+from yobx.lowering.segments import segment_ids_and_positions
+from yobx.lowering.terms import Term, concat, where
+from yobx.lowering.text import Pieces, append, literal
 from yobx.tensorflow.ops.common import Op, attribute, formula
 from yobx.tensorflow.ops.string_ops import known_text
 
 _LITERAL = r"(?:\\[^\w]|\\[tnrf]|[^\\^$.|?*+()[\]{}])"
 _CLASS = rf"{_LITERAL}|\.|\\[dDsSwW]|\\[pP](?:\w|\{{\^?\w+\}})|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\\\]])*\]"
-_SIMPLE = re.compile(
+#: The patterns that a replacement may have: a character class with an optional +, or a fixed string.
+_SUPPORTED_PATTERN = re.compile(
     rf"(?P<start>\^)?(?P<group>\()?(?:(?P<set>{_CLASS})(?P<run>\+)?|(?P<word>{_LITERAL}{{2,}}))(?(group)\))(?P<end>\$)?",
     re.DOTALL,
 )
-#: Each character that must be told apart costs a split.
+#: The most characters that a class may list or leave out. Each of them costs one split of the strings.
 _MOST_CHARACTERS = 200
 
 
@@ -36,71 +41,85 @@ def convert_match(op: Op, x: Term, pattern: Term | None = None) -> Term:
 def convert_replace(op: Op, x: Term, *given: Term) -> Term:
     settings = [known_text(y, "the pattern and the rewrite") for y in given]
     pattern, rewrite = settings or (attribute(op, "pattern"), attribute(op, "rewrite"))
-    form = _SIMPLE.fullmatch(pattern)
-    if form is None or (form["word"] and form["end"]):
+    parsed = _SUPPORTED_PATTERN.fullmatch(pattern)
+    if parsed is None or (parsed["word"] and parsed["end"]):
         raise ConversionError(
             "ONNX has no operator that replaces a pattern. A fixed string converts, and so does one character class,"
             " with or without +, ^, $ and a group around it"
         )
-    pieces, is_match = _candidates(x, form)
-    if form["run"]:
-        pieces, is_match = _runs(pieces, is_match)
-    if form["start"]:
+    pieces, is_match = _split_at_matches(x, parsed)
+    if parsed["run"]:
+        pieces, is_match = _merge_runs(pieces, is_match)
+    if parsed["start"]:
         is_match = is_match & pieces.is_first()
-    if form["end"]:
+    if parsed["end"]:
         is_match = is_match & pieces.is_last()
     if not op.get_attr("replace_global"):
         is_match = is_match & pieces.count_so_far(is_match).equals(1)
-    parts = [pieces.texts if i % 2 and part != "\\" else literal(x, part) for i, part in _rewrite_parts(rewrite)]
-    texts = where(is_match, append(*parts), pieces.texts)
-    if not form["run"] and not form["word"] and not _characters(form["set"])[1]:
-        texts = _for_each_character(op, form, rewrite, pieces, is_match, texts)
+    texts = where(is_match, append(*_rewrite_parts(x, rewrite, pieces.texts)), pieces.texts)
+    if not parsed["run"] and not parsed["word"] and not _class_characters(parsed["set"])[1]:
+        texts = _repeat_per_character(op, parsed, rewrite, pieces, is_match, texts)
     return Pieces(texts, pieces.owners).joined(x.count).reshape(x.shape)
 
 
-def _rewrite_parts(rewrite: str) -> list[tuple[int, str]]:
-    """Numbered parts: text at even numbers, and what follows a backslash at odd ones."""
-    return list(enumerate(re.split(r"\\(.)", rewrite, flags=re.DOTALL)))
+def _rewrite_parts(x: Term, rewrite: str, matched: Term) -> list[Term]:
+    """Returns the strings that make up a replacement: literal text, and `matched` for each backreference."""
+    parts = []
+    for index, part in enumerate(re.split(r"\\(.)", rewrite, flags=re.DOTALL)):
+        follows_backslash = index % 2 == 1
+        parts.append(matched if follows_backslash and part != "\\" else literal(x, part))
+    return parts
 
 
-def _candidates(x: Term, form: re.Match[str]) -> tuple[Pieces, Term]:
-    """The strings in pieces, and which of those the pattern matches."""
-    if form["word"]:
+def _split_at_matches(x: Term, parsed: re.Match[str]) -> tuple[Pieces, Term]:
+    """Splits the strings into pieces. Returns the pieces, and whether the pattern matches each."""
+    if parsed["word"]:
         escapes = {"t": "\t", "n": "\n", "r": "\r", "f": "\f"}
-        listed, is_listed = [re.sub(r"(?s)\\(.)", lambda found: escapes.get(found[1], found[1]), form["word"])], True
+        listed = [re.sub(r"(?s)\\(.)", lambda found: escapes.get(found[1], found[1]), parsed["word"])]
+        lists_members = True
     else:
-        listed, is_listed = _characters(form["set"])
+        listed, lists_members = _class_characters(parsed["set"])
     pieces = Pieces.whole(x).filled().isolate(listed)
-    places = text.position_in(pieces.texts, listed)
-    return pieces, places >= 0 if is_listed else places < 0
+    positions = text.position_in(pieces.texts, listed)
+    return pieces, positions >= 0 if lists_members else positions < 0
 
 
 @cache
-def _characters(character_class: str) -> tuple[list[str], bool]:
-    """The class's characters and True, or else all the others and False. TensorFlow's own engine decides which."""
+def _class_characters(character_class: str) -> tuple[list[str], bool]:
+    """Returns the class's characters and True. For a large class, it returns all other characters and False.
+
+    TensorFlow's own engine decides which characters belong to the class.
+    """
     codes = np.r_[0:0xD800, 0xE000 : sys.maxunicode + 1]
     with tf.init_scope():
         characters = tf.strings.unicode_encode(tf.constant(codes[:, None], tf.int32), "UTF-8")
         is_member = tf.strings.regex_full_match(characters, character_class).numpy()
-    for is_listed in (True, False):
-        if 0 < len(listed := codes[is_member == is_listed]) <= _MOST_CHARACTERS:
-            return list(map(chr, listed)), is_listed
+    for lists_members in (True, False):
+        listed = codes[is_member == lists_members]
+        if 0 < len(listed) <= _MOST_CHARACTERS:
+            return list(map(chr, listed)), lists_members
     raise ConversionError(f"its character class must hold, or leave out, from 1 to {_MOST_CHARACTERS} characters")
 
 
-def _runs(pieces: Pieces, is_match: Term) -> tuple[Pieces, Term]:
-    """With matches that follow each other as one piece."""
+def _merge_runs(pieces: Pieces, is_match: Term) -> tuple[Pieces, Term]:
+    """Joins consecutive matches into one piece. Returns the new pieces, and whether each is a match."""
     is_start = pieces.is_first() | ~(is_match & concat([[False], is_match])[:-1])
     starts = is_start.nonzero()
     texts = Pieces(pieces.texts, is_start.int64().cumsum() - 1).joined(starts.size(0))
     return Pieces(texts, pieces.owners.take(starts)), is_match.take(starts)
 
 
-def _for_each_character(op: Op, form: re.Match[str], rewrite: str, pieces: Pieces, is_match: Term, texts: Term) -> Term:
-    """A class that only leaves characters out matches whole runs, whose characters can be counted but not parted."""
-    if form["start"] or form["end"] or "\\" in rewrite or not op.get_attr("replace_global"):
+def _repeat_per_character(
+    op: Op, parsed: re.Match[str], rewrite: str, pieces: Pieces, is_match: Term, texts: Term
+) -> Term:
+    """Repeats the replacement once for each character of a match, for a negated class without +.
+
+    The strings were split only at the characters that the class leaves out, so a matching piece is a whole run. The
+    characters of a run can be counted, but not separated.
+    """
+    if parsed["start"] or parsed["end"] or "\\" in rewrite or not op.get_attr("replace_global"):
         raise ConversionError("without +, a negated class converts only where all its matches become one fixed string")
     if not rewrite:
         return texts
-    copies, _ = members(where(is_match, text.length(pieces.texts, in_bytes=False), 1))
+    copies, _ = segment_ids_and_positions(where(is_match, text.length(pieces.texts, in_bytes=False), 1))
     return Pieces(texts.take(copies), copies).joined(texts.size(0))

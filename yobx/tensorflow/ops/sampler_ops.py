@@ -5,19 +5,19 @@ from __future__ import annotations
 import numpy as np
 
 from yobx._errors import ConversionError
-from yobx.builder.lowering import arithmetic
-from yobx.builder.lowering.iteration import loop
-from yobx.builder.lowering.searching import distinct, search_sorted
-from yobx.builder.lowering.terms import Term, arange, call, concat, minimum, where
+from yobx.lowering import arithmetic
+from yobx.lowering.iteration import loop
+from yobx.lowering.sort_search import distinct, search_sorted
+from yobx.lowering.terms import Term, arange, call, concat, minimum, where
 from yobx.tensorflow.ops.common import Op, formula
 from yobx.tensorflow.ops.random_ops import draws_for
 from yobx.tensorflow.registry import RANDOM
 
-_DRAWING = ("FixedUnigramCandidateSampler", "LogUniformCandidateSampler", "UniformCandidateSampler")
-RANDOM.update(_DRAWING)
+_RANDOM_SAMPLERS = ("FixedUnigramCandidateSampler", "LogUniformCandidateSampler", "UniformCandidateSampler")
+RANDOM.update(_RANDOM_SAMPLERS)
 
 
-def _chances(op: Op, like: Term) -> Term:
+def _class_probabilities(op: Op, like: Term) -> Term:
     classes = arange(like.constant(op.get_attr("range_max"))).float64()
     if op.type.startswith("Fixed"):
         if op.get_attr("vocab_file") or op.get_attr("num_shards") > 1:
@@ -29,23 +29,28 @@ def _chances(op: Op, like: Term) -> Term:
     return weights / weights.sum()
 
 
-@formula(*_DRAWING)
+@formula(*_RANDOM_SAMPLERS)
 def convert_sampler(op: Op, true_classes: Term) -> list[Term]:
-    chances, draws, count = _chances(op, true_classes), draws_for(op, true_classes), op.get_attr("num_sampled")
-    totals = chances.cumsum()
+    probabilities = _class_probabilities(op, true_classes)
+    draws = draws_for(op, true_classes)
+    count = op.get_attr("num_sampled")
+    cumulative = probabilities.cumsum()
 
     def draw_more(i: Term, drawn: Term) -> list[Term]:
-        wanted = draws.uniform(drawn.constant([count]))
-        return [concat([drawn, minimum(search_sorted(totals, wanted, right=True), totals.size(0) - 1)])]
+        uniform = draws.uniform(drawn.constant([count]))
+        return [concat([drawn, minimum(search_sorted(cumulative, uniform, right=True), cumulative.size(0) - 1)])]
+
+    def has_too_few(drawn: Term) -> Term:
+        return distinct(drawn).firsts.count < count
 
     (drawn,) = draw_more(true_classes, true_classes.zeros(0))
     tries = drawn.constant(count)
     if op.get_attr("unique"):
-        (drawn,) = loop(None, [drawn], draw_more, as_long_as=lambda x: distinct(x).firsts.count < count, resizes=True)
+        (drawn,) = loop(None, [drawn], draw_more, as_long_as=has_too_few, resizes=True)
         firsts = distinct(drawn).firsts[:count].reshape(count)
         drawn, tries = drawn.take(firsts), firsts[-1] + 1
-    with_repeats = -call(arithmetic.expm1, tries.float64() * call(arithmetic.log1p, -chances))
-    expected = where(tries.equals(count), chances * count, with_repeats)
+    with_repeats = -call(arithmetic.expm1, tries.float64() * call(arithmetic.log1p, -probabilities))
+    expected = where(tries.equals(count), probabilities * count, with_repeats)
     return [drawn, expected.take(true_classes), expected.take(drawn)]
 
 
@@ -57,8 +62,8 @@ def convert_all_candidates(op: Op, true_classes: Term) -> list[Term]:
 
 @formula("ComputeAccidentalHits")
 def convert_accidental_hits(op: Op, true_classes: Term, sampled: Term) -> list[Term]:
-    """A class that was sampled twice counts at its last place."""
-    places = where(true_classes.flat()[:, None].equals(sampled), arange(sampled.size(0)), -1).pad(1, 0, 1, -1).max(1)
-    hits = (places >= 0).nonzero()
+    """Finds the true classes among the sampled ones. A class that was sampled twice is reported at its last index."""
+    positions = where(true_classes.flat()[:, None].equals(sampled), arange(sampled.size(0)), -1).pad(1, 0, 1, -1).max(1)
+    hits = (positions >= 0).nonzero()
     weight = hits.constant(np.finfo(np.float32).min, np.float32)
-    return [hits / op.get_attr("num_true"), places.take(hits), weight.expand(hits.size(0))]
+    return [hits / op.get_attr("num_true"), positions.take(hits), weight.expand(hits.size(0))]

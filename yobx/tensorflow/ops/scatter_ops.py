@@ -1,4 +1,4 @@
-"""Ops that pick or replace elements at places that are computed."""
+"""Converters for the ops that read or replace elements at computed indices."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import numpy as np
 import tensorflow as tf
 
 from yobx._errors import ConversionError
-from yobx.builder.dtypes import is_float
-from yobx.builder.lowering.axes import as_int64, known_rank, reshape, size_of, vector, zeros
-from yobx.builder.lowering.indexing import gather_nd, one_row_per_index, scatter_nd, scatter_rows
-from yobx.builder.lowering.terms import Term, call
+from yobx.builder.axes import as_int64, known_rank, reshape, size_of, vector, zeros
+from yobx.builder.marks import Mark, marked
+from yobx.lowering.gather_scatter import gather_nd, one_row_per_index, scatter_nd, scatter_rows
+from yobx.lowering.terms import Term, call
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands
 from yobx.tensorflow.ops.shape_ops import strided_slice
 from yobx.tensorflow.registry import built_in
@@ -17,42 +17,40 @@ from yobx.tensorflow.registry import built_in
 _REDUCTIONS = {"Add": "add", "Sub": "add", "Mul": "mul", "Min": "min", "Max": "max"}
 
 
-def _check_policy(op: tf.Operation) -> None:
+def _check_bad_indices_policy(op: tf.Operation) -> None:
     if attribute(op, "bad_indices_policy") == "IGNORE":
         raise ConversionError("it ignores indices that are out of range, and ONNX does not")
 
 
 def scatter(g: Builder, op: tf.Operation, x: str, indices: str, updates: str) -> str:
-    """The end of the op's name says how an update is combined with what is there."""
-    _check_policy(op)
-    if known_rank(g, indices) == 1:  # Each index is then one for the first axis.
+    """Returns `x` with `updates` scattered into it. The op type's suffix, such as Add or Max, selects the reduction."""
+    _check_bad_indices_policy(op)
+    if known_rank(g, indices) == 1:  # A vector holds indices into the first axis.
         indices = g.op.Unsqueeze(indices, [1])
     updates = g.op.Sub(0, updates) if op.type.endswith("Sub") else updates
     reduction = "add" if op.type == "ScatterNd" else _REDUCTIONS.get(op.type[-3:])
-    if reduction not in ("min", "max") or not is_float(g.get_type(x)):
+    with marked(g, Mark.SKIPS_NAN if reduction in ("min", "max") else Mark.NONE):
         return scatter_nd(g, x, indices, updates, reduction)
-    # TensorFlow keeps a NaN that is there and passes over one that comes. onnxruntime does the opposite.
-    updates = g.op.Where(g.op.IsNaN(updates), np.inf if reduction == "min" else -np.inf, updates)
-    return g.op.Where(g.op.IsNaN(x), x, scatter_nd(g, x, indices, updates, reduction))
 
 
 def assign_to_slice(g: Builder, sts: State, op: tf.Operation, x: str) -> str:
+    """Returns `x` with the strided slice that the op's inputs 1 to 3 describe replaced by its input 4."""
     numbered = reshape(g, g.op.Range(0, g.op.Size(x), 1), g.op.Shape(x))
     places = strided_slice(g, sts, op, numbered)
-    # An empty slice, such as one past the end of a full cache, takes a value of any shape.
+    # An empty slice, such as one past the end of a full cache, accepts a value of any shape.
     shape = g.op.Where(g.op.Greater(g.op.Size(places), 0), g.op.Shape(places), 1)
     values = g.op.Reshape(g.op.Expand(sts[op.inputs[4].name], shape), [-1])
-    return _replaced(g, x, places, g.op.Slice(values, [0], vector(g, [g.op.Size(places)])))
+    return _replace_flat(g, x, places, g.op.Slice(values, [0], vector(g, [g.op.Size(places)])))
 
 
-def _replaced(g: Builder, x: str, places: str, values: str) -> str:
-    """`x` with `values` at some distinct places of its flattened form."""
+def _replace_flat(g: Builder, x: str, places: str, values: str) -> str:
+    """Returns `x` with `values` at the flat indices `places`, which must be distinct."""
     return reshape(g, scatter_rows(g, g.op.Reshape(x, [-1]), places, values, may_repeat=False), g.op.Shape(x))
 
 
 @built_in("GatherNd")
 def convert_gather_nd(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    _check_policy(op)
+    _check_bad_indices_policy(op)
     return gather_nd(g, *operands(sts, op))
 
 
@@ -86,13 +84,13 @@ def convert_slice_update(g: Builder, sts: State, outputs: list[str], op: tf.Oper
 @built_in("XlaDynamicUpdateSlice")
 def convert_update_block(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     x, block, corner = operands(sts, op)
-    # A block that would stick out moves back in.
+    # XLA clamps the start indices so that the whole block lies inside `x`.
     corner = g.op.Max(g.op.Min(as_int64(g, corner), g.op.Sub(g.op.Shape(x), g.op.Shape(block))), 0)
     places = g.constant(0)
     for axis in range(known_rank(g, x)):
         along = g.op.Add(g.op.Range(0, size_of(g, block, axis), 1), g.op.Gather(corner, axis))
         places = g.op.Add(g.op.Unsqueeze(g.op.Mul(places, size_of(g, x, axis)), [-1]), along)
-    return _replaced(g, x, places, block)
+    return _replace_flat(g, x, places, block)
 
 
 @built_in("DynamicPartition")

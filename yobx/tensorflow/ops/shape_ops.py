@@ -9,12 +9,11 @@ from typing import Any
 import tensorflow as tf
 
 from yobx._errors import ConversionError
-from yobx.builder import shape_ops
-from yobx.builder.lowering import axes
-from yobx.builder.lowering.axes import BEFORE_START, END, as_int64, size_of, static_size_of, vector
-from yobx.tensorflow.bindings import numpy_dtype
+from yobx.builder import axes, shape_ops
+from yobx.builder.axes import BEFORE_START, END, as_int64, size_of, static_size_of, vector
 from yobx.tensorflow.ops.common import Builder, State, attribute, operands
 from yobx.tensorflow.registry import built_in
+from yobx.tensorflow.translation.bindings import numpy_dtype
 
 
 @built_in("Reshape")
@@ -56,7 +55,8 @@ def convert_pack(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -
 @built_in("ExpandDims")
 def convert_expand_dims(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     x, axis = operands(sts, op)
-    result, rank = g.op.Unsqueeze(x, g.op.Reshape(as_int64(g, axis), [1])), g.get_rank(x)
+    result = g.op.Unsqueeze(x, g.op.Reshape(as_int64(g, axis), [1]))
+    rank = g.get_rank(x)
     if rank is not None:  # TensorFlow loses the rank where the axis is computed.
         g.annotate(result, shape=[None] * (rank + 1))
     return result
@@ -88,23 +88,25 @@ def convert_strided_slice(g: Builder, sts: State, outputs: list[str], op: tf.Ope
 
 
 def strided_slice(g: Builder, sts: State, op: tf.Operation, x: str) -> str:
-    """The part of `x` that the subscripts of `op` select."""
+    """Returns the part of `x` that the subscripts of `op` select."""
     bounds = op.inputs[1:4]
     count = next((n for n in (static_size_of(g, sts[bound.name], 0) for bound in bounds) if n is not None), None)
     if count is None:
         raise ConversionError("the number of its subscripts must be known at conversion time")
-    begin, end, strides = (_elements(g, sts, bound, count) for bound in bounds)
+    begin, end, strides = (_bound_elements(g, sts, bound, count) for bound in bounds)
     subscripts = list(_subscripts(op, count))
     ranges = []
-    for s in (s for s in subscripts if s.kind == "range"):
-        first = None if op.get_attr("begin_mask") >> s.position & 1 else begin[s.position]
-        last = None if op.get_attr("end_mask") >> s.position & 1 else end[s.position]
+    for s in subscripts:
+        if s.kind != "range":
+            continue
+        first = None if _has_bit(op.get_attr("begin_mask"), s.position) else begin[s.position]
+        last = None if _has_bit(op.get_attr("end_mask"), s.position) else end[s.position]
         limits = _onnx_limits(g, x, s.axis, first, last, strides[s.position])
         if (*limits, strides[s.position]) != (0, END, 1):
             ranges.append((*limits, axes.positive_axis(g, x, s.axis), strides[s.position]))
     if ranges:
         x = g.op.Slice(x, *(vector(g, column) for column in zip(*ranges, strict=True)))
-    # Innermost first, so that dropping an axis does not renumber those still to be dropped.
+    # The axis farthest from its end of the shape goes first, so that dropping it does not renumber the others.
     for s in sorted((s for s in subscripts if s.kind == "index"), key=lambda s: -abs(s.axis)):
         x = g.op.Gather(x, begin[s.position], axis=axes.positive_axis(g, x, s.axis))
     new_axes = [s.axis for s in subscripts if s.kind == "new"]
@@ -113,30 +115,46 @@ def strided_slice(g: Builder, sts: State, op: tf.Operation, x: str) -> str:
 
 @dataclass(frozen=True)
 class _Subscript:
+    """One entry between the brackets of `x[...]`, other than the ellipsis."""
+
+    #: Its index in the op's begin, end and strides.
     position: int
+    #: "range" for `a:b:c`, "index" for a single index, or "new" for `tf.newaxis`.
     kind: str
-    #: An axis of the input, or for a new axis, of the result. After an ellipsis it counts from the end.
+    #: The axis of the input, or of the result if the axis is new. After an ellipsis it counts from the end.
     axis: int
 
 
+def _has_bit(mask: int, position: int) -> bool:
+    return bool(mask >> position & 1)
+
+
 def _subscripts(op: tf.Operation, count: int) -> Iterator[_Subscript]:
+    """Decodes the op's masks into subscripts."""
     ellipsis_mask, new_mask, index_mask = (op.get_attr(f"{m}_mask") for m in ("ellipsis", "new_axis", "shrink_axis"))
-    ellipsis = next((i for i in range(count) if ellipsis_mask >> i & 1), count)
-    for positions, first, step in ((range(ellipsis), 0, 1), (range(count - 1, ellipsis, -1), -1, -1)):
+    ellipsis = next((i for i in range(count) if _has_bit(ellipsis_mask, i)), count)
+    before_ellipsis, after_ellipsis = range(ellipsis), range(count - 1, ellipsis, -1)
+    for positions, first, step in ((before_ellipsis, 0, 1), (after_ellipsis, -1, -1)):
         input_axis = result_axis = first
         for i in positions:
-            kind = "new" if new_mask >> i & 1 else "index" if index_mask >> i & 1 else "range"
-            yield _Subscript(i, kind, result_axis if kind == "new" else input_axis)
-            input_axis += step * (kind != "new")
-            result_axis += step * (kind != "index")
+            if _has_bit(new_mask, i):
+                yield _Subscript(i, "new", result_axis)
+                result_axis += step
+            elif _has_bit(index_mask, i):
+                yield _Subscript(i, "index", input_axis)
+                input_axis += step
+            else:
+                yield _Subscript(i, "range", input_axis)
+                input_axis += step
+                result_axis += step
 
 
-def _elements(g: Builder, sts: State, bounds: tf.Tensor, count: int) -> list[Any]:
-    """Each element as a number where it is known, and else as an int64 scalar."""
+def _bound_elements(g: Builder, sts: State, bounds: tf.Tensor, count: int) -> list[Any]:
+    """Returns the elements of begin, end or strides: a number for each constant, and else an int64 scalar."""
     known = g.get_constant(sts[bounds.name])
     if known is not None:
         return list(known.tolist())
-    if bounds.op.type == "Pack":  # Its parts spare a loop's body the nodes that pack and unpack them.
+    if bounds.op.type == "Pack":  # Reading the Pack's inputs saves a loop's body the nodes that pack and unpack them.
         values = [as_int64(g, part) for part in operands(sts, bounds.op)]
     else:
         values = [g.op.Gather(as_int64(g, sts[bounds.name]), index) for index in range(count)]
@@ -144,7 +162,7 @@ def _elements(g: Builder, sts: State, bounds: tf.Tensor, count: int) -> list[Any
 
 
 def _onnx_limits(g: Builder, x: str, axis: int, first: Any, last: Any, step: Any) -> tuple[Any, Any]:
-    """Slice's start and end for Python's `first:last:step`."""
+    """Returns the start and the end with which Slice computes Python's `first:last:step`."""
     if isinstance(step, int) and step > 0:
         return 0 if first is None else first, END if last is None else last
     size, backwards = size_of(g, x, axis), g.op.Less(step, 0)
@@ -155,6 +173,6 @@ def _onnx_limits(g: Builder, x: str, axis: int, first: Any, last: Any, step: Any
     if first is None:
         return g.op.Where(backwards, -1, 0), last
     if isinstance(first, str) or first < 0:
-        # Going backwards from before the start gives nothing in Python, and the first element in ONNX.
+        # A backward slice that starts before the first element is empty in Python, but holds that element in ONNX.
         last = g.op.Where(g.op.And(backwards, g.op.Less(first, g.op.Neg(size))), 0, last)
     return first, last

@@ -1,4 +1,4 @@
-"""Sparse tensors, which are coordinates, values and a dense shape."""
+"""Ops on sparse tensors, each of which is given as indices, values and a dense shape."""
 
 from __future__ import annotations
 
@@ -7,28 +7,28 @@ from itertools import pairwise
 
 import numpy as np
 
-from yobx.builder.lowering.searching import argsort, distinct
-from yobx.builder.lowering.segments import ravel, reduce_segments, scatter, unravel
-from yobx.builder.lowering.terms import Term, arange, concat, maximum, minimum, where
+from yobx.lowering.segments import ravel, reduce_segments, scatter, unravel
+from yobx.lowering.sort_search import argsort, distinct
+from yobx.lowering.terms import Term, arange, concat, maximum, minimum, where
 from yobx.tensorflow.ops.common import Op, formula
 
 
-def _ranked(op: Op, shape: Term, indices: Term) -> Term:
-    """`shape`, with its length stated where the op's result or the coordinates tell it."""
+def _shape_with_rank(op: Op, shape: Term, indices: Term) -> Term:
+    """Returns `shape` as int64. Its length is static if the op's result or the indices reveal the rank."""
     rank = op.outputs[0].shape.rank or (indices.static_size(1) if indices.rank == 2 else None)
     return shape.int64() if rank is None else shape.int64().reshape(rank)
 
 
-def _in_order(indices: Term, values: Term, shape: Term) -> list[Term]:
+def _in_row_major_order(indices: Term, values: Term, shape: Term) -> list[Term]:
     order = argsort(ravel(indices, shape))
     return [indices.take(order), values.take(order)]
 
 
 @formula("SparseToDense")
 def convert_to_dense(op: Op, indices: Term, shape: Term, values: Term, default: Term) -> Term:
-    shape = _ranked(op, shape, indices)
-    places = ravel(indices, shape) if indices.rank == 2 else indices.flat()
-    return scatter(default.expand(shape.prod()), places, values).reshape(shape)
+    shape = _shape_with_rank(op, shape, indices)
+    flat_indices = ravel(indices, shape) if indices.rank == 2 else indices.flat()
+    return scatter(default.expand(shape.prod()), flat_indices, values).reshape(shape)
 
 
 @formula("SparseReshape")
@@ -39,23 +39,23 @@ def convert_reshape(op: Op, indices: Term, shape: Term, wanted: Term) -> list[Te
 
 @formula("SparseReorder")
 def convert_reorder(op: Op, indices: Term, values: Term, shape: Term) -> list[Term]:
-    return _in_order(indices, values, shape)
+    return _in_row_major_order(indices, values, shape)
 
 
 @formula("SparseFillEmptyRows", "RaggedFillEmptyRows")
 def convert_fill_empty_rows(op: Op, indices: Term, values: Term, shape: Term, default: Term) -> list[Term]:
     rows, count = (indices[:, 0], shape[0]) if indices.rank == 2 else (indices, shape)
     is_empty = scatter(count.zeros(count), rows, count.constant(1)).equals(0)
-    new = is_empty.nonzero()
-    order = argsort(concat([rows, new]))
-    indices = concat([indices, new[:, None].pad(1, 0, indices.size(1) - 1) if indices.rank == 2 else new])
-    values = concat([values, default.expand(new.size(0))])
+    empty_rows = is_empty.nonzero()
+    order = argsort(concat([rows, empty_rows]))
+    indices = concat([indices, empty_rows[:, None].pad(1, 0, indices.size(1) - 1) if indices.rank == 2 else empty_rows])
+    values = concat([values, default.expand(empty_rows.size(0))])
     return [indices.take(order), values.take(order), is_empty, argsort(order)[: rows.size(0)]]
 
 
 @formula("SparseFillEmptyRowsGrad", "RaggedFillEmptyRowsGrad")
-def convert_fill_empty_rows_gradient(op: Op, places: Term, dy: Term) -> list[Term]:
-    return [dy.take(places), scatter(dy, places, dy.constant(0)).sum()]
+def convert_fill_empty_rows_gradient(op: Op, reverse_index_map: Term, dy: Term) -> list[Term]:
+    return [dy.take(reverse_index_map), scatter(dy, reverse_index_map, dy.constant(0)).sum()]
 
 
 @formula("SparseTensorDenseMatMul")
@@ -78,18 +78,23 @@ def convert_add_to_dense(op: Op, indices: Term, values: Term, shape: Term, x: Te
 @formula("SparseDenseCwiseAdd", "SparseDenseCwiseMul", "SparseDenseCwiseDiv")
 def convert_with_dense(op: Op, indices: Term, values: Term, shape: Term, x: Term) -> Term:
     found = x.flat().take(ravel(minimum(indices[:, indices.size(1) - x.rank :], x.shape - 1), x.shape))
-    return values + found if op.type.endswith("Add") else values * found if op.type.endswith("Mul") else values / found
+    if op.type.endswith("Add"):
+        return values + found
+    return values * found if op.type.endswith("Mul") else values / found
 
 
 @formula("SparseAdd", "SparseSparseMaximum", "SparseSparseMinimum")
-def convert_with_sparse(op: Op, at_a: Term, a: Term, shape: Term, at_b: Term, b: Term, *rest: Term) -> list[Term]:
-    indices = concat([at_a, at_b])
+def convert_with_sparse(
+    op: Op, a_indices: Term, a: Term, shape: Term, b_indices: Term, b: Term, *rest: Term
+) -> list[Term]:
+    indices = concat([a_indices, b_indices])
     firsts, inverse, counts = distinct(ravel(indices, shape), sort=True)
     blank = a.zeros(firsts.size(0))
     a, b = scatter(blank, inverse[: a.size(0)], a), scatter(blank, inverse[a.size(0) :], b)
     if op.type != "SparseAdd":
         return [indices.take(firsts), (maximum if op.type.endswith("Maximum") else minimum)(a, b)]
-    kept = (counts.equals(1) | (abs(a + b) >= rest[1])).nonzero()
+    _, threshold = rest
+    kept = (counts.equals(1) | (abs(a + b) >= threshold)).nonzero()
     return [indices.take(firsts.take(kept)), (a + b).take(kept), shape]
 
 
@@ -104,7 +109,7 @@ def convert_concat(op: Op, *inputs: Term) -> list[Term]:
         moved.append(part + offset)
         offset = where(is_joined, offset + shape, 0)
     shape = where(is_joined, offset, shapes[0])
-    return [*_in_order(concat(moved), concat(values), shape), shape]
+    return [*_in_row_major_order(concat(moved), concat(values), shape), shape]
 
 
 def _slice(indices: Term, values: Term, shape: Term, start: Term, size: Term) -> list[Term]:
@@ -143,8 +148,9 @@ def convert_reduction(op: Op, indices: Term, values: Term, shape: Term, axes: Te
 
 
 def _kept_axes(op: Op, is_reduced: Term, axes: Term) -> Term:
-    """As a constant where it can be, so that the result has a rank."""
-    dropped, rank = np.empty(0) if op.get_attr("keep_dims") else axes.known, op.inputs[2].shape.num_elements()
+    """Returns the axes that a reduction keeps, as a constant where possible, so that the result's rank is known."""
+    dropped = np.empty(0) if op.get_attr("keep_dims") else axes.known
+    rank = op.inputs[2].shape.num_elements()
     if dropped is None or rank is None:
         return (~is_reduced | op.get_attr("keep_dims")).nonzero()
     return axes.constant([axis for axis in range(rank) if axis not in dropped.reshape(-1) % rank], "int64")
@@ -152,7 +158,7 @@ def _kept_axes(op: Op, is_reduced: Term, axes: Term) -> Term:
 
 @formula("SparseSoftmax")
 def convert_softmax(op: Op, indices: Term, values: Term, shape: Term) -> Term:
-    indices, values = _in_order(indices, values, shape)
+    indices, values = _in_row_major_order(indices, values, shape)
     firsts, rows, _ = distinct(ravel(indices[:, :-1], shape[:-1]))
-    powers = (values - reduce_segments(values, rows, firsts.size(0), "max", -math.inf).take(rows)).exp()
-    return powers / reduce_segments(powers, rows, firsts.size(0)).take(rows)
+    exponentials = (values - reduce_segments(values, rows, firsts.size(0), "max", -math.inf).take(rows)).exp()
+    return exponentials / reduce_segments(exponentials, rows, firsts.size(0)).take(rows)

@@ -1,4 +1,4 @@
-"""Special functions."""
+"""Special functions: Bessel, gamma, zeta and their relatives. Most are computed in float64."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable
 
 from yobx.builder.dtypes import FLOAT64
-from yobx.builder.lowering import arithmetic, bessel, gamma, special
-from yobx.builder.lowering.complex_numbers import atan2
-from yobx.builder.lowering.terms import Term, call, where
+from yobx.lowering import arithmetic, bessel, gamma, special
+from yobx.lowering.complex_numbers import atan2
+from yobx.lowering.terms import Term, call, where
 from yobx.tensorflow.ops.common import register_formulas
 
 
@@ -27,7 +27,7 @@ def _bessel_functions(order: int) -> dict[str, Callable[[Term], Term]]:
 
 
 def _bessel_y1(x: Term) -> Term:
-    """In float32, TensorFlow has NaN at zero."""
+    """Returns the Bessel function Y1, with the NaN that TensorFlow gives at zero in float32."""
     y = bessel.y(x.float64(), 1)
     return y if x.dtype == FLOAT64 else where(x.equals(0), math.nan, y)
 

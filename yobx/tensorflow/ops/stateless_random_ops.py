@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import ml_dtypes
@@ -12,18 +13,18 @@ import tensorflow as tf
 
 from yobx._errors import ConversionError
 from yobx.builder.dtypes import FLOAT64, DType, is_float
-from yobx.builder.lowering import rejection, seeded
-from yobx.builder.lowering.bits import shift_left
-from yobx.builder.lowering.checks import require
-from yobx.builder.lowering.distributions import classes_at
-from yobx.builder.lowering.philox import Philox, from_words, to_words
-from yobx.builder.lowering.terms import Term, arange, broadcast, call, concat, maximum
-from yobx.tensorflow.bindings import numpy_dtype
+from yobx.lowering import rejection_samplers, seeded_draws
+from yobx.lowering.bits import shift_left
+from yobx.lowering.checks import require
+from yobx.lowering.distributions import classes_at
+from yobx.lowering.philox import Philox, from_words, to_words
+from yobx.lowering.terms import Term, arange, broadcast, call, concat, maximum
+from yobx.tensorflow.analysis.seeds import SEEDED, SPLIT_AMONG_THREADS, inputs_beside_seeds, seed_inputs
 from yobx.tensorflow.ops.common import Builder, Op, State, results_of, run_eagerly
 from yobx.tensorflow.registry import built_in
-from yobx.tensorflow.seeds import SEEDED, SPLIT_AMONG_THREADS, inputs_beside_seeds, seed_inputs
+from yobx.tensorflow.translation.bindings import numpy_dtype
 
-#: A result that follows from constants is stored up to this size, like a weight. The file computes a larger one.
+#: A result that depends only on constants is stored like a weight, up to this size. The file computes a larger result.
 _MOST_STORED_BYTES = 4 * 2**20
 _PHILOX, _AUTO_SELECT = tf.random.Algorithm.PHILOX.value, tf.random.Algorithm.AUTO_SELECT.value
 
@@ -31,12 +32,15 @@ _F = TypeVar("_F", bound=Callable[..., Term | Sequence[Term]])
 
 
 def seeded_formula(*op_types: str) -> Callable[[_F], _F]:
-    """Registers `function(op, stream, *inputs)`. The Philox stream stands for the inputs that hold the seed."""
+    """Makes a decorator that registers `function(op, stream, *inputs)`.
+
+    `stream` is the op's Philox stream, and `inputs` leaves out the inputs that hold the seed or the state.
+    """
 
     def register(function: _F) -> _F:
         @built_in(*op_types)
         def convert(g: Builder, sts: State, outputs: list[str], op: Op) -> Sequence[str | None]:
-            if (stored := _from_constants(g, sts, op)) is not None:
+            if (stored := _fold_constants(g, sts, op)) is not None:
                 return stored
             inputs = [Term(g, sts[x.name]) for x in inputs_beside_seeds(op)]
             return results_of(op, function(op, _stream(g, sts, op, inputs), *inputs))
@@ -47,8 +51,8 @@ def seeded_formula(*op_types: str) -> Callable[[_F], _F]:
     return register
 
 
-def _from_constants(g: Builder, sts: State, op: Op) -> list[str] | None:
-    """Lets TensorFlow compute the results, if the inputs are constants and the results are worth storing."""
+def _fold_constants(g: Builder, sts: State, op: Op) -> list[str] | None:
+    """Computes the results in TensorFlow, if the inputs are constants and the results are small. Else returns None."""
     if op.op_def.is_stateful or op.type in SPLIT_AMONG_THREADS or not all(map(_is_worth_storing, op.outputs)):
         return None
     values = [g.get_constant(sts[x.name]) for x in op.inputs]
@@ -65,6 +69,7 @@ def _is_worth_storing(y: tf.Tensor) -> bool:
 
 
 def _stream(g: Builder, sts: State, op: Op, inputs: list[Term]) -> Philox:
+    """Returns the op's Philox stream: from a seed, from a key and a counter, or from a generator's variable."""
     given = {name: Term(g, sts[x.name]) for name, x in seed_inputs(op).items()}
     if "seed" in given:
         return Philox.from_seed(given["seed"])
@@ -82,7 +87,10 @@ def _philox(algorithm: Term, key: Term, counter: Term) -> Philox:
 
 
 def _advance(sts: State, op: Op, algorithm: Term, outputs: Term) -> tuple[Philox, Term]:
-    """Moves a generator's variable past 256 blocks for each of `outputs`. Gives its stream and its state before."""
+    """Advances a generator's variable by 256 Philox blocks for each of `outputs`.
+
+    It returns the stream and the state from before that step.
+    """
     state = Term(algorithm.g, sts.read(algorithm.g, op.inputs[0], tf.int64))
     stream = _philox(algorithm, state[2:], state[:2])
     later = stream.skipped(shift_left(outputs.cast(np.uint64), 8))
@@ -91,10 +99,11 @@ def _advance(sts: State, op: Op, algorithm: Term, outputs: Term) -> tuple[Philox
 
 
 def _reserved_outputs(op: Op, shape: Term, *parameters: Term) -> Term:
+    """Returns the number of outputs for which TensorFlow advances the generator when it runs this op."""
     if op.type != "StatefulRandomBinomial":
-        return _count(shape)
+        return _element_count(shape)
     batches = broadcast(*parameters)[0].count
-    return batches * 50 * (_count(shape) / maximum(batches, 1) + 3)
+    return batches * 50 * (_element_count(shape) / maximum(batches, 1) + 3)
 
 
 @built_in("RngReadAndSkip", "RngSkip")
@@ -105,7 +114,7 @@ def convert_skip(g: Builder, sts: State, outputs: list[str], op: Op) -> str | No
 
 @built_in("StatelessRandomGetKeyCounter", "StatelessRandomGetKeyCounterAlg")
 def convert_key_and_counter(g: Builder, sts: State, outputs: list[str], op: Op) -> Sequence[str | None]:
-    if (stored := _from_constants(g, sts, op)) is not None:
+    if (stored := _fold_constants(g, sts, op)) is not None:
         return stored
     seed = Term(g, sts[op.inputs[0].name])
     return results_of(op, [*map(from_words, Philox.from_seed(seed)), seed.constant(_PHILOX)])
@@ -120,73 +129,73 @@ def _dtype(op: Op) -> DType:
     return numpy_dtype(op.outputs[0].dtype)
 
 
-def _count(shape: Term) -> Term:
+def _element_count(shape: Term) -> Term:
     return shape.int64().prod()
 
 
-@seeded_formula("StatelessRandomUniform", "StatelessRandomUniformV2", "StatefulUniform")
-def _uniform(op: Op, stream: Philox, shape: Term) -> Term:
-    return seeded.uniform(stream, _count(shape), _dtype(op)).reshape(shape)
+def _draw_tensor(draw: Callable[[Philox, Term, DType], Term], op: Op, stream: Philox, shape: Term) -> Term:
+    """Returns a tensor of `shape` in the op's dtype. `draw` draws its elements as a vector."""
+    return draw(stream, _element_count(shape), _dtype(op)).reshape(shape)
 
 
-@seeded_formula("StatelessRandomNormal", "StatelessRandomNormalV2", "StatefulStandardNormalV2")
-def _normal(op: Op, stream: Philox, shape: Term) -> Term:
-    return seeded.normal(stream, _count(shape), _dtype(op)).reshape(shape)
-
-
-@seeded_formula("StatelessTruncatedNormal", "StatelessTruncatedNormalV2", "StatefulTruncatedNormal")
-def _truncated_normal(op: Op, stream: Philox, shape: Term) -> Term:
-    return seeded.truncated_normal(stream, _count(shape), _dtype(op)).reshape(shape)
-
-
-@seeded_formula("StatelessRandomUniformFullInt", "StatelessRandomUniformFullIntV2", "StatefulUniformFullInt")
-def _bits(op: Op, stream: Philox, shape: Term) -> Term:
-    return seeded.bits(stream, _count(shape), _dtype(op)).reshape(shape)
+for _draw, _op_types in {
+    seeded_draws.uniform: ("StatelessRandomUniform", "StatelessRandomUniformV2", "StatefulUniform"),
+    seeded_draws.normal: ("StatelessRandomNormal", "StatelessRandomNormalV2", "StatefulStandardNormalV2"),
+    seeded_draws.truncated_normal: (
+        "StatelessTruncatedNormal",
+        "StatelessTruncatedNormalV2",
+        "StatefulTruncatedNormal",
+    ),
+    seeded_draws.bits: ("StatelessRandomUniformFullInt", "StatelessRandomUniformFullIntV2", "StatefulUniformFullInt"),
+}.items():
+    seeded_formula(*_op_types)(partial(_draw_tensor, _draw))
 
 
 @seeded_formula("StatelessRandomUniformInt", "StatelessRandomUniformIntV2", "StatefulUniformInt")
 def _integers(op: Op, stream: Philox, shape: Term, low: Term, high: Term) -> Term:
-    low = call(require, low, (low < high) | _count(shape).equals(0), "minval must be less than maxval")
-    return seeded.within(_bits(op, stream, shape), low, high)
+    low = call(require, low, (low < high) | _element_count(shape).equals(0), "minval must be less than maxval")
+    return seeded_draws.within(_draw_tensor(seeded_draws.bits, op, stream, shape), low, high)
 
 
 @seeded_formula("StatelessShuffle")
 def _shuffle(op: Op, stream: Philox, x: Term) -> Term:
-    return x.take(seeded.permutation(stream, x.size(0))) if x.rank else x
+    return x.take(seeded_draws.permutation(stream, x.size(0))) if x.rank else x
 
 
 @seeded_formula("StatelessMultinomial")
 def _categorical(op: Op, stream: Philox, logits: Term, count: Term) -> Term:
     rows, count = logits.size(0), count.int64()
-    return classes_at(logits.float64(), seeded.uniform(stream, rows * count, FLOAT64).reshape(rows, count))
+    return classes_at(logits.float64(), seeded_draws.uniform(stream, rows * count, FLOAT64).reshape(rows, count))
 
 
 def _per_result(shape: Term, *parameters: Term) -> list[Term]:
-    """Vectors with one element for each result: the number that TensorFlow gives it, and then each parameter.
+    """Returns vectors with an element for each result: its index in TensorFlow's order, and then each parameter.
 
-    The shape ends with that of the parameters. TensorFlow numbers all samples of one parameter before the next.
+    `shape` ends with the shape of the parameters. TensorFlow numbers all the samples for one set of parameters before
+    those for the next.
     """
-    places, batches = arange(_count(shape)), maximum(broadcast(*parameters)[0].count, 1)
-    numbers = places % batches * (_count(shape) / batches) + places / batches
+    indices, batches = arange(_element_count(shape)), maximum(broadcast(*parameters)[0].count, 1)
+    numbers = indices % batches * (_element_count(shape) / batches) + indices / batches
     return [numbers, *(x.expand(shape).flat() for x in parameters)]
 
 
 @seeded_formula("StatelessRandomGammaV2", "StatelessRandomGammaV3")
 def _gamma(op: Op, stream: Philox, shape: Term, alpha: Term) -> Term:
     numbers, alpha = _per_result(shape, alpha.float64())
-    return rejection.gamma(stream, numbers, alpha).reshape(shape)
+    return rejection_samplers.gamma(stream, numbers, alpha).reshape(shape)
 
 
 @seeded_formula("StatelessRandomPoisson")
 def _poisson(op: Op, stream: Philox, shape: Term, rate: Term) -> Term:
-    dtype, (numbers, rate) = _dtype(op), _per_result(shape, rate.float64())
+    dtype = _dtype(op)
+    numbers, rate = _per_result(shape, rate.float64())
     largest = float(ml_dtypes.finfo(dtype).max if is_float(dtype) else np.iinfo(dtype).max)
-    return rejection.poisson(stream, numbers, rate, largest).reshape(shape)
+    return rejection_samplers.poisson(stream, numbers, rate, largest).reshape(shape)
 
 
 @seeded_formula("StatelessRandomBinomial", "StatefulRandomBinomial")
 def _binomial(op: Op, stream: Philox, shape: Term, trials: Term, chance: Term) -> Term:
-    return rejection.binomial(stream, *_per_result(shape, trials, chance)).reshape(shape)
+    return rejection_samplers.binomial(stream, *_per_result(shape, trials, chance)).reshape(shape)
 
 
 @seeded_formula("StatelessParameterizedTruncatedNormal")
@@ -194,6 +203,6 @@ def _bounded_normal(op: Op, stream: Philox, shape: Term, *parameters: Term) -> T
     mean, deviation, low, high = (x.flat() for x in broadcast(*parameters))
     is_valid = (deviation > 0) & (low < high) & ((low > -math.inf) | (high < math.inf))
     reason = "stddevs must be positive, minvals less than maxvals, and one of the two finite"
-    low = call(require, low, is_valid | _count(shape).equals(0), reason)
-    samples = _count(shape) / maximum(mean.size(0), 1)
-    return rejection.bounded_normal(stream, samples, mean, deviation, low, high).T.reshape(shape)
+    low = call(require, low, is_valid | _element_count(shape).equals(0), reason)
+    samples = _element_count(shape) / maximum(mean.size(0), 1)
+    return rejection_samplers.bounded_normal(stream, samples, mean, deviation, low, high).T.reshape(shape)

@@ -6,32 +6,34 @@ import numpy as np
 import tensorflow as tf
 
 from yobx._errors import ConversionError
-from yobx.builder.lowering.axes import as_int64, reshape, vector
-from yobx.tensorflow.bindings import Resource
+from yobx.builder.axes import as_int64, reshape, vector
 from yobx.tensorflow.ops.common import Builder, State, attribute, operands, run_eagerly
 from yobx.tensorflow.registry import built_in
+from yobx.tensorflow.translation.bindings import Resource
 
 _LINE_NUMBER = tf.lookup.TextFileIndex.LINE_NUMBER
 
 
 @built_in("LookupTableFindV2")
 def convert_find(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    _, wanted, default = operands(sts, op)
+    _, queries, default = operands(sts, op)
     keys, values = sts.resource(op.inputs[0]).captured_table(g, op.inputs[1].dtype, op.inputs[2].dtype)
     value_shape = list(g.get_shape(values) or ())[1:]
     if not len(keys):
-        return g.op.Expand(default, vector(g, [g.op.Shape(wanted), *value_shape]))
-    listed = {"keys_strings" if keys.dtype.kind == "O" else "keys_int64s": keys.tolist()}
-    flat = g.op.Reshape(wanted if keys.dtype.kind == "O" else as_int64(g, wanted), [-1])
+        return g.op.Expand(default, vector(g, [g.op.Shape(queries), *value_shape]))
+    keys_attribute = {"keys_strings" if keys.dtype.kind == "O" else "keys_int64s": keys.tolist()}
+    flat = g.op.Reshape(queries if keys.dtype.kind == "O" else as_int64(g, queries), [-1])
 
     def encode(numbers: np.ndarray, missing: int) -> str:
-        found = g.op.LabelEncoder(flat, values_int64s=numbers, default_int64=missing, domain="ai.onnx.ml", **listed)
+        found = g.op.LabelEncoder(
+            flat, values_int64s=numbers, default_int64=missing, domain="ai.onnx.ml", **keys_attribute
+        )
         g.annotate(found, dtype=np.int64, shape=[None])
-        return reshape(g, found, g.op.Shape(wanted))
+        return reshape(g, found, g.op.Shape(queries))
 
     ids, default_id = g.get_constant(values), g.get_constant(default)
     if ids is not None and ids.dtype == np.int64 and ids.ndim == 1 and default_id is not None and not default_id.ndim:
-        return encode(ids, default_id.item())  # A vocabulary needs no table of values beside the node.
+        return encode(ids, default_id.item())  # LabelEncoder can hold a vocabulary's ids, so no Gather is needed.
     rows = encode(np.arange(len(keys)), -1)
     is_missing = g.op.Unsqueeze(g.op.Less(rows, 0), [-1]) if value_shape else g.op.Less(rows, 0)
     return g.op.Where(is_missing, default, g.op.Gather(values, rows))
@@ -52,16 +54,17 @@ def _size(handle: tf.Tensor | None) -> int:
 
 @built_in("HashTableV2")
 def convert_new_table(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> Resource:
-    """Ops with one shared name give one table, which the process may have filled already."""
+    """Returns the op's table. Ops with the same shared name get one table, which this process may have filled."""
     name = attribute(op, "shared_name") or (op.name if op.get_attr("use_node_name_sharing") else "")
     if not name:
         return Resource(None, op.name)
-    key = attribute(op, "container"), name
+    container = attribute(op, "container")
+    key = container, name
     if key not in sts.shared.tables:
         with tf.init_scope():
-            dtypes = op.get_attr("key_dtype"), op.get_attr("value_dtype")
+            key_dtype, value_dtype = op.get_attr("key_dtype"), op.get_attr("value_dtype")
             handle = tf.raw_ops.HashTableV2(
-                container=key[0], shared_name=name, key_dtype=dtypes[0], value_dtype=dtypes[1]
+                container=container, shared_name=name, key_dtype=key_dtype, value_dtype=value_dtype
             )
         sts.shared.tables[key] = Resource(handle if _size(handle) else None, op.name)
     return sts.shared.tables[key]
@@ -69,18 +72,20 @@ def convert_new_table(g: Builder, sts: State, outputs: list[str], op: tf.Operati
 
 @built_in("LookupTableImportV2", "InitializeTableV2", "InitializeTableFromTextFileV2")
 def convert_fill(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> None:
-    """A table that is created inside a function is filled there too. A copy of it is filled now."""
+    """Records how the function fills a table that it creates, so that a lookup can fill a copy at conversion time."""
     table, values = sts.resource(op.inputs[0]), [g.get_constant(sts[tensor.name]) for tensor in op.inputs[1:]]
     if not sts.always_runs or table.was_looked_up or any(value is None for value in values):
         raise ConversionError("it must fill its table with constants, outside branches and loops, before any lookup")
 
     if op.type.startswith("Initialize") and _size(table.handle):  # TensorFlow keeps what the first call read.
         return
-    own = [tensor.dtype for tensor in op.inputs[1:]]
-    if "TextFile" in op.type:  # Only a lookup tells how a column is read. For the size, text will do.
-        own = [tf.int64 if op.get_attr(name) == _LINE_NUMBER else tf.string for name in ("key_index", "value_index")]
+    default_dtypes = [tensor.dtype for tensor in op.inputs[1:]]
+    if "TextFile" in op.type:  # Only a lookup reveals the dtype of a column. Strings will do to count the entries.
+        default_dtypes = [
+            tf.int64 if op.get_attr(name) == _LINE_NUMBER else tf.string for name in ("key_index", "value_index")
+        ]
 
-    def fill(key_dtype: tf.DType = own[0], value_dtype: tf.DType = own[1]) -> tf.Tensor:
+    def fill(key_dtype: tf.DType = default_dtypes[0], value_dtype: tf.DType = default_dtypes[1]) -> tf.Tensor:
         handle = tf.raw_ops.AnonymousHashTable(key_dtype=key_dtype, value_dtype=value_dtype)
         run_eagerly(op, [handle, *values])
         return handle

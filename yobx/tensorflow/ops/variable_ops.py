@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from yobx.builder.lowering.indexing import gather_nd
-from yobx.tensorflow.bindings import numpy_dtype
+from yobx.lowering.gather_scatter import gather_nd
 from yobx.tensorflow.ops.common import Builder, State, operands
 from yobx.tensorflow.ops.scatter_ops import assign_to_slice, scatter
 from yobx.tensorflow.registry import built_in
+from yobx.tensorflow.translation.bindings import numpy_dtype
 
 
 @built_in("ReadVariableOp")

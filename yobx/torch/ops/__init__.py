@@ -1,4 +1,8 @@
-"""The built-in converters, one module for each family of ops."""
+"""The built-in converters for PyTorch's ops, with one module for each family of ops.
+
+Start at `common`, which explains how a converter is written and registered. Importing this package fills the tables
+in `yobx.torch.registry`.
+"""
 
 from yobx.torch.ops import (  # noqa: F401
     activations,
@@ -6,22 +10,22 @@ from yobx.torch.ops import (  # noqa: F401
     complex_values,
     control,
     convolution,
+    creation,
     embeddings,
     fourier,
     functions,
-    indexing,
+    gather_scatter,
+    interpolation,
     linalg,
     normalization,
     numbers,
-    pooling,
+    pools,
     products,
     random,
     recurrent,
     reductions,
-    resizing,
     shapes,
-    sorting,
+    sort_search,
     strides,
-    tensor_build,
     views,
 )

@@ -1,4 +1,4 @@
-"""Matrix products and attention."""
+"""Converters for matrix products and attention."""
 
 from __future__ import annotations
 
@@ -6,47 +6,64 @@ import math
 from typing import Any
 
 from yobx.builder.dtypes import BOOL, is_float
-from yobx.builder.lowering.einsum import einsum
-from yobx.builder.lowering.terms import Term, arange, node, where
-from yobx.torch.ops.common import Number, aten, formula, numeric, scaled, squeezed
+from yobx.builder.marks import Mark, marked
+from yobx.lowering.einsum import einsum
+from yobx.lowering.terms import Term, arange, node, where
+from yobx.torch.ops.common import Number, aten, formula, numeric, scaled
 from yobx.torch.ops.random import dropped
 from yobx.torch.ops.reductions import total
-from yobx.torch.scope import Site
+from yobx.torch.translation.scope import OpContext
 
 
 @aten("matmul linalg_matmul mm.default,dtype bmm.default,dtype mv dot vdot _int_mm")
-def matmul(at: Site, x: Term, y: Term) -> Term:
-    """A vector becomes a matrix first: with one, onnxruntime's kernel fails on empty operands."""
-    x, y, vectors = at.term(x), at.term(y), [axis for axis, one in ((-2, x), (-1, y)) if one.rank == 1]
-    return squeezed((x[None] if x.rank == 1 else x) @ (y[:, None] if y.rank == 1 else y), vectors)
+def matmul(at: OpContext, x: Term, y: Term) -> Term:
+    x, y = at.term(x), at.term(y)
+    with marked(at.g, Mark.MAY_BE_EMPTY):
+        return x @ y
 
 
-def _plus(at: Site, start: Term, y: Term, beta: Number, alpha: Number) -> Term:
-    """With a beta of 0, even NaN in `start` is ignored."""
+def _scaled_sum(at: OpContext, start: Term, y: Term, beta: Number, alpha: Number) -> Term:
+    """Returns `beta * start + alpha * y`. If `beta` is 0, `start` is ignored even where it is NaN, as in PyTorch."""
     y = scaled(at, numeric(y), alpha)
-    return y if not isinstance(beta, Term) and beta == 0 else y + scaled(at, numeric(at.term(start)), beta)
+    if not isinstance(beta, Term) and beta == 0:
+        return y
+    return y + scaled(at, numeric(at.term(start)), beta)
 
 
 @aten("addmm")
-def add_product(at: Site, start: Term, x: Term, y: Term, beta: Number, alpha: Number) -> Term:
+def add_product(at: OpContext, start: Term, x: Term, y: Term, beta: Number, alpha: Number) -> Term:
     is_plain = all(isinstance(factor, int | float) and factor == 1 for factor in (alpha, beta))
     if is_plain and is_float(at.dtype) and x.static_size(1):
         return node("Gemm", at.term(x), at.term(y), at.term(start))
-    return _plus(at, start, matmul(at, x, y), beta, alpha)
+    return _scaled_sum(at, start, matmul(at, x, y), beta, alpha)
 
 
-aten("addmv baddbmm")(lambda at, start, x, y, *factors: _plus(at, start, matmul(at, x, y), *factors))
-aten("addbmm")(lambda at, start, x, y, *factors: _plus(at, start, total(matmul(at, x, y), 0), *factors))
-aten("outer ger")(lambda at, x, y: numeric(at.term(x))[:, None] * numeric(at.term(y)))
-aten("addr")(
-    lambda at, start, x, y, *factors: _plus(at, start, numeric(at.term(x))[:, None] * numeric(at.term(y)), *factors)
-)
+@aten("addmv baddbmm")
+def add_matmul(at: OpContext, start: Term, x: Term, y: Term, beta: Number, alpha: Number) -> Term:
+    return _scaled_sum(at, start, matmul(at, x, y), beta, alpha)
+
+
+@aten("addbmm")
+def add_summed_matmul(at: OpContext, start: Term, x: Term, y: Term, beta: Number, alpha: Number) -> Term:
+    return _scaled_sum(at, start, total(matmul(at, x, y), 0), beta, alpha)
+
+
+@aten("outer ger")
+def outer(at: OpContext, x: Term, y: Term) -> Term:
+    return numeric(at.term(x))[:, None] * numeric(at.term(y))
+
+
+@aten("addr")
+def add_outer(at: OpContext, start: Term, x: Term, y: Term, beta: Number, alpha: Number) -> Term:
+    return _scaled_sum(at, start, outer(at, x, y), beta, alpha)
 
 
 @aten("linear")
-def linear(at: Site, x: Term, weight: Term, bias: Term | None) -> Term:
-    x, weight, bias = at.term(x), at.term(weight), None if bias is None else at.term(bias)
-    # Gemm reads the weight as it is. For more axes, onnxruntime's fusions and its quantiser look for MatMul.
+def linear(at: OpContext, x: Term, weight: Term, bias: Term | None) -> Term:
+    x, weight = at.term(x), at.term(weight)
+    bias = None if bias is None else at.term(bias)
+    # For matrices, Gemm reads the weight without a Transpose. For more axes, a reshaped Gemm would be valid too, but
+    # we choose MatMul because onnxruntime's fusions and its quantiser look for it.
     if (x.rank, weight.rank) == (2, 2) and weight.static_size(1) and is_float(at.dtype):
         return node("Gemm", x, weight, bias, transB=1)
     y = matmul(at, x, weight.T if weight.rank > 1 else weight)
@@ -54,23 +71,25 @@ def linear(at: Site, x: Term, weight: Term, bias: Term | None) -> Term:
 
 
 @aten("bilinear")
-def bilinear(at: Site, x: Term, y: Term, weight: Term, bias: Term | None) -> Term:
+def bilinear(at: OpContext, x: Term, y: Term, weight: Term, bias: Term | None) -> Term:
     result = einsum("...i,oij,...j->...o", at.term(x), at.term(weight), at.term(y))
     return result if bias is None else result + at.term(bias)
 
 
 @aten("einsum")
-def sum_of_products(at: Site, equation: str, tensors: list[Term], path: Any) -> Term:
+def sum_of_products(at: OpContext, equation: str, tensors: list[Term], path: Any) -> Term:
     terms, arrow, result = equation.replace(" ", "").partition("->")
-    if not arrow:
-        result = "..." * ("..." in terms) + "".join(sorted(c for c in terms if c.isalpha() and terms.count(c) == 1))
+    if not arrow:  # The implicit result has the ellipsis, and then the labels that occur once, in sorted order.
+        ellipsis = "..." if "..." in terms else ""
+        result = ellipsis + "".join(sorted(c for c in terms if c.isalpha() and terms.count(c) == 1))
     return einsum(f"{terms}->{result}", *(numeric(at.term(x)) for x in tensors), broadcasts=True)
 
 
 @aten("tensordot")
-def tensordot(at: Site, x: Term, y: Term, own: list[int], theirs: list[int]) -> Term:
-    left, right = ([chr(start + axis) for axis in range(one.rank)] for start, one in ((ord("a"), x), (ord("A"), y)))
-    for a, b in zip(own, theirs, strict=True):
+def tensordot(at: OpContext, x: Term, y: Term, x_dims: list[int], y_dims: list[int]) -> Term:
+    left = [chr(ord("a") + axis) for axis in range(x.rank)]
+    right = [chr(ord("A") + axis) for axis in range(y.rank)]
+    for a, b in zip(x_dims, y_dims, strict=True):
         right[b] = left[a]
     result = [label for label in left + right if (label in left) != (label in right)]
     return einsum(f"{''.join(left)},{''.join(right)}->{''.join(result)}", at.term(x), at.term(y), broadcasts=True)
@@ -78,7 +97,7 @@ def tensordot(at: Site, x: Term, y: Term, own: list[int], theirs: list[int]) -> 
 
 @formula("scaled_dot_product_attention")
 def attention(
-    at: Site,
+    at: OpContext,
     q: Term,
     k: Term,
     v: Term,
@@ -90,26 +109,33 @@ def attention(
 ) -> Term:
     q, k, v = map(at.term, (q, k, v))
     if is_grouped:
-        k, v = (_with_heads(x, q.size(-3)) for x in (k, v))
+        k, v = (_repeat_heads(x, q.size(-3)) for x in (k, v))
     scale = 1 / q.size(-1).float64().sqrt() if scale is None else scale
     scores = (q * at.term(scale)) @ k.T
     if is_causal:
         scores = scores + where(arange(k.size(-2)) <= arange(q.size(-2))[:, None], at.term(0), -math.inf)
     if mask is None:
         return dropped(at, node("Softmax", scores, axis=scores.rank - 1), dropout)[0] @ v
-    # A query that may see no key gives zeros. All of this depends on the mask alone, so layers share it.
-    is_live = (mask if mask.dtype == BOOL else ~mask.equals(-math.inf)).any(-1, keepdims=True)
-    bias = where(mask | ~is_live, at.term(0), -math.inf) if mask.dtype == BOOL else where(is_live, at.term(mask), 0)
-    return (dropped(at, node("Softmax", scores + bias, axis=scores.rank - 1), dropout)[0] @ v) * at.term(is_live)
+    # A query whose keys are all masked gives zeros. `has_keys` and `bias` depend on the mask alone, so layers that
+    # have the same mask share their nodes.
+    if mask.dtype == BOOL:
+        has_keys = mask.any(-1, keepdims=True)
+        bias = where(mask | ~has_keys, at.term(0), -math.inf)
+    else:
+        has_keys = (~mask.equals(-math.inf)).any(-1, keepdims=True)
+        bias = where(has_keys, at.term(mask), 0)
+    weights = dropped(at, node("Softmax", scores + bias, axis=scores.rank - 1), dropout)[0]
+    return (weights @ v) * at.term(has_keys)
 
 
-def _with_heads(x: Term, heads: Term) -> Term:
-    *batch, own, length, width = x.sizes
-    return x[..., None, :, :].expand(heads / own, 1, 1).reshape(*batch, heads, length, width)
+def _repeat_heads(x: Term, heads: Term) -> Term:
+    """Repeats each head of keys or values until there are `heads` of them, for grouped-query attention."""
+    *batch, groups, length, width = x.sizes
+    return x[..., None, :, :].expand(heads / groups, 1, 1).reshape(*batch, heads, length, width)
 
 
 @formula("_scaled_dot_product_flash_attention_for_cpu")
 def flash_attention(
-    at: Site, q: Term, k: Term, v: Term, dropout: float, is_causal: bool, mask: Any, scale: Any
+    at: OpContext, q: Term, k: Term, v: Term, dropout: float, is_causal: bool, mask: Any, scale: Any
 ) -> list[Term]:
     return [attention(at, q, k, v, mask, dropout, is_causal, scale, is_grouped=True)]

@@ -1,19 +1,22 @@
-"""LSTM, GRU and RNN layers, as one ONNX node for each layer and direction."""
+"""Converters for LSTM, GRU and RNN. Each layer and direction becomes one ONNX node, or else a loop.
+
+The `weights` of one layer and direction are in PyTorch's order: the input weights, the recurrent weights, the input
+bias, the recurrent bias and, if an LSTM has one, the projection.
+"""
 
 from __future__ import annotations
 
 from functools import partial
 from typing import Any
 
-from yobx.builder.dtypes import FLOAT64
-from yobx.builder.lowering.iteration import scan
-from yobx.builder.lowering.recurrent import Cell, run_cell
-from yobx.builder.lowering.terms import Term, concat, names, node, stack
+from yobx.lowering.iteration import scan
+from yobx.lowering.recurrent import Cell, run_cell
+from yobx.lowering.terms import Term, concat, names, node, stack
 from yobx.torch.ops.common import formula, known
 from yobx.torch.ops.random import dropped
-from yobx.torch.scope import Site
+from yobx.torch.translation.scope import OpContext
 
-#: ONNX's operator, PyTorch's place for each of its gates, and its attributes.
+#: For each kind of cell: the ONNX operator, PyTorch's index for each gate in ONNX's order, and the attributes.
 _KINDS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
     "lstm": ("LSTM", [0, 3, 1, 2], {}),
     "gru": ("GRU", [1, 0, 2], {"linear_before_reset": 1}),
@@ -22,47 +25,42 @@ _KINDS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
 }
 
 
-def _by_kernel(kind: str, x: Term, states: list[Term], weights: list[Term]) -> tuple[Term, list[Term]]:
+def _run_as_node(kind: str, x: Term, states: list[Term], weights: list[Term]) -> tuple[Term, list[Term]]:
+    """Runs one layer in one direction as a single node. Returns every step's output, and the final states."""
     op_type, order, attributes = _KINDS[kind]
     units = known(states[0].size(-1), "its hidden size")
-    gates = [[w[gate * units : (gate + 1) * units].name for gate in order] for w in weights]
-    y, finals = run_cell(
-        x.g, Cell(op_type, units, gates[0], gates[1], gates[2] + gates[3], attributes), x.name, names(states)
+    input_weights, recurrent_weights, input_bias, recurrent_bias = (
+        [w[gate * units : (gate + 1) * units].name for gate in order] for w in weights
     )
+    cell = Cell(op_type, units, input_weights, recurrent_weights, input_bias + recurrent_bias, attributes)
+    y, finals = run_cell(x.g, cell, x.name, names(states))
     return Term(x.g, y), [Term(x.g, final) for final in finals]
 
 
-def _step(kind: str, weights: list[Term], given: Term, hidden: Term, cell: Any = None) -> list[Term]:
-    own, units = hidden @ weights[1].T + weights[3], weights[1].size(0) / len(_KINDS[kind][1])
+def _projected_lstm(x: Term, states: list[Term], weights: list[Term]) -> tuple[Term, list[Term]]:
+    """Runs one direction of an LSTM with a projection, which ONNX's LSTM lacks, as a loop.
 
-    def gate(index: int, total: Term = given + own) -> Term:
-        return total[:, index * units : (index + 1) * units]
+    Returns every step's output, and the final states.
+    """
+    kernel, recurrent_kernel, bias, recurrent_bias, projection = weights
+    units = recurrent_kernel.size(0) / 4
 
-    if kind == "gru":
-        new, keep = node("Tanh", gate(2, given) + node("Sigmoid", gate(0)) * gate(2, own)), node("Sigmoid", gate(1))
-        return [new + keep * (hidden - new)]
-    if kind != "lstm":
-        return [node("Tanh" if kind == "rnn_tanh" else "Relu", given + own)]
-    cell = node("Sigmoid", gate(1)) * cell + node("Sigmoid", gate(0)) * node("Tanh", gate(2))
-    hidden = node("Sigmoid", gate(3)) * node("Tanh", cell)
-    return [hidden @ weights[4].T if len(weights) > 4 else hidden, cell]
+    def step(rows: list[Term], hidden: Term, cell: Term) -> tuple[list[Term], list[Term]]:
+        total = rows[0] + (hidden @ recurrent_kernel.T + recurrent_bias)
+        input_gate, forget_gate, candidate, output_gate = (total[:, i * units : (i + 1) * units] for i in range(4))
+        cell = node("Sigmoid", forget_gate) * cell + node("Sigmoid", input_gate) * node("Tanh", candidate)
+        hidden = (node("Sigmoid", output_gate) * node("Tanh", cell)) @ projection.T
+        return [hidden, cell], [hidden]
 
-
-def _by_loop(kind: str, x: Term, states: list[Term], weights: list[Term]) -> tuple[Term, list[Term]]:
-    """For a projection, which ONNX's LSTM lacks, and for float64, which its kernels do."""
-
-    def step(rows: list[Term], *states: Term) -> tuple[list[Term], list[Term]]:
-        return (new := _step(kind, weights, rows[0], *states)), new[:1]
-
-    finals, (y,) = scan([x @ weights[0].T + weights[2]], states, step)
+    finals, (y,) = scan([x @ kernel.T + bias], states, step)
     return y, finals
 
 
 def layers(
     kind: str,
-    at: Site,
+    at: OpContext,
     x: Term,
-    starts: Any,
+    initial_states: Any,
     parameters: list[Term],
     has_biases: bool,
     depth: int,
@@ -71,16 +69,21 @@ def layers(
     is_bidirectional: bool,
     batch_first: bool,
 ) -> list[Term]:
-    starts, directions = starts if isinstance(starts, list) else [starts], 1 + is_bidirectional
-    x, count, finals = x.move(0, 1) if batch_first else x, len(parameters) // (depth * directions), []
+    """Returns the last layer's outputs, and then each final state, stacked over all layers and directions."""
+    initial_states = initial_states if isinstance(initial_states, list) else [initial_states]
+    directions = 2 if is_bidirectional else 1
+    count = len(parameters) // (depth * directions)  # The number of weights of one layer and direction.
+    x = x.move(0, 1) if batch_first else x
+    finals = []
     for layer in range(depth):
         outputs = []
         for index in range(layer * directions, (layer + 1) * directions):
-            weights, step = parameters[index * count : (index + 1) * count], -1 if index % directions else None
+            weights = parameters[index * count : (index + 1) * count]
+            step = -1 if index % directions else None  # The second direction runs backwards in time.
             if not has_biases:
                 weights[2:2] = [x.zeros(weights[0].size(0))] * 2
-            run = _by_loop if len(weights) > 4 or x.dtype == FLOAT64 else _by_kernel
-            y, last = run(kind, x.cut(0, step=step), [start[index] for start in starts], weights)
+            run = _projected_lstm if len(weights) > 4 else partial(_run_as_node, kind)
+            y, last = run(x.cut(0, step=step), [state[index] for state in initial_states], weights)
             outputs.append(y.reshape(*x.sizes[:2], y.size(2)).cut(0, step=step))
             finals.append(last)
         x = dropped(at, concat(outputs, 2), dropout if is_training and layer < depth - 1 else 0)[0]

@@ -6,20 +6,19 @@ from collections.abc import Callable
 from typing import Any
 
 from torch.fx import Node
-from torch.utils._sympy.numbers import int_oo
-from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from yobx._errors import ConversionError
 from yobx.builder import shape_ops
 from yobx.builder.dtypes import BOOL
-from yobx.builder.lowering import bits
-from yobx.builder.lowering.checks import require
-from yobx.builder.lowering.segments import scatter
-from yobx.builder.lowering.terms import Term, arange, call, concat, maximum, minimum, product
-from yobx.torch.ops.common import Number, aten, axes_of, known, ranked, squeezed, unsqueezed
+from yobx.lowering import bits
+from yobx.lowering.checks import require
+from yobx.lowering.segments import scatter
+from yobx.lowering.terms import Term, arange, call, concat, maximum, minimum, product
+from yobx.torch.analysis.tensors import static_shape
+from yobx.torch.internals.symbolic import ValueRanges, bound_sympy, int_oo
+from yobx.torch.ops.common import Number, at_least_1d, aten, axes_of, known, squeezed, unsqueezed
 from yobx.torch.registry import op_name, overloads
-from yobx.torch.scope import Site
-from yobx.torch.tensors import static_shape
+from yobx.torch.translation.scope import OpContext
 
 _RESHAPES = "view view_copy reshape _unsafe_view _reshape_copy _reshape_alias _reshape_alias_copy"
 
@@ -34,61 +33,70 @@ aten("select.int select_copy.int")(lambda at, x, dim, index: x.take(index, dim))
 
 
 @aten(_RESHAPES)
-def reshape(at: Site, x: Term, sizes: list[Number], strides: Any = None) -> Term:
+def reshape(at: OpContext, x: Term, sizes: list[Number], strides: Any = None) -> Term:
     is_computed = any(isinstance(size, Term) and size.known is None for size in sizes)
-    return x.reshape(*(_resolved(sizes, x.count) if is_computed else sizes))
+    return x.reshape(*(_resolve_minus_one(sizes, x.count) if is_computed else sizes))
 
 
-def _resolved(sizes: list[Number], count: Term) -> list[Number]:
-    """PyTorch rejects a -1 beside a 0, so it is always a quotient, and the builder can tell which."""
+def _resolve_minus_one(sizes: list[Number], count: Term) -> list[Number]:
+    """Replaces a size of -1 by `count` over the other sizes, a quotient that the builder can often simplify.
+
+    PyTorch rejects a -1 beside a 0, so the division is safe.
+    """
     rest = [size for size in sizes if isinstance(size, Term) or size != -1]
     return [count / product(rest) if isinstance(size, int) and size == -1 else size for size in sizes]
 
 
 @aten("view.dtype view_copy.dtype")
-def reinterpret(at: Site, x: Term) -> Term:
+def reinterpret(at: OpContext, x: Term) -> Term:
     if x.dtype == at.dtype:
         return x
     if x.dtype.itemsize != at.dtype.itemsize or at.dtype == BOOL:
         raise ConversionError("it converts only between numeric dtypes of one size")
-    if at.given(0).is_floating_point():
+    if at.inferred_argument(0).is_floating_point():
         x = bits.without_nan(x)
     return bits.from_bits(bits.to_bits(x, x.dtype), at.dtype)
 
 
 @aten("flatten.using_ints")
-def flatten(at: Site, x: Term, first: int, last: int) -> Term:
-    sizes = ranked(x).sizes
+def flatten(at: OpContext, x: Term, first: int, last: int) -> Term:
+    sizes = at_least_1d(x).sizes
     first, last = first % len(sizes), last % len(sizes) + 1
     return x.reshape(*sizes[:first], product(sizes[first:last]), *sizes[last:])
 
 
 @aten("unflatten.int")
-def unflatten(at: Site, x: Term, dim: int, sizes: list[Number]) -> Term:
-    sizes = _resolved(sizes, x.size(dim))
+def unflatten(at: OpContext, x: Term, dim: int, sizes: list[Number]) -> Term:
+    sizes = _resolve_minus_one(sizes, x.size(dim))
     return x.reshape(*x.sizes[: dim % x.rank], *sizes, *x.sizes[dim % x.rank + 1 :])
 
 
 @aten("squeeze.default,dim,dims squeeze_copy.default,dim,dims")
-def squeeze(at: Site, x: Term, dims: Any = None) -> Term:
-    axes, shape = [] if dims == [] else axes_of(x, dims), static_shape(at.given(0))
+def squeeze(at: OpContext, x: Term, dims: Any = None) -> Term:
+    axes = [] if dims == [] else axes_of(x, dims)
+    shape = static_shape(at.inferred_argument(0))
     for axis in axes:
         if shape[axis] is None and x.static_size(axis) in (None, 1) and not _is_only_reshaped(at.node):
-            x = _never_one(at, x, axis)
+            x = _require_size_not_one(at, x, axis)
     return squeezed(x, [axis for axis in axes if shape[axis] == 1])
 
 
 def _is_only_reshaped(node: Node) -> bool:
+    """Whether only reshapes read the node's result, so that its rank does not matter."""
     return all(op_name(user.target) in overloads(f"{_RESHAPES} ravel") for user in node.users)
 
 
-def _never_one(at: Site, x: Term, axis: int) -> Term:
-    size = at.given(0).shape[axis].node.expr
-    if 1 not in bound_sympy(size, dict.fromkeys(size.free_symbols, ValueRanges(0, int_oo))):
+def _require_size_not_one(at: OpContext, x: Term, axis: int) -> Term:
+    """Makes sure that `squeeze` keeps a dynamic axis, since an ONNX value's rank must not depend on a size.
+
+    If only the user's bounds exclude a size of 1, it adds a check at run time. If nothing does, it refuses the op.
+    """
+    size = at.inferred_argument(0).shape[axis].node.expr
+    any_size = ValueRanges(0, int_oo)
+    if 1 not in bound_sympy(size, dict.fromkeys(size.free_symbols, any_size)):
         return x
-    if 1 in bound_sympy(
-        size, {symbol: at.sts.declared.get(symbol, ValueRanges(0, int_oo)) for symbol in size.free_symbols}
-    ):
+    declared = {symbol: at.sts.declared_ranges.get(symbol, any_size) for symbol in size.free_symbols}
+    if 1 in bound_sympy(size, declared):
         raise ConversionError(
             f"its result's rank depends on whether the dynamic axis {axis} has size 1: squeeze only other axes, or"
             " declare torch.export.Dim(name, min=2)"
@@ -97,45 +105,45 @@ def _never_one(at: Site, x: Term, axis: int) -> Term:
 
 
 @aten("transpose.int transpose_ transpose_copy.int swapaxes swapdims")
-def transpose(at: Site, x: Term, one: int, other: int) -> Term:
+def transpose(at: OpContext, x: Term, one: int, other: int) -> Term:
     perm = list(range(max(x.rank, 1)))
     perm[one], perm[other] = perm[other], perm[one]
     return x.transpose(*perm)
 
 
 @aten("expand expand_copy broadcast_to")
-def expand(at: Site, x: Term, sizes: list[Number]) -> Term:
+def expand(at: OpContext, x: Term, sizes: list[Number]) -> Term:
     return x.expand(*(1 if isinstance(size, int) and size == -1 else size for size in sizes))
 
 
 @aten("slice.Tensor slice_copy.Tensor")
-def cut(at: Site, x: Term, dim: int, start: Number, end: Number, step: Number) -> Term:
+def cut(at: OpContext, x: Term, dim: int, start: Number, end: Number, step: Number) -> Term:
     return x.cut(dim, start, end, step)
 
 
 @aten("narrow.default,Tensor narrow_copy")
-def narrow(at: Site, x: Term, dim: int, start: Number, length: Number) -> Term:
+def narrow(at: OpContext, x: Term, dim: int, start: Number, length: Number) -> Term:
     first = at.size(start)
     first = first + (first < 0).int64() * x.size(dim)
     return x.cut(dim, first, first + length)
 
 
 @aten("flip")
-def flip(at: Site, x: Term, dims: list[int]) -> Term:
+def flip(at: OpContext, x: Term, dims: list[int]) -> Term:
     for axis in axes_of(x, dims) if dims else ():
         x = x.cut(axis, step=-1)
     return x
 
 
 @aten("unfold unfold_copy")
-def unfold(at: Site, x: Term, dim: int, size: int, step: int) -> Term:
-    return (
-        call(shape_ops.unfold, x, dim, known(size, "its size"), known(step, "its step")) if x.rank else x[None][:size]
-    )
+def unfold(at: OpContext, x: Term, dim: int, size: int, step: int) -> Term:
+    if not x.rank:
+        return x[None][:size]
+    return call(shape_ops.unfold, x, dim, known(size, "its size"), known(step, "its step"))
 
 
 @aten("diagonal diagonal_copy linalg_diagonal")
-def diagonal(at: Site, x: Term, offset: int, one: int, other: int) -> Term:
+def diagonal(at: OpContext, x: Term, offset: int, one: int, other: int) -> Term:
     one, other = one % x.rank, other % x.rank
     rest = [axis for axis in range(x.rank) if axis not in (one, other)]
     rows, columns = x.size(one), x.size(other)
@@ -144,14 +152,14 @@ def diagonal(at: Site, x: Term, offset: int, one: int, other: int) -> Term:
     return flat.take(arange(count) * (columns + 1) + (offset if offset >= 0 else -offset * columns), -1)
 
 
-def written_through(x: Term, view: Callable[[Term], Term], source: Term) -> Term:
-    """`x` with `source` in place of a view of it that holds no element twice."""
+def _write_through_view(x: Term, view: Callable[[Term], Term], source: Term) -> Term:
+    """Returns `x` with `source` written into `view(x)`. The view must not hold any element twice."""
     places = view(arange(x.count).reshape(*x.sizes))
     return scatter(x.flat(), places, source.cast(x.dtype).expand(places.shape), may_repeat=False).reshape(*x.sizes)
 
 
 @aten("slice_scatter")
-def slice_scatter(at: Site, x: Term, source: Term, dim: int, start: Number, end: Number, step: Number) -> Term:
+def slice_scatter(at: OpContext, x: Term, source: Term, dim: int, start: Number, end: Number, step: Number) -> Term:
     source = at.term(source)
     if isinstance(step, Term) or step != 1:
         places = cut(at, arange(x.size(dim)), 0, start, end, step)
@@ -161,17 +169,17 @@ def slice_scatter(at: Site, x: Term, source: Term, dim: int, start: Number, end:
 
 
 @aten("select_scatter")
-def select_scatter(at: Site, x: Term, source: Term, dim: int, index: Number) -> Term:
+def select_scatter(at: OpContext, x: Term, source: Term, dim: int, index: Number) -> Term:
     return slice_scatter(at, x, unsqueezed(source, [dim % x.rank]), dim, index, None, 1)
 
 
 @aten("diagonal_scatter")
-def diagonal_scatter(at: Site, x: Term, source: Term, offset: int, one: int, other: int) -> Term:
-    return written_through(x, lambda places: diagonal(at, places, offset, one, other), source)
+def diagonal_scatter(at: OpContext, x: Term, source: Term, offset: int, one: int, other: int) -> Term:
+    return _write_through_view(x, lambda places: diagonal(at, places, offset, one, other), source)
 
 
 @aten("diag_embed")
-def diag_embed(at: Site, x: Term, offset: int, one: int, other: int) -> Term:
+def diag_embed(at: OpContext, x: Term, offset: int, one: int, other: int) -> Term:
     sizes, side = x.sizes[:-1], x.size(-1) + abs(offset)
     for axis in sorted((one % (x.rank + 1), other % (x.rank + 1))):
         sizes.insert(axis, side)

@@ -1,0 +1,136 @@
+"""The way a model travels through yobx.
+
+    load  ->  translate  ->  run the passes  ->  export and check  ->  save  ->  verify  ->  diagnose
+    (front end)              (passes, target)    (target)              (output)  (parity)    (diagnosis)
+
+`load_source` takes the first step, `Conversion.run` the next three, and `verify_file` the last two.
+"""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import onnx
+
+from yobx._errors import ArgumentError, ConversionError
+from yobx._text import brief
+from yobx.builder import editor
+from yobx.builder.export import ExportedModel, export
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.provenance import ProbePoint
+from yobx.diagnosis import diagnose
+from yobx.frontend.load_options import LoadOptions
+from yobx.frontend.protocols import RunnableModel, SourceModel
+from yobx.frontend.registry import frontend_for
+from yobx.frontend.translation import translate
+from yobx.parity.comparison import Tolerance
+from yobx.parity.onnx_file import OnnxFile
+from yobx.parity.verification import Verification
+from yobx.passes.pass_list import pass_list
+from yobx.passes.runner import Pass, run_passes
+from yobx.targets import Target
+
+
+def load_source(source: Any, options: LoadOptions) -> SourceModel:
+    with _garbage_collector_paused():
+        return frontend_for(source, options.inputs).load(source, options)
+
+
+class CheckedModel(NamedTuple):
+    model: ExportedModel
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """How one model is converted. It can be run again, which the diagnosis does with probes or with fewer passes."""
+
+    translate: Callable[[list[ProbePoint] | None], GraphBuilder]
+    target: Target
+    opset: int
+    skipped_passes: Collection[str] = ()
+
+    @classmethod
+    def of(cls, source: SourceModel, target: Target, opset: int, skipped_passes: Collection[str] = ()) -> Conversion:
+        return cls(partial(translate, source), target, opset, tuple(skipped_passes))
+
+    def run(self) -> CheckedModel:
+        with _garbage_collector_paused():
+            g = self.build_graph()
+            model = export(g)
+            return CheckedModel(model, editor.warnings(g) + check_model(model, self.target))
+
+    def build_graph(self, skip: Collection[str] = (), probes: list[ProbePoint] | None = None) -> GraphBuilder:
+        """Translates the model and runs the passes, except those in `skip`, which may name required ones too."""
+        g = self.translate(probes)
+        run_passes(g, (step for step in self.passes if step.name not in skip))
+        return g
+
+    @property
+    def passes(self) -> list[Pass]:
+        """The passes that this conversion runs, in order."""
+        return passes_for(self.target, self.opset, self.skipped_passes)
+
+
+def passes_for(target: Target, opset: int, skip: Collection[str] = ()) -> list[Pass]:
+    listed = pass_list(opset, target.workarounds(opset))
+    return [step for step in listed if step.name not in skip and step.min_opset <= opset]
+
+
+def check_skipped_passes(names: Collection[str], target: Target) -> None:
+    """Raises unless each name is that of a pass which users may skip."""
+    listed = pass_list(target.default_opset, target.workarounds(target.default_opset))
+    optional = dict.fromkeys(step.name for step in listed if not step.required)
+    for name in names:
+        if any(step.name == name and step.required for step in listed):
+            raise ArgumentError(f"the pass {name!r} cannot be skipped: the file needs it in order to be right")
+        if name not in optional:
+            raise ArgumentError(f"there is no pass called {name!r}; the passes are {', '.join(optional)}")
+
+
+def check_model(model: ExportedModel, target: Target) -> list[str]:
+    """Raises unless ONNX's checker accepts the model and the target loads it. Returns warnings."""
+    try:
+        onnx.checker.check_model(model.with_weights_as_inputs().SerializeToString(), full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise ConversionError(f"the result fails the ONNX checker: {brief(error)}") from error
+    return target.check_load(model)
+
+
+def verify_file(
+    source: RunnableModel,
+    file: OnnxFile,
+    feeds: Sequence[Any] | None,
+    tolerance: Tolerance,
+    locate: bool | None,
+    conversion: Conversion | None,
+) -> Verification:
+    """Compares a file with its source. It also compares them op by op if `locate` is true, or if they differ.
+
+    `locate=False` prevents that. `conversion` is how yobx would convert the source. It is None for a file that
+    another converter wrote.
+    """
+    verification = Verification(source, file, tolerance)
+    verification.run(feeds)
+    if locate is None:
+        locate = verification.trial is not None and bool(verification.trial.failing)
+    if locate and (trial := verification.smallest_trial()) is not None:
+        diagnose(verification.report, trial, conversion)
+    return verification
+
+
+@contextmanager
+def _garbage_collector_paused() -> Iterator[None]:
+    """A conversion makes many objects and frees few, and each full collection would visit all of the framework's."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,1 +1,0 @@
-"""What any front end needs to spell its ops in ONNX, written once against the protocol."""

@@ -1,0 +1,91 @@
+"""The steps around a conversion: checking the output path beforehand, then verifying, saving and summarising."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from yobx._errors import ConversionError
+from yobx._result import ConvertedModel
+from yobx._text import printable
+from yobx.builder.export import ExportedModel
+from yobx.cli.summaries import input_output_lines, op_counts
+from yobx.cli.user_code import code_files
+from yobx.output.arrays import saving_arrays
+from yobx.output.atomic import check_writable
+from yobx.output.data_files import data_files
+from yobx.output.protection import check_inputs_survive
+from yobx.parity import Report
+
+NOT_CHECKED = "Parity: not checked"
+
+
+@dataclass(frozen=True)
+class FilesRead:
+    """The files that a command reads, which its outputs must not overwrite.
+
+    The user's code reads more files as it runs, so a command checks once at its start and again before it writes.
+    """
+
+    files: Sequence[Path]
+    imports: Sequence[str] | None = None
+
+    def check_outputs(self, *outputs: Path) -> None:
+        """Refuses an output that cannot be written, or that would overwrite an input."""
+        for output in outputs:
+            check_writable(output)
+        self.check_not_overwritten(*outputs)
+
+    def check_not_overwritten(self, *outputs: Path) -> None:
+        check_inputs_survive(chain(self.files, code_files(self.imports)), outputs)
+
+
+def require_parity(report: Report) -> str:
+    """Returns the report's text if the check passed, and raises `ConversionError` otherwise."""
+    if not report.ok:
+        raise ConversionError(f"nothing was written, since the check failed (--no-verify skips it)\n{report}")
+    return str(report)
+
+
+def save(
+    converted: ConvertedModel, output: Path, files_read: FilesRead, write: Callable[[ExportedModel, Path], str | None]
+) -> str:
+    """Writes the model and its initial state, and returns the summary to print.
+
+    `write` saves the model and returns the name of its data file, as `save_model` does.
+    """
+    model, state = converted.exported_model, converted.initial_state
+    state_path = Path(f"{output}.state.npz")
+    outputs = [output, state_path] if state else [output]
+    files_read.check_outputs(*outputs)
+    check_inputs_survive(converted.source_files, outputs)
+    with saving_arrays(state, state_path, output) if state else nullcontext():
+        data_name = write(model, output)
+    lines = [*written_file_lines(model, output, data_name), *input_output_lines(model)]
+    if state:
+        lines.append(
+            f"State: the last {len(state)} of the inputs and of the outputs are variables that the"
+            f" model assigns to. Start from {state_path}, and feed each NAME_out to the next call as NAME_in."
+        )
+    return "\n".join(map(printable, [*lines, *(f"Warning: {warning}" for warning in converted.warnings)]))
+
+
+def written_file_lines(model: ExportedModel, output: Path, data_name: str | None) -> Iterator[str]:
+    """Yields the summary's lines about the saved model and the data files beside it."""
+    nodes = op_counts(model).total()
+    opset = model.skeleton.opset_import[0].version
+    yield f"Wrote {output} ({decimal(model.nbytes)}, {nodes} nodes, opset {opset})"
+    files = data_files(output)
+    if data_name:
+        yield f"Its weights are in {data_name}, which must stay beside it."
+    copies = [str(path) for path in files if path.name == data_name]
+    if len(copies) > 1:
+        yield f"{output} is a link into another folder, so each folder has a copy: {', '.join(copies)}"
+    older = [str(path) for path in files if path.name != data_name]
+    if older:
+        yield f"Older data files remain, since a copy of an older model may need them: {', '.join(older)}"

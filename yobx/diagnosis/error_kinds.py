@@ -1,0 +1,108 @@
+"""Decides whether an op that differs on the source's own inputs is wrong, or only sensitive to rounding."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from enum import Enum, auto
+from functools import partial
+
+import numpy as np
+
+from yobx.builder.dtypes import is_float
+from yobx.diagnosis.alignment import Alignment, ValuePair, difference
+from yobx.frontend.op_behavior import Behavior
+from yobx.frontend.runs import perturbed
+from yobx.frontend.tape import Step, operands_of, replay
+from yobx.parity.comparison import relative_error, rounding_noise
+from yobx.parity.verdict import MAX_NOISE, PERTURBED_RUNS, SIGMOID_ERROR
+
+#: Two correct kernels may differ by this many times the dtype's epsilon.
+_KERNEL_ROUNDINGS = 16
+
+
+class ErrorKind(Enum):
+    FAULT = auto()
+    #: The two sides return different positions of equal values, as ArgMax may.
+    TIE = auto()
+    #: Rounding explains the difference, or the source does not define the result.
+    HARMLESS = auto()
+
+
+def classify(alignment: Alignment, pair: ValuePair) -> ErrorKind:
+    """Returns the kind of error of a pair that does not agree."""
+    ops = alignment.ops_of(pair)
+    if any(op.draws or _is_unspecified(op, pair) for op in ops):
+        return ErrorKind.HARMLESS
+    if not np.isfinite(pair.error):
+        return ErrorKind.FAULT
+    if not is_float(pair.want.dtype):
+        return ErrorKind.TIE if any(_is_tie(op, pair) for op in ops) else ErrorKind.FAULT
+    allowed = alignment.tolerance.allowed(pair.want)
+    if pair.in_graph.step is not None and pair.in_graph.step.origin.op_type == "Sigmoid":
+        allowed = allowed + SIGMOID_ERROR
+    with_noise = allowed + _noise(alignment, pair, ops, allowed)
+    if any(Behavior.JUMPS in op.behavior for op in ops):  # One value on a threshold would otherwise excuse any error.
+        with_noise = np.minimum(with_noise, MAX_NOISE * allowed)
+    return ErrorKind.FAULT if difference(pair.got, pair.want, with_noise).problem else ErrorKind.HARMLESS
+
+
+def exceeds_rounding(alignment: Alignment, pair: ValuePair) -> bool:
+    """Whether some element is off by more than its own last bits, even if that is within the tolerance."""
+    if not 0 < pair.error < np.inf or not is_float(pair.want.dtype):
+        return False
+    magnitudes = np.nan_to_num(np.abs(pair.want.astype(np.float64)), posinf=0)
+    allowed = _KERNEL_ROUNDINGS * alignment.tolerance.epsilon * magnitudes
+    if difference(pair.got, pair.want, allowed).problem is None:
+        return False
+    with_noise = allowed + _noise(alignment, pair, alignment.ops_of(pair), allowed)
+    return difference(pair.got, pair.want, with_noise).problem is not None
+
+
+def is_discontinuous(alignment: Alignment, pair: ValuePair) -> bool:
+    """Whether the last bit of an input may change the pair's value by any amount."""
+    return not is_float(pair.want.dtype) or any(Behavior.JUMPS in op.behavior for op in alignment.ops_of(pair))
+
+
+def _noise(
+    alignment: Alignment, pair: ValuePair, ops: Sequence[Step], allowed: np.ndarray | float
+) -> np.ndarray | float:
+    """Returns how far the result of the source's `ops` moves with the operands' last bits, or the order of a sum."""
+    floats = [value for value in operands_of(ops) if value.is_array and is_float(value.data.dtype)]
+    epsilon = alignment.tolerance.epsilon
+    variants, summation_noise = [], 0.0
+
+    def result_after(change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        return pair.view(replay(ops, {value: change(value.data) for value in floats})[pair.in_source])
+
+    with suppress(Exception):  # The framework may reject the changed operands, with an error of any class.
+        if not floats or not relative_error(result_after(np.array), pair.want, alignment.tolerance).agrees:
+            return 0.0  # A copy gives another result if an op reads more than its operands' values, like `as_strided`.
+        for seed in range(PERTURBED_RUNS):
+            variants.append(result_after(partial(perturbed, epsilon=epsilon, rng=np.random.default_rng(seed))))
+        if Behavior.SUMS in ops[-1].behavior:  # The terms may cancel, while their rounding errors do not.
+            magnitudes = np.nan_to_num(np.abs(result_after(np.abs), dtype=np.float64), posinf=0)
+            summation_noise = _KERNEL_ROUNDINGS * epsilon * magnitudes
+    return rounding_noise(pair.want, variants, allowed) + summation_noise
+
+
+def _is_unspecified(op: Step, pair: ValuePair) -> bool:
+    """Whether the framework leaves this result to its kernel: fresh memory, working space, or a vector's sign."""
+    if Behavior.FREE_SIGNS in op.behavior and np.isfinite(pair.error):
+        return np.allclose(np.abs(pair.got), np.abs(pair.want), rtol=1e-3, atol=1e-3)
+    index = op.outputs.index(pair.in_source) if pair.in_source.step is op else 0
+    return Behavior.UNDEFINED in op.behavior or (Behavior.WORKSPACE in op.behavior and index > 2)
+
+
+def _is_tie(op: Step, pair: ValuePair) -> bool:
+    """Whether the indices of both sides point at equal values of the op's input, along some axis or flattened."""
+    if Behavior.TIES not in op.behavior or not op.inputs[0].is_array or pair.want.dtype.kind not in "iu":
+        return False
+    x = op.inputs[0].data
+    for values, axis in [*((x, axis) for axis in range(x.ndim)), (x.ravel(), 0)]:
+        with suppress(IndexError, ValueError):
+            indices = (y if y.ndim == values.ndim else np.expand_dims(y, axis) for y in (pair.got, pair.want))
+            chosen_by_graph, chosen_by_source = (np.take_along_axis(values, y, axis) for y in indices)
+            if np.array_equal(chosen_by_graph, chosen_by_source):
+                return True
+    return False

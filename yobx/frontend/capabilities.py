@@ -1,0 +1,128 @@
+"""Optional protocols for a `SourceModel`. Each one makes `verify` or `inspect` better.
+
+Callers use the function below each protocol, which supplies a default for a model that lacks the protocol.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from yobx._errors import ConversionError
+from yobx.builder.dtypes import DType, is_float
+from yobx.frontend.protocols import RunnableModel
+from yobx.frontend.runs import Sample, perturbed
+from yobx.frontend.signature import Port
+from yobx.frontend.tape import Tape
+
+
+@runtime_checkable
+class Stateful(Protocol):
+    """A model whose signature has state must implement this."""
+
+    def current_state(self) -> list[np.ndarray]:
+        """Returns the value that each variable of `signature.state` has now."""
+
+
+def current_state(source: RunnableModel) -> list[np.ndarray]:
+    return source.current_state() if isinstance(source, Stateful) else []
+
+
+@runtime_checkable
+class StructuredInputs(Protocol):
+    """A model whose arguments are more than a flat list of independent arrays."""
+
+    @property
+    def examples(self) -> Sequence[np.ndarray | None]:
+        """For each input, the array that the user gave as an example, or None."""
+
+    def flatten(self, feed: Any) -> list[Any]:
+        """Turns one call's arguments, which may be nested, into one item for each input."""
+
+    def make_valid(self, feed: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray] | None:
+        """Adjusts random inputs that must fit together, as the parts of a ragged tensor do. None if it cannot."""
+
+
+class _IndependentInputs:
+    def __init__(self, count: int) -> None:
+        self.examples = [None] * count
+
+    def flatten(self, feed: Any) -> list[Any]:
+        return list(feed)
+
+    def make_valid(self, feed: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray] | None:
+        return feed
+
+
+def input_structure(source: RunnableModel) -> StructuredInputs:
+    return source if isinstance(source, StructuredInputs) else _IndependentInputs(len(source.signature.inputs))
+
+
+@dataclass(frozen=True)
+class Traits:
+    """The facts about a model that decide how `verify` runs it and judges its results."""
+
+    #: The floating-point dtypes that the model computes in. The coarsest of them sets the tolerance.
+    float_dtypes: frozenset[DType]
+    is_random: bool = False
+    #: Whether the model has a loop that only its data ends. Its runs then get a time limit.
+    may_run_forever: bool = False
+
+
+@runtime_checkable
+class HasTraits(Protocol):
+    def traits(self) -> Traits: ...
+
+
+def traits(source: RunnableModel) -> Traits:
+    """By default a model is taken to be deterministic, and to compute in the dtypes of its inputs."""
+    if isinstance(source, HasTraits):
+        return source.traits()
+    return Traits(frozenset(port.dtype for port in source.signature.all_inputs if is_float(port.dtype)))
+
+
+@runtime_checkable
+class Perturbable(Protocol):
+    def run_perturbed(self, sample: Sample, epsilon: float, rng: np.random.Generator) -> list[np.ndarray]:
+        """Runs the model on `perturbed` inputs, with `perturbed` copies of its weights."""
+
+
+def run_perturbed(source: RunnableModel, sample: Sample, epsilon: float, rng: np.random.Generator) -> list[np.ndarray]:
+    """Shows how far rounding alone moves the model's results. By default only the inputs are perturbed."""
+    if isinstance(source, Perturbable):
+        return source.run_perturbed(sample, epsilon, rng)
+    feed, state = ([perturbed(x, epsilon, rng) for x in arrays] for arrays in (sample.feed, sample.state))
+    return source.run(feed, state)
+
+
+@runtime_checkable
+class Recordable(Protocol):
+    def record(self, sample: Sample) -> Tape:
+        """Runs the model op by op. The tape's outputs are in the order of `sample.expected`."""
+
+
+def record(source: RunnableModel, sample: Sample) -> Tape:
+    if not isinstance(source, Recordable):
+        raise ConversionError("the source's front end cannot run it op by op")
+    return source.record(sample)
+
+
+class Inventory(NamedTuple):
+    """What `yobx inspect` shows of a source."""
+
+    outputs: list[Port]
+    ops: Counter[str]
+    parameters: int
+
+
+@runtime_checkable
+class Inspectable(Protocol):
+    def inventory(self) -> Inventory: ...
+
+
+def inventory(source: RunnableModel) -> Inventory | None:
+    return source.inventory() if isinstance(source, Inspectable) else None

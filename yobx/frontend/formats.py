@@ -1,0 +1,246 @@
+"""Identifies a model file's format from its content. It imports no framework, since that takes seconds."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import subprocess
+import sys
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from enum import Enum
+from glob import escape
+from pathlib import Path
+
+from yobx._errors import ArgumentError, ConversionError
+from yobx._text import brief, printable
+
+
+class Format(Enum):
+    KERAS = "a Keras file"
+    HDF5 = "a Keras HDF5 file"
+    SAVED_MODEL = "a SavedModel"
+    #: A GraphDef, or a checkpoint's MetaGraphDef. Only parsing tells the binary ones apart.
+    GRAPH = "a TensorFlow graph"
+    PYTORCH = "a PyTorch file"
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """A model on disk whose format is known."""
+
+    format: Format
+    #: The file that holds the graph, or the folder of an unpacked `.keras` file.
+    path: Path
+    #: Whether the file is in protobuf's text format.
+    is_text: bool = False
+    needs_keras_2: bool = False
+    #: The files outside the model that a trusted model names, such as a vocabulary. The loader fills this list.
+    named: list[Path] = field(default_factory=list, compare=False)
+
+    def parts(self) -> list[Path]:
+        """Returns the paths of all files that belong to the model."""
+        path = self.path
+        if path.is_dir():
+            return [*path.rglob("*.json"), *path.rglob("*.h5"), *path.glob("assets/**/*")]
+        beside = {
+            Format.SAVED_MODEL: ["*.pb", "variables/*", "assets/**/*"],
+            Format.GRAPH: [f"{escape(path.stem)}.index", f"{escape(path.stem)}.data-*"],
+        }
+        return [path, *(part for pattern in beside.get(self.format, ()) for part in path.parent.glob(pattern))]
+
+
+HDF5_SECONDS = 30
+_HEAD = 1 << 16
+_LFS = b"version https://git-lfs"
+_ONNX = rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]"
+_WEIGHTS = (
+    "holds only weights, and no model: build the model in Python, load the weights into it, and pass it to yobx.to_onnx"
+)
+_NOT_READ = "which yobx does not read: convert the Keras model or SavedModel that it came from"
+_ARCHIVE = "is an archive: unpack it, and give the model inside"
+_POINTER = "is a Git LFS pointer, and not the file itself: fetch that with `git lfs pull`"
+_NOT_UTF_8 = "is UTF-16 or UTF-32 text, and yobx reads only UTF-8: save it as UTF-8"
+#: The first bytes of files that yobx does not read, each with its error message.
+_FOREIGN = {
+    rb"\Z": "is empty: save or download it again",
+    rb"....TFL3": f"is a TFLite model, {_NOT_READ}",
+    rb"\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|.{257}ustar": _ARCHIVE,
+    _ONNX: "is an ONNX model already",
+    rb".{4}\x00{4}\{\"|\x93NUMPY": _WEIGHTS,
+    rb"\x80[\x02-\x05]": "is a Python pickle, which yobx never loads: load it yourself, and pass the model",
+    rb"\xff\xfe|(\x00\x00)?\xfe\xff|\x00{0,3}([\t-~]\x00{1,3}){4}": _NOT_UTF_8,
+}
+#: What may come before the content of a text file: a UTF-8 byte order mark, white space and comments.
+_TEXT_PREAMBLE = re.compile(rb"\A(\xef\xbb\xbf)?(\s|#.*)*")
+#: The same as `_FOREIGN`, but matched after the preamble of a text file.
+_FOREIGN_TEXT = {
+    _LFS: _POINTER,
+    rb"(?i)<(!doctype|html|\?xml)": "is a web page, as a failed download leaves: download the model again",
+    rb'[{\[].*"(modelTopology|weightsManifest|graph-model|layers-model)"': f"is a TensorFlow.js model, {_NOT_READ}",
+    rb'\{.*"class_name"': "holds only a Keras model's layers, and no weights: save the whole with model.save",
+}
+#: The fields with which a file in protobuf's text format can begin.
+_FIRST_FIELDS = {
+    b"node|versions|library|meta_info_def|graph_def": Format.GRAPH,
+    b"saved_model_schema_version|meta_graphs": Format.SAVED_MODEL,
+}
+_UNKNOWN = (
+    "is not a model that yobx reads: give a .keras or .h5 file, a SavedModel, a frozen graph, a checkpoint's .meta"
+    " file or a .pt2 file"
+)
+
+
+def identify(source: str | os.PathLike[str]) -> ModelFile:
+    """Returns the model at a path. For anything else it raises `ArgumentError`, with the cause and what to do."""
+    path = Path(source)
+    try:
+        if path.is_dir():
+            return _identify_folder(path)
+        if (graph := _graph_of_checkpoint(path)) is not None:
+            return _identify_file(graph)
+        if not path.is_file():
+            raise _refusal(path, "is not a regular file" if path.exists() else "does not exist")
+        return _identify_file(path)
+    except OSError as error:
+        raise ArgumentError(f"cannot read {printable(path)}: {error.strerror or brief(error)}") from error
+
+
+def is_onnx(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return re.match(_ONNX, file.read(3)) is not None
+    return False
+
+
+def require_onnx(path: Path) -> None:
+    """Raises `ArgumentError` unless the file begins as an ONNX model does."""
+    if is_onnx(path):
+        return
+    try:
+        complaint = f"is {identify(path).format.value}, and not an ONNX model"
+    except ArgumentError as error:
+        if not str(error).endswith((_UNKNOWN, _WEIGHTS, _NOT_READ, _NOT_UTF_8)):
+            raise
+        complaint = "is not an ONNX model"
+    raise _refusal(path, complaint)
+
+
+def refuse_pointer(path: Path) -> None:
+    """Raises `ArgumentError` if the file is a Git LFS pointer."""
+    with path.open("rb") as file:
+        if file.read(len(_LFS)) == _LFS:
+            raise _refusal(path, _POINTER)
+
+
+def _refusal(path: Path, complaint: str) -> ArgumentError:
+    return ArgumentError(f"{printable(path)} {complaint}")
+
+
+def _graph_of_checkpoint(path: Path) -> Path | None:
+    """Returns the `.meta` file if `path` is a checkpoint's prefix, index or data file, and otherwise None."""
+    prefix = re.sub(r"\.(index|data-\d+-of-\d+)$", "", str(path))
+    is_part = prefix != str(path) or not path.exists()
+    if is_part and Path(f"{prefix}.meta").is_file():
+        return Path(f"{prefix}.meta")
+    if is_part and Path(f"{prefix}.index").is_file():
+        raise _refusal(path, _WEIGHTS)
+    return None
+
+
+def _identify_folder(folder: Path) -> ModelFile:
+    files = {path.name.lower(): path for path in folder.iterdir() if path.is_file()}
+    for name in ("saved_model.pb", "saved_model.pbtxt", "model.json"):
+        if name in files:
+            return _identify_file(files[name])
+    if {"config.json", "metadata.json", "model.weights.h5"} <= files.keys():
+        return ModelFile(Format.KERAS, folder, needs_keras_2=_is_keras_2(folder, files["metadata.json"].read_bytes()))
+    graphs = [path for name, path in files.items() if name.endswith(".meta")]
+    if len(graphs) == 1:
+        return _identify_file(graphs[0])
+    others = [path for name, path in files.items() if name.endswith((".keras", ".h5", ".pb", ".pbtxt", ".pt2"))]
+    inside = sorted(map(str, [*graphs, *others, *(path.parent for path in folder.glob("*/saved_model.pb"))]))
+    if inside:
+        raise _refusal(folder, f"is not a model itself; choose one of {inside}")
+    if any(name.endswith(".index") for name in files):
+        raise _refusal(folder, _WEIGHTS)
+    raise _refusal(folder, "holds no saved_model.pb, and no other model")
+
+
+def _identify_file(path: Path) -> ModelFile:
+    with path.open("rb") as file:
+        head = file.read(_HEAD)
+    if head.startswith(b"PK"):
+        return _identify_zip(path)
+    if head.startswith(b"\x89HDF"):
+        return _identify_hdf5(path)
+    text = _TEXT_PREAMBLE.sub(b"", head)
+    for fields, found in _FIRST_FIELDS.items():
+        if re.match(rb"(%b)\s*[:{<]" % fields, text):
+            return ModelFile(found, path, is_text=True)
+    if text.startswith(b"model_checkpoint_path"):
+        return _identify_folder(path.parent)
+    has_pytorch_suffix = path.suffix.lower() in (".pt2", ".pt", ".pth")
+    if has_pytorch_suffix and head.startswith(b"\x80"):
+        return ModelFile(Format.PYTORCH, path)
+    complaints = [complaint for start, complaint in _FOREIGN.items() if re.match(start, head, re.DOTALL)]
+    complaints += [complaint for start, complaint in _FOREIGN_TEXT.items() if re.match(start, text, re.DOTALL)]
+    if not complaints and head.startswith(b"\x08\x01\x12"):
+        return ModelFile(Format.SAVED_MODEL, path)
+    if not complaints and head.startswith((b"\x0a", b"\x12")):
+        return ModelFile(Format.GRAPH, path)
+    raise _refusal(path, complaints[0] if complaints else _UNKNOWN)
+
+
+def _identify_zip(path: Path) -> ModelFile:
+    with reading(path), zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+        if "config.json" in names and "metadata.json" in names:
+            with archive.open("metadata.json") as file:
+                return ModelFile(Format.KERAS, path, needs_keras_2=_is_keras_2(path, file.read(_HEAD)))
+    if any(name.endswith(("/archive_format", "/data.pkl")) for name in names) or path.suffix.lower() == ".pt2":
+        return ModelFile(Format.PYTORCH, path)
+    raise _refusal(path, _WEIGHTS if all(name.endswith(".npy") for name in names) else _ARCHIVE)
+
+
+def _identify_hdf5(path: Path) -> ModelFile:
+    command = [sys.executable, "-P", str(Path(__file__).with_name("hdf5_probe.py")), str(path.absolute())]
+    try:
+        probe = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=HDF5_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise damaged(path, "HDF5 does not finish reading it") from None
+    if probe.returncode:
+        raise damaged(path, probe.stderr.strip().rpartition("\n")[2] or "HDF5 crashes on it")
+    has_model, version = json.loads(probe.stdout.splitlines()[-1])
+    if not has_model:
+        raise _refusal(path, _WEIGHTS)
+    return ModelFile(Format.HDF5, path, needs_keras_2=version[:2] in ("", "1.", "2."))
+
+
+def _is_keras_2(path: Path, metadata: bytes) -> bool:
+    """Whether the `metadata.json` of a `.keras` file says that Keras 2 wrote it."""
+    with reading(path):
+        return str(json.loads(metadata)["keras_version"]).startswith("2.")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Reports any failure in the block as damage to the file at `path`.
+
+    The readers of archives, HDF5 and JSON raise nearly every kind of exception for a damaged file.
+    """
+    try:
+        yield
+    except ConversionError:
+        raise
+    except Exception as error:
+        raise damaged(path, error) from error
+
+
+def damaged(path: Path, cause: BaseException | str) -> ArgumentError:
+    """Returns the error for a file that is truncated or corrupt."""
+    return _refusal(path, f"is cut short or damaged, so save or download it again ({brief(cause)})")

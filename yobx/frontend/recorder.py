@@ -1,0 +1,44 @@
+"""What the front ends share in order to run a source op by op onto a `Tape`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from yobx.builder.provenance import Origin
+from yobx.frontend.tape import Compute, Tape, Value
+
+
+class Recorder:
+    """A subclass follows its framework's graph, runs each op, and reports it here."""
+
+    def __init__(self, tape: Tape, as_data: Callable[[Any], Any]) -> None:
+        """`as_data` turns one of the framework's tensors into an array, and returns anything else as it is."""
+        self.tape, self._as_data = tape, as_data
+
+    def add_op(
+        self, origin: Origin, inputs: list[Value], compute: Compute, tensors: Sequence[Any], draws: bool
+    ) -> list[Value]:
+        """Records an op that has run and returned the framework's `tensors`. `compute` runs it again on other data."""
+        results = self.tape.add(origin, inputs, compute, map(self._as_data, tensors), draws).outputs
+        for value, tensor in zip(results, tensors, strict=True):
+            value.native = tensor
+        return results
+
+    def run_while(
+        self,
+        condition: Callable[[Sequence[Any]], Iterable[Value]],
+        body: Callable[[Sequence[Any]], Sequence[Any]],
+        carried: Sequence[Any],
+        is_true: Callable[[Any], bool] = bool,
+    ) -> tuple[Sequence[Any], list[Value]]:
+        """Runs a while loop. Returns its final values, and the result of each test of its condition.
+
+        The test that follows an iteration counts as part of that iteration, as it does in ONNX's Loop.
+        """
+        tests = [*condition(carried)]
+        while is_true(tests[-1].data):
+            with self.tape.iteration(len(tests) - 1):
+                carried = body(carried)
+                tests += condition(carried)
+        return carried, tests

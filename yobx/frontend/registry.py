@@ -1,0 +1,33 @@
+"""The registered front ends, and the choice of one for a source."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from yobx._errors import ArgumentError
+from yobx.frontend.formats import ModelFile, identify
+from yobx.frontend.protocols import Frontend
+
+#: By name, in the order of registration.
+FRONTENDS: dict[str, Frontend] = {}
+
+
+def register_frontend(frontend: Frontend) -> None:
+    """Adds a front end. It is asked before the earlier ones, and it replaces one that has the same name."""
+    FRONTENDS.pop(frontend.name, None)
+    FRONTENDS[frontend.name] = frontend
+
+
+def frontend_for(source: Any, inputs: Any) -> Frontend:
+    for frontend in reversed(FRONTENDS.values()):
+        if frontend.accepts(source, inputs):
+            return frontend
+    raise ArgumentError(f"cannot convert a {type(source).__name__}: give a function, a model or the path of a model")
+
+
+def source_at(path: str | os.PathLike[str]) -> Path | ModelFile:
+    """Returns the path itself if a front end takes it as it is, and otherwise the file with its format identified."""
+    is_claimed = any(frontend.accepts(Path(path), None) for frontend in FRONTENDS.values())
+    return Path(path) if is_claimed else identify(path)

@@ -1,0 +1,49 @@
+"""One run of a source model, and the ways in which a run can fail."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from yobx.builder.dtypes import is_float
+
+
+class SourceError(Exception):
+    """The source does not accept these inputs."""
+
+
+class SourceTimeout(SourceError):
+    """The source did not finish on these inputs in the time that it was given."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The inputs of one run of the source, and what the source returned."""
+
+    feed: list[np.ndarray]
+    state: list[np.ndarray]
+    #: The outputs, followed by the next state.
+    expected: list[np.ndarray]
+
+    @property
+    def next_state(self) -> list[np.ndarray]:
+        return self.expected[len(self.expected) - len(self.state) :]
+
+    @property
+    def is_meaningful(self) -> bool:
+        """Whether a wrong file could fail on this sample: some output has values, and none is all NaN or infinite."""
+        filled = [y for y in self.expected if y.size]
+        return bool(filled) and all(np.isfinite(y).any() for y in filled if is_float(y.dtype))
+
+
+def perturbed(array: np.ndarray, epsilon: float, rng: np.random.Generator) -> np.ndarray:
+    """Scales each float by up to `1 ± epsilon`, as if it had been rounded another way.
+
+    Whole numbers stay as they are, since no rounding made them.
+    """
+    if not is_float(array.dtype):
+        return array
+    change = epsilon * (2 * rng.random(array.shape, np.float32) - 1)
+    with np.errstate(invalid="ignore"):
+        return np.where(array == np.floor(array), array, array + array * change).astype(array.dtype)

@@ -1,0 +1,158 @@
+"""A record of one run of a source or of an ONNX graph, op by op, with its loops unrolled and every value kept.
+
+The diagnosis compares a source's `Tape` with that of its ONNX graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from yobx._errors import ConversionError
+from yobx.builder.provenance import Origin
+from yobx.frontend.op_behavior import Behavior
+
+MAX_STEPS = 300_000
+#: The limit for one tape. A diagnosis holds up to three tapes at once.
+_MAX_BYTES = 4 << 30
+
+#: Runs an op again, on other data.
+Compute: TypeAlias = Callable[[list[Any]], Sequence[Any]]
+#: For each loop around an op, the number of its iteration.
+Iterations: TypeAlias = tuple[int, ...]
+
+
+class TooManySteps(ConversionError):
+    """A run has more steps than are worth keeping."""
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """One value of a recorded run: an input, a constant, or a result of a step."""
+
+    #: An array, or another object if the value is not a tensor. None if its op failed.
+    data: Any
+    #: The step that computed the value. None for an input or a constant.
+    step: Step | None = None
+    #: Whether the value depends on the model's inputs.
+    varies: bool = False
+    #: Whether the value depends on a random op.
+    is_random: bool = False
+    #: The framework's own tensor or object, of which `data` is the NumPy form.
+    native: Any = None
+
+    @property
+    def is_array(self) -> bool:
+        return isinstance(self.data, np.ndarray)
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    """One execution of one op. An op in a loop has a step for each iteration."""
+
+    #: The index of the step in `Tape.steps`.
+    number: int
+    origin: Origin
+    iterations: Iterations
+    inputs: list[Value]
+    compute: Compute
+    #: Whether the op itself draws random values.
+    draws: bool
+    behavior: Behavior
+    outputs: list[Value] = field(default_factory=list)
+
+
+class Tape:
+    """The steps of one run, in the order in which they ran."""
+
+    def __init__(self, behavior_of: Callable[[str], Behavior], max_steps: int = MAX_STEPS) -> None:
+        """`behavior_of` says, for an op type of the graph that is recorded, how the op reacts to rounding."""
+        self._behavior_of = behavior_of
+        self._max_steps, self._bytes = max_steps, 0
+        self.steps: list[Step] = []
+        self.inputs: list[Value] = []
+        self.outputs: list[Value] = []
+        #: The results of a source's ops, by the key of their `ProbePoint` and their loop iterations.
+        self.results: dict[tuple[Hashable, Iterations], Value] = {}
+        #: The iterations of the loops that are running.
+        self.iterations: Iterations = ()
+
+    def add(
+        self, origin: Origin, inputs: list[Value], compute: Compute, results: Iterable[Any], draws: bool = False
+    ) -> Step:
+        """Records an op that has run."""
+        if len(self.steps) == self._max_steps:
+            raise TooManySteps(f"the run takes more than {self._max_steps:,} steps, so give shorter feeds")
+        step = Step(len(self.steps), origin, self.iterations, inputs, compute, draws, self._behavior_of(origin.op_type))
+        varies = any(x.varies for x in inputs)
+        is_random = draws or any(x.is_random for x in inputs)
+        step.outputs = [Value(data, step, varies, is_random) for data in results]
+        self._bytes += sum(value.data.nbytes for value in step.outputs if varies and value.is_array)
+        if self._bytes > _MAX_BYTES:
+            raise ConversionError(f"the run's values take more than {_MAX_BYTES >> 30} GiB, so give smaller feeds")
+        self.steps.append(step)
+        return step
+
+    def run(self, origin: Origin, inputs: list[Value], compute: Compute) -> Step:
+        """Runs an op on the data of `inputs`, and records it."""
+        return self.add(origin, inputs, compute, compute([value.data for value in inputs]))
+
+    def add_control_flow_result(self, origin: Origin, value: Value, conditions: Sequence[Value]) -> Value:
+        """Records that a loop or a branch returns `value`, and returns the new value for that result.
+
+        The `conditions` count as inputs of the step, since a wrong condition can cause a wrong result.
+        """
+        (result,) = self.run(origin, [value, *conditions], lambda data: data[:1]).outputs
+        result.native = value.native
+        return result
+
+    def treat_as_deterministic(self) -> None:
+        """Clears the marks of randomness, so that a graph without random ops has no difference excused as random."""
+        for step in self.steps:
+            step.draws = False
+            for value in step.outputs:
+                value.is_random = False
+
+    def store_result(self, key: Hashable, value: Value) -> None:
+        """Stores an op's result for the current iteration, under the key of its `ProbePoint`."""
+        self.results[key, self.iterations] = value
+
+    @contextmanager
+    def iteration(self, number: int) -> Iterator[None]:
+        """Marks the steps that the block records as belonging to this iteration of a loop."""
+        self.iterations += (number,)
+        try:
+            yield
+        finally:
+            self.iterations = self.iterations[:-1]
+
+
+def steps_leading_to(values: Iterable[Value], known: Collection[Value] = ()) -> list[Step]:
+    """Returns, in order, the steps that compute `values`, going back no further than the `known` values."""
+    found: set[Step] = set()
+    pending = [value.step for value in values]
+    while pending:
+        if (step := pending.pop()) is not None and step not in found:
+            found.add(step)
+            pending += (value.step for value in step.inputs if value not in known)
+    return sorted(found, key=lambda step: step.number)
+
+
+def operands_of(steps: Collection[Step]) -> list[Value]:
+    """Returns the values that these steps read but do not compute."""
+    inside = set(steps)
+    return list(dict.fromkeys(value for step in steps for value in step.inputs if value.step not in inside))
+
+
+def replay(steps: Iterable[Step], changed: Mapping[Value, Any]) -> dict[Value, Any]:
+    """Runs again the steps that depend on the `changed` values. Returns the new data, including that of `changed`."""
+    data = dict(changed)
+    for step in steps:
+        if any(value in data for value in step.inputs):
+            results = step.compute([data.get(value, value.data) for value in step.inputs])
+            data.update(zip(step.outputs, results, strict=False))
+    return data

@@ -1,0 +1,78 @@
+"""Sorting, searching and distinct values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from yobx.builder.dtypes import is_float
+from yobx.lowering.iteration import loop
+from yobx.lowering.terms import Term, arange, minimum, nodes, vector, where
+
+
+def argsort(x: Term) -> Term:
+    """Returns the indices that sort the last axis in ascending order. Equal elements keep their order."""
+    return nodes("TopK", 2, x, vector(x.size(-1)), largest=0)[1]
+
+
+def bisect(low: Term, high: Term, is_before: Callable[[Term], Term], steps: int | None = None) -> Term:
+    """Returns, for each element, the first integer from `low` on for which `is_before` is false, or else `high`.
+
+    The binary search halves the ranges `steps` times, or by default until all of them are empty.
+    """
+
+    def halve(i: Term, low: Term, high: Term) -> list[Term]:
+        middle = low + (high - low) / 2
+        is_later = (low < high) & is_before(middle)
+        return [where(is_later, middle + 1, low), where(is_later, high, middle)]
+
+    def is_unfinished(low: Term, high: Term) -> Term:
+        return (low < high).any()
+
+    return loop(steps, [low, high], halve, as_long_as=is_unfinished if steps is None else None)[0]
+
+
+def search_sorted(rows: Term, values: Term, right: bool) -> Term:
+    """Returns the index at which each value would be inserted to keep `rows` sorted, as `np.searchsorted` does.
+
+    `rows` is a vector, or a matrix with one row for each row of `values`. With `right`, a value goes after its equals.
+    """
+    length, static_length = rows.size(-1), rows.static_size(-1)
+
+    def is_before(places: Term) -> Term:
+        places = minimum(places, length - 1)
+        found = rows.take(places) if rows.rank == 1 else rows.pick(places, -1)
+        return ~(values < found) if right else found < values
+
+    steps = None if static_length is None else static_length.bit_length()
+    return bisect(length.zeros(values.shape), length.expand(values.shape), is_before, steps)
+
+
+def rank_among_equals(ids: Term) -> Term:
+    """Returns, for each element of a sorted vector, how many equal elements come before it."""
+    return arange(ids.size(0)) - search_sorted(ids, ids, right=False)
+
+
+class Distinct(NamedTuple):
+    #: The index at which each distinct value first occurs.
+    firsts: Term
+    #: For each element, the number of its distinct value.
+    inverse: Term
+    #: How often each distinct value occurs.
+    counts: Term
+
+
+def distinct(x: Term, *, sort: bool = False) -> Distinct:
+    """Finds the distinct elements of a vector, or the distinct rows of a matrix. No NaN equals another.
+
+    They are numbered in the order of their first occurrence, or in ascending order with `sort`.
+    """
+    if is_float(x.dtype):
+        # Each float becomes an integer id, and each NaN gets an id of its own.
+        flat = x.flat()
+        numbers = nodes("Unique", 4, where(flat.is_nan(), float("inf"), flat))[2]
+        x = where(flat.is_nan(), x.count + arange(x.count), numbers).reshape(*x.sizes)
+    parts = nodes("Unique", 4, x, sorted=sort, axis=0 if x.rank > 1 else None)[1:]
+    for part in parts:
+        x.g.annotate(part.name, shape=[None])
+    return Distinct(*parts)

@@ -1,0 +1,111 @@
+"""One interface to the engines that run an ONNX model: onnxruntime with one of its providers, or `onnx.reference`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import onnx
+import onnxruntime
+
+from yobx._errors import ArgumentError
+from yobx._text import brief
+from yobx._timeouts import interrupting_after
+from yobx.builder.export import ExportedModel
+from yobx.builder.onnx_io.reader import read_model
+from yobx.parity.engines.onnxruntime_sessions import CPU, open_session, run_session
+
+ONNXRUNTIME, REFERENCE = "onnxruntime", "reference"
+#: Runs a loaded model. It takes the inputs by name and a time limit in seconds, and raises `RunError`.
+Runner: TypeAlias = Callable[[Mapping[str, Any], float | None], list[Any]]
+
+
+class RunError(Exception):
+    """The engine cannot load the model, or fails on these inputs."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str = ONNXRUNTIME
+    provider: str = CPU
+
+    def __str__(self) -> str:
+        if self.name == REFERENCE:
+            return "onnx.reference"
+        return self.name if self.provider == CPU else f"{self.name}'s {self.provider}"
+
+    @property
+    def other(self) -> Engine:
+        """The engine for a second opinion: `onnx.reference` for onnxruntime's CPU, and that CPU for all others."""
+        return Engine(REFERENCE if self == Engine() else ONNXRUNTIME)
+
+    def open_file(self, path: Path) -> Runner:
+        if self.name == REFERENCE:
+            return reference_runner(read_model(path))
+        with _as_run_errors():
+            return _session_runner(open_session(str(path), provider=self.provider))
+
+    def open_unoptimized(self, model: onnx.ModelProto) -> Runner:
+        """Loads a model without onnxruntime's graph optimiser, so that each node runs as it is written."""
+        if self.name == REFERENCE:
+            return reference_runner(ExportedModel(model, []))
+        with _as_run_errors():
+            return _session_runner(open_session(model.SerializeToString(), "DISABLE_ALL", self.provider))
+
+
+def choose_engine(name: str | None, provider: str | None, default: Engine) -> Engine:
+    """Returns the engine that the user's options name. A provider's name may be short, such as "cuda".
+
+    A provider that is not available is an error, since onnxruntime would silently fall back to the CPU.
+    """
+    if name is None and provider is None:
+        return default
+    name = name or default.name
+    if name not in (ONNXRUNTIME, REFERENCE):
+        raise ArgumentError(f"there is no engine {name!r}; choose {ONNXRUNTIME} or {REFERENCE}")
+    if provider is None:
+        return Engine(name)
+    if name == REFERENCE:
+        raise ArgumentError("only onnxruntime has execution providers")
+    available = onnxruntime.get_available_providers()
+    for full in available:
+        if provider.casefold() in (full.casefold(), full.removesuffix("ExecutionProvider").casefold()):
+            return Engine(name, full)
+    raise ArgumentError(f"this onnxruntime has no provider {provider!r}; it has {', '.join(available)}")
+
+
+def reference_runner(model: ExportedModel, extra: Sequence[Any] = (), *, strict: bool = True) -> Runner:
+    """Loads a model in `onnx.reference`, with the `extra` operators added.
+
+    With `strict`, a node fails on operands that ONNX's specification forbids.
+    """
+    from yobx.parity.engines.reference import evaluator_for  # `onnx.reference` takes a while to import.
+
+    with _as_run_errors():
+        evaluate = evaluator_for(model.with_weights_as_inputs(), extra, strict=strict)
+    weights = {weight.name: weight.read() for weight in model.weights}
+
+    def run(feed: Mapping[str, Any], seconds: float | None) -> list[Any]:
+        with _as_run_errors(), interrupting_after(seconds):
+            return evaluate({**weights, **feed})
+
+    return run
+
+
+def _session_runner(session: Any) -> Runner:
+    def run(feed: Mapping[str, Any], seconds: float | None) -> list[Any]:
+        with _as_run_errors():
+            return run_session(session, feed, seconds)
+
+    return run
+
+
+@contextmanager
+def _as_run_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The engines' errors share no narrower base class.
+        raise RunError(brief(error)) from error

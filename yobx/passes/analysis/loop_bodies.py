@@ -1,0 +1,181 @@
+"""Pattern matching inside the body of a Loop: which values change between iterations, and how each is computed."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from itertools import pairwise
+
+import numpy as np
+
+from yobx.builder import editor
+from yobx.builder.dtypes import INT32, INT64
+from yobx.builder.facts import Node
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.liveness import nodes_of
+from yobx.builder.schemas import RANDOM
+from yobx.builder.shape_rules import slice_indices
+from yobx.passes.analysis.patterns import NoMatch
+
+
+class LoopReader:
+    """A view of one Loop's body, which can also compute the body's loop-invariant values before the Loop.
+
+    `outer` is the graph that holds the Loop. Methods raise `NoMatch` where the body does not have the expected form.
+    Some add nodes to `outer`, which are removed as dead if the match fails later.
+    """
+
+    def __init__(self, outer: GraphBuilder, loop: Node) -> None:
+        self.outer = outer
+        self._body: GraphBuilder = loop.settings["body"]
+        self.inputs = editor.inputs(self._body)
+        self._nodes = set(nodes_of(self._body))
+        self._varying = set(self.inputs)
+        for node in nodes_of(self._body):
+            is_opaque = node.domain or node.kind in RANDOM or node.bodies
+            if is_opaque or not self._varying.isdisjoint(node.operands):
+                self._varying.update(node.results)
+        #: The factors of all ones that matching skipped, as an ordered set. They still take part in broadcasting.
+        self.ones: dict[str, None] = {}
+        #: For each loop-invariant value of the body that `outside` has hoisted, its copy in `outer`.
+        self._hoisted: dict[str, str] = {}
+        self.outputs = [self._without_ones(name) for name in editor.outputs(self._body)]
+
+    def varies(self, name: str) -> bool:
+        """Whether `name` may differ between iterations."""
+        return name in self._varying
+
+    def node(self, name: str) -> Node | None:
+        """Returns the node that computes `name` in each iteration, or None for an input or a loop-invariant value."""
+        return editor.producer(self.outer, name) if self.varies(name) else None
+
+    def operands(self, name: str, kind: str, count: int | None = None) -> list[str]:
+        """Returns the operands of the `kind` node that computes `name`. If `count` is given, there must be so many."""
+        node = self.node(name)
+        if node is None or node.kind != kind or count not in (None, len(node.operands)) or "" in node.operands:
+            raise NoMatch
+        return [self._without_ones(operand) for operand in node.operands]
+
+    def either_order(self, name: str, kind: str) -> list[list[str]]:
+        """Returns both orders of the two operands of the `kind` node behind `name`, or [] if there is no such node."""
+        with suppress(NoMatch):
+            operands = self.operands(name, kind, 2)
+            return [operands, operands[::-1]]
+        return []
+
+    def other_operand(self, name: str, kind: str, known: str) -> str:
+        """Matches `name` as `kind(x, known)`, in either order, and returns x."""
+        for other, operand in self.either_order(name, kind):
+            if operand == known:
+                return other
+        raise NoMatch
+
+    def with_scalar(self, name: str, kind: str) -> tuple[str, float]:
+        """Matches `name` as `kind(x, c)` for a constant scalar c, in either order, and returns x and c."""
+        for other, operand in self.either_order(name, kind):
+            if not self.varies(operand):
+                return other, self.scalar(operand)
+        raise NoMatch
+
+    def scalar(self, name: str) -> float:
+        """Returns the value of a constant of rank 0."""
+        array = editor.fact(self.outer, name).array
+        if array is None or array.ndim:
+            raise NoMatch
+        return float(array)
+
+    def ints(self, name: str) -> list[int]:
+        """Returns the elements of a constant, as a flat list."""
+        array = editor.fact(self.outer, name).array
+        if array is None:
+            raise NoMatch
+        return list(array.reshape(-1).tolist())
+
+    def width(self, name: str) -> int:
+        """Returns the size of the last axis, which must be static and not 0."""
+        shape = self.outer.get_shape(name)
+        if not shape or not isinstance(shape[-1], int) or not shape[-1]:
+            raise NoMatch
+        return shape[-1]
+
+    def columns(self, name: str) -> tuple[str, int, int]:
+        """Matches `name` as `whole[..., start:end]`, from a Split or a Slice, and returns whole, start and end."""
+        node, rank = editor.producer(self.outer, name, "Split", "Slice"), self.outer.get_rank(name)
+        if node is None or not rank:
+            raise NoMatch
+        whole, *bounds = node.operands
+        if node.kind == "Split":
+            axes = [node.settings.get("axis", 0)]
+            start = sum(self.width(piece) for piece in node.results[: node.results.index(name)])
+        elif len(bounds) == 4 and all(bounds) and self.ints(bounds[3]) == [1]:
+            (first,), (last,), axes = map(self.ints, bounds[:3])
+            start = slice_indices(self.width(whole), first, last, 1).start
+        else:
+            raise NoMatch
+        if axes not in ([-1], [rank - 1]):
+            raise NoMatch
+        return self._without_ones(whole), start, start + self.width(name)
+
+    def sequence(self, name: str) -> str:
+        """Matches `name` as `Gather(x, iteration number)`, and returns x in `outer`, with its time axis first."""
+        whole, index = self.operands(name, "Gather")
+        while (cast := self.node(index)) is not None and cast.kind == "Cast":
+            if self.outer.get_type(index) not in (INT32, INT64):
+                raise NoMatch
+            index = cast.operands[0]
+        gather, rank = self.node(name), self.outer.get_rank(whole)
+        if index != self.inputs[0] or gather is None or not rank:
+            raise NoMatch
+        axis = gather.settings.get("axis", 0) % rank
+        return self.outer.op.Transpose(self.outside(whole), perm=[axis, *range(axis), *range(axis + 1, rank)])
+
+    def weights(self, name: str) -> str:
+        """Returns `outside(name)` for a weight, which must have a known rank and, if it is constant, be finite.
+
+        The LSTM, GRU and RNN kernels would give finite results for a weight that is not finite.
+        """
+        value = self.outside(name)
+        array = self.outer.get_constant(value)
+        if self.outer.get_rank(value) is None or (array is not None and not np.isfinite(array).all()):
+            raise NoMatch
+        return value
+
+    def outside(self, name: str) -> str:
+        """Returns a loop-invariant value as a value of `outer`, hoisting the nodes of the body that compute it."""
+        if self.varies(name):
+            raise NoMatch
+        node = editor.producer(self.outer, name)
+        if node is None or node not in self._nodes:
+            return name
+        if name not in self._hoisted:
+            operands = [self.outside(x) if x else "" for x in node.operands]
+            results = self._split_as_slices(node, operands[0]) or editor.repeat_node(self.outer, node, operands)
+            self._hoisted.update(zip(node.results, results, strict=True))
+        return self._hoisted[name]
+
+    def _split_as_slices(self, node: Node, whole: str) -> list[str]:
+        """Adds one Slice of `whole` for each result of a Split into constant sizes. Returns [] for any other node.
+
+        The builder folds the Slices of a weight into constants, but does not fold a Split.
+        """
+        g, axis = self.outer, node.settings.get("axis", 0)
+        sizes = g.get_constant(node.operands[1]) if node.kind == "Split" and len(node.operands) > 1 else None
+        ends = [] if sizes is None else [0, *sizes.cumsum().tolist()]
+        return [g.op.Slice(whole, [start], [end], [axis]) for start, end in pairwise(ends)]
+
+    def _without_ones(self, name: str) -> str:
+        """Returns `name` without any factor of all ones, which is what tf-keras leaves of dropout at inference."""
+        node = self.node(name)
+        if node is None or node.kind != "Mul":
+            return name
+        for value, factor in (node.operands, node.operands[::-1]):
+            expand = editor.producer(self.outer, factor, "Expand")
+            array = editor.fact(self.outer, expand.operands[0] if expand else factor).array
+            before, after = self.outer.get_shape(value), self.outer.get_shape(name)
+            if array is None or not (array == 1).all() or not before or not after or before[1:] != after[1:]:
+                continue
+            if before != after:  # The factor may broadcast the batch axis.
+                if self.varies(factor):
+                    continue
+                self.ones[factor] = None
+            return self._without_ones(value)
+        return name

@@ -1,0 +1,72 @@
+"""Upper bounds on the magnitude of float32 values, which hold for all inputs of the model.
+
+A finite bound proves that a value holds neither an infinity nor a NaN. An infinite bound means that nothing is known.
+"""
+
+from __future__ import annotations
+
+import math
+
+from yobx.builder import editor
+from yobx.builder.dtypes import FLOAT32
+from yobx.builder.facts import Node
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.schemas import REARRANGING
+from yobx.lowering.recurrent import is_bounded
+
+#: No tensor is assumed to have more elements than this.
+_MAX_ELEMENTS = 2.0**40
+#: A larger bound counts as infinite. This is far enough below float32's maximum that rounding does not matter.
+_MAX_BOUND = 2.0**100
+_MAX_DEPTH = 100
+#: Operators whose result holds only zeros and elements of some operands, each with the positions of those operands.
+_COPIED_OPERANDS = {
+    **dict.fromkeys((*REARRANGING, "Relu"), slice(1)),
+    "Concat": slice(None),
+    "Pad": slice(0, 3, 2),
+    "Where": slice(1, 3),
+}
+
+
+class MagnitudeBounds:
+    """The bounds for one graph's values. Each is derived from the value's producers on demand, and cached."""
+
+    def __init__(self, g: GraphBuilder) -> None:
+        self._g = g
+        self._known: dict[str, float] = {"": 0}
+
+    def of(self, name: str, depth: int = 0) -> float:
+        """Returns a bound on the absolute value of every element. `depth` counts the levels of recursion."""
+        if name not in self._known:
+            bound = self._find(name, depth)
+            self._known[name] = bound if bound < _MAX_BOUND else math.inf
+        return self._known[name]
+
+    def _find(self, name: str, depth: int) -> float:
+        fact, node = editor.fact(self._g, name), editor.producer(self._g, name)
+        if fact.dtype != FLOAT32 or depth > _MAX_DEPTH:
+            return math.inf
+        if fact.is_constant:
+            array = fact.reader()()
+            return max(float(array.max(initial=0)), -float(array.min(initial=0)))
+        return math.inf if node is None else self._of_result(node, name, depth + 1)
+
+    def _of_result(self, node: Node, name: str, depth: int) -> float:
+        def bounds(names: list[str]) -> list[float]:
+            return [self.of(operand, depth) for operand in names]
+
+        if node.kind in _COPIED_OPERANDS:
+            return max(bounds(node.operands[_COPIED_OPERANDS[node.kind]]))
+        if node.kind in ("Add", "Sub"):
+            return sum(bounds(node.operands))
+        if node.kind == "Mul":
+            return math.prod(bounds(node.operands))
+        if node.kind == "ReduceSum":
+            return self.of(node.operands[0], depth) * _MAX_ELEMENTS
+        if node.kind in ("LSTM", "GRU", "RNN") and is_bounded(node.settings):
+            states = bounds(node.operands[5:])
+            # Bounded activations help only if the products of inputs, states and weights cannot overflow.
+            if max(bounds(node.operands[:4]) + states) ** 2 * _MAX_ELEMENTS < _MAX_BOUND:
+                is_cell_state = node.results.index(name) == 2  # An LSTM's cell state may grow by 1 in each step.
+                return max(states, default=0) + (_MAX_ELEMENTS if is_cell_state else 1)
+        return math.inf

@@ -1,0 +1,133 @@
+"""The matcher for the statistics of a normalisation: the variance, or the mean square, of a tensor along some axes."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from yobx.builder import editor
+from yobx.builder.facts import Node
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.passes.analysis.patterns import NoMatch, constant_axes, number, uniform_value
+
+
+class Moments:
+    """A match of `spread`, the value under a normalisation's square root. The constructor raises `NoMatch` if it fails.
+
+    `spread` equals `epsilon` plus the variance of `x` over `axes`, and `mean` is the value that holds the mean of `x`.
+    If `mean` is None, `spread` equals `epsilon` plus the mean square of `x`.
+    """
+
+    def __init__(self, g: GraphBuilder, spread: str) -> None:
+        self._g = g
+        #: The nodes between `x` and `spread`.
+        self.nodes: set[Node] = set()
+        self.axes: list[int] = []
+        self.mean: str | None = None
+        variance, self.epsilon = self._match_with_number(spread, "Add")
+        if editor.producer(g, variance, "Max"):
+            variance, floor = self._match_with_number(variance, "Max")
+            if floor != 0:
+                raise NoMatch
+        if editor.producer(g, variance, "Sub"):  # mean(x * x) - mean(x) ** 2
+            variance, correction = self._match_node(variance, "Sub")
+            self.x = self._match_square(self._match_mean(variance))
+            self.mean = self._match_square(correction)
+            if self._match_mean(self.mean) != self.x:
+                raise NoMatch
+        else:
+            self.x = self._match_square(self._match_mean(variance))
+        self._match_centring()
+
+    def _match_centring(self) -> None:
+        """If `x` is a tensor minus its own mean, in either order, makes that tensor `x` and records the mean."""
+        difference = editor.producer(self._g, self.x, "Sub")
+        if difference is None:
+            return
+        matched_before = set(self.nodes)
+        for x, mean in (difference.operands, difference.operands[::-1]):
+            with suppress(NoMatch):
+                if self._match_mean(mean) == x:
+                    self.x, self.mean = x, mean
+                    self.nodes.add(difference)
+                    return
+            self.nodes = set(matched_before)
+
+    def _match_node(self, name: str, *kinds: str) -> list[str]:
+        """Adds the node that computes `name` to the match, and returns its operands."""
+        node = editor.producer(self._g, name, *kinds)
+        if node is None:
+            raise NoMatch
+        self.nodes.add(node)
+        return node.operands
+
+    def _match_with_number(self, name: str, kind: str) -> tuple[str, float]:
+        """Matches `name` as `kind(x, c)` for a constant number c, in either order, and returns x and c."""
+        operands = self._match_node(name, kind)
+        if len(operands) != 2:
+            raise NoMatch
+        for other, constant in (operands, operands[::-1]):
+            if (value := number(self._g, constant)) is not None:
+                return other, value
+        raise NoMatch
+
+    def _match_square(self, name: str) -> str:
+        """Matches `name` as `x * x` or `x ** 2`, and returns x."""
+        x, other = self._match_node(name, "Mul", "Pow")
+        is_square = other == x if editor.producer(self._g, name, "Mul") else number(self._g, other) == 2
+        if not is_square:
+            raise NoMatch
+        return x
+
+    def _match_mean(self, name: str) -> str:
+        """Matches `name` as the mean of a tensor, and returns that tensor.
+
+        The mean may be guarded against a count of 0. The match ignores what the guard gives: the normalised tensor is
+        then empty too, so any value will do.
+        """
+        g = self._g
+        counts: list[str] = []  # The values that must all be the number of elements in each mean.
+        if editor.producer(g, name, "Where"):  # This guard gives 0 for a count of 0.
+            condition, _, name = self._match_node(name, "Where")
+            test = editor.producer(g, condition, "Equal")
+            counts.append(test.operands[0] if test and number(g, test.operands[1]) == 0 else condition)
+        if editor.producer(g, name, "Mul"):  # This guard gives NaN for a count of 0.
+            name, factor = self._match_node(name, "Mul")
+            ratio = editor.producer(g, factor, "Div")
+            if ratio is None:
+                raise NoMatch
+            counts += ratio.operands
+        is_sum = editor.producer(g, name, "Div") is not None
+        if is_sum:
+            name, count = self._match_node(name, "Div")
+            counts.append(count)
+        x = self._match_reduction(name, "ReduceSum" if is_sum else "ReduceMean")
+        self._match_node(name)  # The reduction belongs to the match.
+        if not all(self._is_count(count, x) for count in counts):
+            raise NoMatch
+        return x
+
+    def _match_reduction(self, name: str, kind: str) -> str:
+        """Matches `name` as a `kind` reduction with keepdims, and returns its operand. All must share their axes."""
+        # tf2onnx writes a mean over the spatial axes as a GlobalAveragePool.
+        if kind == "ReduceMean" and (node := editor.producer(self._g, name, "GlobalAveragePool")):
+            axes = list(range(2, self._g.get_rank(name) or 0))
+        elif (node := editor.producer(self._g, name, kind)) and node.settings.get("keepdims", 1):
+            axes = constant_axes(self._g, node)
+        else:
+            raise NoMatch
+        self.axes = self.axes or axes
+        if not axes or self.axes != axes:
+            raise NoMatch
+        return node.operands[0]
+
+    def _is_count(self, name: str, x: str) -> bool:
+        """Whether `name` is the number of elements in each mean of `x`."""
+        g, shape = self._g, editor.fact(self._g, x).shape or ()
+        count = editor.symbols(g).product(shape[axis] for axis in self.axes)
+        if cast := editor.producer(g, name, "Cast"):
+            return editor.fact(g, cast.operands[0]).symbolic == (count,)
+        if (known := number(g, name)) is not None:
+            return known == count
+        ones = self._match_reduction(name, "ReduceSum")
+        fill = uniform_value(g, ones)
+        return g.get_shape(ones) == shape and fill is not None and number(g, fill) == 1

@@ -1,0 +1,182 @@
+"""The `normalizations` pass replaces the arithmetic of a normalisation with ONNX's operator, which runs as one kernel.
+
+    (x - mean) / Sqrt(variance + epsilon) * scale + bias
+        over the last axes                         becomes   LayerNormalization
+        over all but the batch and one axis        becomes   InstanceNormalization
+        between Reshapes that split the channels   becomes   InstanceNormalization of (batch, groups, rest)
+    x / Sqrt(mean(x * x) + epsilon) * scale
+        over the last axis                         becomes   RMSNormalization
+
+The values must be float32, and the scale and the bias must be constant. The arithmetic may be grouped in any way.
+Before opset 23, which adds RMSNormalization, the pass writes that normalisation in the form that onnxruntime fuses.
+
+The pass writes no GroupNormalization, since onnxruntime has no kernel for it and would decompose it again.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from yobx.builder import editor
+from yobx.builder.dtypes import FLOAT32
+from yobx.builder.facts import Node
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.lowering.terms import Term, node, product
+from yobx.passes.analysis.patterns import Plan, number, sole_consumer, sweep_ahead, vector_along
+from yobx.passes.analysis.polynomials import Polynomial, PolynomialReader
+from yobx.passes.fusion.moments import Moments
+
+RMS_OPSET = 23
+#: The scale and the bias that follow a normalisation.
+_Affine = tuple[np.ndarray, np.ndarray]
+
+
+def fuse_normalizations(g: GraphBuilder) -> None:
+    sweep_ahead(g, _plan)
+
+
+def _plan(g: GraphBuilder, root: Node) -> Plan | None:
+    """Matches a normalisation around `root`, its square root or inverse square root."""
+    exponent = _exponent(g, root)
+    if exponent not in (0.5, -0.5) or editor.fact(g, root.results[0]).dtype != FLOAT32:
+        return None
+    moments = Moments(g, root.operands[0])
+    x, axes, epsilon = Term(g, moments.x), moments.axes, moments.epsilon
+    if not 0 < epsilon < math.inf:
+        return None
+    last, affine = _match_affine(g, root, moments, is_inverse=exponent < 0)
+    shape = g.get_shape(x.name) or ()
+    is_over_last_axis = axes == [len(shape) - 1] and x.static_size(-1)
+    if moments.mean is None:
+        return (last, lambda: _rms_norm(x, epsilon, *affine, g.opset).name) if is_over_last_axis else None
+
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    if len(kept) == 2 and kept[0] == 0 and (groups := x.static_size(kept[1])):
+        if (grouped := _plan_group_norm(g, x, kept[1], epsilon, last, affine)) is not None:
+            return grouped
+        if not is_over_last_axis:
+            return last, lambda: _scale_and_shift(_group_norm(x, kept[1], groups, epsilon), *affine).name
+
+    # LayerNormalization covers the axes after the last kept axis. Any other reduced axis must have size 1.
+    trailing = list(range(max(kept, default=-1) + 1, len(shape)))
+    if not trailing or not all(map(x.static_size, trailing)) or any(shape[a] != 1 for a in axes if a < trailing[0]):
+        return None
+    if (stacked := _plan_stacked_rows(g, x, trailing, epsilon, last, affine)) is not None:
+        return stacked
+    return last, lambda: _layer_norm(x, trailing, epsilon, *affine).name
+
+
+def _exponent(g: GraphBuilder, power: Node) -> float | None:
+    """Returns the constant exponent of a Sqrt or a Pow, or None for any other node."""
+    if power.kind == "Sqrt":
+        return 0.5
+    return number(g, power.operands[1]) if power.kind == "Pow" else None
+
+
+def _match_affine(g: GraphBuilder, root: Node, moments: Moments, is_inverse: bool) -> tuple[Node, _Affine]:
+    """Returns the last node that gives the normalised tensor times a scale plus a bias, with that scale and bias.
+
+    In the polynomial, `x` is the input, `m` is its mean and `r` is the inverse square root. `is_inverse` says whether
+    `root` computes `r` itself or its reciprocal.
+    """
+    variables = {moments.x: "x"}
+    if moments.mean:
+        variables[moments.mean] = "m"
+    if is_inverse:
+        reader = PolynomialReader(g, variables | {root.results[0]: "r"})
+    else:
+        reader = PolynomialReader(g, variables, inverses={root.results[0]: "r"})
+
+    def accept(result: Polynomial, name: str) -> _Affine | None:
+        if result.keys() - {""} != ({"rx", "mr"} if moments.mean else {"rx"}):
+            return None
+        if moments.mean and not np.array_equal(result["rx"], -result["mr"]):
+            return None
+        if g.get_shape(name) != g.get_shape(moments.x):
+            return None
+        return result["rx"], result.get("", np.zeros(()))
+
+    return reader.last_match(root, {root, *moments.nodes}, accept)
+
+
+def _between_reshapes(g: GraphBuilder, x: Term, last: Node) -> tuple[Term, Node] | None:
+    """Returns the tensor that was reshaped to give `x`, and the Reshape after `last` that restores its shape."""
+    split, join = editor.producer(g, x.name, "Reshape"), sole_consumer(last, "Reshape")
+    if split is None or join is None or (shape := g.get_shape(split.operands[0])) is None:
+        return None
+    # Without allowzero, shape inference cannot trust the sizes that the Reshape asks for, so look at those too.
+    is_restored = shape in (g.get_shape(join.results[0]), editor.fact(g, join.operands[1]).elements())
+    return (Term(g, split.operands[0]), join) if is_restored else None
+
+
+def _plan_stacked_rows(
+    g: GraphBuilder, x: Term, axes: list[int], epsilon: float, last: Node, affine: _Affine
+) -> Plan | None:
+    """Matches a layer normalisation in which `x` is another tensor with its rows stacked along one axis.
+
+    Keras 2 reshapes the tensor in this way to use its batch normalisation kernel.
+    """
+    if (around := _between_reshapes(g, x, last)) is None or any(c.size > 1 for c in affine):
+        return None
+    whole, join = around
+    if not whole.rank or whole.static_size(-1) != product([x.static_size(axis) for axis in axes]):
+        return None
+    scale, bias = (c.reshape(()) for c in affine)
+    return join, lambda: _layer_norm(whole, [whole.rank - 1], epsilon, scale, bias).name
+
+
+def _plan_group_norm(g: GraphBuilder, x: Term, axis: int, epsilon: float, last: Node, affine: _Affine) -> Plan | None:
+    """Matches a group normalisation, in which `x` has its channels split into (groups, members) at `axis`."""
+    if (around := _between_reshapes(g, x, last)) is None or axis + 1 == x.rank:
+        return None
+    whole, join = around
+    split_shape, whole_shape = g.get_shape(x.name) or (), g.get_shape(whole.name) or ()
+    groups = x.static_size(axis) or 0
+    scale, bias = (vector_along(c, split_shape, (axis, axis + 1)) for c in affine)
+    if scale is None or bias is None:
+        return None
+    # The batch size is not compared: a -1 may have hidden it, and it follows from the other sizes.
+    if whole_shape[1:] != (*split_shape[1:axis], scale.size, *split_shape[axis + 2 :]):
+        return None
+    channel_shape = [-1] + [1] * (len(whole_shape) - axis - 1)
+    scale, bias = scale.reshape(channel_shape), bias.reshape(channel_shape)
+    return join, lambda: _scale_and_shift(_group_norm(whole, axis, groups, epsilon), scale, bias).name
+
+
+def _group_norm(x: Term, axis: int, groups: int, epsilon: float) -> Term:
+    """Normalises each of `groups` groups of the channels along `axis`, with no scale or bias."""
+    grouped = image = x.move(axis, 1)
+    if groups != image.static_size(1):
+        grouped = image.reshape(image.size(0), groups, image.size(1) / groups * product(image.sizes[2:]))
+    y = node("InstanceNormalization", grouped, np.ones(groups, FLOAT32), np.zeros(groups, FLOAT32), epsilon=epsilon)
+    return y.reshape(image.shape).move(1, axis)
+
+
+def _layer_norm(x: Term, axes: list[int], epsilon: float, scale: np.ndarray, bias: np.ndarray) -> Term:
+    """Adds a LayerNormalization over the trailing `axes`. A scale or a bias that varies along other axes follows it."""
+    shape = x.g.get_shape(x.name) or ()
+    sizes = [x.static_size(axis) or 0 for axis in axes]
+    flat_scale, flat_bias = vector_along(scale, shape, axes), vector_along(bias, shape, axes)
+    if flat_scale is None or flat_bias is None:
+        return _scale_and_shift(_layer_norm(x, axes, epsilon, np.ones(()), np.zeros(())), scale, bias)
+    weights = (c.reshape(sizes).astype(FLOAT32) for c in (flat_scale, flat_bias))
+    return node("LayerNormalization", x, *weights, axis=-len(axes), epsilon=epsilon)
+
+
+def _rms_norm(x: Term, epsilon: float, scale: np.ndarray, bias: np.ndarray, opset: int) -> Term:
+    """Adds an RMS normalisation over the last axis. The bias, and a scale that varies along other axes, follow it."""
+    flat_scale = vector_along(scale, x.g.get_shape(x.name) or (), [x.rank - 1])
+    if flat_scale is None:
+        return _scale_and_shift(_rms_norm(x, epsilon, np.ones(()), np.zeros(()), opset), scale, bias)
+    if opset >= RMS_OPSET:
+        y = node("RMSNormalization", x, flat_scale.astype(FLOAT32), epsilon=epsilon)
+    else:
+        y = x / (node("ReduceMean", x**2.0, [-1]) + epsilon).sqrt() * flat_scale.astype(FLOAT32)
+    return _scale_and_shift(y, np.ones(()), bias)
+
+
+def _scale_and_shift(y: Term, scale: np.ndarray, bias: np.ndarray) -> Term:
+    y = y if (scale == 1).all() else y * scale.astype(FLOAT32)
+    return y + bias.astype(FLOAT32) if bias.any() else y

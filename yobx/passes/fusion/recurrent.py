@@ -1,0 +1,166 @@
+"""The `recurrent` pass: a Loop that steps a standard cell over a sequence becomes one LSTM, GRU or RNN node.
+
+    Loop(T, h, c) { x = X[i];  h, c = Where(mask[i], cell(x, h, c), (h, c));  scan h }    becomes   LSTM(X, h, c)
+
+The pass matches the arithmetic alone, so a loop that computes or returns anything else stays as it is.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from itertools import permutations
+
+from yobx.builder import editor
+from yobx.builder.axes import size_of, vector
+from yobx.builder.dtypes import FLOAT64, is_float
+from yobx.builder.facts import Node
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.liveness import nodes_of
+from yobx.lowering.control_flow import choose
+from yobx.lowering.recurrent import Cell, run_cell, run_masked_cell, steps_seen
+from yobx.passes.analysis.loop_bodies import LoopReader
+from yobx.passes.analysis.patterns import NoMatch
+from yobx.passes.fusion.recurrent_cells import CellMatcher
+
+#: Limits on the loops that are tried. No standard cell is larger, and the search time grows faster than the loop.
+_MAX_NODES, _MAX_CARRIED = 200, 8
+
+
+def fuse_recurrent_loops(g: GraphBuilder) -> None:
+    editor.sweep(g, _fuse_loop)
+
+
+def _fuse_loop(g: GraphBuilder, node: Node) -> list[str] | None:
+    if node.kind != "Loop" or len(node.operands) > 2 + _MAX_CARRIED:
+        return None
+    if len(nodes_of(node.settings["body"])) > _MAX_NODES or not editor.is_counted_loop(g, node):
+        return None
+    with suppress(NoMatch):
+        return _FusedLoop(g, node).results()
+    return None
+
+
+class _FusedLoop:
+    """The recurrent node that replaces one Loop. The constructor adds it, or raises `NoMatch`.
+
+    A value that the loop carries is identified by the body's input for it, which the methods call `old`.
+    """
+
+    def __init__(self, g: GraphBuilder, node: Node) -> None:
+        self._g, self._node = g, node
+        self._loop = loop = LoopReader(g, node)
+        self._initial = dict(zip(loop.inputs[2:], node.operands[2:], strict=True))
+        self._updates = dict(zip(loop.inputs[2:], loop.outputs[1:], strict=False))
+        self._count = g.op.Max(g.op.Reshape(node.operands[0], []), 0)
+        self._cell, step, self._states = self._find_cell()
+        self._whole_mask, self._new_output = self._split_update(self._states[0])
+        x, starts, self._mask = self._aligned(loop.sequence(step))
+        if self._mask is None:
+            self._outputs, finals = run_cell(g, self._cell, x, starts)
+        else:
+            self._outputs, finals = run_masked_cell(g, self._cell, x, starts, self._mask)
+        self._finals = dict(zip(self._states, finals, strict=True))
+
+    def results(self) -> list[str]:
+        """Returns a replacement for each result of the Loop, or "" for a result that nothing reads."""
+        carried, scans = list(self._initial), self._loop.outputs[1 + len(self._initial) :]
+        readers = [self._after_loop] * len(carried) + [self._at_each_step] * len(scans)
+        parts = zip(self._node.results, readers, carried + scans, strict=True)
+        return [read(value) if editor.consumers(self._g, name) else "" for name, read, value in parts]
+
+    def _find_cell(self) -> tuple[Cell, str, list[str]]:
+        """Returns the cell, its input for one step, and the body's inputs that are its states: [h] or [h, c]."""
+        g, matcher = self._g, CellMatcher(self._loop)
+        # A float64 LSTM, GRU or RNN is valid ONNX, but runtimes have no kernels for it, so such a loop stays a Loop.
+        floats = [old for old in self._initial if is_float(g.get_type(old)) and g.get_type(old) != FLOAT64]
+        updates = {old: self._split_update(old) for old in floats if g.get_rank(old) == 2}
+        for h, c in permutations(updates, 2):
+            (h_mask, new_h), (c_mask, new_c) = updates[h], updates[c]
+            if h_mask == c_mask:
+                with suppress(NoMatch):
+                    return *matcher.lstm(new_h, new_c, h, c), [h, c]
+        for h, (_, new) in updates.items():
+            for match in (matcher.gru, matcher.simple):
+                with suppress(NoMatch):
+                    return *match(new, h), [h]
+        raise NoMatch
+
+    def _split_update(self, old: str) -> tuple[str | None, str]:
+        """Returns the mask that decides whether a carried value changes, or None, and the value that it changes to."""
+        with suppress(NoMatch):
+            condition, new, kept = self._loop.operands(self._updates[old], "Where")
+            if kept == old:
+                return self._mask_behind(condition), new
+        return None, self._updates[old]
+
+    def _mask_behind(self, condition: str) -> str:
+        """Returns the [time, batch] mask from which `condition` takes the current step's flag for each row."""
+        g, loop = self._g, self._loop
+        with suppress(NoMatch):
+            column, repeats = loop.operands(condition, "Tile")
+            condition = column if loop.ints(repeats)[:-1] == [1] else condition
+        if g.get_rank(condition) != 2 or loop.width(condition) != 1:
+            raise NoMatch
+        with suppress(NoMatch):
+            flags, axes = loop.operands(condition, "Unsqueeze")
+            if loop.ints(axes) in ([1], [-1]):
+                return loop.sequence(flags)
+        return g.op.Squeeze(loop.sequence(condition), [2])
+
+    def _aligned(self, x: str) -> tuple[str, list[str], str | None]:
+        """Returns the sequence, the initial states and the mask, cut to the trip count and broadcast to one batch."""
+        g, mask = self._g, self._whole_mask
+        starts = [self._initial[old] for old in self._states]
+        batch_axes = [(value, 0) for value in (*starts, *map(self._loop.outside, self._loop.ones))]
+        if mask:
+            batch_axes.append((mask, 1))
+        for value, axis in batch_axes:
+            x = g.op.Expand(x, vector(g, [1, size_of(g, value, axis), 1]))
+        steps = g.op.Slice(x, [0], vector(g, [self._count]))
+        batch = size_of(g, x, 1)
+        starts = [g.op.Expand(start, vector(g, [batch, self._cell.units])) for start in starts]
+        if mask is not None:
+            mask = g.op.Expand(g.op.Slice(mask, [0], vector(g, [self._count])), vector(g, [1, batch]))
+        return steps, starts, mask
+
+    def _at_each_step(self, value: str) -> str:
+        """Returns the Loop's scan output for the body's output `value`."""
+        g = self._g
+        if value == self._updates[self._states[0]]:
+            return self._outputs
+        is_output, otherwise = self._masked_output(value)
+        return g.op.Where(g.op.Unsqueeze(is_output, [2]), self._outputs, otherwise)
+
+    def _after_loop(self, old: str) -> str:
+        """Returns the final value of a carried value, which is its initial value if the loop never runs."""
+        g, initial = self._g, self._initial[old]
+        if old in self._finals and g.get_shape(initial) == g.get_shape(self._finals[old]):
+            return self._finals[old]
+        return choose(g, g.op.Greater(self._count, 0), self._at_last_step(self._updates[old]), initial)
+
+    def _at_last_step(self, value: str) -> str:
+        """Returns what the body's `value` holds in the last iteration."""
+        g = self._g
+        for old, final in self._finals.items():
+            if value == self._updates[old]:
+                return final
+        with suppress(NoMatch):
+            inner, axes = self._loop.operands(value, "Unsqueeze")
+            return g.op.Unsqueeze(self._at_last_step(inner), self._loop.ints(axes))
+        is_output, otherwise = self._masked_output(value)
+        last = g.op.Gather(g.op.Pad(is_output, [1, 0, 0, 0]), -1)
+        return g.op.Where(g.op.Unsqueeze(last, [1]), self._finals[self._states[0]], otherwise)
+
+    def _masked_output(self, value: str) -> tuple[str, str]:
+        """Matches a `value` that is the cell's output at some steps, and one fixed value at the others.
+
+        Returns the [time, batch] mask of the former steps, and the fixed value.
+        """
+        condition, new, other = self._loop.operands(value, "Where")
+        if self._mask is None or self._mask_behind(condition) != self._whole_mask or self._g.get_rank(value) != 2:
+            raise NoMatch
+        if new not in (self._new_output, self._updates[self._states[0]]) or self._loop.width(value) != self._cell.units:
+            raise NoMatch
+        if self._updates.get(other) == value:  # Masked steps repeat the last real output, once there is one.
+            return self._g.op.Greater(steps_seen(self._g, self._mask), 0), self._initial[other]
+        return self._mask, self._loop.outside(other)

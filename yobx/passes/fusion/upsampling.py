@@ -1,0 +1,57 @@
+"""The `upsampling` pass replaces repeats along several axes with one Resize, which copies the image only once.
+
+    repeat(repeat(x, 2, height), 3, width)    becomes   Resize(x, scales=[1, 2, 3, 1], mode="nearest")
+
+A repeat is Reshape(Tile(Unsqueeze(x))), and x must be float32. A repeat along a single axis stays as it is. That axis
+may be so long that Resize, which computes positions in float32, would pick wrong elements.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+
+from yobx.builder import editor
+from yobx.builder.dtypes import FLOAT32
+from yobx.builder.facts import Node
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.passes.analysis.patterns import NoMatch, constant_axes, single_use_producer
+
+
+def fuse_upsampling(g: GraphBuilder) -> None:
+    #: The input and the scales of each Resize that this pass added, so that a third repeat can merge with it.
+    written: dict[str, tuple[str, np.ndarray]] = {}
+
+    def rule(g: GraphBuilder, node: Node) -> str | None:
+        with suppress(NoMatch):
+            middle, second = _match_repeat(g, node)
+            x, first = written.get(middle) or _match_repeat(g, single_use_producer(g, middle, "Reshape"))
+            scales = first * second
+            if scales[0] == 1 and np.count_nonzero(scales > 1) > 1:
+                settings = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+                y = g.op.Resize(x, None, scales, mode="nearest", **settings)
+                written[y] = x, scales
+                return y
+        return None
+
+    editor.sweep(g, rule)
+
+
+def _match_repeat(g: GraphBuilder, join: Node | None) -> tuple[str, np.ndarray]:
+    """Matches the repeat that ends in the Reshape `join`, and returns its input and its scale along each axis."""
+    tile = single_use_producer(g, join.operands[0], "Tile") if join and join.kind == "Reshape" else None
+    unsqueeze = single_use_producer(g, tile.operands[0], "Unsqueeze") if tile else None
+    if join is None or tile is None or unsqueeze is None:
+        raise NoMatch
+    x = editor.fact(g, unsqueeze.operands[0])
+    counts = g.get_constant(tile.operands[1])
+    new_axis, *other_axes = constant_axes(g, unsqueeze)
+    if x.dtype != FLOAT32 or x.shape is None or counts is None or other_axes or new_axis == 0 or counts[new_axis] < 1:
+        raise NoMatch
+    scales = np.ones(len(x.shape), FLOAT32)
+    scales[new_axis - 1] = counts[new_axis]
+    wanted = tuple(editor.symbols(g).product([size, int(n)]) for size, n in zip(x.shape, scales, strict=True))
+    if (np.delete(counts, new_axis) != 1).any() or g.get_shape(join.results[0]) != wanted:
+        raise NoMatch
+    return x.name, scales

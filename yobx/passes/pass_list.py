@@ -1,0 +1,59 @@
+"""All passes, in the order in which they run. docs/passes.md describes each one for users."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from yobx.passes.cleanup.branches import remove_branches
+from yobx.passes.cleanup.broadcasts import drop_expands
+from yobx.passes.cleanup.casts import cancel_casts
+from yobx.passes.cleanup.duplicates import merge_duplicates
+from yobx.passes.cleanup.reshapes import simplify_reshapes
+from yobx.passes.cleanup.sizes import share_sizes
+from yobx.passes.fusion.activations import fuse_activations
+from yobx.passes.fusion.attention import fuse_attention
+from yobx.passes.fusion.dilations import dilate_convolutions
+from yobx.passes.fusion.normalizations import RMS_OPSET, fuse_normalizations
+from yobx.passes.fusion.pads import fold_padding
+from yobx.passes.fusion.recurrent import fuse_recurrent_loops
+from yobx.passes.fusion.upsampling import fuse_upsampling
+from yobx.passes.fusion.weights import fold_weights
+from yobx.passes.layout.global_pools import pool_globally
+from yobx.passes.layout.softmaxes import spread_softmaxes
+from yobx.passes.layout.squeezes import sink_squeezes
+from yobx.passes.layout.transposes import sink_transposes
+from yobx.passes.opset.conformance import conform_to_specification
+from yobx.passes.opset.retarget import retarget
+from yobx.passes.runner import Pass, TargetPasses
+
+
+def pass_list(opset: int, target: TargetPasses) -> list[Pass]:
+    """A name may stand twice. Skipping it then skips both runs."""
+    return [
+        Pass("recurrent", fuse_recurrent_loops),  # It comes first, since the target guards the nodes that it writes.
+        *target.before_optimization,
+        Pass("branches", remove_branches),
+        Pass("casts", cancel_casts),
+        Pass("broadcasts", drop_expands),
+        Pass("sizes", share_sizes),
+        Pass("dilations", dilate_convolutions),
+        Pass("upsampling", fuse_upsampling),
+        Pass("activations", fuse_activations),
+        Pass("normalizations", fuse_normalizations),
+        Pass("squeezes", sink_squeezes),
+        Pass("layout", sink_transposes),
+        Pass("sizes", share_sizes),  # The layout pass has added reads of sizes.
+        Pass("pooling", pool_globally),
+        Pass("softmaxes", spread_softmaxes),
+        Pass("padding", fold_padding),
+        Pass("reshapes", simplify_reshapes),
+        Pass("weights", fold_weights),
+        Pass("duplicates", merge_duplicates),
+        *target.after_optimization,
+        Pass("opset", partial(retarget, opset=opset), required=True),
+        # These two write operators that the converters' opset lacks, so they must follow the change of opset.
+        Pass("normalizations", fuse_normalizations, min_opset=RMS_OPSET),
+        Pass("attention", fuse_attention, min_opset=23),
+        Pass("conformance", conform_to_specification, required=True),
+        *target.last,
+    ]

@@ -1,0 +1,56 @@
+"""The `marked_nodes` pass: replaces each marked node by nodes that keep the mark's promise in onnxruntime."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from yobx.builder import editor
+from yobx.builder.facts import Node
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.marks import Mark
+from yobx.targets.onnxruntime.marked_nodes import empty_tensors, integers, nans
+
+#: For each mark, the guard of each operator. A guard returns None where the kernel is right as it is.
+_GUARDS: dict[Mark, dict[str, editor.Rule]] = {
+    Mark.EXACT_INTEGERS: {
+        "Mod": integers.remainder,
+        "Pow": integers.power,
+        "ReduceProd": integers.product,
+        "ReduceSum": integers.total,
+    },
+    Mark.PROPAGATES_NAN: {
+        "LogSoftmax": nans.log_softmax,
+        "MaxPool": nans.max_pool,
+        "ReduceMax": nans.extreme,
+        "ReduceMin": nans.extreme,
+        "ScatterElements": nans.propagating_scatter,
+    },
+    Mark.SKIPS_NAN: {
+        "ArgMax": nans.arg_extreme,
+        "ArgMin": nans.arg_extreme,
+        "ScatterElements": nans.skipping_scatter,
+    },
+    Mark.MAY_BE_EMPTY: {
+        "AveragePool": empty_tensors.pool,
+        "DFT": empty_tensors.fourier_transform,
+        "MatMul": empty_tensors.matmul,
+        "MaxPool": empty_tensors.pool,
+        "ReduceMax": empty_tensors.extreme,
+        "ReduceMean": empty_tensors.mean,
+        "ReduceMin": empty_tensors.extreme,
+        "Resize": empty_tensors.resize,
+    },
+}
+
+
+def guard_marked_nodes(g: GraphBuilder) -> None:
+    editor.sweep(g, _rule)
+
+
+def _rule(g: GraphBuilder, node: Node) -> str | Sequence[str] | None:
+    """The first guard that applies replaces the node. No operator needs two guards for one dtype."""
+    for mark in node.marks:
+        guard = _GUARDS[mark].get(node.kind)
+        if guard is not None and (replacement := guard(g, node)) is not None:
+            return replacement
+    return None

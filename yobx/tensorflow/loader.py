@@ -1,0 +1,90 @@
+"""Turns any TensorFlow source into a `TensorFlowModel`: a file, a GraphDef, a Keras model or a function."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import tensorflow as tf
+
+from yobx._errors import ConversionError, UndeclaredInputs
+from yobx.frontend import LoadOptions
+from yobx.frontend.formats import ModelFile
+from yobx.tensorflow.analysis.input_dtypes import may_be_integers
+from yobx.tensorflow.loading.model_files import load
+from yobx.tensorflow.registry import USER
+from yobx.tensorflow.safety.resource_limits import check_generated
+from yobx.tensorflow.source_model import TensorFlowModel
+from yobx.tensorflow.tf1.graph_sources import graph_source
+from yobx.tensorflow.tf1.stored_graph import StoredGraph
+from yobx.tensorflow.tracing.arguments import resolve_arguments
+from yobx.tensorflow.tracing.keras_sources import is_keras_class, keras_source
+from yobx.tensorflow.tracing.sources import NamedInputs, Source, function_source, with_input_order, with_outputs
+
+
+def load_model(given: Any, options: LoadOptions) -> TensorFlowModel:
+    """Loads and traces a source, with the inputs and outputs that `options` select."""
+    options = replace(options, extra_converters={**USER, **options.extra_converters})
+    is_stored = isinstance(given, ModelFile | tf.compat.v1.GraphDef)
+    named = _named_inputs(options.inputs) if is_stored else None
+    source = _as_source(given, options, named)
+    if named and None in named.values():  # The user gave only names, so the source's own specs apply.
+        source = source if source.is_cut else with_input_order(source.guess or source, list(named))
+        options = replace(options, inputs=None)
+    elif source.guess is not None and options.inputs is None and options.fallback_inputs is None:
+        source = source.guess
+    model = _trace_assuming_floats(source, options) if source.assumes_floats else _trace(source, options)
+    output_names = list(model.signature.output_names)
+    if options.outputs is not None and not source.is_cut and list(options.outputs) != output_names:
+        narrowed = with_outputs(model.source, output_names, options.outputs)
+        model = _trace(replace(narrowed, fallback=None), options)
+    if is_stored:
+        check_generated(model.function.graph)
+    model.drop_unassigned_state()
+    return model
+
+
+def _as_source(given: Any, options: LoadOptions, named: NamedInputs | None) -> Source:
+    if isinstance(given, ModelFile):
+        return load(given, options, named)
+    options.refuse_signatures()
+    if isinstance(given, tf.compat.v1.GraphDef):
+        return graph_source(StoredGraph(given), options.trusts, named, options.outputs)
+    return keras_source(given) if is_keras_class(type(given)) else function_source(given)
+
+
+def _named_inputs(inputs: Any) -> NamedInputs | None:
+    """Returns the inputs of a stored model by name, if the user gave names, or specs that have names."""
+    if isinstance(inputs, Mapping) and all(isinstance(spec, tf.TensorSpec) for spec in inputs.values()):
+        return inputs
+    entries = inputs if isinstance(inputs, list | tuple) else [inputs]
+    if all(isinstance(entry, str) for entry in entries):
+        return dict.fromkeys(entries) or None
+    has_names = all(isinstance(entry, tf.TensorSpec) and entry.name for entry in entries)
+    return {spec.name: spec for spec in entries} if has_names else None
+
+
+def _trace(source: Source, options: LoadOptions) -> TensorFlowModel:
+    """Traces the source, or its fallback if that fails."""
+    try:
+        arguments = resolve_arguments(source, options.inputs, options.dynamic_shapes, options.fallback_inputs)
+        return TensorFlowModel(source, arguments, options.extra_converters)
+    except ConversionError:
+        if source.fallback is None:
+            raise
+    return _trace(source.fallback, options)
+
+
+def _trace_assuming_floats(source: Source, options: LoadOptions) -> TensorFlowModel:
+    """Traces a file that does not record its input dtypes, unless the model may take integers."""
+    problem = "the file does not record the dtypes of the model's inputs"
+    advice = "Give them with inputs=, such as [tf.TensorSpec([None, 16], tf.int64)], or by example with --feeds"
+    try:
+        model = _trace(source, options)
+    except ConversionError as error:
+        raise UndeclaredInputs(f"{problem}, and with floats {error}\n{advice}") from error
+    graph = model.function.graph
+    if may_be_integers(graph, graph.inputs[: len(model.signature.inputs)]):
+        raise UndeclaredInputs(f"{problem}, and the model may take integers. {advice}")
+    return model

@@ -1,0 +1,95 @@
+"""Limits on how deep a file may nest and how far it may expand. A few bytes can describe more than fits in memory."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import tensorflow as tf
+
+from yobx._errors import ConversionError
+from yobx.tensorflow.analysis.nested_functions import all_operations
+
+MAX_DEPTH = 50
+MAX_OPS = 1_000_000
+#: The number of bytes by which a model may expand beyond what its file stores.
+MAX_GROWTH = 2 << 30
+_EXPANDING_OPS = re.compile(r"Fill|BroadcastTo|Tile|Range|LinSpace|Empty|ScatterNd|.*Random.*|.*TruncatedNormal")
+
+
+def check_depth(depth: int, what: str) -> None:
+    if depth > MAX_DEPTH:
+        raise ConversionError(f"the model nests {what} more than {MAX_DEPTH} deep, which is yobx's limit")
+
+
+def check_growth(size: int, what: str) -> None:
+    if size > MAX_GROWTH:
+        raise ConversionError(
+            f"{what} would expand by {size / 2**30:,.1f} GiB beyond what the file stores, and yobx's limit is"
+            f" {MAX_GROWTH >> 30} GiB"
+        )
+
+
+def callees(nodes: Iterable[Any], functions: Mapping[str, Any]) -> Iterator[str]:
+    """Yields the name of each function that these nodes call, once for each call."""
+    for node in nodes:
+        yield from filter(functions.__contains__, (node.op, *attribute_functions(node)))
+
+
+def attribute_functions(holder: Any) -> Iterator[str]:
+    """Yields the functions that a node's attributes name, and those that their own attributes name in turn."""
+    for _, attribute in sorted(holder.attr.items()):
+        for function in (attribute.func, *attribute.list.func):
+            if function.name:
+                yield function.name
+                yield from attribute_functions(function)
+
+
+def reachable_functions(names: Iterable[str], functions: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the named functions and all that they call, directly or not, by name."""
+    found, waiting = dict[str, Any](), list(names)
+    for name in waiting:
+        if name not in found:
+            found[name] = functions[name]
+            waiting += callees(functions[name].node_def, functions)
+    return found
+
+
+def check_graph(nodes: Iterable[Any], functions: Mapping[str, Any]) -> None:
+    """Raises if functions recurse, nest too deep or inline to too many ops, or if constants expand too far."""
+    bodies = {name: function.node_def for name, function in functions.items()} | {"": list(nodes)}
+    calls = {name: [callee for callee in callees(body, functions) if callee] for name, body in bodies.items()}
+    depths, counts = dict[str, int](), dict[str, int]()
+    try:
+        order = list(TopologicalSorter(calls).static_order())
+    except CycleError as error:
+        raise ConversionError(f"the function {error.args[1][0]!r} calls itself, which ONNX cannot") from None
+    for name in order:
+        depths[name] = max((depths[callee] + 1 for callee in calls[name]), default=0)
+        check_depth(depths[name], "functions")
+        counts[name] = len(bodies[name]) + sum(counts[callee] for callee in calls[name])
+        if name and counts[name] > MAX_OPS:
+            raise ConversionError(f"the function {name!r} expands to more than {MAX_OPS:,} ops, which is yobx's limit")
+    for body in bodies.values():
+        total = 0
+        for node in body:
+            total += sum(_growth(value.tensor) for value in node.attr.values() if value.HasField("tensor"))
+            check_growth(total, f"the constants up to {node.name!r}")
+
+
+def _growth(tensor: Any) -> int:
+    """Returns the bytes that a TensorProto gains when TensorFlow repeats its last value to fill its shape."""
+    listed = [values for field, values in tensor.ListFields() if field.name.endswith(("_val", "_content"))]
+    missing = math.prod(dim.size for dim in tensor.tensor_shape.dim) - sum(map(len, listed))
+    width = 32 + len(tensor.string_val[-1]) if tensor.string_val else tf.as_dtype(tensor.dtype).size
+    return 0 if listed and isinstance(listed[0], bytes) else max(missing, 0) * max(width, 1)
+
+
+def check_generated(graph: tf.Graph) -> None:
+    """Raises if an op such as Fill or Tile, whose size comes from a shape, makes too large a tensor."""
+    for op in all_operations(graph):
+        if _EXPANDING_OPS.fullmatch(op.type) and op.outputs:
+            check_growth((op.outputs[0].shape.num_elements() or 0) * op.outputs[0].dtype.size, f"the op {op.name!r}")

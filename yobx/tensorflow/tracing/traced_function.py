@@ -1,0 +1,214 @@
+"""Traces a source into a concrete function. yobx converts that function, and compares the result with it."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from inspect import Parameter
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from yobx._errors import ConversionError
+from yobx._text import brief, format_shape, printable
+from yobx._timeouts import stopping_after
+from yobx.frontend.capabilities import Traits
+from yobx.frontend.port_names import distinct_names, key_name
+from yobx.frontend.runs import Sample, SourceError, SourceTimeout, perturbed
+from yobx.frontend.signature import Signature
+from yobx.frontend.tape import Tape
+from yobx.frontend.user_lines import YOBX_FOLDER
+from yobx.tensorflow.analysis.loop_analysis import LoopAnalysis
+from yobx.tensorflow.analysis.nested_functions import LOOPS, Aliases, all_operations
+from yobx.tensorflow.analysis.op_paths import FRAMEWORK_FOLDERS, Place
+from yobx.tensorflow.analysis.seeds import SPLIT_AMONG_THREADS, on_one_thread
+from yobx.tensorflow.internals import CancellationManager, call_flat, flatten_with_paths
+from yobx.tensorflow.registry import RANDOM
+from yobx.tensorflow.tracing.arguments import Composite, Input, tensors_in
+from yobx.tensorflow.tracing.composite_tensors import COMPOSITES, as_plain, as_tensor, part_names, with_valid_composites
+from yobx.tensorflow.tracing.recorder import record
+from yobx.tensorflow.tracing.sources import Source
+from yobx.tensorflow.tracing.state import Assignments
+from yobx.tensorflow.translation.bindings import as_pairs, is_plain, numpy_dtype
+
+
+class TracedFunction:
+    """A `RunnableModel` with all capabilities that `verify` can use."""
+
+    def __init__(self, source: Source, arguments: list[Any]) -> None:
+        self.source = source
+        self._leaves = tf.nest.flatten(arguments)
+        tensors = tensors_in(self._leaves)
+        inputs = [tensor.port() for tensor in tensors]
+        self.examples = [tensor.example for tensor in tensors]
+        self.function = _trace(source, arguments, tensors)
+        self.place = Place(source.numbered_layers())
+        input_names = [port.name for port in inputs]
+        output_names = distinct_names(_output_names(source, self.function), input_names)
+        self.assignments = Assignments(self.function, [*input_names, *output_names])
+        self.signature = Signature(inputs, output_names, list(self.assignments.state.values()))
+
+    def flatten(self, feed: Any) -> list[Any]:
+        items = list(feed)
+        if len(items) != len(self.signature.inputs) or any(map(_holds_arrays, items)):
+            items = tf.nest.flatten(self.source.align(items))
+            if len(items) == len(self._leaves):
+                items = [item for item, leaf in zip(items, self._leaves, strict=True) if tensors_in([leaf])]
+        return [array for item in items for array in as_plain(item)]
+
+    def make_valid(self, feed: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray] | None:
+        specs = [
+            spec for spec in tf.nest.flatten(self.function.structured_input_signature) if isinstance(spec, tf.TypeSpec)
+        ]
+        return with_valid_composites(specs, feed, rng)
+
+    def current_state(self) -> list[np.ndarray]:
+        return [variable.value() for variable in self.assignments.state]
+
+    def run_perturbed(self, sample: Sample, epsilon: float, rng: np.random.Generator) -> list[np.ndarray]:
+        weights = {
+            id(variable.handle): tf.Variable(perturbed(variable.numpy(), epsilon, rng))
+            for variable in self.function.graph.variables
+            if variable.dtype.is_floating
+        }
+        feed, state = ([perturbed(x, epsilon, rng) for x in arrays] for arrays in (sample.feed, sample.state))
+        return self._run(feed, state, None, weights)
+
+    def run(
+        self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None = None
+    ) -> list[np.ndarray]:
+        if self.source.original is None or self.assignments.state or self._needs_one_thread:
+            return self._run(feed, state, seconds, {})
+        arrays = [as_tensor(x, tensor.dtype).numpy() for x, tensor in zip(feed, self.function.inputs, strict=False)]
+        with _as_source_errors():
+            results = self.source.original(arrays, seconds)
+        return [as_pairs(np.asarray(y, object if isinstance(y, bytes) else None)) for y in results]
+
+    def _run(
+        self,
+        feed: Sequence[np.ndarray],
+        state: Sequence[np.ndarray],
+        seconds: float | None,
+        copies: dict[int, tf.Variable],
+    ) -> list[np.ndarray]:
+        arguments, captures = self._bind(feed, state, copies)
+
+        def call() -> tuple[tf.Tensor, ...]:
+            results = tf.nest.flatten(call_flat(self.function, arguments, captures), expand_composites=True)
+            return tuple(y for y in results if y is not None)
+
+        tensors = list(_call(partial(on_one_thread, call) if self._needs_one_thread else call, seconds))
+        tensors += [copies[id(variable.handle)] for variable in self.assignments.state]
+        return [as_pairs(np.asarray(y.numpy(), object if y.dtype == tf.string else None)) for y in tensors]
+
+    def record(self, sample: Sample) -> Tape:
+        copies: dict[int, tf.Variable] = {}
+        arguments, captures = self._bind(sample.feed, sample.state, copies)
+        state = {variable.position: copies[id(variable.handle)] for variable in self.assignments.state}
+        reseeded = [variable.position for variable in self.assignments.reseeded]
+        with _as_source_errors():
+            return record(self.function.graph, self.place, arguments, captures, state, reseeded)
+
+    def _bind(
+        self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], copies: dict[int, tf.Variable]
+    ) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
+        """Returns the arguments and the captures for one call.
+
+        Each variable that the function assigns to is replaced with a copy, so that the user's variable keeps its value.
+        `copies` maps the id of a handle to its replacement, and this method adds to it.
+        """
+        given = dict(zip(self.assignments.state, state, strict=True))
+        for variable in self.assignments.all:
+            start = given[variable] if variable in given else variable.read()
+            copies[id(variable.handle)] = tf.Variable(start, dtype=variable.spec.dtype, shape=tf.TensorShape(None))
+        captures = [copies[id(x)].handle if id(x) in copies else x for x in self.function.captured_inputs]
+        return [as_tensor(x, tensor.dtype) for x, tensor in zip(feed, self.function.inputs, strict=False)], captures
+
+    def traits(self) -> Traits:
+        ops, aliases = list(all_operations(self.function.graph)), Aliases()
+        dtypes = {tensor.dtype.real_dtype for op in ops for tensor in op.outputs}
+        return Traits(
+            frozenset(numpy_dtype(dtype) for dtype in dtypes if dtype.is_floating and is_plain(dtype)),
+            is_random=bool(self.assignments.reseeded) or not RANDOM.isdisjoint(self.op_types),
+            may_run_forever=any(op.type in LOOPS and not LoopAnalysis(op, aliases).limits for op in ops),
+        )
+
+    @cached_property
+    def op_types(self) -> set[str]:
+        return {op.type for op in all_operations(self.function.graph)}
+
+    @property
+    def _needs_one_thread(self) -> bool:
+        return not SPLIT_AMONG_THREADS.isdisjoint(self.op_types)
+
+
+def _call(function: Callable[[], Any], seconds: float | None) -> Any:
+    """Calls a function of TensorFlow ops, and cancels it after `seconds`."""
+    manager = CancellationManager()
+    with _as_source_errors(), stopping_after(seconds, manager.start_cancel):
+        return manager.get_cancelable_function(function)()
+
+
+@contextmanager
+def _as_source_errors() -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError as error:
+        raise SourceTimeout(str(error)) from None
+    except tf.errors.OpError as error:
+        lines = [line for line in error.message.splitlines() if line.strip() and "[[" not in line]
+        raise SourceError(brief(lines[-1] if lines else type(error).__name__)) from error
+
+
+def _holds_arrays(item: Any) -> bool:
+    """Whether an item of a feed is a nest of inputs, as opposed to one input, which may be written as lists."""
+    return tf.nest.is_nested(item) and (isinstance(item, dict) or any(np.ndim(x) for x in tf.nest.flatten(item)))
+
+
+def _trace(source: Source, arguments: list[Any], tensors: list[Input]) -> Any:
+    specs = [tensor.spec() for tensor in tensors]
+    if source.concrete is not None and specs == [tf.TensorSpec(own.shape, own.dtype) for own in source.inputs or ()]:
+        return source.concrete
+
+    # The partial gets a new signature, since under the source's own a default argument that is an array would become
+    # an input. AutoGraph looks through a partial, while it would have to rewrite a wrapper function.
+    model: Any = partial(source.call)
+    model.__signature__ = inspect.Signature([Parameter("given", Parameter.VAR_POSITIONAL)])
+    try:
+        nests = tf.nest.map_structure(
+            lambda leaf: leaf.spec() if isinstance(leaf, Input | Composite) else leaf, arguments
+        )
+        return tf.function(model, autograph=source.needs_autograph).get_concrete_function(*nests)
+    except ConversionError:
+        raise
+    except Exception as error:
+        inputs = ", ".join(f"{printable(x.name)}: {x.dtype.name}{format_shape(x.shape)}" for x in tensors)
+        raise ConversionError(
+            f"TensorFlow cannot trace the model on ({inputs}): {brief(_without_library_frames(error))}"
+        ) from error
+
+
+def _without_library_frames(error: Exception) -> str:
+    """Returns the message without the frames of yobx and the frameworks, which AutoGraph lists beside the user's."""
+    libraries = "|".join(map(re.escape, (YOBX_FOLDER, *FRAMEWORK_FOLDERS)))
+    return re.sub(rf'in user code:|File "({libraries}).*\n.*', "", str(error)) or type(error).__name__
+
+
+def _output_names(source: Source, function: Any) -> list[str]:
+    leaves = [(path, y) for path, y in flatten_with_paths(function.structured_outputs) if y is not None]
+    own = source.output_names if len(source.output_names or ()) == len(leaves) else None
+    names = []
+    for index, (path, leaf) in enumerate(leaves):
+        name = key_name(path) or (own[index] if own else f"output_{index}")
+        if not isinstance(leaf, tf.Tensor | tf.TensorSpec | tf.Variable) and not isinstance(leaf, COMPOSITES):
+            raise ConversionError(
+                f"output {name!r} is a {type(leaf).__name__}, and not a dense, ragged or sparse tensor"
+            )
+        names += part_names(name, leaf)
+    if not names:
+        raise ConversionError("the model returns no tensor, so there is nothing to convert")
+    return names

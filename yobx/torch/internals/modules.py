@@ -1,0 +1,24 @@
+"""PyTorch's private API around `torch.nn.Module`."""
+
+from __future__ import annotations
+
+import torch
+from torch.nn.modules import activation
+
+# The private functions that the transformer modules call, each as the owner and the name by which to patch it.
+
+#: Tells `MultiheadAttention` that it is being traced, in which case it avoids its fused kernel.
+IS_TRACING = activation, "_is_make_fx_tracing"
+#: The fused kernels of `MultiheadAttention` and `TransformerEncoderLayer`.
+FUSED_ATTENTION = torch, "_native_multi_head_attention"
+FUSED_ENCODER_LAYER = torch, "_transformer_encoder_layer_fwd"
+#: Tells `TransformerEncoder` whether all padding is at the ends of the sequences.
+IS_PADDED_AT_END = torch, "_nested_tensor_from_mask_left_aligned"
+#: Packs a padded batch into a nested tensor.
+PACK_BATCH = torch, "_nested_tensor_from_mask"
+
+
+def original_of_compiled(module: torch.nn.Module) -> torch.nn.Module | None:
+    """Returns the module that `torch.compile` wrapped, or None if `module` is not such a wrapper."""
+    # PyTorch imports Dynamo, which is slow, on the first access to this attribute.
+    return module._orig_mod if isinstance(module, torch._dynamo.OptimizedModule) else None

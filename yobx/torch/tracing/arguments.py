@@ -1,0 +1,201 @@
+"""A module's example inputs, and which of their axes the user wants dynamic."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import AdditionalInputs, ShapesCollection
+
+from yobx._errors import ArgumentError
+from yobx.frontend.port_names import axis_requests, key_name, request_at, requested_size
+from yobx.torch.analysis.tensors import as_tensor, dtype_of
+from yobx.torch.internals.pytree import TreeSpec, tree_flatten_with_path, tree_structure, tree_unflatten
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A dynamic axis. Its size is `scale * variable + offset`, and other axes may have the same variable."""
+
+    name: str | None
+    variable: Hashable
+    #: The variable's bounds.
+    low: int = 0
+    high: int | None = None
+    scale: int = 1
+    offset: int = 0
+    #: Whether it is an error, as opposed to a warning, if the axis does not stay dynamic.
+    is_required: bool = False
+
+
+@dataclass
+class Leaf:
+    """One leaf of the nested arguments: a tensor, which becomes an input, or a Python value, which is a constant."""
+
+    name: str
+    value: Any
+    axes: dict[int, Axis] = field(default_factory=dict)
+    #: Whether the user's tensor was contiguous and started at the start of its storage, as the copy in `value` does.
+    is_plain: bool = True
+
+
+@dataclass
+class Arguments:
+    """The arguments of one call, flattened."""
+
+    leaves: list[Leaf]
+    #: How the leaves nest into (args, kwargs).
+    spec: TreeSpec
+
+    def nested(self, values: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Returns the `(args, kwargs)` that have `values` as their leaves."""
+        return tree_unflatten(values, self.spec)
+
+
+def resolve_arguments(module: torch.nn.Module, inputs: Any, dynamic_shapes: Any) -> Arguments:
+    """Matches the user's `inputs` and `dynamic_shapes` with the parameters of `forward`, and names each leaf."""
+    if inputs is None:
+        raise ArgumentError("a module does not declare its inputs: give an example of each, as in (torch.ones(2, 8),)")
+    parameters = inspect.signature(module.forward).parameters
+    args, kwargs = _args_and_kwargs(parameters, inputs)
+    if isinstance(dynamic_shapes, ShapesCollection | AdditionalInputs):
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
+    names = [*_positional_names(parameters, len(args)), *kwargs]
+    requests = requests_by_argument(names, dynamic_shapes, parameters)
+    leaves: list[Leaf] = []
+    for name, argument, request in zip(names, [*args, *kwargs.values()], requests, strict=True):
+        for path, value in tree_flatten_with_path(argument)[0]:
+            # Each step has one field, which holds an index, a key or an attribute's name.
+            steps = [getattr(step, dataclasses.fields(step)[0].name) for step in path]
+            leaf = _make_leaf(key_name(steps) or "_".join([name, *map(str, steps)]), value)
+            add_axes(leaf, request_at(request, steps), len(leaves))
+            leaves.append(leaf)
+    _check_shared_axes(leaves)
+    return Arguments(leaves, tree_structure((args, kwargs)))
+
+
+def _args_and_kwargs(
+    parameters: Mapping[str, inspect.Parameter], inputs: Any
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Reads `inputs` as a call. A mapping holds keyword arguments, unless its keys do not fit the parameters."""
+    if isinstance(inputs, Mapping):
+        takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
+        if takes_any or inputs.keys() <= parameters.keys():
+            return (), dict(inputs)
+        return (dict(inputs),), {}
+    is_named_tuple = hasattr(inputs, "_fields")
+    if isinstance(inputs, list | tuple) and not is_named_tuple:
+        return tuple(inputs), {}
+    return (inputs,), {}
+
+
+def _positional_names(parameters: Mapping[str, inspect.Parameter], count: int) -> list[str]:
+    """Names the first `count` positional arguments. Those that go into `*args` are args_0, args_1 and so on."""
+    names = [name for name, p in parameters.items() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    rest = next((name for name, p in parameters.items() if p.kind == p.VAR_POSITIONAL), None)
+    if count > len(names) and rest is None:
+        raise ArgumentError(f"inputs has {count} entries, and the model takes {len(names)}: {', '.join(names)}")
+    return [*names, *(f"{rest}_{index}" for index in range(count - len(names)))][:count]
+
+
+def requests_by_argument(names: Sequence[str], dynamic_shapes: Any, parameters: Mapping[str, Any]) -> list[Any]:
+    """Splits `dynamic_shapes` into one part for each of the arguments in `names`."""
+    if dynamic_shapes is None:
+        return [None] * len(names)
+    if isinstance(dynamic_shapes, Mapping) and all(isinstance(key, str) for key in dynamic_shapes):
+        requests = dict(dynamic_shapes)
+        for name, p in parameters.items():  # torch.export's form has one entry for all of *args, and for **kwargs.
+            if p.kind == p.VAR_POSITIONAL and name in requests:
+                requests |= {f"{name}_{index}": part for index, part in enumerate(requests.pop(name))}
+            elif p.kind == p.VAR_KEYWORD and name in requests:
+                requests |= requests.pop(name)
+        if unknown := [name for name, request in requests.items() if name not in names and request is not None]:
+            raise ArgumentError(f"dynamic_shapes names {unknown[0]!r}, and the inputs are {', '.join(names)}")
+        return [requests.get(name) for name in names]
+    requests_in_order = list(dynamic_shapes) if isinstance(dynamic_shapes, list | tuple) else [dynamic_shapes]
+    if len(requests_in_order) != len(names) and requests_in_order and isinstance(requests_in_order[-1], list | tuple):
+        requests_in_order += requests_in_order.pop()  # The last entry is for all of *args.
+    if len(requests_in_order) != len(names):
+        raise ArgumentError(f"dynamic_shapes must have one entry for each of the {len(names)} inputs")
+    return requests_in_order
+
+
+def _make_leaf(name: str, value: Any) -> Leaf:
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.kind in "OSU":
+            raise ArgumentError(f"the example of {name!r} holds strings or objects, which a tensor cannot")
+        return Leaf(name, as_tensor(value))
+    if not isinstance(value, torch.Tensor):
+        return Leaf(name, value)
+    dtype_of(value)  # It raises for a dtype or a layout that is not supported.
+    if value.is_meta:
+        raise ArgumentError(f"the example of {name!r} is a meta tensor, which has no data")
+    # Export needs a copy: it merges two arguments that are the same tensor, and makes symbols of unusual strides.
+    copy = value.detach().clone(memory_format=torch.contiguous_format)
+    return Leaf(name, copy, is_plain=value.is_contiguous() and not value.storage_offset())
+
+
+def add_axes(leaf: Leaf, request: Any, position: int) -> None:
+    """Fills `leaf.axes` from `request`, the leaf's part of `dynamic_shapes`.
+
+    `position` is the leaf's index. It gives each unnamed axis a variable of its own.
+    """
+    if not isinstance(leaf.value, torch.Tensor):
+        if request is not None:
+            raise ArgumentError(
+                f"{leaf.name!r} is a Python value, and so a constant: pass a tensor to make it an input"
+            )
+        return
+    for index, size in axis_requests(leaf.name, leaf.value.ndim, request).items():
+        name = requested_size(size, -1)
+        if isinstance(name, int):
+            if name not in (-1, leaf.value.shape[index]):
+                raise ArgumentError(f"dynamic_shapes fixes axis {index} of {leaf.name!r} at {name}, unlike its example")
+            continue
+        # A derived `Dim` such as `2 * n + 1` has `n` as its root, and a function from the root's size to its own.
+        root, size_at = getattr(size, "root", size), getattr(size, "fn", int)
+        low, high = getattr(root, "min", None), getattr(root, "max", None)
+        leaf.axes[index] = Axis(
+            name=name,
+            variable=getattr(root, "__name__", name) or (position, index),
+            low=low or 0,
+            high=high if isinstance(high, int) else None,
+            scale=size_at(1) - size_at(0),
+            offset=size_at(0),
+            is_required=not isinstance(size, str) and "AUTO" not in str(getattr(size, "type", "")),
+        )
+
+
+def _check_shared_axes(leaves: Sequence[Leaf]) -> None:
+    """Raises if the examples give one variable two values, or a size that its axis cannot have."""
+    seen: dict[Hashable, int] = {}
+    for leaf in leaves:
+        for index, axis in leaf.axes.items():
+            value, rest = divmod(leaf.value.shape[index] - axis.offset, axis.scale)
+            if rest or seen.setdefault(axis.variable, value) != value:
+                raise ArgumentError(f"axis {index} of {leaf.name!r} is {axis.name!r}, which has another size elsewhere")
+
+
+def example_sizes(leaves: Sequence[Leaf]) -> dict[Hashable, int]:
+    """Returns the value that the examples give the variable of each dynamic axis."""
+    return {a.variable: (x.value.shape[i] - a.offset) // a.scale for x in leaves for i, a in x.axes.items()}
+
+
+def resized(leaf: Leaf, sizes: Mapping[Hashable, int]) -> Any:
+    """Returns a copy of the leaf's example, cut or repeated so that the axes' variables have these values."""
+    if not isinstance(leaf.value, torch.Tensor):
+        return leaf.value
+    value = leaf.value.clone()
+    for index, axis in leaf.axes.items():
+        size = axis.scale * sizes[axis.variable] + axis.offset
+        current = value.shape[index]
+        if current == 0:
+            value = value.new_zeros((*value.shape[:index], size, *value.shape[index + 1 :]))
+        elif size != current:
+            value = value.index_select(index, torch.arange(size, device=value.device) % current)
+    return value

@@ -1,0 +1,76 @@
+"""The settings under which PyTorch traces, so that as many axes as possible stay dynamic."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from yobx.torch.internals.dispatch import replacing_kernels, size_oblivious
+from yobx.torch.internals.tensors import is_fake
+
+_aten = torch.ops.aten
+
+
+def _recurrent(x: torch.Tensor, states: Any, *settings: Any) -> tuple[torch.Tensor, ...]:
+    *_, is_bidirectional, _batch_first = settings
+    states = states if isinstance(states, list | tuple) else [states]
+    width = states[0].shape[-1] * (2 if is_bidirectional else 1)
+    return x.new_empty(*x.shape[:2], width), *(state.new_empty(state.shape) for state in states)
+
+
+def _max_pool1d(x: torch.Tensor, *settings: Any) -> torch.Tensor:
+    values, _ = _aten.max_pool1d_with_indices(x, *settings)
+    return values
+
+
+def _take_along_dim(x: torch.Tensor, indices: torch.Tensor, dim: int | None = None) -> torch.Tensor:
+    if dim is None:
+        return x.new_empty(indices.numel())
+    others = [1 if axis == dim % x.ndim else size for axis, size in enumerate(x.shape)]
+    return x.new_empty(torch.broadcast_shapes(others, indices.shape))
+
+
+def _affine_grid(theta: torch.Tensor, size: list[int], align_corners: bool) -> torch.Tensor:
+    return theta.new_empty(size[0], *size[2:], len(size) - 2)
+
+
+def _dropout(x: torch.Tensor, p: float, train: bool) -> torch.Tensor:
+    """Returns an alias where the real op returns its input. PyTorch's version copies, and so loses later writes."""
+    return _aten.native_dropout(x, p, train)[0] if train and p else _aten.alias(x)
+
+
+#: Replacements for PyTorch's own kernels for fake tensors, which turn sizes into Python ints and so make them static.
+#: Each op remains one node in the graph, so only the shapes of the results matter here.
+_KERNELS: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys((_aten.lstm.input, _aten.gru.input, _aten.rnn_tanh.input, _aten.rnn_relu.input), _recurrent),
+    _aten.affine_grid_generator.default: _affine_grid,
+    _aten.max_pool1d.default: _max_pool1d,
+    _aten.take_along_dim.default: _take_along_dim,
+    _aten.dropout.default: _dropout,
+}
+
+
+def _fake_only_kernel(op: Any) -> Callable[..., Any]:
+    """Wraps the op's entry in `_KERNELS`, whose values mean nothing, so that it raises on real data."""
+
+    def run(x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        is_traced = x.is_meta or is_fake(x)
+        if not is_traced:
+            raise RuntimeError(f"{op} was traced on real data")
+        return _KERNELS[op](x, *args, **kwargs)
+
+    return run
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    """Applies this module's settings, and hides the warnings of PyTorch's that a user cannot act on."""
+    kernels = {op: _fake_only_kernel(op) for op in _KERNELS}
+    with size_oblivious(), replacing_kernels(kernels), warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        warnings.filterwarnings("ignore", "The tensor attributes? .*_flat_weights")
+        yield

@@ -1,0 +1,176 @@
+"""Conditions on the sizes of a program's inputs, and the sizes at which to test them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+
+from yobx._text import printable
+from yobx.frontend.signature import Port
+from yobx.torch.analysis.graphs import user_inputs
+from yobx.torch.internals.symbolic import original_expression
+from yobx.torch.internals.tensors import detect_fake_mode
+from yobx.torch.tracing.arguments import Axis, Leaf, example_sizes
+
+#: A value for the variable of each dynamic axis.
+Sizes = dict[Hashable, int]
+
+_TORCH = str(Path(torch.__file__).parent)
+
+
+class InputAxis(NamedTuple):
+    """A dynamic axis of one input."""
+
+    #: The input's position among the leaves of the arguments, and the axis's position in its shape.
+    leaf: int
+    dimension: int
+    axis: Axis
+    #: The axis's name in the ONNX graph and in messages.
+    label: str
+
+    def size(self, sizes: Sizes) -> int:
+        return self.axis.scale * sizes[self.axis.variable] + self.axis.offset
+
+
+class Condition(NamedTuple):
+    """Something that a trace assumed of the input sizes."""
+
+    #: A SymPy expression in the symbols of a `SizeSpace`.
+    claim: Any
+    #: The "file:line" of the user's code that tested it, or None if one of PyTorch's ops did.
+    line: str | None = None
+
+
+class SizeSpace:
+    """The dynamic axes of the inputs. Each has a symbol, so that the conditions of several traces can be combined."""
+
+    def __init__(self, leaves: Sequence[Leaf], ports: Sequence[Port]) -> None:
+        tensors = [(position, leaf) for position, leaf in enumerate(leaves) if torch.is_tensor(leaf.value)]
+        self.leaves, self.example = leaves, example_sizes(leaves)
+        self.input_axes = {
+            sympy.Symbol(f"size_{position}_{index}", integer=True, nonnegative=True): InputAxis(
+                position, index, axis, str((port.shape or ())[index])
+            )
+            for (position, leaf), port in zip(tensors, ports, strict=True)
+            for index, axis in leaf.axes.items()
+        }
+
+    def conditions_of(self, trace: ExportedProgram) -> list[Condition]:
+        """Returns what PyTorch assumed of the input sizes while it made the trace."""
+        inferred = user_inputs(trace)
+        symbols = {}  # From the trace's symbols to those of this space.
+        tied = []  # What the trace found each axis equal to.
+        for symbol, place in reversed(self.input_axes.items()):
+            size = inferred[place.leaf].shape[place.dimension]
+            if isinstance(size, int):
+                tied.append((symbol, sympy.Integer(size)))
+            else:
+                symbols[original_expression(size)] = symbol
+                tied.append((symbol, size.node.expr))
+        mode = detect_fake_mode(inferred)
+        assert mode is not None and mode.shape_env is not None
+        found = [(guard.expr, _users_line(guard.sloc.framework_loc)) for guard in mode.shape_env.guards]
+        found += [(sympy.Eq(symbol, size, evaluate=False), None) for symbol, size in tied]
+        conditions = []
+        for claim, line in found:
+            if not claim.xreplace(symbols).free_symbols <= self.input_axes.keys():
+                claim = mode.shape_env.replace(claim)
+            claim = claim.xreplace(symbols)
+            if claim.free_symbols and claim.free_symbols <= self.input_axes.keys():
+                conditions.append(Condition(claim, line))
+        distinct = {(c.claim, bool(c.line)): c for c in reversed(conditions)}  # The earliest line is kept.
+        return list(reversed(distinct.values()))
+
+    def holds(self, claim: Any, sizes: Sizes) -> bool:
+        """Whether a SymPy condition is true at these sizes. A condition that is undefined there counts as true."""
+        try:
+            return bool(claim.xreplace({s: sympy.Integer(place.size(sizes)) for s, place in self.input_axes.items()}))
+        except (ZeroDivisionError, AssertionError, TypeError):  # The claim divides by a size that is 0 here.
+            return True
+
+    def is_declared(self, sizes: Sizes) -> bool:
+        """Whether the sizes lie within the bounds that the user gave."""
+        return all(p.axis.low <= sizes[p.axis.variable] <= (p.axis.high or math.inf) for p in self.input_axes.values())
+
+    def candidates(self, condition: Condition, start: Sizes, direction: int) -> list[Sizes]:
+        """Lists positive sizes at which to test the condition, the nearest to `start` first.
+
+        They lie below `start` for a `direction` of -1, and above it for 1. A condition in the user's code gets more of
+        them than one inside an op.
+        """
+        symbols = sorted(condition.claim.free_symbols, key=str)
+        variables = list(dict.fromkeys(self.input_axes[symbol].axis.variable for symbol in symbols))
+        # The variables of one group change together.
+        groups = [[variable] for variable in variables]
+        if len(variables) > 1:
+            groups.append(variables)
+        # Axes of one size often must stay equal, though the user did not say so.
+        groups += [[v for v, size in start.items() if size == start[group[0]]] for group in groups]
+        numbers = [abs(int(number)) for number in condition.claim.atoms(sympy.Number) if number.is_finite]
+        near = {n + step for n in (*numbers, *start.values(), 2) for step in (-1, 0, 1)}
+        reach, stride = (64, 1) if condition.line else (2, 5)
+        found: dict[tuple[int, ...], tuple[int, Sizes]] = {}
+        for group in groups:
+            own = start[group[0]]
+            doubled = [own << shift for shift in range(1, 21, stride)]
+            for size in {*near, *range(own - reach, own + reach + 1), *doubled, own // 2, own // 4}:
+                sizes = start | dict.fromkeys(group, size)
+                if (
+                    size > 0
+                    and (size - own) * direction >= 0
+                    and all(p.size(sizes) > 0 for p in self.input_axes.values())
+                ):
+                    found.setdefault(tuple(sizes.values()), (abs(size - own), sizes))
+        return [sizes for _, sizes in sorted(found.values(), key=lambda pair: pair[0])]
+
+    def always_holds(self, claim: Any) -> bool:
+        """Whether the claim provably holds for all positive sizes.
+
+        The proof needs each comparison to be linear in one variable. It then tests the sizes around each root.
+        """
+        points = {variable: {1} for variable in self.example}
+        for comparison in claim.atoms(sympy.Rel):
+            difference = comparison.lhs - comparison.rhs
+            symbol, *others = comparison.free_symbols
+            if others or difference.atoms(sympy.Function) or not difference.diff(symbol).is_number:
+                return False
+            axis = self.input_axes[symbol].axis
+            root = (-difference.subs(symbol, 0) / difference.diff(symbol) - axis.offset) / axis.scale
+            points[axis.variable].update(max(math.floor(root) + step, 1) for step in (-1, 0, 1))
+        return all(self.holds(claim, dict(zip(points, sizes, strict=True))) for sizes in product(*points.values()))
+
+    def shapes(self, sizes: Sizes) -> Iterator[list[int]]:
+        """Yields the shape, at these sizes, of each input that has a dynamic axis."""
+        for leaf in self.leaves:
+            if leaf.axes:
+                yield self.shape(leaf, sizes)
+
+    def shape(self, leaf: Leaf, sizes: Sizes) -> list[int]:
+        axes = ((leaf.axes.get(index), size) for index, size in enumerate(leaf.value.shape))
+        return [size if axis is None else axis.scale * sizes[axis.variable] + axis.offset for axis, size in axes]
+
+    def text(self, claim: Any) -> str:
+        """Formats a condition for a message, with the axes' names in place of the symbols."""
+        if isinstance(claim, sympy.And | sympy.Or):
+            parts = (f"({self.text(x)})" if isinstance(x, sympy.And | sympy.Or) else self.text(x) for x in claim.args)
+            return f" {type(claim).__name__.lower()} ".join(parts)
+        labels = {str(symbol): place.label for symbol, place in self.input_axes.items()}
+        text = f"{claim.lhs} {claim.rel_op} {claim.rhs}" if claim.is_Relational else str(claim)
+        return printable(re.sub(r"\w+", lambda word: labels.get(word[0], word[0]), text))
+
+    def sizes_text(self, sizes: Sizes) -> str:
+        return printable(", ".join(dict.fromkeys(f"{p.label} = {p.size(sizes)}" for p in self.input_axes.values())))
+
+
+def _users_line(frame: Any) -> str | None:
+    """Returns the "file:line" of a stack frame, or None if the frame is in PyTorch or in generated code."""
+    is_users = hasattr(frame, "filename") and not frame.filename.startswith((_TORCH, "<"))
+    return printable(f"{Path(frame.filename).name}:{frame.lineno}") if is_users else None

@@ -1,0 +1,56 @@
+"""What the converters ask of an op, and why some ops have none. `yobx ops` and docs/ops.md are made from this.
+
+Each key is a list of op names without their namespace and overload, in which * stands for any text.
+"""
+
+from __future__ import annotations
+
+from yobx.frontend.op_catalog import NO_CONVERTER, entries_for
+from yobx.torch.registry import overloads
+
+#: The assertions that become checks in the ONNX graph.
+ASSERTIONS = frozenset(overloads("_assert_async.default,msg _functional_assert_async.msg"))
+SIZE_ASSERTION, PRINT = overloads("_assert_scalar _print")
+#: The ops that need no converter: those above, and what export adds to restate its own assumptions.
+CHECKS = ASSERTIONS | {
+    *(SIZE_ASSERTION, PRINT),
+    *overloads("_assert_tensor_metadata _linalg_check_errors sym_constrain_range sym_constrain_range_for_size"),
+}
+
+LIMITS = {
+    "_print": "dropped, with a warning",
+    "_assert_scalar": "checked only where an exported program asserts something of its inputs' sizes",
+    "_assert_tensor_metadata _linalg_check_errors sym_constrain_range*": "dropped",
+    "_linalg_eigh _linalg_svd": "only its values, and not its vectors",
+    "*_embedding_bag* embedding_bag": "only its first result",
+    "as_strided* resize resize_as sym_stride stride": "not on an input that is a view into a larger tensor",
+    "*empty*": "gives zeros",
+    "fft_*fft fft_*fft2 fft_*fftn _fft_* *stft": "below opset 17, takes time quadratic in the length",
+    "grid_sampler*": "needs opset 16, and on volumes 20",
+    "map_impl scan while_loop": "carries no complex values",
+    "rand* bernoulli* binomial cauchy exponential geometric log_normal multinomial normal* poisson uniform*"
+    " _standard_gamma": "random, with a warning, and up to opset 21",
+    "*dropout rrelu": "random in training mode",
+    "segment_reduce": "its lengths or offsets must be a vector",
+    "squeeze*": "not an axis that is dynamic and may have size 1",
+    "view view_copy": "as another dtype, only one of the same size, and the file fails on a float that is NaN",
+    "lstm gru rnn_*": "no packed sequences; with a projection or in float64 it is a Loop",
+}
+
+REFUSED = {
+    "linalg_eig linalg_eigvals _linalg_eigvals": "the order of its values comes from the steps of LAPACK's solver",
+    "*to_sparse* *sparse_*_tensor* _sparse_* _nested_*": "sparse and nested tensors are not supported",
+    "quantize* dequantize q_*": "PyTorch's quantised dtypes are not supported; fake quantisation converts",
+    "_pack_padded_sequence _pad_packed_sequence": "pass a padded batch instead, and mask the results",
+    "from_file": "it reads a file, which an ONNX file cannot",
+}
+
+
+def short_name(name: str) -> str:
+    """Returns "add" for "aten.add.Tensor"."""
+    return name.split(".")[1]
+
+
+def reason_against(name: str) -> str:
+    """Returns the reason to show when the op is refused."""
+    return next(iter(entries_for(short_name(name), REFUSED)), NO_CONVERTER)
