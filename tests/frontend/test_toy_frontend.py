@@ -98,6 +98,21 @@ def test_the_walk_names_an_op_that_reads_an_undefined_tensor():
         )
 
 
+@pytest.mark.parametrize(
+    ("member", "replacement", "message"),
+    [
+        ("signature", Signature([Port("x", *IMAGES)], []), "the model has no outputs"),
+        ("build", lambda self, g, inputs: 2 * inputs, r"`build` must return a value for each of \['y'\]"),
+        ("run", lambda self, feed, state, seconds=None: 2 * feed, r"`run` must return an array .*, got 2"),
+    ],
+    ids=["signature", "build", "run"],
+)
+def test_a_wrong_number_of_outputs_is_named(toy_file, monkeypatch, member, replacement, message):
+    monkeypatch.setattr(ToyModel, member, replacement)
+    with pytest.raises(yobx.ConversionError, match=message):
+        yobx.to_onnx(toy_file("negate")).verify()
+
+
 def test_it_can_refuse_an_option(toy_file):
     with pytest.raises(ValueError, match="does not take the option 'outputs'"):
         yobx.to_onnx(toy_file("negate"), outputs=["y"])
@@ -116,6 +131,7 @@ def test_the_commands_take_it(toy_file, tmp_path):
 
     source, output = toy_file("double"), tmp_path / "model.onnx"
     assert "matches the source" in invoke("convert", source, "-o", output).stdout
+    assert "1 node, opset 20" in invoke("convert", source, "-o", output, "--no-verify").stdout
     assert "matches the source" in invoke("verify", source, output).stdout
     assert "Converts at opset 20" in invoke("inspect", source).stdout
     assert "toy.negate" in invoke("ops", "toy.").stdout

@@ -97,6 +97,15 @@ def test_an_unknown_node_stays_as_it_is():
     ]
 
 
+def test_a_pass_that_changes_a_dtype_is_named(monkeypatch):
+    def cast_instead(g, node):
+        return g.op.Cast(node.operands[0], to=np.int64)
+
+    replace_pass(monkeypatch, "layout", lambda run, g: editor.sweep(g, cast_instead))
+    with pytest.raises(yobx.ConversionError, match=r"'layout' failed.*of Abs from float32 to int64"):
+        run_passes(graph(np.float32, lambda g, x: g.op.Abs(x)), 20)
+
+
 def test_a_pass_that_fails_raises_and_can_be_skipped(monkeypatch):
     replace_pass(monkeypatch, "layout", lambda run, g: 1 / 0)
     with pytest.raises(yobx.ConversionError, match="'layout' failed"):

@@ -53,6 +53,8 @@ def _replace(g: GraphBuilder, node: Node, replacements: Sequence[str]) -> None:
         old, new = fact(g, old_name), fact(g, new_name)
         if old is new:
             return
+        if old.dtype is not None and new.dtype is not None and old.dtype != new.dtype:
+            raise TypeError(f"the rule changed the result of {node.kind} from {old.dtype} to {new.dtype}")
         g.annotate(new_name, dtype=old.dtype, shape=old.shape)
         is_unread = not new.is_constant and graph.defines(new) and not new.value.uses()
         # Later nodes were inferred with the old shape's symbols, so those are kept. A Loop is the exception, because

@@ -77,9 +77,10 @@ def save(
 
 def written_file_lines(model: ExportedModel, output: Path, data_name: str | None) -> Iterator[str]:
     """Yields the summary's lines about the saved model and the data files beside it."""
-    nodes = op_counts(model).total()
+    count = op_counts(model).total()
+    nodes = "1 node" if count == 1 else f"{count} nodes"
     opset = model.skeleton.opset_import[0].version
-    yield f"Wrote {output} ({decimal(model.nbytes)}, {nodes} nodes, opset {opset})"
+    yield f"Wrote {output} ({decimal(model.nbytes)}, {nodes}, opset {opset})"
     files = data_files(output)
     if data_name:
         yield f"Its weights are in {data_name}, which must stay beside it."

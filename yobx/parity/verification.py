@@ -9,6 +9,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+from yobx._errors import ConversionError
 from yobx._timeouts import AdaptiveTimeout
 from yobx.builder.dtypes import FLOAT32, FLOAT64
 from yobx.frontend.capabilities import traits
@@ -95,6 +96,9 @@ class Verification:
 
     def _compare(self, sample: Sample) -> tuple[Trial, Verdict | RunError]:
         """Runs the file on a sample, and returns the trial with its verdict or the engine's error. Records nothing."""
+        names, count = self._source.signature.all_output_names, len(sample.expected)
+        if count != len(names):
+            raise ConversionError(f"the front end's `run` must return an array for each of {names}, got {count}")
         seconds = self._timeout.for_file
         make_trial = partial(Trial, self._source, self._file, self._pairing, self._tolerance, seconds, sample)
         try:
