@@ -26,6 +26,7 @@ from yobx.output.protection import source_files
 from yobx.parity import Report
 from yobx.parity.comparison import Tolerance
 from yobx.parity.engines.engine import choose_engine
+from yobx.parity.inputs.given_feeds import Feeds
 from yobx.parity.onnx_file import OnnxFile
 from yobx.targets import ONNXRUNTIME, Target, find_target
 from yobx.tensorflow.frontend import TensorFlowFrontend
@@ -122,7 +123,7 @@ def verify(
     model: str | os.PathLike[str] | onnx.ModelProto,
     inputs: Any = None,
     *,
-    feeds: Sequence[Any] | None = None,
+    feeds: Feeds | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     engine: str | None = None,
@@ -142,7 +143,8 @@ def verify(
     Args:
         model: The path of an ONNX file, or a `ModelProto`.
         inputs: As for `to_onnx`. Where neither this nor the source says what the inputs are, the model's own are used.
-        feeds: For each run, a list of inputs or a dict of them by name. By default they are generated.
+        feeds: An iterable, such as a list or a `tf.data.Dataset`, with each run's inputs: a list, a dict by name, or
+            one array. A bare dict is one run. By default they are generated.
         rtol, atol: As in `numpy.allclose`. By default they follow the dtype and the size of the values.
         engine: "onnxruntime", which is the default, or "reference" for `onnx.reference`.
         provider: onnxruntime's execution provider, by default the CPU's.
@@ -169,8 +171,6 @@ def verify(
         conversion = Conversion.of(loaded, ONNXRUNTIME, opset) if file.is_from_yobx else None
         verification = verify_file(loaded, file, feeds, tolerance, locate, conversion)
         verification.report.compared_files = [*source_files(source), path.absolute()]
-    if verification.report.ok and not verification.saw_values:
-        verification.report.problems.append("the source's outputs were all empty or NaN, so nothing was compared")
     return verification.report
 
 

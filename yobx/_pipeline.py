@@ -9,8 +9,8 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,12 +23,13 @@ from yobx.builder import editor
 from yobx.builder.export import ExportedModel, export
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.provenance import ProbePoint
-from yobx.diagnosis import diagnose
+from yobx.diagnosis import diagnose, explain_if_harmless
 from yobx.frontend.load_options import LoadOptions
 from yobx.frontend.protocols import RunnableModel, SourceModel
 from yobx.frontend.registry import frontend_for
 from yobx.frontend.translation import translate
 from yobx.parity.comparison import Tolerance
+from yobx.parity.inputs.given_feeds import Feeds
 from yobx.parity.onnx_file import OnnxFile
 from yobx.parity.verification import Verification
 from yobx.passes.pass_list import pass_list
@@ -105,7 +106,7 @@ def check_model(model: ExportedModel, target: Target) -> list[str]:
 def verify_file(
     source: RunnableModel,
     file: OnnxFile,
-    feeds: Sequence[Any] | None,
+    feeds: Feeds | None,
     tolerance: Tolerance,
     locate: bool | None,
     conversion: Conversion | None,
@@ -115,12 +116,13 @@ def verify_file(
     `locate=False` prevents that. `conversion` is how yobx would convert the source. It is None for a file that
     another converter wrote.
     """
-    verification = Verification(source, file, tolerance)
-    verification.run(feeds)
-    if locate is None:
-        locate = verification.trial is not None and bool(verification.trial.failing)
-    if locate and (trial := verification.smallest_trial()) is not None:
-        diagnose(verification.report, trial, conversion)
+    with ExitStack() as files:
+        verification = Verification(source, file, tolerance, explain_if_harmless, files)
+        verification.run(feeds)
+        if locate is None:
+            locate = not verification.report.ok and verification.trial is not None and bool(verification.trial.failing)
+        if locate and (trial := verification.smallest_trial()) is not None:
+            diagnose(verification.report, trial, conversion if trial.file is file else None)
     return verification
 
 

@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -20,6 +19,7 @@ from yobx.output.protection import check_inputs_survive
 from yobx.parity import Report
 from yobx.parity.comparison import Tolerance
 from yobx.parity.engines.engine import choose_engine
+from yobx.parity.inputs.given_feeds import Feeds
 from yobx.parity.onnx_file import OnnxFile
 
 
@@ -51,7 +51,7 @@ class ConvertedModel:
 
     def verify(
         self,
-        feeds: Sequence[Any] | None = None,
+        feeds: Feeds | None = None,
         *,
         rtol: float | None = None,
         atol: float | None = None,

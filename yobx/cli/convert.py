@@ -18,6 +18,7 @@ from yobx.cli.terminal import running_command
 from yobx.frontend.registry import source_at
 from yobx.output.model_writer import save_model
 from yobx.output.protection import source_files
+from yobx.parity.comparison import Tolerance
 
 
 def convert(
@@ -36,6 +37,8 @@ def convert(
     trust_code: options.TrustCode = False,
     verify: options.Verify = True,
     feeds: options.Feeds = None,
+    rtol: options.Rtol = None,
+    atol: options.Atol = None,
     locate: Annotated[bool, typer.Option("--locate", help="Compare each op even if the outputs match.")] = False,
     external_data: options.ExternalData = False,
     skip_pass: options.SkipPasses = None,
@@ -48,6 +51,7 @@ def convert(
     with running_command(verbose) as show:
         file = source_at(source)
         feed_arrays = read_feeds(feeds)
+        Tolerance(rtol, atol)  # This refuses a negative tolerance, before the slow conversion.
         files_read = FilesRead([source, *source_files(file), *(feeds or ())], imports)
         files_read.check_outputs(output)
         show(f"Converting {printable(source)}")
@@ -69,7 +73,8 @@ def convert(
                 raise
             converted = conversion(**_by_example(feed_arrays[0], io_arguments["dynamic_shapes"]))
         show("Comparing onnxruntime with the source")
-        parity = require_parity(converted.verify(feed_arrays, locate=locate or None)) if verify else NOT_CHECKED
+        check = partial(converted.verify, feed_arrays, rtol=rtol, atol=atol, locate=locate or None)
+        parity = require_parity(check()) if verify else NOT_CHECKED
         show(f"Writing {printable(output)}")
         summary = save(converted, output, files_read, partial(save_model, external_data=external_data or None))
     typer.echo(f"{summary}\n{parity}")

@@ -11,18 +11,20 @@ The source runs op by op, and the ONNX graph node by node, on the same inputs. T
 
 Start at `root_cause`, which asks the questions in turn. `alignment` compares the two sides, `error_kinds` tells a fault
 from rounding, `reconversion` tests the converters and the passes, and `causes` puts the answer into words.
+`harmless_differences` asks only whether there is a fault at all, which decides whether the check passes.
 """
 
 from __future__ import annotations
 
 from yobx._errors import ConversionError
 from yobx._text import brief
+from yobx.diagnosis.harmless_differences import explain_if_harmless
 from yobx.diagnosis.reconversion import RepeatableConversion
 from yobx.diagnosis.root_cause import RootCauseSearch
 from yobx.parity.report import Report
 from yobx.parity.trial import Trial
 
-__all__ = ["diagnose"]
+__all__ = ["diagnose", "explain_if_harmless"]
 
 
 def diagnose(report: Report, trial: Trial, conversion: RepeatableConversion | None) -> None:

@@ -4,17 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
+from yobx.builder.dtypes import DType
 from yobx.diagnosis.node_runner import Failed
 from yobx.diagnosis.stepper import GraphPosition, Stepper
 from yobx.frontend.tape import Step, Tape, Value, steps_leading_to
-from yobx.parity.comparison import Difference, Tolerance, compare, relative_error
+from yobx.parity.comparison import Allowed, Difference, Tolerance, compare, relative_error
 
-#: Converts an array of the source to the layout and the dtype that the graph uses for it.
-View: TypeAlias = Callable[[np.ndarray], np.ndarray]
+
+@dataclass(frozen=True)
+class View:
+    """Converts an array of the source to the layout and the dtype that the graph uses for it."""
+
+    arrange: Callable[[np.ndarray], np.ndarray] = np.asarray
+    dtype: DType | None = None
+
+    def __call__(self, array: np.ndarray) -> np.ndarray:
+        return np.asarray(self.arrange(array), self.dtype)
+
+
+_UNCHANGED = View()
 
 
 @dataclass(eq=False)
@@ -61,10 +73,12 @@ class Alignment:
     paired_in_graph: set[Value] = field(default_factory=set)
     #: The source's values that the graph has a counterpart for.
     paired_in_source: set[Value] = field(default_factory=set)
+    #: For a paired value of the source, the others that have the same contents, such as the result of an Identity.
+    copies: dict[Value, list[Value]] = field(default_factory=dict)
     #: Whether Probe nodes gave the pairs, so that each pair belongs to exactly one source op.
     has_probes: bool = False
 
-    def add_pair(self, position: GraphPosition, in_graph: Value, in_source: Value, view: View = np.asarray) -> None:
+    def add_pair(self, position: GraphPosition, in_graph: Value, in_source: Value, view: View = _UNCHANGED) -> None:
         """Compares the two values, and then replaces the data of `in_graph` with the source's."""
         want = view(in_source.data)
         error, agrees = relative_error(in_graph.data, want, self.tolerance)
@@ -93,7 +107,7 @@ class Alignment:
         return steps_leading_to([pair.in_graph], self.paired_in_graph) if first is pair else []
 
 
-def difference(got: Any, want: np.ndarray, allowed: np.ndarray | float) -> Difference:
+def difference(got: Any, want: np.ndarray, allowed: Allowed) -> Difference:
     """Compares as `compare` does, but also accepts a `got` that failed or is not a tensor."""
     if isinstance(got, np.ndarray):
         return compare(got, want, allowed)

@@ -62,7 +62,8 @@ class ContentMatcher:
 
     def _mark_paired(self, in_source: Value) -> None:
         """Counts every source value with the same contents as paired, such as the result of an Identity."""
-        self.alignment.paired_in_source.update(self._unpaired.remove_equal(in_source.data))
+        copies = self.alignment.copies[in_source] = self._unpaired.remove_equal(in_source.data)
+        self.alignment.paired_in_source.update(copies)
 
     def find_wrong_value(self, failing: Collection[int]) -> ForcedPairs:
         """Finds the first unpaired value of the graph whose replacement by a source value makes later values agree.
@@ -127,13 +128,9 @@ def steps_shown_right(agreeing: list[Value], paired: set[Value]) -> set[Step]:
 
     Only floats count as evidence. A size, a flag or a uniform tensor can be right even if it came from a wrong value.
     """
-    evidence = [x for x in agreeing if x.varies and _holds_floats(x) and _is_distinctive(x.data)]
+    evidence = [x for x in agreeing if x.varies and x.holds_floats and _is_distinctive(x.data)]
     operands = (value for step in steps_leading_to(evidence, paired) for value in step.inputs)
-    return set(steps_leading_to(evidence, paired | {value for value in operands if not _holds_floats(value)}))
-
-
-def _holds_floats(value: Value) -> bool:
-    return value.is_array and is_float(value.data.dtype)
+    return set(steps_leading_to(evidence, paired | {value for value in operands if not value.holds_floats}))
 
 
 def skip_identities(value: Value) -> Value:

@@ -11,10 +11,11 @@ import numpy as np
 
 from yobx.builder.dtypes import is_float
 from yobx.diagnosis.alignment import Alignment, ValuePair, difference
+from yobx.diagnosis.jumps import spread_at_ties, undefined_elements
 from yobx.frontend.op_behavior import Behavior
 from yobx.frontend.runs import perturbed
 from yobx.frontend.tape import Step, operands_of, replay
-from yobx.parity.comparison import relative_error, rounding_noise
+from yobx.parity.comparison import Allowed, relative_error, rounding_noise
 from yobx.parity.verdict import MAX_NOISE, PERTURBED_RUNS, SIGMOID_ERROR
 
 #: Two correct kernels may differ by this many times the dtype's epsilon.
@@ -23,7 +24,7 @@ _KERNEL_ROUNDINGS = 16
 
 class ErrorKind(Enum):
     FAULT = auto()
-    #: The two sides return different positions of equal values, as ArgMax may.
+    #: The two sides return different positions of equal values, as ArgMax may, or fall to either side of a jump.
     TIE = auto()
     #: Rounding explains the difference, or the source does not define the result.
     HARMLESS = auto()
@@ -36,9 +37,11 @@ def classify(alignment: Alignment, pair: ValuePair) -> ErrorKind:
         return ErrorKind.HARMLESS
     if not np.isfinite(pair.error):
         return ErrorKind.FAULT
-    if not is_float(pair.want.dtype):
-        return ErrorKind.TIE if any(_is_tie(op, pair) for op in ops) else ErrorKind.FAULT
     allowed = alignment.tolerance.allowed(pair.want)
+    if any(_is_tie(op, pair) for op in ops) or _is_open_at_jump(alignment, pair, ops, allowed):
+        return ErrorKind.TIE
+    if not is_float(pair.want.dtype):
+        return ErrorKind.FAULT
     if pair.in_graph.step is not None and pair.in_graph.step.origin.op_type == "Sigmoid":
         allowed = allowed + SIGMOID_ERROR
     with_noise = allowed + _noise(alignment, pair, ops, allowed)
@@ -64,9 +67,17 @@ def is_discontinuous(alignment: Alignment, pair: ValuePair) -> bool:
     return not is_float(pair.want.dtype) or any(Behavior.JUMPS in op.behavior for op in alignment.ops_of(pair))
 
 
-def _noise(
-    alignment: Alignment, pair: ValuePair, ops: Sequence[Step], allowed: np.ndarray | float
-) -> np.ndarray | float:
+def _is_open_at_jump(alignment: Alignment, pair: ValuePair, ops: Sequence[Step], allowed: Allowed) -> bool:
+    """Whether the pair differs only where a cast is undefined, or a value that the graph lacks is at a jump."""
+    if not any(op.jumps for op in ops):
+        return False
+    spread = spread_at_ties(ops, pair.in_source, alignment.paired_in_source, alignment.tolerance)
+    spread = np.where(undefined_elements(ops, pair.in_source), np.inf, spread)
+    in_graph_order = pair.view.arrange(np.broadcast_to(spread, pair.in_source.data.shape))
+    return bool(spread.any()) and difference(pair.got, pair.want, allowed + in_graph_order).problem is None
+
+
+def _noise(alignment: Alignment, pair: ValuePair, ops: Sequence[Step], allowed: Allowed) -> Allowed:
     """Returns how far the result of the source's `ops` moves with the operands' last bits, or the order of a sum."""
     floats = [value for value in operands_of(ops) if value.is_array and is_float(value.data.dtype)]
     epsilon = alignment.tolerance.epsilon

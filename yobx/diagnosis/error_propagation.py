@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -30,9 +30,8 @@ def accumulated_errors(
     def observe(position: GraphPosition, value: Value) -> None:
         if (pair := by_position.get(position)) is None:
             return
-        if pair in corrected and value.is_array and value.data.shape == pair.got.shape:
-            with np.errstate(all="ignore"):
-                value.data = np.asarray(value.data + np.nan_to_num(pair.want - pair.got))
+        if pair in corrected:
+            value.data = subtract_own_error(pair, value.data)
         if not pair.in_source.is_random:
             error, agrees = relative_error(value.data, pair.want, tolerance)
             needs_data = not agrees or position.is_output  # Other arrays are dropped, to save memory.
@@ -40,6 +39,14 @@ def accumulated_errors(
 
     alignment.stepper.run(observe)
     return accumulated
+
+
+def subtract_own_error(pair: ValuePair, data: Any) -> Any:
+    """Takes from the graph's `data` for a pair the error that its op makes on the source's inputs."""
+    if not isinstance(data, np.ndarray) or data.shape != pair.got.shape:
+        return data
+    with np.errstate(all="ignore"):
+        return np.asarray(data + np.nan_to_num(pair.want - pair.got))
 
 
 def persistent_errors(

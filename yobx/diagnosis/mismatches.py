@@ -8,15 +8,17 @@ from itertools import islice
 
 import numpy as np
 
+from yobx.builder.export import ExportedModel
 from yobx.diagnosis.alignment import Alignment, ValuePair
 from yobx.diagnosis.content_alignment import ContentMatcher, ForcedPairs
 from yobx.diagnosis.error_kinds import ErrorKind, classify, exceeds_rounding
 from yobx.diagnosis.error_propagation import AccumulatedErrors, accumulated_errors
+from yobx.diagnosis.node_runner import NodeRunner
 from yobx.diagnosis.stepper import Stepper
 from yobx.frontend.tape import Tape, steps_leading_to
 from yobx.parity.trial import EXPLAINED_SHARE, Trial
 
-#: How many times `align_by_content` may run the graph.
+#: How many times `align_model` may run the graph.
 _MAX_ALIGNMENTS = 4
 #: How many pairs are examined closely, which runs their source ops again.
 _MAX_EXAMINED = 2000
@@ -49,12 +51,16 @@ def first_mismatch(kind: ErrorKind, alignment: Alignment, pairs: Iterable[ValueP
     return next((Mismatch(alignment, pair) for pair in differing if classify(alignment, pair) is kind), None)
 
 
-def align_by_content(source: Tape, stepper: Stepper, trial: Trial) -> Alignment:
-    """Aligns a graph that has no probes.
+def align_model(source: Tape, model: ExportedModel, runner: NodeRunner, trial: Trial) -> Alignment:
+    """Aligns, by the contents of its values, a model that has the inputs and outputs of the trial's file.
 
     No value matches after one that differs. So each round forces a pair for the first such value and runs the graph
     again, until the forced pair is a fault and not a harmless difference.
     """
+    outputs = [None if index is None else trial.file.output_names[index] for index in trial.pairing.outputs]
+    stepper = Stepper(model, trial.pairing.feed(trial.sample), outputs, runner)
+    if trial.timed_out:
+        stepper.limit_steps_by(source)
     forced: ForcedPairs = {}
     for _ in range(_MAX_ALIGNMENTS):
         matcher = ContentMatcher(source, stepper, trial.default_tolerance, forced)

@@ -36,4 +36,4 @@ def probe_at(position: GraphPosition, probes: Sequence[ProbePoint]) -> ProbePoin
 
 def _probed_part(probe: ProbePoint) -> View:
     """Returns the view that selects the real or the imaginary part, if the probe is on one part of a complex value."""
-    return lambda array: array if probe.part is None else array[..., probe.part]
+    return View(lambda array: array if probe.part is None else array[..., probe.part])

@@ -14,11 +14,10 @@ from yobx.diagnosis import causes
 from yobx.diagnosis.alignment import Alignment
 from yobx.diagnosis.error_kinds import ErrorKind
 from yobx.diagnosis.error_propagation import accumulated_errors, persistent_errors
-from yobx.diagnosis.mismatches import Mismatch, align_by_content, first_mismatch, magnified_fault, relevant_pairs
+from yobx.diagnosis.mismatches import Mismatch, align_model, first_mismatch, magnified_fault, relevant_pairs
 from yobx.diagnosis.node_runner import NodeRunner
 from yobx.diagnosis.reconversion import Reconversion, RepeatableConversion
 from yobx.diagnosis.report_entries import Cause, as_divergence, layer_errors, with_nodes_of_file
-from yobx.diagnosis.stepper import Stepper
 from yobx.frontend.capabilities import record
 from yobx.output.model_writer import temporary_model
 from yobx.parity.divergence import Divergence, LayerError
@@ -93,13 +92,7 @@ class RootCauseSearch:
         return self._align(read_model(self._trial.file.path))
 
     def _align(self, model: ExportedModel) -> Alignment:
-        """Aligns a model that has the file's inputs and outputs."""
-        trial = self._trial
-        outputs = [None if index is None else trial.file.output_names[index] for index in trial.pairing.outputs]
-        stepper = Stepper(model, trial.pairing.feed(trial.sample), outputs, self._runner)
-        if trial.timed_out:
-            stepper.limit_steps_by(self._source)
-        return align_by_content(self._source, stepper, trial)
+        return align_model(self._source, model, self._runner, self._trial)
 
     def _cause_in_file(self, mismatch: Mismatch) -> Cause:
         cause = causes.wrong_kernel(mismatch, self._trial) or causes.misplaced_output(mismatch, self._trial)

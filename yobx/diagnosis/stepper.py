@@ -16,7 +16,8 @@ from yobx.builder.export import ExportedModel
 from yobx.builder.onnx_io.importer import all_nodes, bodies_of
 from yobx.diagnosis.node_runner import Failed, IsolatedNode, NodeCompute, NodeRunner, is_probe
 from yobx.diagnosis.onnx_behaviors import behavior_of
-from yobx.frontend.tape import MAX_STEPS, Iterations, Tape, TooManySteps, Value
+from yobx.diagnosis.onnx_roles import roles_of
+from yobx.frontend.tape import MAX_STEPS, Branch, Iterations, Tape, TooManySteps, Value
 from yobx.parity.onnx_values import stack_scan_output
 
 #: A run that takes this many times the steps of an earlier run is taken to be in a loop that does not end.
@@ -81,6 +82,7 @@ class Stepper:
     def run(self, observe: Observer = lambda position, value: None) -> Tape:
         tape = Tape(behavior_of, self._max_steps)
         inputs = {name: Value(array, varies=True) for name, array in self._feed.items()}
+        tape.inputs = list(inputs.values())
         run = _Run(tape, self._runner, observe)
         try:
             scope: Mapping[str, Value] = run.graph(self._graph, inputs, ChainMap())
@@ -119,7 +121,11 @@ class _Run:
                 scope.update(zip(node.proto.output, follow(node, graph.bodies[node], scope), strict=True))
                 continue
             else:
-                results = self.tape.run(node.origin, inputs, NodeCompute(self.runner, node)).outputs
+                roles = partial(roles_of, node.proto, inputs)
+                step = self.tape.run(node.origin, inputs, NodeCompute(self.runner, node), roles)
+                results = step.outputs
+                if self.tape.rejected is None and any(isinstance(value.data, Failed) for value in results):
+                    self.tape.rejected = step
                 scope.update(zip(node.results, results, strict=True))
             self._observe_results(node, results)
         return scope
@@ -136,6 +142,7 @@ class _Run:
         condition = scope[node.proto.input[0]]
         if isinstance(condition.data, Failed):
             return [condition] * len(node.proto.output)
+        self.tape.branches.append(Branch(node.origin, condition, 0 if condition.data else 1, 2))
         results = self._body(bodies["then_branch" if condition.data else "else_branch"], [], scope)
         return self._control_flow_results(node, results, [condition])
 

@@ -97,15 +97,17 @@ def possible_views(of_source: np.ndarray, of_graph: np.ndarray) -> Iterator[View
     if of_source.size != of_graph.size or not is_same_kind:
         return
     before, after = of_source.squeeze().shape, of_graph.squeeze().shape
-    yield partial(_arranged, None, of_graph.shape, dtype)
+    yield View(partial(_arranged, None, of_graph.shape), dtype)
     if sorted(before) == sorted(after) and len(before) <= 7:
         orders = islice(permutations(range(len(before))), 1, None)
         fitting = (order for order in orders if tuple(before[axis] for axis in order) == after)
-        yield from (partial(_arranged, order, of_graph.shape, dtype) for order in islice(fitting, _MAX_TRANSPOSITIONS))
+        yield from (
+            View(partial(_arranged, order, of_graph.shape), dtype) for order in islice(fitting, _MAX_TRANSPOSITIONS)
+        )
 
 
-def _arranged(order: tuple[int, ...] | None, shape: tuple[int, ...], dtype: np.dtype, array: np.ndarray) -> np.ndarray:
-    return (array if order is None else array.squeeze().transpose(order)).reshape(shape).astype(dtype, copy=False)
+def _arranged(order: tuple[int, ...] | None, shape: tuple[int, ...], array: np.ndarray) -> np.ndarray:
+    return (array if order is None else array.squeeze().transpose(order)).reshape(shape)
 
 
 def _same_elements(one: np.ndarray, other: np.ndarray) -> bool:

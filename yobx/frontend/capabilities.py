@@ -14,6 +14,7 @@ import numpy as np
 
 from yobx._errors import ConversionError
 from yobx.builder.dtypes import DType, is_float
+from yobx.frontend.fixed_draws import FixedDraws
 from yobx.frontend.protocols import RunnableModel
 from yobx.frontend.runs import Sample, perturbed
 from yobx.frontend.signature import Port
@@ -102,13 +103,36 @@ def run_perturbed(source: RunnableModel, sample: Sample, epsilon: float, rng: np
 @runtime_checkable
 class Recordable(Protocol):
     def record(self, sample: Sample) -> Tape:
-        """Runs the model op by op. The tape's outputs are in the order of `sample.expected`."""
+        """Runs the model op by op on the sample's feed and state. The tape's outputs are in the order of `run`'s.
+
+        It raises `SourceError` if the model rejects them, and `OpRejected` where it can name the op.
+        """
 
 
 def record(source: RunnableModel, sample: Sample) -> Tape:
     if not isinstance(source, Recordable):
         raise ConversionError("the source's front end cannot run it op by op")
     return source.record(sample)
+
+
+@runtime_checkable
+class HasFixableDraws(Protocol):
+    def with_fixed_draws(self, draws: FixedDraws) -> RunnableModel:
+        """Returns a model whose random ops give `draws`. Its tape marks as random only the ops that it cannot fix."""
+
+
+def with_fixed_draws(source: RunnableModel, draws: FixedDraws) -> RunnableModel:
+    return source.with_fixed_draws(draws) if isinstance(source, HasFixableDraws) else source
+
+
+@runtime_checkable
+class Reseedable(Protocol):
+    def with_seed(self, seed: int) -> RunnableModel:
+        """Returns a model whose generators start from this seed. It is needed where `run` repeats its draws."""
+
+
+def with_seed(source: RunnableModel, seed: int) -> RunnableModel:
+    return source.with_seed(seed) if isinstance(source, Reseedable) else source
 
 
 class Inventory(NamedTuple):

@@ -1,4 +1,4 @@
-"""How an op reacts to rounding, and what it leaves undefined. The diagnosis needs this to tell a fault from noise."""
+"""How an op reacts to rounding and to sizes, and what it leaves undefined. This tells a fault from noise."""
 
 from __future__ import annotations
 
@@ -24,6 +24,16 @@ class Behavior(Flag):
     UNDEFINED = auto()
     #: The results after the third are the kernel's working space, as in TensorFlow's batch normalisation.
     WORKSPACE = auto()
+    #: The op casts. From a float that an integer dtype cannot hold, any result is right.
+    CASTS = auto()
+    #: Kernels approximate the op with a small absolute error, which is large relative to a result near 0.
+    APPROXIMATES = auto()
+    #: The result stops changing as the operand grows, as in Sigmoid and Softmax.
+    SATURATES = auto()
+    #: The op slides a window, as Conv does. Its result means nothing unless one window fits.
+    SLIDES = auto()
+    #: The result depends on the operand's shape, and not on its values.
+    MEASURES = auto()
 
 
 def behavior_table(table: Mapping[Behavior, str]) -> Callable[[str], Behavior]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+from yobx._text import brief
 from yobx.builder.provenance import Origin
-from yobx.frontend.tape import Compute, Tape, Value
+from yobx.frontend.tape import Compute, OpRejected, Roles, Tape, Value
 
 
 class Recorder:
@@ -16,11 +18,20 @@ class Recorder:
         """`as_data` turns one of the framework's tensors into an array, and returns anything else as it is."""
         self.tape, self._as_data = tape, as_data
 
+    @contextmanager
+    def running_op(self, origin: Origin, inputs: list[Value], roles: Roles) -> Iterator[None]:
+        """Turns an error of the block, which runs one op, into `OpRejected`."""
+        try:
+            yield
+        except Exception as error:  # A framework's errors share no narrower base class.
+            self.tape.rejected = self.tape.add(origin, inputs, lambda data: (), (), roles=roles)
+            raise OpRejected(brief(error), self.tape) from error
+
     def add_op(
-        self, origin: Origin, inputs: list[Value], compute: Compute, tensors: Sequence[Any], draws: bool
+        self, origin: Origin, inputs: list[Value], compute: Compute, tensors: Sequence[Any], draws: bool, roles: Roles
     ) -> list[Value]:
         """Records an op that has run and returned the framework's `tensors`. `compute` runs it again on other data."""
-        results = self.tape.add(origin, inputs, compute, map(self._as_data, tensors), draws).outputs
+        results = self.tape.add(origin, inputs, compute, map(self._as_data, tensors), draws, roles).outputs
         for value, tensor in zip(results, tensors, strict=True):
             value.native = tensor
         return results

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from yobx._errors import ArgumentError
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.builder.provenance import Origin
 from yobx.frontend import capabilities
+from yobx.frontend.fixed_draws import FixedDraws
 from yobx.frontend.port_names import as_names, position_of
-from yobx.frontend.protocols import SourceModel
+from yobx.frontend.protocols import RunnableModel, SourceModel
 from yobx.frontend.runs import Sample
 from yobx.frontend.signature import Port, Signature
 from yobx.frontend.tape import Tape
@@ -31,6 +32,7 @@ class RemappedSource:
         self, source: SourceModel, input_names: NewNames, output_names: NewNames, channels_first: Sequence[str]
     ) -> None:
         self._source, self._structure, own = source, capabilities.input_structure(source), source.signature
+        self._remapping = input_names, output_names, channels_first
         old_inputs, count = [port.name for port in own.inputs], len(own.inputs)
         old = [*old_inputs, *own.output_names]
         new = [*_renamed(old_inputs, input_names, "input"), *_renamed(own.output_names, output_names, "output")]
@@ -72,6 +74,16 @@ class RemappedSource:
             step = tape.run(origin, [tape.outputs[position]], lambda arrays: _transposed(arrays, {0}, _TO_NCHW))
             tape.outputs[position] = step.outputs[0]
         return tape
+
+    def with_fixed_draws(self, draws: FixedDraws) -> RunnableModel:
+        return self._around(capabilities.with_fixed_draws(self._source, draws))
+
+    def with_seed(self, seed: int) -> RunnableModel:
+        return self._around(capabilities.with_seed(self._source, seed))
+
+    def _around(self, variant: RunnableModel) -> RunnableModel:
+        """Returns the same remapping of a variant of the source, which is only run and never built."""
+        return RemappedSource(cast(SourceModel, variant), *self._remapping)
 
     def flatten(self, feed: Any) -> list[Any]:
         return list(feed) if self._nchw_inputs else self._structure.flatten(feed)

@@ -25,6 +25,8 @@ class Sample:
     state: list[np.ndarray]
     #: The outputs, followed by the next state.
     expected: list[np.ndarray]
+    #: Whether the inputs are far larger, smaller or longer than typical ones, so that rounding may swamp a result.
+    is_extreme: bool = False
 
     @property
     def next_state(self) -> list[np.ndarray]:

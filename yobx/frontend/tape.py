@@ -1,6 +1,6 @@
 """A record of one run of a source or of an ONNX graph, op by op, with its loops unrolled and every value kept.
 
-The diagnosis compares a source's `Tape` with that of its ONNX graph.
+`verify` derives its inputs from a source's `Tape`, and the diagnosis compares that tape with the ONNX graph's.
 """
 
 from __future__ import annotations
@@ -13,8 +13,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from yobx._errors import ConversionError
+from yobx.builder.dtypes import is_float
 from yobx.builder.provenance import Origin
 from yobx.frontend.op_behavior import Behavior
+from yobx.frontend.operand_roles import Role
+from yobx.frontend.runs import SourceError
 
 MAX_STEPS = 300_000
 #: The limit for one tape. A diagnosis holds up to three tapes at once.
@@ -22,12 +25,22 @@ _MAX_BYTES = 4 << 30
 
 #: Runs an op again, on other data.
 Compute: TypeAlias = Callable[[list[Any]], Sequence[Any]]
+#: Returns the roles of an op's operands. It is a function because most steps are never asked.
+Roles: TypeAlias = Callable[[], Sequence[Role]]
 #: For each loop around an op, the number of its iteration.
 Iterations: TypeAlias = tuple[int, ...]
 
 
 class TooManySteps(ConversionError):
     """A run has more steps than are worth keeping."""
+
+
+class OpRejected(SourceError):
+    """An op rejected its operands. The `tape` has the steps up to it, and the op as its `rejected` step."""
+
+    def __init__(self, message: str, tape: Tape) -> None:
+        super().__init__(message)
+        self.tape = tape
 
 
 @dataclass(eq=False, slots=True)
@@ -49,6 +62,10 @@ class Value:
     def is_array(self) -> bool:
         return isinstance(self.data, np.ndarray)
 
+    @property
+    def holds_floats(self) -> bool:
+        return self.is_array and is_float(self.data.dtype)
+
 
 @dataclass(eq=False, slots=True)
 class Step:
@@ -63,7 +80,32 @@ class Step:
     #: Whether the op itself draws random values.
     draws: bool
     behavior: Behavior
+    roles: Roles = tuple
     outputs: list[Value] = field(default_factory=list)
+
+    @property
+    def jumps(self) -> bool:
+        """Whether the last bit of a float operand can move a result by a whole step, as in a cast or a comparison."""
+        if Behavior.MEASURES in self.behavior or not any(x.holds_floats for x in self.inputs):
+            return Behavior.TIES in self.behavior
+        return Behavior.JUMPS in self.behavior or any(y.is_array and not y.holds_floats for y in self.outputs)
+
+    def only_moves(self, result: Value) -> bool:
+        """Whether a result of floats has just the elements of the first operand, as after Reshape or Identity."""
+        if not self.inputs or not (x := self.inputs[0]).holds_floats or x.data.size != result.data.size:
+            return False
+        before, after = (np.sort(value.data.astype(np.float64), None) for value in (x, result))
+        return np.array_equal(before, after, equal_nan=True)
+
+
+@dataclass(frozen=True)
+class Branch:
+    """One execution of an op that runs one of `count` branches. Of two, the first is the one for true."""
+
+    origin: Origin
+    selector: Value
+    taken: int
+    count: int
 
 
 class Tape:
@@ -74,20 +116,31 @@ class Tape:
         self._behavior_of = behavior_of
         self._max_steps, self._bytes = max_steps, 0
         self.steps: list[Step] = []
+        #: The model's inputs in the order of its signature, and then any other values that were fed.
         self.inputs: list[Value] = []
         self.outputs: list[Value] = []
+        self.branches: list[Branch] = []
+        #: The step whose op rejected its operands, if one did. It is the last of `steps` that means anything.
+        self.rejected: Step | None = None
         #: The results of a source's ops, by the key of their `ProbePoint` and their loop iterations.
         self.results: dict[tuple[Hashable, Iterations], Value] = {}
         #: The iterations of the loops that are running.
         self.iterations: Iterations = ()
 
     def add(
-        self, origin: Origin, inputs: list[Value], compute: Compute, results: Iterable[Any], draws: bool = False
+        self,
+        origin: Origin,
+        inputs: list[Value],
+        compute: Compute,
+        results: Iterable[Any],
+        draws: bool = False,
+        roles: Roles = tuple,
     ) -> Step:
         """Records an op that has run."""
         if len(self.steps) == self._max_steps:
             raise TooManySteps(f"the run takes more than {self._max_steps:,} steps, so give shorter feeds")
-        step = Step(len(self.steps), origin, self.iterations, inputs, compute, draws, self._behavior_of(origin.op_type))
+        behavior = self._behavior_of(origin.op_type)
+        step = Step(len(self.steps), origin, self.iterations, inputs, compute, draws, behavior, roles)
         varies = any(x.varies for x in inputs)
         is_random = draws or any(x.is_random for x in inputs)
         step.outputs = [Value(data, step, varies, is_random) for data in results]
@@ -97,9 +150,9 @@ class Tape:
         self.steps.append(step)
         return step
 
-    def run(self, origin: Origin, inputs: list[Value], compute: Compute) -> Step:
+    def run(self, origin: Origin, inputs: list[Value], compute: Compute, roles: Roles = tuple) -> Step:
         """Runs an op on the data of `inputs`, and records it."""
-        return self.add(origin, inputs, compute, compute([value.data for value in inputs]))
+        return self.add(origin, inputs, compute, compute([value.data for value in inputs]), roles=roles)
 
     def add_control_flow_result(self, origin: Origin, value: Value, conditions: Sequence[Value]) -> Value:
         """Records that a loop or a branch returns `value`, and returns the new value for that result.

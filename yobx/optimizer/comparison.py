@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -22,40 +23,35 @@ from yobx.parity.engines.engine import Engine
 from yobx.parity.onnx_file import OnnxFile
 from yobx.targets.onnxruntime.runtime import cpu_kernels
 
-#: With Identity in place of these nodes, the values that depend on them can be compared.
-_RANDOM_LIKE = ("RandomNormalLike", "RandomUniformLike")
-
 
 def compare_with_original(
     path: Path, original: ExportedModel, optimized: Optimized, feeds: Sequence[Any] | None, tolerance: Tolerance
 ) -> Report | None:
     """Verifies the optimised model against the `original`, which was read from `path`.
 
-    On both sides, Identity replaces the Random*Like nodes and those that onnxruntime lacks. Returns None if a node of
-    the second kind was replaced and the original then does not run.
+    On both sides, Identity replaces the nodes that onnxruntime lacks. Returns None if the original then does not run.
     """
     before, replaced = _with_placeholders(original)
     after, _ = _with_placeholders(optimized.model)
-    has_unknown = not set(replaced) <= set(_RANDOM_LIKE)
-    with temporary_model() as before_path, temporary_model() as after_path:
+    with temporary_model() as before_path, temporary_model() as after_path, ExitStack() as files:
         if replaced:
             path = before_path
             save_model(before, path)
         save_model(after, after_path)
         try:
-            source = OriginalFile(before, OnnxFile(path, Engine()))
+            source = OriginalFile(before, OnnxFile(path, Engine()), files)
         except ConversionError:
-            if has_unknown:
+            if replaced:
                 return None
             raise
         verification = verify_file(source, OnnxFile(after_path, Engine()), feeds, tolerance, None, optimized.conversion)
     if replaced:
         verification.report.notes.append(f"Identity stood in for {', '.join(replaced)} on both sides")
-    return None if has_unknown and verification.trial is None else verification.report
+    return None if replaced and verification.trial is None else verification.report
 
 
 def _with_placeholders(model: ExportedModel) -> tuple[ExportedModel, list[str]]:
-    """Returns a copy in which random and unknown nodes pass their first input through, and those nodes' op types."""
+    """Returns a copy in which unknown nodes pass their first input through, and those nodes' op types."""
     skeleton = model.copy_of_skeleton()
     replaced: dict[str, None] = {}
     opsets = opsets_of(skeleton)
@@ -66,7 +62,7 @@ def _with_placeholders(model: ExportedModel) -> tuple[ExportedModel, list[str]]:
             kind = node.domain, node.op_type
             has_kernel = node.op_type != "ATen" and cpu_kernels().get(kind)
             runs = is_known(node, opsets) or kind in functions or has_kernel or operator_of(node)
-            if (runs and node.op_type not in _RANDOM_LIKE) or not any(node.input):
+            if runs or not any(node.input):
                 nodes.append(node)
             else:
                 replaced[node.op_type] = None
@@ -77,6 +73,4 @@ def _with_placeholders(model: ExportedModel) -> tuple[ExportedModel, list[str]]:
 
 
 def _placeholder(node: onnx.NodeProto, result: str) -> onnx.NodeProto:
-    first = next(filter(None, node.input))
-    dtype = next((entry.i for entry in node.attribute if entry.name == "dtype" and node.op_type in _RANDOM_LIKE), None)
-    return onnx.helper.make_node("Cast" if dtype else "Identity", [first], [result], to=dtype)
+    return onnx.helper.make_node("Identity", [next(filter(None, node.input))], [result])

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from yobx._errors import ConversionError
+from yobx.builder import editor
+from yobx.builder.dtypes import DType, is_float
 from yobx.builder.export import ExportedModel
-from yobx.builder.onnx_io.importer import all_nodes
+from yobx.builder.onnx_io.importer import all_nodes, import_model
+from yobx.builder.onnx_io.reader import read_model
 from yobx.diagnosis.node_runner import NodeRunner
 from yobx.diagnosis.stepper import Stepper
 from yobx.frontend.capabilities import Traits
+from yobx.frontend.fixed_draws import FixedDraws
 from yobx.frontend.port_names import name_axes
 from yobx.frontend.runs import Sample, SourceError, SourceTimeout, perturbed
 from yobx.frontend.signature import Port, Signature
@@ -24,13 +29,15 @@ from yobx.parity.engines.engine import RunError, Runner, reference_runner
 from yobx.parity.inputs.random_values import as_offsets
 from yobx.parity.onnx_file import OnnxFile
 from yobx.parity.onnx_values import as_one_array
+from yobx.parity.random_nodes import draw_inputs, fix_draws
 
 
 class OriginalFile:
     """A `RunnableModel`. It needs no `build`, since the optimiser imports the graph itself."""
 
-    def __init__(self, model: ExportedModel, file: OnnxFile) -> None:
-        self._model, self._file = model, file
+    def __init__(self, model: ExportedModel, file: OnnxFile, files: ExitStack) -> None:
+        """`files` keeps the copy of the file in which the draws are fixed."""
+        self._model, self._file, self._files = model, file, files
         self._nodes = list(all_nodes(model.skeleton.graph))
         shapes = name_axes({port.name: port.shape for port in file.inputs if port.shape is not None})
         inputs = [Port(port.name, port.dtype, shapes.get(port.name)) for port in file.inputs]
@@ -41,6 +48,15 @@ class OriginalFile:
             self._runner = reference_runner(model, OPERATORS, strict=False) if self._has_aten else file.runner
         except RunError as error:
             raise ConversionError(f"the input does not load, so nothing can be compared with it: {error}") from error
+
+    def with_fixed_draws(self, draws: FixedDraws) -> OriginalFile:
+        model, file = self._without_draws
+        return OriginalFile(model, file.given(draw_inputs(draws)), self._files)
+
+    @cached_property
+    def _without_draws(self) -> tuple[ExportedModel, OnnxFile]:
+        file = self._file.rewritten(fix_draws, draw_inputs(FixedDraws(0.5)), self._files)
+        return read_model(file.path), file
 
     def flatten(self, feed: Any) -> list[Any]:
         return list(feed)
@@ -75,14 +91,26 @@ class OriginalFile:
         if self._has_aten:
             raise ConversionError("onnxruntime cannot run the input's ATen nodes")
         runner = NodeRunner(self._file.engine)
-        return Stepper(self._model, self._named(sample.feed), self.signature.output_names, runner).run()
+        tape = Stepper(self._model, self._named(sample.feed), self.signature.output_names, runner).run()
+        for output, is_random in zip(tape.outputs, self._file.random_outputs, strict=True):
+            output.is_random = is_random
+        return tape
 
     def _named(self, feed: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-        return {port.name: x for port, x in zip(self.signature.inputs, feed, strict=True)}
+        return {port.name: x for port, x in zip(self.signature.inputs, feed, strict=True)} | self._file.settings
 
     def traits(self) -> Traits:
         has_loop = any(node.op_type == "Loop" for node in self._nodes)
-        return Traits(frozenset(self._file.float_dtypes), any(self._file.random_outputs), has_loop)
+        return Traits(self._float_dtypes, any(self._file.random_outputs), has_loop)
+
+    @cached_property
+    def _float_dtypes(self) -> frozenset[DType]:
+        try:
+            g = import_model(self._file.proto, {})
+            dtypes = {editor.fact(part, name).dtype for part, node in editor.walk(g) for name in node.results}
+        except (ConversionError, LookupError, TypeError, ValueError):
+            dtypes = {port.dtype for port in self.signature.inputs}
+        return frozenset(dtype for dtype in dtypes if dtype is not None and is_float(dtype))
 
 
 def _results(runner: Runner, feed: dict[str, np.ndarray], seconds: float | None) -> list[np.ndarray]:

@@ -53,12 +53,20 @@ class Pairing:
         state_outputs = dict(zip(state, output_order[count:], strict=True))
         #: The index among the file's outputs of each output and each next state. None for a frozen variable.
         self.outputs = [*output_order[:count], *map(state_outputs.get, signature.state)]
+        self.notes = [
+            *_notes_on_order("inputs", [port.name for port in signature.inputs], [port.name for port in inputs]),
+            *_notes_on_order("outputs", signature.output_names, [file.output_names[i] for i in output_order]),
+            *(
+                f"the source assigns to a variable, and the file has no input {x.input.name} for it"
+                for x in self.frozen
+            ),
+        ]
 
     def feed(self, sample: Sample) -> dict[str, np.ndarray]:
         """Returns the sample's inputs and state under the file's names."""
         feed = {port.name: x for port, x in zip(self.inputs, sample.feed, strict=True)}
         state = dict(zip(self._all_state, sample.state, strict=True))
-        return feed | {port.name: state[ports] for ports, port in self._state_inputs.items()}
+        return feed | {port.name: state[ports] for ports, port in self._state_inputs.items()} | self._file.settings
 
     def run(self, sample: Sample, seconds: float | None) -> list[np.ndarray]:
         """Runs the file, and returns its results in the order of `sample.expected`."""
@@ -70,12 +78,23 @@ class Pairing:
 def _match_names(names: Sequence[str], state_names: list[str], in_file: list[str]) -> list[int]:
     """Returns the index in the file of each of the source's `names`, and then of each of its `state_names`.
 
-    They are matched by name if all names match. Otherwise the state comes last and in order, and the other names are
-    matched by name if they all match, or else in order.
+    Names that match are paired. The others are paired in order, which puts the state last.
     """
     in_source = [*names, *state_names]
     plain = [name if name in in_source else name.removesuffix(":0") for name in in_file]
-    if sorted(in_source) == sorted(plain):
-        return [plain.index(name) for name in in_source]
-    first = _match_names(names, [], in_file[: len(names)]) if state_names else range(len(names))
-    return [*first, *range(len(names), len(in_source))]
+    is_counted_from_one = all(
+        pair == (f"output_{i}", f"output_{i + 1}") for i, pair in enumerate(zip(names, plain, strict=False))
+    )
+    if is_counted_from_one:  # Keras numbers unnamed outputs from 1, and yobx from 0.
+        plain[: len(names)] = names
+    by_name = {name: plain.index(name) for name in in_source if name in plain}
+    rest = (index for index in range(len(in_file)) if index not in by_name.values())
+    return [by_name[name] if name in by_name else next(rest) for name in in_source]
+
+
+def _notes_on_order(role: str, names: Sequence[str], paired: Sequence[str]) -> Iterator[str]:
+    """Yields a note if several names were paired by their order, since another pairing may have been meant."""
+    pairs = zip(names, paired, strict=False)
+    guessed = [f"{name} with {other}" for name, other in pairs if name not in (other, other.removesuffix(":0"))]
+    if guessed and len(names) > 1:
+        yield f"the file's {role} have other names, and were paired in order: {', '.join(guessed)}"

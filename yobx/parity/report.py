@@ -30,7 +30,7 @@ class OutputReport:
     scale: float = 0.0
     #: One line for each run in which it differed.
     problems: list[str] = field(default_factory=list)
-    #: False for a random output, of which only the dtype and the shape were compared.
+    #: False for a random output whose draws could not be fixed. Its dtype, shape and distribution were compared.
     compared_by_value: bool = True
 
     @property
@@ -124,7 +124,9 @@ class Report:
         lines += [f"  {problem}" for problem in self.problems]
         for output in self.outputs if self.runs else ():
             if output.ok and not output.compared_by_value:
-                lines.append(f"  {output.name}: random, so not compared by value; its dtype and shape match")
+                lines.append(
+                    f"  {output.name}: random, so not compared by value; its dtype, shape and distribution match"
+                )
             elif output.ok:
                 error = f"largest error {output.max_error:.2g} on values up to {output.scale:.2g}"
                 lines.append(f"  {output.name}: ok, {error if output.max_error else 'identical'}")

@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import partial
-from itertools import chain
-from typing import Any
 
 from yobx._errors import ConversionError
 from yobx._timeouts import AdaptiveTimeout
 from yobx.builder.dtypes import FLOAT32, FLOAT64
-from yobx.frontend.capabilities import traits
+from yobx.frontend.capabilities import record, traits
 from yobx.frontend.protocols import RunnableModel
 from yobx.frontend.runs import Sample, SourceError
-from yobx.parity.comparison import Tolerance
+from yobx.parity.comparison import Difference, Tolerance
 from yobx.parity.engines.engine import RunError
-from yobx.parity.inputs.generated_feeds import generated_samples, sampler_for
-from yobx.parity.inputs.given_feeds import given_samples
+from yobx.parity.inputs.generated_feeds import generated_samples
+from yobx.parity.inputs.given_feeds import Feeds, given_samples
 from yobx.parity.onnx_file import OnnxFile
+from yobx.parity.output_paths import saturating_steps
 from yobx.parity.port_pairs import Pairing, mismatched_counts
+from yobx.parity.random_outputs import RandomOutputs, reached_by_draws
 from yobx.parity.report import OutputReport, Report
+from yobx.parity.saturation import OutputWatch, compare_behind
 from yobx.parity.trial import Trial
-from yobx.parity.verdict import Verdict, judge, run_ignoring_random_outputs
+from yobx.parity.verdict import Explainer, Judge, Verdict
 
 #: A trial with up to this many input values is quick to diagnose, so a smaller one is no better.
 _SMALL_FEED = 20_000
@@ -32,84 +32,146 @@ _SMALL_FEED = 20_000
 class Verification:
     """One comparison of a file with its source. `run` fills in `report` and `trial`."""
 
-    def __init__(self, source: RunnableModel, file: OnnxFile, tolerance: Tolerance) -> None:
-        self._source, self._file, self._tolerance = source, file, tolerance
+    def __init__(
+        self, source: RunnableModel, file: OnnxFile, tolerance: Tolerance, explain: Explainer, files: ExitStack
+    ) -> None:
+        """`files` keeps the rewritten copies of the file, to which `trial` may refer."""
+        self._source, self._file, self._tolerance, self._files = source, file, tolerance, files
+        self._judge, self._watch = Judge(explain), OutputWatch()
         self.report = Report([OutputReport(name) for name in source.signature.all_output_names])
         #: The run that is best to diagnose, or None if nothing was run.
         self.trial: Trial | None = None
-        #: Whether any result of the source held a value that is not NaN.
-        self.saw_values = False
+        self._rank_of_trial: tuple[int, ...] = ()
+        #: The first run in which every output agreed, with no need of an excuse.
+        self._plain_trial: Trial | None = None
+        #: For each output, the last run in which it differed. A run on fixed draws has several verdicts.
+        self._last_failure: dict[int, int] = {}
 
-    def run(self, feeds: Sequence[Any] | None) -> None:
+    def run(self, feeds: Feeds | None) -> None:
         """Compares the two sides on the user's `feeds`, or on generated inputs if that is None."""
-        source, file, report = self._source, self._file, self.report
-        report.problems = list(_structural_problems(source, file))
+        source, report = self._source, self.report
+        report.problems = list(_structural_problems(source, self._file))
         if report.problems:
             return
         self._prepare()
         if feeds is None:
-            sampler = sampler_for(source, file, self._pairing.inputs, report, self._timeout)
-            for sample in generated_samples(sampler, report):
-                self._check(sample, sampler.with_other_values(sample))
+            samples = generated_samples(source, self._pairing.inputs, report, self._timeout)
         else:
-            for sample in given_samples(source, self._pairing.inputs, feeds, report, self._timeout):
-                self._check(sample, ())
+            samples = given_samples(source, self._pairing.inputs, feeds, report, self._timeout)
+        for sample in samples:
+            self._check(sample)
+        if report.runs:
+            self._note_outputs_that_show_little()
+            self._look_behind_saturated_outputs()
         report.notes = list(dict.fromkeys(report.notes))
 
     def _prepare(self) -> None:
-        """Pairs the inputs and outputs, and decides how each output is compared."""
         source, file, report = self._source, self._file, self.report
         source_traits = traits(source)
         self._pairing = Pairing(source, file)
         self._timeout = AdaptiveTimeout(source_traits.may_run_forever)
-        for state in self._pairing.frozen:
-            name = state.input.name
-            report.notes.append(f"the source assigns to a variable, and the file has no input {name} for it")
-        precisions = set(source_traits.float_dtypes)
-        if FLOAT32 not in precisions and file.narrows_float64:
-            precisions.add(FLOAT32)
-            report.notes.append("the file computes some float64 values in float32, so float32's tolerance applies")
-        self._tolerance = replace(self._tolerance, precisions=precisions)
-        report.default_tolerance = self._tolerance.default_rtol(FLOAT64 if precisions else FLOAT32)
-        self._sigmoids = [index is not None and file.sigmoid_outputs[index] for index in self._pairing.outputs]
-        # An output counts as random only if both sides are random. If only one side is, the file is wrong.
-        draws = [index is not None and file.random_outputs[index] for index in self._pairing.outputs]
-        self._is_random = draws if any(draws) and source_traits.is_random else [False] * len(draws)
-        for output, is_random in zip(report.outputs, self._is_random, strict=True):
-            output.compared_by_value = not is_random
+        report.notes += self._pairing.notes
+        self._tolerance = replace(self._tolerance, precisions=source_traits.float_dtypes)
+        report.default_tolerance = self._tolerance.default_rtol(FLOAT64 if source_traits.float_dtypes else FLOAT32)
+        # If only one side is random, the file is wrong, and the plain comparison shows that.
+        are_random = source_traits.is_random and any(file.random_outputs)
+        self._random = RandomOutputs(file, self._judge, self._files) if are_random else None
 
-    def _check(self, first: Sample, alternatives: Iterable[Sample]) -> None:
-        """Records one run in the report. While the verdict is inconclusive, it tries the next of the `alternatives`."""
-        for sample in chain([first], alternatives):
-            trial, outcome = self._compare(sample)
-            if isinstance(outcome, RunError):
-                problem = f"{self._file.engine} fails on {trial.input_shapes}, which the source accepts: {outcome}"
-                self.report.problems.append(problem)
-                self._keep_if_better(trial)
-                return
-            verdict = outcome
-            if not verdict.is_inconclusive:
-                break
-        self.saw_values |= any((y == y).any() for y in sample.expected)
-        self._keep_if_better(trial)
-        _record(self.report, verdict, trial.input_shapes)
+    def _check(self, sample: Sample) -> None:
+        """Runs the file on a sample, and records the outcome in the report."""
+        trial = self._new_trial(sample)
+        random = reached_by_draws(self._source, sample) if self._random else set()
+        steady = [index for index in range(len(sample.expected)) if index not in random]
+        settled = {index for index, output in enumerate(self.report.outputs) if not output.ok}
+        try:
+            trial = replace(trial, results=self._pairing.run(sample, trial.seconds))
+            of_random = self._random.compare(trial, random, settled) if self._random and random else None
+        except RunError as error:
+            problem = f"{self._file.engine} fails on {trial.input_shapes}, which the source accepts: {error}"
+            self.report.problems.append(problem)
+            timed_out = isinstance(error.__cause__, TimeoutError)
+            self._keep_if_better(replace(trial, results=None, failing=steady, timed_out=timed_out), is_new_failure=True)
+            return
+        verdicts = [self._judge.judge(trial, steady, settled), *(of_random.verdicts if of_random else ())]
+        if any(verdict.is_inconclusive for verdict in verdicts) and not any(verdict.failing for verdict in verdicts):
+            self.report.notes.append(
+                "some runs on extreme inputs were left out, since rounding swamps the source there"
+            )
+            return
+        self.report.runs += 1
+        for verdict in verdicts:
+            self._record(verdict, settled)
+        if of_random:
+            self._add_differences(of_random.differences, trial.input_shapes)
+            for index in of_random.unfixed:
+                self.report.outputs[index].compared_by_value = False
+        self._watch.add(sample)
 
-    def _compare(self, sample: Sample) -> tuple[Trial, Verdict | RunError]:
-        """Runs the file on a sample, and returns the trial with its verdict or the engine's error. Records nothing."""
+    def _new_trial(self, sample: Sample) -> Trial:
         names, count = self._source.signature.all_output_names, len(sample.expected)
         if count != len(names):
             raise ConversionError(f"the front end's `run` must return an array for each of {names}, got {count}")
-        seconds = self._timeout.for_file
-        make_trial = partial(Trial, self._source, self._file, self._pairing, self._tolerance, seconds, sample)
-        try:
-            results = run_ignoring_random_outputs(sample, partial(self._pairing.run, sample, seconds), self._is_random)
-        except RunError as error:
-            not_random = [index for index, is_random in enumerate(self._is_random) if not is_random]
-            timed_out = isinstance(error.__cause__, TimeoutError)
-            return make_trial(results=None, failing=not_random, timed_out=timed_out), error
-        verdict = judge(self._source, sample, results, self._tolerance, self._sigmoids)
-        failing = [index for index, difference in enumerate(verdict.differences) if difference.problem]
-        return make_trial(results=results, failing=failing), verdict
+        return Trial(self._source, self._file, self._pairing, self._tolerance, self._timeout.for_file, sample, None, [])
+
+    def _record(self, verdict: Verdict, settled: set[int]) -> None:
+        trial = verdict.trial
+        self._keep_if_better(trial, is_new_failure=not settled.issuperset(verdict.failing))
+        self._add_differences(verdict.differences, trial.input_shapes, trial.sample.is_extreme)
+        if verdict.failing or not trial.sample.is_extreme:
+            self.report.notes += filter(None, verdict.notes)
+        if self._plain_trial is None and not trial.failing and trial.file is self._file:
+            self._plain_trial = trial
+
+    def _add_differences(
+        self, differences: Mapping[int, Difference], input_shapes: str, is_extreme: bool = False
+    ) -> None:
+        for index, difference in differences.items():
+            output, problem = self.report.outputs[index], f"on {input_shapes}: {difference.problem}"
+            if difference.problem or not is_extreme:  # An extreme run's error says nothing of typical ones.
+                output.max_error, output.scale = max(
+                    (output.max_error, output.scale), (difference.error, difference.scale)
+                )
+            if difference.problem and self._last_failure.get(index) != self.report.runs:
+                self._last_failure[index] = self.report.runs
+                output.problems.append(problem)
+
+    def _note_outputs_that_show_little(self) -> None:
+        report = self.report
+        counts = [self._watch.count_of_values(index) for index in range(len(report.outputs))]
+        if not any(counts):
+            report.problems.append("the source's outputs were all empty or NaN, so nothing was compared: give feeds")
+        elif max(counts) == 1:
+            report.notes.append(
+                "the source's outputs were empty, constant or not finite, so this shows little; give feeds"
+            )
+        else:
+            for state, count in (("empty or NaN", 0), ("constant", 1)):
+                if names := [output.name for output, own in zip(report.outputs, counts, strict=True) if own == count]:
+                    report.notes.append(f"the source gave {state} values in every run for {', '.join(names)}")
+
+    def _look_behind_saturated_outputs(self) -> None:
+        trial, outputs = self._plain_trial, self.report.outputs
+        saturated = [i for i, output in enumerate(outputs) if output.ok and self._watch.saturated_share(i)]
+        if trial is None or not saturated:
+            return
+        with suppress(ConversionError, SourceError):
+            tape = record(self._source, trial.sample)
+            for index in saturated:
+                if tape.outputs[index].is_random or not (steps := saturating_steps(tape.outputs[index])):
+                    continue
+                difference, op_type = None, steps[0].origin.op_type
+                with suppress(RunError):
+                    difference = (
+                        compare_behind(trial, index, steps, self._files) if self._tolerance.is_default else None
+                    )
+                if difference and difference.problem:
+                    problem = (
+                        f"on {trial.input_shapes}, with the logits of its {op_type} scaled down: {difference.problem}"
+                    )
+                    outputs[index].problems.append(problem)
+                part = "" if self._watch.saturated_share(index) == 1 else "part of "
+                outcome = "so its logits were compared too" if difference else "so it shows little; give typical feeds"
+                self.report.notes.append(f"{op_type} saturated {part}{outputs[index].name} in every run, {outcome}")
 
     def smallest_trial(self) -> Trial | None:
         """Returns the trial to diagnose. A large batch is cut to one row, if that passes or fails like the batch."""
@@ -117,32 +179,20 @@ class Verification:
         if trial is None or trial.feed_size <= _SMALL_FEED or not (row := trial.worst_row()):
             return trial
         state = trial.sample.state
-        with suppress(SourceError):
-            of_row, _ = self._compare(Sample(row, state, self._source.run(row, state, self._timeout.for_source)))
+        with suppress(SourceError, RunError):
+            sample = Sample(row, state, trial.source.run(row, state, self._timeout.for_source))
+            of_row = replace(trial, sample=sample, results=trial.pairing.run(sample, trial.seconds))
+            of_row = self._judge.judge(of_row, trial.failing, settled=trial.failing).trial
             if bool(of_row.failing) == bool(trial.failing):
                 return of_row
         return trial
 
-    def _keep_if_better(self, trial: Trial) -> None:
-        """Prefers a trial that fails, then one with meaningful outputs, then a small one, and then the earlier one."""
-
-        def rank(trial: Trial) -> tuple[bool, bool, int]:
-            return not trial.failing, not trial.sample.is_meaningful, max(trial.feed_size, _SMALL_FEED)
-
-        if self.trial is None or rank(trial) < rank(self.trial):
-            self.trial = trial
-
-
-def _record(report: Report, verdict: Verdict, input_shapes: str) -> None:
-    if verdict.is_inconclusive:
-        report.notes.append("the source's own rounding moves its result as much: give typical feeds, or rtol and atol")
-    if verdict.is_noisy:
-        report.notes.append("some errors exceed the tolerance, though not what rounding does to the source itself")
-    report.runs += 1
-    for output, difference in zip(report.outputs, verdict.differences, strict=True):
-        output.max_error, output.scale = max((output.max_error, output.scale), (difference.error, difference.scale))
-        if difference.problem is not None:
-            output.problems.append(f"on {input_shapes}: {difference.problem}")
+    def _keep_if_better(self, trial: Trial, is_new_failure: bool) -> None:
+        """Prefers a trial that fails, then a typical one, one that differs, a meaningful one, and a small one."""
+        sample, size = trial.sample, max(trial.feed_size, _SMALL_FEED)
+        rank = not is_new_failure, sample.is_extreme, not trial.failing, not sample.is_meaningful, size
+        if self.trial is None or rank < self._rank_of_trial:
+            self.trial, self._rank_of_trial = trial, rank
 
 
 def _structural_problems(source: RunnableModel, file: OnnxFile) -> Iterator[str]:

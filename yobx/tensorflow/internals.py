@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -91,11 +91,16 @@ def call_flat(function: Any, arguments: Sequence[tf.Tensor], captures: Sequence[
     return function._call_flat(list(arguments), captured_inputs=captures or function.captured_inputs)
 
 
-def run_eagerly(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    """Runs one op of a graph on eager tensors. `tf.raw_ops` lacks custom ops, and needs list inputs grouped."""
+def run_eagerly(
+    op: tf.Operation, inputs: Sequence[tf.Tensor], changes: Mapping[str, Any] | None = None
+) -> list[tf.Tensor]:
+    """Runs one op of a graph on eager tensors, with `changes` to its attributes.
+
+    `tf.raw_ops` lacks custom ops, and needs list inputs grouped.
+    """
     attributes: list[Any] = []
     for definition in op.op_def.attr:
-        value = op.get_attr(definition.name)
+        value = changes[definition.name] if changes and definition.name in changes else op.get_attr(definition.name)
         plain = [*map(_as_eager_attribute, value)] if isinstance(value, list) else _as_eager_attribute(value)
         attributes += definition.name, plain
     return list(execute(op.type.encode(), len(op.outputs), list(inputs), tuple(attributes), context.context()) or ())

@@ -1,59 +1,74 @@
-"""Generates samples at sizes that both the source and the file allow, and notes what they cannot show."""
+"""Generates samples at sizes that both the source and the file allow, and notes what they did not reach."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from contextlib import suppress
 
 from yobx._timeouts import AdaptiveTimeout
 from yobx.builder.protocol import Dim
-from yobx.frontend.capabilities import input_structure
 from yobx.frontend.protocols import RunnableModel
-from yobx.frontend.runs import Sample
+from yobx.frontend.runs import Sample, SourceTimeout
 from yobx.frontend.signature import Port
-from yobx.parity.inputs.random_values import Hints
-from yobx.parity.inputs.sampler import Sampler
-from yobx.parity.onnx_file import OnnxFile
+from yobx.parity.inputs.explorer import Explorer
+from yobx.parity.inputs.size_variations import SizeVariations
+from yobx.parity.inputs.source_runner import Attempt, SourceRunner, Variation
+from yobx.parity.inputs.start_search import StartSearch, example_sizes
+from yobx.parity.inputs.value_variations import ValueVariations
 from yobx.parity.report import Report
 
+#: How many more times a model with state is called, each time on the state that the previous call left.
+_LATER_CALLS = 4
 
-def sampler_for(
-    source: RunnableModel, file: OnnxFile, file_inputs: list[Port], report: Report, timeout: AdaptiveTimeout
-) -> Sampler:
-    """Makes a sampler that respects the file's shapes and id ranges. `file_inputs` are in the source's order."""
+
+def generated_samples(
+    source: RunnableModel, file_inputs: list[Port], report: Report, timeout: AdaptiveTimeout
+) -> Iterator[Sample]:
+    """Yields the samples, and then adds to the report the sizes covered and any gaps in the check.
+
+    `file_inputs` are in the source's order. Their declared shapes are all that the file contributes.
+    """
     pairs = list(zip(source.signature.inputs, file_inputs, strict=True))
-    hints = [
-        Hints(of_source.name, file.id_limits.get(of_file.name), example)
-        for (of_source, of_file), example in zip(pairs, input_structure(source).examples, strict=True)
-    ]
-
-    def windows_fit(shapes: list[tuple[int, ...]]) -> bool:
-        return file.windows_fit({port.name: shape for port, shape in zip(file_inputs, shapes, strict=True)})
-
-    return Sampler(source, _common_ports(pairs, report), hints, windows_fit, timeout)
-
-
-def generated_samples(sampler: Sampler, report: Report) -> Iterator[Sample]:
-    """Yields the sampler's samples, and then adds to the report the sizes covered and any gaps in the check."""
-    count, is_meaningful = 0, False
-    values_seen: dict[int, set[Any]] = defaultdict(set)
-    for sample in sampler.samples():
-        count += 1
-        is_meaningful |= sample.is_meaningful
-        for index, y in enumerate(sample.expected):
-            values_seen[index].update(y.flat[:: y.size // 64 + 1].tolist())
-        yield sample
-    report.sizes = {axis: sorted(sizes) for axis, sizes in sampler.sizes_seen.items()}
-    if not count:
-        reason = sampler.first_rejection or "no size that was tried fits its windows"
+    runner = SourceRunner(source, _common_ports(pairs, report), timeout)
+    seen = []
+    if (example := _sample_of_examples(runner)) is not None:
+        seen.append(example_sizes(runner) or {})
+        yield example
+    if (start := StartSearch(runner).find()) is not None:
+        explorer = Explorer(runner, start)
+        yield from _explore(explorer)
+        seen += explorer.accepted
+        report.notes += [*explorer.notes, *runner.coverage.notes()]
+    elif example is None:
+        reason = runner.first_rejection or "no size that was tried fits its windows"
         report.problems.append(f"found no inputs that the source accepts, so give your own as feeds: {reason}")
-        return
-    if not is_meaningful or all(len(values) < 2 for values in values_seen.values()):
-        report.notes.append("the source's outputs were empty, constant or not finite, so this shows little; give feeds")
+    report.sizes = {axis: sorted({sizes[axis] for sizes in seen if axis in sizes}) for axis in runner.axes}
     for axis, sizes in report.sizes.items():
         if len(sizes) == 1:
             report.notes.append(f"could not vary axis {axis}: of the sizes tried, the source accepts only {sizes[0]}")
+
+
+def _explore(explorer: Explorer) -> Iterator[Sample]:
+    start = explorer.start
+    yield from explorer.accept(start.sizes, Attempt(start.sample, start.run))
+    sample: Sample | None = start.sample
+    for _ in range(_LATER_CALLS if start.sample.state else 0):
+        if sample is not None:
+            later = explorer.runner.attempt(start.sizes, Variation(start.value_range), state=sample.next_state)
+            yield from explorer.accept(start.sizes, later)
+            sample = later.sample
+    sizes = SizeVariations(explorer)
+    yield from sizes.near_start()
+    yield from ValueVariations(explorer).samples()
+    yield from sizes.far_from_start()
+
+
+def _sample_of_examples(runner: SourceRunner) -> Sample | None:
+    feed = [profile.example for profile in runner.survey.profiles if profile.example is not None]
+    if feed and len(feed) == len(runner.ports) and example_sizes(runner) is not None:
+        with suppress(SourceTimeout):
+            return runner.run(feed)
+    return None
 
 
 def _common_ports(pairs: list[tuple[Port, Port]], report: Report) -> list[Port]:

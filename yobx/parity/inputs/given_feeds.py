@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,24 +17,34 @@ from yobx.frontend.runs import Sample, SourceError
 from yobx.frontend.signature import Port
 from yobx.parity.report import Report
 
+#: One run's inputs by name, or an iterable with each run's inputs as a list, a dict or a single array.
+Feeds: TypeAlias = Mapping[str, Any] | Iterable[Any]
+#: What `tf.data.Dataset.cardinality` returns for a dataset that repeats forever.
+_INFINITE = -1
+
 
 def given_samples(
-    source: RunnableModel, file_inputs: list[Port], feeds: Sequence[Any], report: Report, timeout: AdaptiveTimeout
+    source: RunnableModel, file_inputs: list[Port], feeds: Feeds, report: Report, timeout: AdaptiveTimeout
 ) -> Iterator[Sample]:
     """Yields a sample for each feed that the source accepts, on the state that the previous feed left.
 
     `file_inputs` are in the source's order.
     """
-    if not isinstance(feeds, list | tuple) or not all(isinstance(feed, list | tuple | Mapping) for feed in feeds):
-        raise ArgumentError("feeds is a list of input lists, such as [[x]] for one run of a model with one input")
-    if not feeds:
-        report.problems.append("feeds is empty, so nothing was compared")
-    ports, state = source.signature.inputs, current_state(source)
-    for number, feed in enumerate(feeds):
-        arguments = _in_order(feed, ports, file_inputs, number) if isinstance(feed, Mapping) else feed
-        items = input_structure(source).flatten(arguments)
+    ports, state, number = source.signature.inputs, current_state(source), -1
+
+    def items_of(feed: Any) -> list[Any]:
+        if isinstance(feed, Mapping):
+            feed = _in_order(feed, ports, file_inputs, number)
+        return input_structure(source).flatten(feed if isinstance(feed, list | tuple) else [feed])
+
+    for number, feed in enumerate(_batches(feeds)):
+        # A dataset for training yields (inputs, labels) or (inputs, labels, weights).
+        may_have_labels = not isinstance(feeds, list | tuple) and isinstance(feed, list | tuple) and len(feed) in (2, 3)
+        has_labels = may_have_labels and (len(ports) == 1 or isinstance(feed[0], list | tuple | Mapping))
+        items = items_of(feed[0] if has_labels and len(items_of(feed[0])) == len(ports) else feed)
         if len(items) != len(ports):
-            raise ArgumentError(f"feed {number} has {len(items)} of the inputs {[port.name for port in ports]}")
+            names = [port.name for port in ports]
+            raise ArgumentError(f"feed {number} has {len(items)} of the inputs {names}: each feed is one run's list")
         arrays = [_as_input(item, port, number) for item, port in zip(items, ports, strict=True)]
         try:
             with timeout.timing():
@@ -44,6 +54,19 @@ def given_samples(
         else:
             state = sample.next_state
             yield sample
+    if number < 0:
+        report.problems.append("feeds is empty, so nothing was compared")
+
+
+def _batches(feeds: Feeds) -> Iterable[Any]:
+    """Returns the feed of each run. A dict or an array is that of a single run."""
+    if isinstance(feeds, Mapping) or hasattr(feeds, "shape"):
+        return [feeds]
+    if isinstance(feeds, str | bytes) or not (isinstance(feeds, Iterable) or hasattr(feeds, "__getitem__")):
+        raise ArgumentError(f"feeds must be a dict of inputs or an iterable of batches, not a {type(feeds).__name__}")
+    if hasattr(feeds, "cardinality") and feeds.cardinality() == _INFINITE:
+        raise ArgumentError("feeds is a dataset that repeats forever: give a part of it, with dataset.take(10)")
+    return feeds
 
 
 def _in_order(

@@ -1,10 +1,13 @@
-"""Says how TensorFlow's ops react to rounding and what they leave undefined, which the diagnosis needs to know."""
+"""Says how TensorFlow's ops react to rounding and what they leave undefined. See `Behavior`."""
 
 from yobx.frontend.op_behavior import Behavior, behavior_table
 
 behavior_of = behavior_table(
     {
-        Behavior.JUMPS: "Ceil Floor FloorDiv FloorMod Mod Rint Round Sign TruncateDiv TruncateMod FakeQuant* Quantize*",
+        Behavior.JUMPS: """
+            Ceil Floor FloorDiv FloorMod Mod Rint Round Sign TruncateDiv TruncateMod FakeQuant* Quantize* Angle Atan2
+            RGBToHSV
+        """,
         Behavior.TIES: "ApproxTopK ArgMax ArgMin InTopK* MaxPoolWithArgmax TopK TopKV2",
         Behavior.SUMS: """
             Sum Mean Cumsum CumulativeLogsumexp *SegmentSum* *SegmentMean* SparseReduceSum* Einsum *MatMul*
@@ -13,5 +16,10 @@ behavior_of = behavior_table(
         Behavior.FREE_SIGNS: "Qr SelfAdjointEig* Svd",
         Behavior.UNDEFINED: "Empty",
         Behavior.WORKSPACE: "FusedBatchNorm*",
+        Behavior.CASTS: "Cast",
+        Behavior.APPROXIMATES: "Sigmoid Tanh Erf Erfc Softplus Elu Selu Sin Cos *LSTM* GRU* CudnnRNN*",
+        Behavior.SATURATES: "Sigmoid Softmax Tanh",
+        Behavior.SLIDES: "Conv Conv2D Conv3D DepthwiseConv2dNative AvgPool AvgPool3D MaxPool MaxPoolV2 MaxPool3D",
+        Behavior.MEASURES: "Shape ShapeN Size Rank ZerosLike OnesLike TensorListLength TensorListElementShape",
     }
 )

@@ -2,27 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
+from yobx.frontend.fixed_draws import FixedDraws
 from yobx.frontend.recorder import Recorder
-from yobx.frontend.tape import Tape, Value
+from yobx.frontend.tape import Branch, Tape, Value
 from yobx.tensorflow.analysis.nested_functions import ASSIGNMENT, BRANCHES, LOOPS, arguments
 from yobx.tensorflow.analysis.op_paths import Place, origin_of
 from yobx.tensorflow.analysis.planner import CHECKS, PRINTS, Plan, PlannedOp, Planner
 from yobx.tensorflow.analysis.seeds import SPLIT_AMONG_THREADS, on_one_thread
 from yobx.tensorflow.internals import run_eagerly
 from yobx.tensorflow.registry import RANDOM
+from yobx.tensorflow.tracing.channels_first import is_channels_first, run_channels_last
 from yobx.tensorflow.tracing.composite_tensors import as_tensor
 from yobx.tensorflow.tracing.op_behaviors import behavior_of
+from yobx.tensorflow.tracing.operand_roles import roles_of
 from yobx.tensorflow.translation.bindings import is_plain, stored_array
 
 #: The `Value`s of a function's inputs or results, with None for each one that no result needs.
 _Values: TypeAlias = Sequence[Any]
+#: The random ops that `FixedDraws` can stand in for, each with its value.
+_FIXED_VALUES = {
+    op_type: attrgetter(value)
+    for value, op_types in {
+        "quantile": "RandomUniform StatelessRandomUniform StatelessRandomUniformV2",
+        "normal": "RandomStandardNormal StatelessRandomNormal StatelessRandomNormalV2",
+        "truncated_normal": "TruncatedNormal StatelessTruncatedNormal StatelessTruncatedNormalV2",
+    }.items()
+    for op_type in op_types.split()
+}
 
 
 def record(
@@ -32,18 +46,19 @@ def record(
     captures: Sequence[tf.Tensor],
     state: Mapping[int, tf.Variable],
     reseeded: Collection[int],
+    draws: FixedDraws | None,
 ) -> Tape:
     """Runs `graph` on the arguments `given` and on `captures`, and returns the tape.
 
     `state` has the variables that the graph assigns to, by their positions among its inputs. `reseeded` has the
-    positions of the generators that the ONNX model starts at a random state.
+    positions of the generators that the ONNX model starts at a random state. `draws` replaces random values.
     """
     tape = Tape(behavior_of)
     tape.inputs = [Value(_data(x), varies=True, native=x) for x in given]
     inputs = [*tape.inputs, *(Value(_data(x), native=x) for x in captures)]
     for position in reseeded:
         inputs[position].is_random = True
-    recorder = _FunctionRecorder(tape, {inputs[position]: variable for position, variable in state.items()})
+    recorder = _FunctionRecorder(tape, {inputs[position]: variable for position, variable in state.items()}, draws)
     tape.inputs += recorder.contents.values()
     results = recorder.record_function(Planner((), matches=False).plan(graph, range(len(graph.outputs))), inputs, place)
     tape.outputs = [*results, *recorder.contents.values()]
@@ -51,9 +66,9 @@ def record(
 
 
 class _FunctionRecorder(Recorder):
-    def __init__(self, tape: Tape, variables: dict[Value, tf.Variable]) -> None:
+    def __init__(self, tape: Tape, variables: dict[Value, tf.Variable], draws: FixedDraws | None) -> None:
         super().__init__(tape, _data)
-        self._variables = variables
+        self._variables, self._draws = variables, draws
         #: Maps the handle of each variable that is state to the variable's current value.
         self.contents = {handle: Value(_data(x.read_value()), varies=True) for handle, x in variables.items()}
 
@@ -73,14 +88,20 @@ class _FunctionRecorder(Recorder):
         inputs = [values[tensor.name] for tensor in step.inputs]
         if op.type in CHECKS | PRINTS or (op.type.startswith("Identity") and op.outputs[0].dtype == tf.resource):
             return inputs
-        tensors = _run(op, [value.native for value in inputs])
+        origin = origin_of(op, place.path(op))
+        run = partial(_run, op)
+        draws = op.type in RANDOM or any(value.is_random and not value.is_array for value in inputs)
+        if self._draws and op.type in _FIXED_VALUES and (draws or any(seed.is_random for seed in inputs[1:])):
+            run = partial(_fill, op, _FIXED_VALUES[op.type](self._draws))
+            inputs, draws = inputs[:1], False
+        roles = partial(roles_of, op, inputs)
+        with self.running_op(origin, inputs, roles):
+            tensors = run([value.native for value in inputs])
         handles = [value for value in inputs if value in self._variables]
         written = handles if ASSIGNMENT.fullmatch(op.type) else []
         tensors += (self._variables[handle].read_value() for handle in written)
         inputs += (self.contents[handle] for handle in handles)
-        origin = origin_of(op, place.path(op))
-        draws = op.type in RANDOM or any(value.is_random and not value.is_array for value in inputs)
-        results = self.add_op(origin, inputs, partial(_run_on_data, op), tensors, draws)
+        results = self.add_op(origin, inputs, partial(_run_on_data, op, run), tensors, draws, roles)
         self.contents.update(zip(written, results[len(op.outputs) :], strict=True))
         return results
 
@@ -93,6 +114,10 @@ class _FunctionRecorder(Recorder):
             results, conditions = self.run_while(condition, body, results, _is_true)
         else:
             choice = _branch_taken(op, conditions[0].data, len(step.bodies)) if conditions else 0
+            if conditions:
+                self.tape.branches.append(
+                    Branch(origin_of(op, place.path(op)), conditions[0], choice, len(step.bodies))
+                )
             results = self.record_function(step.bodies[choice], results, inner)
         if step.is_call:
             return results
@@ -122,12 +147,16 @@ def _run(op: tf.Operation, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
         inputs = {arg.name: x for arg, x in zip(op.op_def.input_arg, tensors, strict=True)}
         settings = {"output_dtype": op.outputs[0].dtype} if op.type == "StatelessMultinomial" else {}
         return [on_one_thread(partial(getattr(tf.raw_ops, op.type), **inputs, **settings))]
-    return run_eagerly(op, tensors)
+    return run_channels_last(op, tensors) if is_channels_first(op) else run_eagerly(op, tensors)
 
 
-def _run_on_data(op: tf.Operation, data: list[Any]) -> list[Any]:
+def _fill(op: tf.Operation, value: float, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+    return [tf.fill(tensors[0], tf.constant(value, op.outputs[0].dtype))]
+
+
+def _run_on_data(op: tf.Operation, run: Callable[[list[Any]], list[tf.Tensor]], data: list[Any]) -> list[Any]:
     pairs = zip(data, op.inputs, strict=False)
-    return [*map(_data, _run(op, [as_tensor(x, y.dtype) if isinstance(x, np.ndarray) else x for x, y in pairs]))]
+    return [*map(_data, run([as_tensor(x, y.dtype) if isinstance(x, np.ndarray) else x for x, y in pairs]))]
 
 
 def _data(tensor: tf.Tensor) -> Any:

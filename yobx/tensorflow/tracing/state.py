@@ -25,6 +25,8 @@ from yobx.tensorflow.translation.bindings import Resource, numpy_dtype, read_var
 _GENERATOR = re.compile(r"(.*/)?(seed_generator_state|StateVar)")
 #: The variables that batch normalisation updates as a side effect.
 _STATISTIC = re.compile(r"(.*/)?(moving_mean|moving_variance)")
+#: Each word of a generator's random state is below this.
+GENERATOR_STATES = 2**31
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +75,7 @@ class ReseededGenerator(Resource):
             main = self._main_graph
             main.warn("A generator's state is random in each run: the file draws other values than TensorFlow.")
             shape = Term(main, main.constant(self._variable.value().shape, np.int64))
-            self._value = (Draws().uniform(shape) * 2.0**31).cast(numpy_dtype(dtype)).name
+            self._value = (Draws().uniform(shape) * float(GENERATOR_STATES)).cast(numpy_dtype(dtype)).name
         return self._value
 
 

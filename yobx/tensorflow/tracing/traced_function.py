@@ -6,6 +6,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from functools import cached_property, partial
 from inspect import Parameter
 from typing import Any
@@ -15,8 +16,9 @@ import tensorflow as tf
 
 from yobx._errors import ConversionError
 from yobx._text import brief, format_shape, printable
-from yobx._timeouts import stopping_after
+from yobx._timeouts import interrupting_after, stopping_after
 from yobx.frontend.capabilities import Traits
+from yobx.frontend.fixed_draws import FixedDraws
 from yobx.frontend.port_names import distinct_names, key_name
 from yobx.frontend.runs import Sample, SourceError, SourceTimeout, perturbed
 from yobx.frontend.signature import Signature
@@ -29,10 +31,11 @@ from yobx.tensorflow.analysis.seeds import SPLIT_AMONG_THREADS, on_one_thread
 from yobx.tensorflow.internals import CancellationManager, call_flat, flatten_with_paths
 from yobx.tensorflow.registry import RANDOM
 from yobx.tensorflow.tracing.arguments import Composite, Input, tensors_in
+from yobx.tensorflow.tracing.channels_first import is_channels_first
 from yobx.tensorflow.tracing.composite_tensors import COMPOSITES, as_plain, as_tensor, part_names, with_valid_composites
 from yobx.tensorflow.tracing.recorder import record
 from yobx.tensorflow.tracing.sources import Source
-from yobx.tensorflow.tracing.state import Assignments
+from yobx.tensorflow.tracing.state import GENERATOR_STATES, AssignedVariable, Assignments
 from yobx.tensorflow.translation.bindings import as_pairs, is_plain, numpy_dtype
 
 
@@ -51,6 +54,19 @@ class TracedFunction:
         output_names = distinct_names(_output_names(source, self.function), input_names)
         self.assignments = Assignments(self.function, [*input_names, *output_names])
         self.signature = Signature(inputs, output_names, list(self.assignments.state.values()))
+        #: These are set only in the copies that `with_fixed_draws` and `with_seed` return.
+        self.fixed_draws: FixedDraws | None = None
+        self.seed: int | None = None
+
+    def with_fixed_draws(self, draws: FixedDraws) -> TracedFunction:
+        variant = copy(self)
+        variant.fixed_draws = draws
+        return variant
+
+    def with_seed(self, seed: int) -> TracedFunction:
+        variant = copy(self)
+        variant.seed = seed
+        return variant
 
     def flatten(self, feed: Any) -> list[Any]:
         items = list(feed)
@@ -81,7 +97,7 @@ class TracedFunction:
     def run(
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None = None
     ) -> list[np.ndarray]:
-        if self.source.original is None or self.assignments.state or self._needs_one_thread:
+        if self.source.original is None or self.assignments.state or self._needs_one_thread or self._runs_op_by_op:
             return self._run(feed, state, seconds, {})
         arrays = [as_tensor(x, tensor.dtype).numpy() for x, tensor in zip(feed, self.function.inputs, strict=False)]
         with _as_source_errors():
@@ -95,6 +111,9 @@ class TracedFunction:
         seconds: float | None,
         copies: dict[int, tf.Variable],
     ) -> list[np.ndarray]:
+        if self._runs_op_by_op:
+            with _as_source_errors(), interrupting_after(seconds):
+                return [value.data for value in self._record(feed, state, copies).outputs]
         arguments, captures = self._bind(feed, state, copies)
 
         def call() -> tuple[tf.Tensor, ...]:
@@ -106,12 +125,15 @@ class TracedFunction:
         return [as_pairs(np.asarray(y.numpy(), object if y.dtype == tf.string else None)) for y in tensors]
 
     def record(self, sample: Sample) -> Tape:
-        copies: dict[int, tf.Variable] = {}
-        arguments, captures = self._bind(sample.feed, sample.state, copies)
-        state = {variable.position: copies[id(variable.handle)] for variable in self.assignments.state}
-        reseeded = [variable.position for variable in self.assignments.reseeded]
         with _as_source_errors():
-            return record(self.function.graph, self.place, arguments, captures, state, reseeded)
+            return self._record(sample.feed, sample.state, {})
+
+    def _record(self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], copies: dict[int, tf.Variable]) -> Tape:
+        arguments, captures = self._bind(feed, state, copies)
+        variables = {variable.position: copies[id(variable.handle)] for variable in self.assignments.state}
+        are_set = self.fixed_draws is not None and self.fixed_draws.sets_generators
+        reseeded = [] if are_set else [variable.position for variable in self.assignments.reseeded]
+        return record(self.function.graph, self.place, arguments, captures, variables, reseeded, self.fixed_draws)
 
     def _bind(
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], copies: dict[int, tf.Variable]
@@ -123,10 +145,20 @@ class TracedFunction:
         """
         given = dict(zip(self.assignments.state, state, strict=True))
         for variable in self.assignments.all:
-            start = given[variable] if variable in given else variable.read()
+            start = given[variable] if variable in given else self._start_of(variable)
             copies[id(variable.handle)] = tf.Variable(start, dtype=variable.spec.dtype, shape=tf.TensorShape(None))
         captures = [copies[id(x)].handle if id(x) in copies else x for x in self.function.captured_inputs]
         return [as_tensor(x, tensor.dtype) for x, tensor in zip(feed, self.function.inputs, strict=False)], captures
+
+    def _start_of(self, variable: AssignedVariable) -> Any:
+        """Returns the value at which a run starts a variable that is not state."""
+        if variable in self.assignments.reseeded:
+            own = variable.value()
+            if self.fixed_draws is not None:
+                return np.full_like(own, self.fixed_draws.quantile * GENERATOR_STATES)
+            if self.seed is not None:
+                return np.random.default_rng(self.seed).integers(GENERATOR_STATES, size=own.shape).astype(own.dtype)
+        return variable.read()
 
     def traits(self) -> Traits:
         ops, aliases = list(all_operations(self.function.graph)), Aliases()
@@ -140,6 +172,15 @@ class TracedFunction:
     @cached_property
     def op_types(self) -> set[str]:
         return {op.type for op in all_operations(self.function.graph)}
+
+    @property
+    def _runs_op_by_op(self) -> bool:
+        """Whether some op needs a stand-in, so that TensorFlow cannot run the graph as a whole."""
+        return self.fixed_draws is not None or self._has_channels_first_ops
+
+    @cached_property
+    def _has_channels_first_ops(self) -> bool:
+        return any(map(is_channels_first, all_operations(self.function.graph)))
 
     @property
     def _needs_one_thread(self) -> bool:

@@ -11,10 +11,11 @@ import torch
 import torch.fx.experimental._config
 from torch._decomp import global_decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from yobx.torch.internals.operators import OpOverload, is_composite
 
-__all__ = ["enable_python_dispatcher", "replacing_kernels", "size_oblivious"]
+__all__ = ["TorchDispatchMode", "enable_python_dispatcher", "replacing_kernels", "size_oblivious"]
 
 
 @contextmanager

@@ -107,7 +107,7 @@ def dropped(at: OpContext, x: Term, rate: float, sizes: list[Any] | None = None)
     """Returns `x` after dropout, and the mask of kept elements. `sizes`, if given, is the mask's shape."""
     if not rate:
         return [x, at.term(True, BOOL).expand(x.shape)]
-    is_kept = _draws(at).uniform(_shape(at, sizes or x)) >= rate
+    is_kept = _draws(at).uniform(_shape(at, sizes or x)) < 1 - rate
     scale = 1 / (1 - rate) if rate < 1 else 0
     return [x * (is_kept.cast(x.dtype) * scale), is_kept]
 

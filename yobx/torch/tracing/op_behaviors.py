@@ -1,4 +1,4 @@
-"""Tells the diagnosis how each of PyTorch's ops reacts to rounding. See `Behavior`."""
+"""Says how PyTorch's ops react to rounding and what they leave undefined. See `Behavior`."""
 
 from yobx.frontend.op_behavior import Behavior, behavior_table
 
@@ -6,7 +6,7 @@ _BY_SHORT_NAME = behavior_table(
     {
         Behavior.JUMPS: """
             ceil floor floor_divide floordiv fmod frac heaviside mod remainder round special_round sgn sign signbit
-            threshold trunc *quantile *fake_quant* quantize_*
+            threshold trunc *quantile *fake_quant* quantize_* angle atan2 arctan2
         """,
         Behavior.TIES: "argmax argmin argsort kthvalue max median min mode msort nanmedian sort topk",
         Behavior.SUMS: """
@@ -16,11 +16,21 @@ _BY_SHORT_NAME = behavior_table(
         """,
         Behavior.FREE_SIGNS: "linalg_qr linalg_svd* _linalg_svd linalg_eigh _linalg_eigh",
         Behavior.UNDEFINED: "empty* new_empty*",
+        Behavior.CASTS: "to _to_copy type_as",
+        Behavior.APPROXIMATES: """
+            sigmoid special_expit log_sigmoid* tanh erf erfc softplus elu selu celu gelu silu mish glu sin cos
+            lstm* gru* rnn_*
+        """,
+        Behavior.SATURATES: "sigmoid special_expit softmax _softmax tanh",
+        Behavior.MEASURES: "sym_size sym_numel sym_stride *_like new_zeros new_ones new_full",
     }
 )
 
 
 def behavior_of(op_type: str) -> Behavior:
-    """Classifies an op such as "aten.floor_.default". All overloads of an op, and its in-place form, behave alike."""
-    name = op_type.partition(".")[2].partition(".")[0]
-    return _BY_SHORT_NAME(name.removesuffix("_"))
+    return _BY_SHORT_NAME(short_name(op_type))
+
+
+def short_name(op_type: str) -> str:
+    """Returns "floor" for "aten.floor_.default". All overloads of an op, and its in-place form, behave alike."""
+    return op_type.partition(".")[2].partition(".")[0].removesuffix("_")

@@ -1,4 +1,4 @@
-"""Runs an exported graph node by node, and records every value on a `Tape` for the diagnosis."""
+"""Runs an exported graph node by node, and records every value on a `Tape`."""
 
 from __future__ import annotations
 
@@ -13,30 +13,36 @@ from torch.fx import GraphModule, Node, map_arg
 
 from yobx._errors import ConversionError
 from yobx.builder.provenance import Origin
+from yobx.frontend.fixed_draws import FixedDraws
 from yobx.frontend.recorder import Recorder
-from yobx.frontend.tape import Tape, Value
+from yobx.frontend.tape import Branch, Compute, Tape, Value
 from yobx.torch.analysis.graphs import dependencies_of, may_draw_random
 from yobx.torch.analysis.op_paths import inner_prefix, origin_of, result_key
 from yobx.torch.analysis.tensors import as_array, as_tensor, snapshot
 from yobx.torch.internals.pytree import tree_leaves, tree_map, tree_map_only
+from yobx.torch.tracing.fixed_draws import fixing
 from yobx.torch.tracing.op_behaviors import behavior_of
+from yobx.torch.tracing.operand_roles import roles_of
 
 
-def record(module: GraphModule, inputs: Sequence[Any], varies: Sequence[bool], wanted: Sequence[Any]) -> Tape:
-    """Records the nodes that `wanted` depends on. `varies` tells the inputs that are fed from the weights."""
+def record(
+    module: GraphModule, inputs: Sequence[Any], fed: Sequence[int], wanted: Sequence[Any], draws: FixedDraws | None
+) -> Tape:
+    """Records the nodes that `wanted` depends on. `fed` has the positions of the model's inputs, then of its state."""
     tape = Tape(behavior_of)
-    values = [Value(_data(x), varies=is_fed, native=x) for x, is_fed in zip(inputs, varies, strict=True)]
-    tape.inputs = [value for value in values if value.varies]
-    tape.outputs = _GraphRecorder(tape, "").graph(module, values, wanted)
+    values = [Value(_data(x), varies=position in fed, native=x) for position, x in enumerate(inputs)]
+    tape.inputs = [values[position] for position in fed]
+    with fixing(draws):
+        tape.outputs = _GraphRecorder(tape, "", draws).graph(module, values, wanted)
     return tape
 
 
 class _GraphRecorder(Recorder):
     """Records the main graph, or the bodies of one higher-order op. `prefix` starts the paths of their nodes."""
 
-    def __init__(self, tape: Tape, prefix: str) -> None:
+    def __init__(self, tape: Tape, prefix: str, draws: FixedDraws | None) -> None:
         super().__init__(tape, _data)
-        self._prefix = prefix
+        self._prefix, self._draws = prefix, draws
         #: The values of the condition of the branch or loop whose bodies this recorder runs.
         self._conditions: list[Value] = []
 
@@ -64,7 +70,7 @@ class _GraphRecorder(Recorder):
         if node.target is operator.getitem:
             return arguments[0][arguments[1]]
         if (run_bodies := _HIGHER_ORDER_OPS.get(origin.op_type.removeprefix("higher_order."))) is not None:
-            inner = _GraphRecorder(self.tape, inner_prefix(node, self._prefix))
+            inner = _GraphRecorder(self.tape, inner_prefix(node, self._prefix), self._draws)
             results = run_bodies(inner, *arguments)
             return [self.tape.add_control_flow_result(origin, _as_value(y), inner._conditions) for y in results]
         assert callable(node.target)
@@ -74,15 +80,23 @@ class _GraphRecorder(Recorder):
         """Calls and records one op. `call` is its `(args, kwargs)`, with a `Value` in place of each tensor."""
         arguments, options = tree_map_only(Value, lambda value: value.native, call)
         before = torch.get_rng_state() if may_draw else None  # Dropout and attention draw only in training.
-        results = function(*arguments, **options)
-        has_drawn = before is not None and not torch.equal(before, torch.get_rng_state())
         inputs = [x for x in tree_leaves(call) if isinstance(x, Value)]
-        values = self.add_op(origin, inputs, partial(_rerun, function, call), tree_leaves(results), has_drawn)
+        roles = partial(roles_of, origin.op_type, function, *call)
+        with self.running_op(origin, inputs, roles):
+            results = function(*arguments, **options)
+        has_drawn = before is not None and not torch.equal(before, torch.get_rng_state())
+        compute: Compute = partial(_rerun, function, call)
+        if may_draw and not has_drawn and self._draws is not None:
+            compute = partial(_with_fixed_draws, self._draws, compute)
+        values = self.add_op(origin, inputs, compute, tree_leaves(results), has_drawn, roles)
         return values if isinstance(results, list | tuple) else values[0]
 
     def cond(self, condition: Any, then: GraphModule, otherwise: GraphModule, operands: Any) -> list[Value]:
         self._conditions.append(_as_value(condition))
-        return self.graph(then if self._conditions[0].data else otherwise, operands)
+        taken = 0 if self._conditions[0].data else 1
+        origin = Origin("higher_order.cond", self._prefix.rstrip("/"))
+        self.tape.branches.append(Branch(origin, self._conditions[0], taken, 2))
+        return self.graph((then, otherwise)[taken], operands)
 
     def while_loop(self, condition: GraphModule, body: GraphModule, carried: Any, others: Any) -> list[Value]:
         def run(graph: GraphModule, values: Sequence[Value]) -> list[Value]:
@@ -137,6 +151,11 @@ def _rerun(function: Callable[..., Any], call: Any, data: list[Any]) -> list[Any
 
     arguments, options = tree_map(with_new_data, call)
     return [*map(_data, tree_leaves(function(*arguments, **options)))]
+
+
+def _with_fixed_draws(draws: FixedDraws, compute: Compute, data: list[Any]) -> Sequence[Any]:
+    with fixing(draws):
+        return compute(data)
 
 
 def _as_value(item: Any) -> Value:

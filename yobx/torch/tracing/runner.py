@@ -140,5 +140,7 @@ def running_source(seconds: float | None = None) -> Iterator[None]:
             yield
     except TimeoutError as error:
         raise SourceTimeout(str(error)) from None
+    except SourceError:
+        raise
     except Exception as error:
         raise SourceError(brief(str(error).split("\n\nWhile executing")[0] or error)) from error

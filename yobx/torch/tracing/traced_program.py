@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch.fx import GraphModule, Node
 
 from yobx._errors import ConversionError
 from yobx.frontend.capabilities import Traits
+from yobx.frontend.fixed_draws import FixedDraws
 from yobx.frontend.port_names import distinct_names, state_names
 from yobx.frontend.runs import Sample, SourceError, perturbed
 from yobx.frontend.signature import Port, Signature, StatePorts
@@ -29,6 +31,7 @@ from yobx.torch.internals.symbolic import ValueRanges, int_oo
 from yobx.torch.tracing import ports
 from yobx.torch.tracing.arguments import Arguments, Leaf
 from yobx.torch.tracing.exporter import export_module
+from yobx.torch.tracing.fixed_draws import fixing
 from yobx.torch.tracing.mutations import without_aliased_writes
 from yobx.torch.tracing.program_guards import accepted_sizes
 from yobx.torch.tracing.recorder import record
@@ -92,6 +95,19 @@ class TracedProgram:
         self.accepted_sizes = accepted_sizes(exported, self.space) if source is exported else sympy.true
         #: The condition on sizes that the ONNX graph checks. The first conversion works it out.
         self.valid_sizes: Any = None
+        #: These are set only in the copies that `with_fixed_draws` and `with_seed` return.
+        self.fixed_draws: FixedDraws | None = None
+        self.seed: int | None = None
+
+    def with_fixed_draws(self, draws: FixedDraws | None) -> TracedProgram:
+        variant = copy(self)
+        variant.fixed_draws = draws
+        return variant
+
+    def with_seed(self, seed: int) -> TracedProgram:
+        variant = copy(self)
+        variant.seed = seed
+        return variant
 
     def declared_ranges(self, trace: ExportedProgram) -> dict[Any, ValueRanges[Any]]:
         """Maps the trace's symbol for each dynamic axis to the range of sizes that the user allowed."""
@@ -116,12 +132,9 @@ class TracedProgram:
         return [as_array(torch.as_tensor(x)) if torch.is_tensor(x) or np.iscomplexobj(x) else x for x in items]
 
     def make_valid(self, feed: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray] | None:
-        """Turns inputs whose examples look like offsets into valid offsets, and perturbs the others a little.
-
-        Values that are drawn from an example repeat, and PyTorch does not define how `topk` orders equal values.
-        """
+        """Turns inputs whose examples look like offsets into valid offsets."""
         pairs = zip(feed, self.examples, strict=True)
-        return [as_offsets(x) if _are_offsets(example) else perturbed(x, 1e-3, rng) for x, example in pairs]
+        return [as_offsets(x) if _are_offsets(example) else x for x, example in pairs]
 
     def run(
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None = None
@@ -142,7 +155,9 @@ class TracedProgram:
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None, copies: Tensors
     ) -> list[np.ndarray]:
         values, buffers = self._bind(feed, state)
-        with running_source(seconds):
+        with running_source(seconds), fixing(self.fixed_draws):
+            if self.seed is not None:
+                torch.default_generator.manual_seed(self.seed)
             weights = {name: x for name, x in copies.items() if name not in buffers}
             return [*map(as_array, self.call(values, buffers | weights))]
 
@@ -153,13 +168,17 @@ class TracedProgram:
             # The module takes sizes that its trace does not.
             leaves = [Leaf(leaf.name, x) for leaf, x in zip(self.arguments.leaves, values, strict=True)]
             arguments = Arguments(leaves, self.arguments.spec)
-            return TracedProgram(self.source, export_module(self.source, arguments), arguments).record(sample)
+            traced = TracedProgram(self.source, export_module(self.source, arguments), arguments)
+            return traced.with_fixed_draws(self.fixed_draws).record(sample)
         own, program = weights_of(self.source), self.functional
         copies = {name: own[name].detach().clone() for name in self._writable_tensors} | buffers
-        varies = [spec.kind.name == "USER_INPUT" or spec.target in buffers for spec, _ in placeholders(program)]
+        specs = [spec for spec, _ in placeholders(program)]
+        of_user = [position for position, spec in enumerate(specs) if spec.kind.name == "USER_INPUT"]
+        fed = [position for position, x in zip(of_user, values, strict=True) if torch.is_tensor(x)]
+        fed += (position for position, spec in enumerate(specs) if spec.target in buffers)
         with running_source():
             inputs = graph_inputs(program, self._as_traced(values), copies)
-            return record(program.graph_module, inputs, varies, self.writes.results)
+            return record(program.graph_module, inputs, fed, self.writes.results, self.fixed_draws)
 
     def _bind(self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray]) -> tuple[list[Any], Tensors]:
         """Turns arrays into the leaves of the arguments, and into the buffers that are state."""

@@ -95,7 +95,7 @@ class Trials:
         # Another layout in memory, or a decomposition, changes the order of random numbers and the rounding.
         if self._is_random:
             return all((a.dtype, a.shape) == (b.dtype, b.shape) for a, b in zip(results, expected, strict=True))
-        allowed = Tolerance(precisions=self._program.traits().float_dtypes).allowed
+        allowed = Tolerance(precisions=self._program.traits().float_dtypes).allowed_overall
         return all(compare(a, b, 10 * allowed(b)).problem is None for a, b in zip(results, expected, strict=True))
 
 

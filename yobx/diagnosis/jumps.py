@@ -1,0 +1,91 @@
+"""Finds the elements of a source's value that a tie leaves open, by nudging the operands of the ops that jump."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from yobx.builder.dtypes import is_integer
+from yobx.frontend.op_behavior import Behavior
+from yobx.frontend.tape import Step, Value
+from yobx.parity.comparison import Allowed, Tolerance
+
+_Change = Callable[[Step, Value, np.ndarray], np.ndarray]
+
+
+def spread_at_ties(steps: Sequence[Step], result: Value, fixed: Collection[Value], tolerance: Tolerance) -> Allowed:
+    """Returns how far each element of `result` can move if the operands of jumps move within the tolerance.
+
+    The `fixed` values are the same on both sides, and so are copies of them and of the inputs.
+    """
+    movable = {x for step in steps if step.jumps for x in step.inputs if x.holds_floats and _is_computed(x, fixed)}
+
+    def nudge(sign: int, is_random: bool) -> _Change:
+        rng = np.random.default_rng(0)
+
+        def change(step: Step, value: Value, x: np.ndarray) -> np.ndarray:
+            if value not in movable or not step.jumps:
+                return x
+            pattern = rng.uniform(-1, 1, x.shape) if is_random else 1
+            return np.asarray(x + sign * pattern * tolerance.allowed(x)).astype(x.dtype)
+
+        return change
+
+    changes = [nudge(sign, is_random) for is_random in (False, True) for sign in (1, -1)] if movable else []
+    # Several ties can reach one element, and the variants do not try each combination of them.
+    return 2 * _spread(result, _variants(steps, result, changes))
+
+
+def undefined_elements(steps: Sequence[Step], result: Value) -> np.ndarray | bool:
+    """Returns which elements of `result` follow from the cast of a float that its integer dtype cannot hold."""
+
+    def replace_with(number: int) -> _Change:
+        def change(step: Step, value: Value, x: np.ndarray) -> np.ndarray:
+            if not is_cast(step) or value is not step.inputs[0]:
+                return x
+            limits, whole = np.iinfo(step.outputs[0].data.dtype), np.trunc(x.astype(np.float64))
+            return np.where((whole >= limits.min) & (whole < limits.max + 1.0), x, number).astype(x.dtype)
+
+        return change
+
+    def is_cast(step: Step) -> bool:
+        is_to_integer = any(y.is_array and is_integer(y.data.dtype) for y in step.outputs)
+        return Behavior.CASTS in step.behavior and step.inputs[0].holds_floats and is_to_integer
+
+    changes = [replace_with(0), replace_with(101)] if any(map(is_cast, steps)) else []
+    return np.asarray(_spread(result, _variants(steps, result, changes))) > 0
+
+
+def _is_computed(value: Value, fixed: Collection[Value]) -> bool:
+    while value not in fixed and value.varies and (step := value.step) is not None:
+        if not step.only_moves(value):
+            return True
+        value = step.inputs[0]
+    return False
+
+
+def _variants(steps: Sequence[Step], result: Value, changes: Sequence[_Change]) -> Iterator[Any]:
+    """Yields the result for each change, which may replace any array as a step reads it."""
+    for change in changes:
+        data: dict[Value, Any] = {}
+        with suppress(Exception):  # The framework may reject the changed operands, with an error of any class.
+            for step in steps:
+                operands = [data.get(x, x.data) for x in step.inputs]
+                operands = [change(step, x, y) if x.is_array else y for x, y in zip(step.inputs, operands, strict=True)]
+                if any(y is not x.data for x, y in zip(step.inputs, operands, strict=True)):
+                    data.update(zip(step.outputs, step.compute(operands), strict=False))
+            yield data.get(result, result.data)
+
+
+def _spread(result: Value, variants: Iterator[Any]) -> Allowed:
+    spread: Allowed = 0.0
+    for variant in variants:
+        if isinstance(variant, np.ndarray) and variant.shape == result.data.shape:
+            with np.errstate(invalid="ignore"):
+                is_text = variant.dtype.kind == "O"
+                moves = variant != result.data if is_text else np.abs(variant.astype(np.float64) - result.data)
+            spread = np.fmax(spread, moves)
+    return spread

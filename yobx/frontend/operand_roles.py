@@ -1,0 +1,82 @@
+"""What an op does with an operand, as far as that decides which inputs exercise a model.
+
+A front end gives the roles of each op that it records. `verify` traces them back to the model's inputs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, TypeAlias
+
+import numpy as np
+
+
+class Need(Enum):
+    """A property without which an op rejects its operand, or returns garbage."""
+
+    POSITIVE_DEFINITE = auto()
+    INVERTIBLE = auto()
+    PERMUTATION = auto()
+    DISTINCT = auto()
+    SORTED = auto()
+    SAMPLE_RATE = auto()
+    NUMERALS = auto()
+
+
+# In a role, `operand` is a `Value` of the tape.
+
+
+@dataclass(frozen=True)
+class Index:
+    """The operand picks among `size` rows. `size` may be an array that broadcasts to the operand."""
+
+    operand: Any
+    size: Any
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """The op treats the elements below `at` differently from those above it. `at` is a `Value` or a number."""
+
+    operand: Any
+    at: Any
+    #: Whether the op tests for equality instead, as with a padding id.
+    is_equality: bool = False
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The operand is looked up among `keys`."""
+
+    operand: Any
+    keys: np.ndarray
+
+
+@dataclass(frozen=True)
+class Requirement:
+    operand: Any
+    need: Need
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The op cuts an axis of this `size` at a distance of `at` from one of its ends, as a slice does."""
+
+    size: int
+    at: int
+
+
+Role: TypeAlias = Index | Threshold | Keys | Requirement | Cut
+
+
+def compared(a: Any, b: Any, is_equality: bool = False) -> Iterator[Role]:
+    """Yields the roles in an op that compares two operands, of which either may be the threshold."""
+    yield Threshold(a, b, is_equality)
+    yield Threshold(b, a, is_equality)
+
+
+def thresholds(operand: Any, *levels: Any) -> Iterator[Role]:
+    """Yields a `Threshold` at each level that is not None."""
+    return (Threshold(operand, level) for level in levels if level is not None)

@@ -1,0 +1,72 @@
+"""Runs the source at sizes and values that differ from the start, within a budget of work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from yobx.frontend.op_behavior import Behavior
+from yobx.frontend.runs import Sample
+from yobx.parity.inputs.source_runner import Attempt, SourceRunner, Variation
+from yobx.parity.inputs.start_search import Start
+from yobx.parity.inputs.work import Sizes, WorkModel, parts_of
+
+#: Once the runs have done this much work, only those are made that every check needs.
+BUDGET = 1e9
+#: A model whose first run takes more work than this is varied towards smaller sizes.
+_HEAVY = 3e7
+#: Recording an op takes about as long as this much work.
+_PER_RECORDED_STEP = 50_000
+
+
+class Explorer:
+    def __init__(self, runner: SourceRunner, start: Start) -> None:
+        self.runner, self.start = runner, start
+        tape = start.run.tape if start.run else None
+        self.work = WorkModel(start.sizes, parts_of(start.sample, tape))
+        self.is_heavy = self.work.at(start.sizes) > _HEAVY
+        self._has_windows = any(Behavior.SLIDES in step.behavior for step in (tape.steps if tape else ()))
+        self.has_branches = bool(tape and tape.branches)
+        self.spent = 0.0
+        #: The sizes of each sample that `accept` has passed on.
+        self.accepted: list[Sizes] = []
+        self.notes: list[str] = []
+
+    @property
+    def has_budget(self) -> bool:
+        return self.spent < BUDGET
+
+    def attempt(self, sizes: Sizes, variation: Variation, records: bool = False) -> Attempt:
+        inner = (axis for position, group in self.runner.groups.items() if position for axis in group)
+        may_not_fit = self._has_windows and any(sizes[axis] < self.start.sizes[axis] for axis in inner)
+        return self.runner.attempt(sizes, variation, records=records or may_not_fit)
+
+    def accept(self, sizes: Sizes, attempt: Attempt) -> Iterator[Sample]:
+        """Yields the attempt's sample, if it has one, and counts it as a run of the check."""
+        if attempt.sample is None:
+            return
+        self.accepted.append(dict(sizes))
+        self.spent += self.work.at(sizes)
+        if attempt.run is not None:
+            self.spent += _PER_RECORDED_STEP * len(attempt.run.tape.steps)
+            self.runner.coverage.add(attempt.run)
+        yield attempt.sample
+
+    def sizes_seen(self, axis: str) -> set[int]:
+        return {sizes[axis] for sizes in self.accepted if axis in sizes}
+
+    def with_batch(self, most: int, work: float) -> Sizes:
+        """Returns the start's sizes with as many rows as fit into this `work`, if the leading axes are free to vary."""
+        sizes, leading = self.start.sizes, self.runner.groups.get(0, [])
+        moved = [
+            seen
+            for seen in self.accepted
+            if leading and seen | dict.fromkeys(leading, 0) == sizes | dict.fromkeys(leading, 0)
+        ]
+        if len({seen[leading[0]] for seen in moved}) < 2:
+            return sizes
+        count = most
+        while count > sizes[leading[0]] and self.work.at(sizes | dict.fromkeys(leading, count)) > work:
+            count = count * 2 // 3
+        if count > sizes[leading[0]]:
+            return sizes | dict.fromkeys(leading, count)
+        return min(moved, key=self.work.at) if self.is_heavy else sizes

@@ -1,0 +1,79 @@
+"""Finds what lies on the path from the source's inputs to each output, which decides that output's tolerance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from yobx._errors import ConversionError
+from yobx.builder.dtypes import DType
+from yobx.frontend.capabilities import record
+from yobx.frontend.op_behavior import Behavior
+from yobx.frontend.runs import SourceError
+from yobx.frontend.tape import Step, Tape, Value, steps_leading_to
+from yobx.parity.trial import Trial
+
+
+@dataclass(frozen=True)
+class OutputPath:
+    #: The float dtypes in which the path's ops compute.
+    precisions: frozenset[DType]
+    #: Whether some op on it is one that kernels approximate, or one whose result jumps.
+    approximates: bool = True
+    jumps: bool = True
+    ends_in_sigmoid: bool = False
+
+
+class OutputPaths:
+    """Records the source once, or once for each run if it has branches."""
+
+    def __init__(self) -> None:
+        self._paths: list[OutputPath] = []
+        self._only_for: object = None
+
+    def of(self, trial: Trial, index: int) -> OutputPath:
+        if not self._paths or (self._only_for is not None and self._only_for is not trial.sample):
+            try:
+                tape = record(trial.source, trial.sample)
+            except (ConversionError, SourceError):  # Without a tape, any op of the model may be on the path.
+                return OutputPath(frozenset(trial.tolerance.precisions))
+            measured = _measured_values(tape)
+            self._paths = [_path_to(value, measured) for value in tape.outputs]
+            self._only_for = trial.sample if tape.branches else None
+        return self._paths[index]
+
+
+def _measured_values(tape: Tape) -> set[Value]:
+    return {y for step in tape.steps if Behavior.MEASURES in step.behavior for y in step.outputs}
+
+
+def _path_to(output: Value, measured: set[Value]) -> OutputPath:
+    steps = steps_leading_to([output], measured)
+    last = saturating_steps(output)[:1]
+    return OutputPath(
+        frozenset(y.data.dtype for step in steps for y in step.outputs if y.holds_floats and _may_round(step, y)),
+        any(Behavior.APPROXIMATES in step.behavior for step in steps),
+        any(step.jumps for step in steps),
+        any(Behavior.APPROXIMATES in step.behavior for step in last),
+    )
+
+
+def _may_round(step: Step, result: Value) -> bool:
+    """Whether the two sides may round the result differently. They do not if it is a weight, or a cast of one."""
+    if result.varies:
+        return True
+    return (
+        any(x.holds_floats for x in step.inputs) and Behavior.CASTS not in step.behavior and not step.only_moves(result)
+    )
+
+
+def saturating_steps(output: Value) -> list[Step]:
+    """Returns the op such as Softmax that gives an output, and the steps that then only move it. Empty if none does."""
+    steps: list[Step] = []
+    while (step := output.step) is not None and step.inputs and output.holds_floats:
+        steps.insert(0, step)
+        if Behavior.SATURATES in step.behavior:
+            return steps
+        if not step.only_moves(output):
+            break
+        output = step.inputs[0]
+    return []

@@ -1,0 +1,91 @@
+"""Watches for outputs that show little, being constant or saturated, and looks behind a Softmax, Sigmoid or Tanh."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from yobx.builder.dtypes import is_float
+from yobx.builder.schemas import REARRANGING
+from yobx.frontend.runs import Sample
+from yobx.frontend.tape import Step, replay
+from yobx.parity.comparison import Difference, compare
+from yobx.parity.trial import Trial
+
+#: An element is saturated within this distance of -1, 0 or 1.
+_NEAR = 1e-4
+#: A larger logit is a mask.
+_MAX_LOGIT = 1e8
+#: The tolerance is for one output, and a logit's error is relative to the largest logit.
+_LOGIT_SLACK = 10
+_SCALE = "yobx.logit_scale"
+
+
+class OutputWatch:
+    def __init__(self) -> None:
+        self._values: dict[int, set[Any]] = defaultdict(set)
+        #: For each output, whether each position of its last axis has been saturated in every run.
+        self._saturated: dict[int, np.ndarray] = {}
+
+    def add(self, sample: Sample) -> None:
+        for index, y in enumerate(sample.expected):
+            if len(self._values[index]) < 2:
+                numbers = y[y == y]
+                self._values[index].update(numbers[:1].tolist(), numbers[numbers != numbers[:1]][:1].tolist())
+            known = self._saturated.get(index)
+            if y.size and is_float(y.dtype) and not sample.is_extreme and (known is None or known.any()):
+                sizes = np.abs(y.astype(np.float32)).reshape(-1, y.shape[-1] if y.ndim > 1 else 1)
+                now = (np.minimum(sizes, np.abs(sizes - 1)) < _NEAR).all(0) & (sizes <= 1).all()
+                if known is not None:
+                    now = now & known if known.shape == now.shape else np.array([now.all() & known.all()])
+                self._saturated[index] = now
+
+    def count_of_values(self, index: int) -> int:
+        """Returns 0 if the output was always empty or NaN, 1 if it was constant, and more otherwise."""
+        return len(self._values[index])
+
+    def saturated_share(self, index: int) -> float:
+        """Returns the share of the output's columns that were always near -1, 0 or 1."""
+        return float(np.mean(self._saturated.get(index, False)))
+
+
+def compare_behind(trial: Trial, index: int, steps: list[Step], files: ExitStack) -> Difference | None:
+    """Scales the logits of an output down on both sides, until it is not saturated, and compares it again.
+
+    `steps` are the source's `saturating_steps`. Returns None if the file does not end in such an op too.
+    """
+    logits, position = steps[0].inputs[0], trial.pairing.outputs[index]
+    if position is None or _saturating_node(trial.file.proto, position) is None:
+        return None
+    sizes = np.abs(logits.data.astype(np.float64))
+    scale = np.array(1 / sizes.max(initial=1, where=sizes < _MAX_LOGIT), logits.data.dtype)
+
+    def scale_logits(model: onnx.ModelProto) -> None:
+        number = _saturating_node(model, position) or 0
+        operands = model.graph.node[number].input
+        product = helper.make_node("Mul", [operands[0], _SCALE], [f"{_SCALE}.product"])
+        operands[0] = product.output[0]
+        model.graph.node.insert(number, product)
+
+    file = trial.file.rewritten(scale_logits, {_SCALE: scale}, files)
+    got = file.run(trial.pairing.feed(trial.sample), trial.seconds)[position]
+    results = replay(steps, {logits: np.asarray(logits.data * scale)})
+    want = next(results[y] for y in steps[-1].outputs)
+    return compare(got, want, _LOGIT_SLACK * trial.tolerance.allowed_overall(want))
+
+
+def _saturating_node(model: onnx.ModelProto, position: int) -> int | None:
+    """Returns the number of the Softmax, Sigmoid or Tanh node whose result is an output, perhaps rearranged."""
+    producers = {name: (number, node) for number, node in enumerate(model.graph.node) for name in node.output}
+    name = model.graph.output[position].name
+    while name in producers:
+        number, node = producers[name]
+        if node.op_type not in (*REARRANGING, "Identity"):
+            return number if node.op_type in ("Softmax", "Sigmoid", "Tanh") and not node.domain else None
+        name = node.input[0]
+    return None
