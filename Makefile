@@ -30,6 +30,7 @@ benchmark: $(VENV)/.installed-benchmark
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.pytorch
 	$(BIN)/python -m benchmarks.optimizing
+	$(BIN)/python -m benchmarks.verdicts
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -33,7 +33,8 @@ def _coordinates(settings: dict[str, Any], x: Value, indices: Value, *_: Any) ->
 
 
 def _slice(settings: dict[str, Any], x: Value, *operands: Value | None) -> list[Role]:
-    starts, ends, axes, *_ = (*(value.data.tolist() if value else [] for value in operands), [], [], [])
+    given: list[list[int]] = [value.data.tolist() if value else [] for value in (*operands, None, None, None)]
+    starts, ends, axes = given[:3]
     cuts = zip(axes or range(len(starts)), starts, ends, strict=True)
     return [Cut(x.data.shape[axis], abs(at)) for axis, *positions in cuts for at in positions]
 

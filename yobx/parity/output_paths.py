@@ -8,7 +8,7 @@ from yobx._errors import ConversionError
 from yobx.builder.dtypes import DType
 from yobx.frontend.capabilities import record
 from yobx.frontend.op_behavior import Behavior
-from yobx.frontend.runs import SourceError
+from yobx.frontend.runs import Sample, SourceError
 from yobx.frontend.tape import Step, Tape, Value, steps_leading_to
 from yobx.parity.trial import Trial
 
@@ -28,42 +28,42 @@ class OutputPaths:
 
     def __init__(self) -> None:
         self._paths: list[OutputPath] = []
-        self._only_for: object = None
+        self._only_for: Sample | None = None
+
+    def learn(self, sample: Sample, tape: Tape) -> None:
+        measured = {y for step in tape.steps if Behavior.MEASURES in step.behavior for y in step.outputs}
+        self._paths = [_path_to(value, measured) for value in tape.outputs]
+        self._only_for = sample if tape.branches else None
 
     def of(self, trial: Trial, index: int) -> OutputPath:
         if not self._paths or (self._only_for is not None and self._only_for is not trial.sample):
             try:
-                tape = record(trial.source, trial.sample)
+                self.learn(trial.sample, record(trial.source, trial.sample))
             except (ConversionError, SourceError):  # Without a tape, any op of the model may be on the path.
                 return OutputPath(frozenset(trial.tolerance.precisions))
-            measured = _measured_values(tape)
-            self._paths = [_path_to(value, measured) for value in tape.outputs]
-            self._only_for = trial.sample if tape.branches else None
         return self._paths[index]
-
-
-def _measured_values(tape: Tape) -> set[Value]:
-    return {y for step in tape.steps if Behavior.MEASURES in step.behavior for y in step.outputs}
 
 
 def _path_to(output: Value, measured: set[Value]) -> OutputPath:
     steps = steps_leading_to([output], measured)
+    results = [y for step in steps for y in step.outputs if y.holds_floats]
+    precisions = {y.data.dtype for y in results if y.varies}
+    precisions |= {y.data.dtype for y in results if y.data.dtype not in precisions and _is_computed(y)}
     last = saturating_steps(output)[:1]
     return OutputPath(
-        frozenset(y.data.dtype for step in steps for y in step.outputs if y.holds_floats and _may_round(step, y)),
+        frozenset(precisions),
         any(Behavior.APPROXIMATES in step.behavior for step in steps),
         any(step.jumps for step in steps),
         any(Behavior.APPROXIMATES in step.behavior for step in last),
     )
 
 
-def _may_round(step: Step, result: Value) -> bool:
-    """Whether the two sides may round the result differently. They do not if it is a weight, or a cast of one."""
-    if result.varies:
-        return True
-    return (
-        any(x.holds_floats for x in step.inputs) and Behavior.CASTS not in step.behavior and not step.only_moves(result)
-    )
+def _is_computed(constant: Value) -> bool:
+    """Whether the two sides may round a constant differently. They do not if it is a weight, or a cast of one."""
+    step = constant.step
+    if step is None or Behavior.CASTS in step.behavior or not any(x.holds_floats for x in step.inputs):
+        return False
+    return not step.only_moves(constant)
 
 
 def saturating_steps(output: Value) -> list[Step]:

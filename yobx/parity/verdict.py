@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
 
+from yobx.builder.dtypes import is_float
 from yobx.frontend.capabilities import run_perturbed
 from yobx.frontend.runs import SourceError
 from yobx.parity.comparison import Allowed, Difference, compare, rounding_noise
@@ -49,7 +49,7 @@ class Verdict:
 class Judge:
     def __init__(self, explain: Explainer) -> None:
         self._explain = explain
-        self._paths = OutputPaths()
+        self.paths = OutputPaths()
         #: Each output's last value. It shows the usual size of each element, where a run has only one row.
         self._earlier: dict[int, np.ndarray] = {}
 
@@ -67,7 +67,7 @@ class Judge:
         verdict = Verdict(differences, trial)
         groups: dict[Collection[object], dict[int, Allowed]] = defaultdict(dict)
         for index in verdict.failing:
-            path = self._paths.of(trial, index)
+            path = self.paths.of(trial, index)
             tolerance = replace(trial.tolerance, precisions=path.precisions, approximates=path.approximates)
             allowed = tolerance.allowed(expected[index], earlier.get(index))
             if path.ends_in_sigmoid and tolerance.atol is None:
@@ -77,7 +77,7 @@ class Judge:
                 groups[path.precisions][index] = allowed
         verdict.trial = replace(trial, failing=verdict.failing)
         for allowances in groups.values():
-            precisions = self._paths.of(trial, next(iter(allowances))).precisions
+            precisions = self.paths.of(trial, next(iter(allowances))).precisions
             of_group = replace(
                 trial, failing=list(allowances), tolerance=replace(trial.tolerance, precisions=precisions)
             )
@@ -95,25 +95,31 @@ class Judge:
         def agrees(index: int, limit: Allowed) -> bool:
             return compare(results[index], expected[index], limit).problem is None
 
-        is_measurable = trial.tolerance.is_default and any(0 < verdict.differences[i].error < np.inf for i in allowed)
-        variants = _perturbed_results(trial) if is_measurable else []
-        remaining, swamped = dict(allowed), set()
-        for index, limit in allowed.items() if variants else ():
-            noise = rounding_noise(expected[index], [variant[index] for variant in variants], limit)
-            is_near = agrees(index, MAX_NOISE * (limit + trial.tolerance.allowed_overall(expected[index])) / 2)
-            if agrees(index, limit + noise):
-                swamped.add(index)
-                if is_near:
-                    note = "some errors exceed the tolerance, though not what rounding does to the source itself"
-                    verdict.excuse([index], note)
-                    del remaining[index]
-            elif not is_near and np.any(noise) and np.all(noise <= limit) and not self._paths.of(trial, index).jumps:
-                return  # The output is steady, and far off.
-        if not remaining:
+        noise: dict[int, Allowed] = {}
+        swamped: set[int] = set()
+        is_measurable = any(0 < verdict.differences[i].error < np.inf and is_float(expected[i].dtype) for i in allowed)
+        for variants in _perturbed_results(trial) if is_measurable and trial.tolerance.is_default else ():
+            noise = {i: rounding_noise(expected[i], [y[i] for y in variants], allowed[i]) for i in allowed}
+            if len(swamped := {i for i in allowed if agrees(i, allowed[i] + noise[i])}) == len(allowed):
+                break
+        near = {
+            i
+            for i in noise
+            if agrees(i, MAX_NOISE * np.maximum(allowed[i], trial.tolerance.allowed_overall(expected[i])))
+        }
+        if excused := swamped & near:
+            verdict.excuse(
+                excused, "some errors exceed the tolerance, though not what rounding does to the source itself"
+            )
+        remaining = {index: limit for index, limit in allowed.items() if index not in excused}
+        steady = (i for i in noise if np.any(noise[i]) and np.all(noise[i] <= allowed[i]))
+        if not remaining or any(i not in near and not self.paths.of(trial, i).jumps for i in steady):
             return
         if trial.sample.is_extreme and swamped >= set(remaining):
             verdict.is_inconclusive = True
-            verdict.excuse(remaining, "")
+            verdict.excuse(
+                remaining, "some runs on extreme inputs were left out, since rounding swamps the source there"
+            )
         elif reason := self._explain(replace(trial, failing=list(remaining)), remaining):
             verdict.excuse(remaining, reason)
         elif swamped >= set(remaining):
@@ -122,12 +128,14 @@ class Judge:
             )
 
 
-def _perturbed_results(trial: Trial) -> list[list[np.ndarray]]:
-    """Runs the source again, with the last bits of its inputs and weights changed."""
+def _perturbed_results(trial: Trial) -> Iterator[list[list[np.ndarray]]]:
+    """Runs the source again and again with the last bits of its inputs and weights changed. Yields all runs so far."""
     variants = []
     for seed in range(PERTURBED_RUNS):
-        with suppress(SourceError):
+        try:
             variants.append(
                 run_perturbed(trial.source, trial.sample, trial.tolerance.epsilon, np.random.default_rng(seed))
             )
-    return variants
+        except SourceError:
+            continue
+        yield variants

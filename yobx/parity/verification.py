@@ -55,7 +55,7 @@ class Verification:
             return
         self._prepare()
         if feeds is None:
-            samples = generated_samples(source, self._pairing.inputs, report, self._timeout)
+            samples = generated_samples(source, self._pairing.inputs, report, self._timeout, self._judge.paths.learn)
         else:
             samples = given_samples(source, self._pairing.inputs, feeds, report, self._timeout)
         for sample in samples:
@@ -94,9 +94,7 @@ class Verification:
             return
         verdicts = [self._judge.judge(trial, steady, settled), *(of_random.verdicts if of_random else ())]
         if any(verdict.is_inconclusive for verdict in verdicts) and not any(verdict.failing for verdict in verdicts):
-            self.report.notes.append(
-                "some runs on extreme inputs were left out, since rounding swamps the source there"
-            )
+            self.report.notes += (verdict.notes[-1] for verdict in verdicts if verdict.is_inconclusive)
             return
         self.report.runs += 1
         for verdict in verdicts:
@@ -118,7 +116,7 @@ class Verification:
         self._keep_if_better(trial, is_new_failure=not settled.issuperset(verdict.failing))
         self._add_differences(verdict.differences, trial.input_shapes, trial.sample.is_extreme)
         if verdict.failing or not trial.sample.is_extreme:
-            self.report.notes += filter(None, verdict.notes)
+            self.report.notes += verdict.notes
         if self._plain_trial is None and not trial.failing and trial.file is self._file:
             self._plain_trial = trial
 

@@ -51,6 +51,13 @@ def padded(mark: float, is_at_end: bool, x: np.ndarray, rng: np.random.Generator
     return np.where(is_padding.reshape(shape + (1,) * (x.ndim - len(shape))), as_dtype_of(mark, x.dtype), x)
 
 
+def blank_rows(mark: float, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Fills every second row with a padding value."""
+    x = x.copy()
+    np.atleast_1d(x)[::2] = as_dtype_of(mark, x.dtype)
+    return x
+
+
 def next_of(pools: Mapping[int | None, np.ndarray], run: int, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Fills each column with the part of its pool of ids or keys that falls to this `run`."""
     x = x.copy()

@@ -25,7 +25,6 @@ class Explorer:
         self.work = WorkModel(start.sizes, parts_of(start.sample, tape))
         self.is_heavy = self.work.at(start.sizes) > _HEAVY
         self._has_windows = any(Behavior.SLIDES in step.behavior for step in (tape.steps if tape else ()))
-        self.has_branches = bool(tape and tape.branches)
         self.spent = 0.0
         #: The sizes of each sample that `accept` has passed on.
         self.accepted: list[Sizes] = []

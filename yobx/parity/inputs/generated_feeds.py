@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from yobx._timeouts import AdaptiveTimeout
@@ -10,6 +10,7 @@ from yobx.builder.protocol import Dim
 from yobx.frontend.protocols import RunnableModel
 from yobx.frontend.runs import Sample, SourceTimeout
 from yobx.frontend.signature import Port
+from yobx.frontend.tape import Tape
 from yobx.parity.inputs.explorer import Explorer
 from yobx.parity.inputs.size_variations import SizeVariations
 from yobx.parity.inputs.source_runner import Attempt, SourceRunner, Variation
@@ -22,7 +23,11 @@ _LATER_CALLS = 4
 
 
 def generated_samples(
-    source: RunnableModel, file_inputs: list[Port], report: Report, timeout: AdaptiveTimeout
+    source: RunnableModel,
+    file_inputs: list[Port],
+    report: Report,
+    timeout: AdaptiveTimeout,
+    on_first_tape: Callable[[Sample, Tape], None],
 ) -> Iterator[Sample]:
     """Yields the samples, and then adds to the report the sizes covered and any gaps in the check.
 
@@ -35,6 +40,8 @@ def generated_samples(
         seen.append(example_sizes(runner) or {})
         yield example
     if (start := StartSearch(runner).find()) is not None:
+        if start.run is not None and start.run.tape.rejected is None:
+            on_first_tape(start.sample, start.run.tape)
         explorer = Explorer(runner, start)
         yield from _explore(explorer)
         seen += explorer.accepted

@@ -54,7 +54,7 @@ class SizeVariations:
                 yield from self._around(limit, base, axes)
             work = max(_LONG_WORK, min(4 * explorer.work.at(self._start.sizes), _LIMIT_WORK / 2))
             for size in (size for size in _LONG_SIZES if size > max(explorer.sizes_seen(axes[0]))):
-                long = self._run(base | dict.fromkeys(axes, size), work, explorer.has_branches, is_extreme=True)
+                long = self._run(base | dict.fromkeys(axes, size), work, is_extreme=True)
                 if long.sample is not None:
                     yield from explorer.accept(base | dict.fromkeys(axes, size), long)
                     break
@@ -68,7 +68,7 @@ class SizeVariations:
             return
         for size in limit.sizes_around:
             sizes = base | dict.fromkeys(axes, size)
-            yield from explorer.accept(sizes, self._run(sizes, _LIMIT_WORK, explorer.has_branches))
+            yield from explorer.accept(sizes, self._run(sizes, _LIMIT_WORK))
 
     def _measure_directions(self) -> Iterator[Sample]:
         stuck = []
@@ -123,7 +123,7 @@ class SizeVariations:
                 return
 
     def _attempt(self, sizes: Sizes) -> Iterator[Sample]:
-        return self._explorer.accept(sizes, self._run(sizes, records=self._explorer.has_branches))
+        return self._explorer.accept(sizes, self._run(sizes))
 
     def _run(self, sizes: Sizes, work: float | None = None, records: bool = False, is_extreme: bool = False) -> Attempt:
         """Runs the source at these sizes, if they are new and take no more than this `work`."""
@@ -132,7 +132,11 @@ class SizeVariations:
         if self._key(sizes) in self._tried or explorer.work.at(sizes) > work:
             return Attempt()
         self._tried.add(self._key(sizes))
-        return explorer.attempt(sizes, Variation(self._start.value_range, is_extreme=is_extreme), records)
+        return explorer.attempt(
+            sizes,
+            Variation(self._start.value_range, is_extreme=is_extreme),
+            records or explorer.runner.coverage.lacks_branches,
+        )
 
     def _key(self, sizes: Sizes) -> tuple[int, ...]:
         return tuple(sizes[axis] for axis in self._explorer.runner.axes)

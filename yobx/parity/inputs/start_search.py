@@ -103,7 +103,9 @@ class StartSearch:
                 start = Start(sizes, value_range, attempt.sample, attempt.run)
                 if attempt.sample.is_meaningful:
                     return start
-                self._fallback, self._fallbacks = self._fallback or start, self._fallbacks + 1
+                self._fallback = self._fallback or start
+                # An empty output may only mean that the input is too short, as for one frame of audio.
+                self._fallbacks += any(y.size for y in attempt.sample.expected)
         return None
 
     def _may_be_too_large(self, elements: int) -> bool:

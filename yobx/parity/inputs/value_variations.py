@@ -115,6 +115,7 @@ class ValueVariations:
         for mark in islice((mark for mark in marks if is_new("mark", mark)), 3) if dtype != STRING else ():
             for is_at_end in (True, False):
                 yield from run(partial(edits.padded, mark, is_at_end))
+            yield from run(partial(edits.blank_rows, mark), is_extreme=True)
         levels = [x for x in sorted(profile.thresholds | profile.marks) if self._is_safe(x) and is_new("level", x)]
         if levels:
             for _ in range(1 + len([*self._repeats(_ENOUGH_VALUES * len(levels) // max(math.prod(shape), 1))])):

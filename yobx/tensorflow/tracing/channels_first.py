@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import tensorflow as tf
@@ -28,12 +29,13 @@ _INPUTS = {
 
 def is_channels_first(op: tf.Operation) -> bool:
     """Whether the op is one for `run_channels_last`."""
-    return _input_kinds(op) is not None and op.get_attr("data_format") in _LAST_FORMATS
+    has_format = _input_kinds(op.type) and any(definition.name == "data_format" for definition in op.op_def.attr)
+    return bool(has_format) and op.get_attr("data_format") in _LAST_FORMATS
 
 
 def run_channels_last(op: tf.Operation, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     """Moves the channels to the end, runs TensorFlow's channels-last kernel, and moves them back."""
-    kinds = _input_kinds(op) or ""
+    kinds = _input_kinds(op.type) or ""
     rank = tensors[kinds.index("x")].shape.rank
     order = [0, *range(2, rank), 1]
     changes: dict[str, Any] = {"data_format": _LAST_FORMATS[op.get_attr("data_format")]}
@@ -49,7 +51,6 @@ def run_channels_last(op: tf.Operation, tensors: Sequence[tf.Tensor]) -> list[tf
     return [result if "BackpropFilter" in op.type else tf.transpose(result, [0, rank - 1, *range(1, rank - 1)])]
 
 
-def _input_kinds(op: tf.Operation) -> str | None:
-    if all(definition.name != "data_format" for definition in op.op_def.attr):
-        return None
-    return next((kinds for pattern, kinds in _INPUTS.items() if re.fullmatch(pattern, op.type)), None)
+@cache
+def _input_kinds(op_type: str) -> str | None:
+    return next((kinds for pattern, kinds in _INPUTS.items() if re.fullmatch(pattern, op_type)), None)
