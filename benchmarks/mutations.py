@@ -140,7 +140,7 @@ def truncate_table(model: onnx.ModelProto, rng: Rng) -> str | None:
     """Takes the last row, or the last tenth of the rows, from an embedding or a vocabulary."""
     nodes = list(all_nodes(model.graph))
     gathered = {node.input[0] for node in nodes if node.op_type == "Gather"}
-    tables = [(t, x) for t, x in _tensors(model) if t.name in gathered and x.ndim and len(x) > 1]
+    tables = [(t, x) for t, x in _tensors(model) if t.name in gathered and x.ndim and len(x) > 1 and x.dtype != object]
     found = _pick(rng, [*tables, *(node for node in nodes if node.op_type == "LabelEncoder")])
     share = rng.choice([0, 0.1])
     if isinstance(found, onnx.NodeProto):

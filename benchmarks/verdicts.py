@@ -21,7 +21,7 @@ import torch
 import yobx
 from benchmarks.mutations import MUTATIONS
 from benchmarks.verdict_models import SUBJECTS, Subject
-from yobx.cli.terminal import print_table
+from yobx.cli.summaries import print_table
 from yobx.parity.engines.onnxruntime_sessions import open_session, run_session
 
 #: The inputs on which a mutant is compared with the right file, and the share of a value by which it must differ.

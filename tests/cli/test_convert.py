@@ -185,3 +185,10 @@ def test_import_loads_layers_and_converters(tmp_path, target, package):
     assert (result.returncode, result.stderr) == (0, "")
     assert "Sinh" in op_counts(onnx.load(tmp_path / "out.onnx"))
     assert_same(run(tmp_path / "out.onnx", floats(2, 3)), [np.tanh(floats(2, 3)) * 2])
+
+
+def test_the_check_takes_tolerances(model):
+    assert "Parity: FAILED" in invoke("model.keras", "-o", "m.onnx", "--rtol", "0", "--atol", "0").output
+    assert not os.path.exists("m.onnx")
+    assert invoke("model.keras", "-o", "m.onnx", "--rtol", "1e-3", "--atol", "1e-3").exit_code == 0
+    assert "atol must be" in invoke("model.keras", "-o", "m.onnx", "--atol", "-1").output

@@ -40,7 +40,7 @@ def wrong_in(layer, op_type, corrupt=lambda g, y: g.op.Mul(y, 1.05)):
 def assert_divergence(report, cause, op_type, *parts_of_path):
     """Checks the cause and the op that the report names, and returns its divergence."""
     found = report.divergence
-    assert not report.ok
+    assert report.ok == (cause in ("tie", "rounding"))
     assert found is not None, report
     assert (found.cause, found.op_type) == (cause, op_type), report
     assert all(part in found.path for part in parts_of_path), report

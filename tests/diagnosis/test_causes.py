@@ -77,7 +77,7 @@ def chaos(x):
 
 
 def test_rounding_that_grows_is_no_fault():
-    report = yobx.to_onnx(chaos, ROWS).verify([[floats(30, 3)]])
+    report = yobx.to_onnx(chaos, ROWS).verify([[floats(30, 3)]], locate=True)
     found = assert_divergence(report, "rounding", report.divergence.op_type)
     assert "First op that differs" in str(report)
     assert max(layer.own_error for layer in report.layers) < 1e-6 < 1e-2 < report.layers[-1].error
@@ -99,7 +99,7 @@ def test_a_tie_that_rounding_tips(choose, op_type):
     def function(x):  # The product is 1, apart from rounding.
         return choose(tf.sigmoid(x) * (1 + tf.exp(-x)))
 
-    found = assert_divergence(yobx.to_onnx(function, ROWS).verify([[floats(300, 3)]]), "tie", op_type)
+    found = assert_divergence(yobx.to_onnx(function, ROWS).verify([[floats(300, 3)]], locate=True), "tie", op_type)
     assert "rounding in its inputs" in found.explanation
 
 
@@ -113,7 +113,7 @@ def test_a_wrong_argmax_is_no_tie():
 
     def verified(**options):
         converted = yobx.to_onnx(lambda x: tf.argmax(x, 1), ROWS, extra_converters=arg_max(**options))
-        return converted.verify([[np.float32([[1, 2, 2], [3, 0, 1]])]])
+        return converted.verify([[np.float32([[1, 2, 2], [3, 0, 1]])]], locate=True)
 
     assert_divergence(verified(op_type="ArgMin"), "converter", "ArgMax")
     assert (

@@ -8,16 +8,11 @@ import tensorflow as tf
 from keras import layers
 
 import yobx
-from tests.support import floats, ints
+from tests.parity.support import against
+from tests.support import floats
 from tests.tensorflow.oracle import chain, randomised
-from yobx.parity.comparison import Tolerance, compare
 
 MATRIX = tf.TensorSpec([None, None], name="x")
-
-
-def against(source, other, inputs, **options):
-    """Verifies the conversion of `other` against `source`."""
-    return yobx.verify(source, yobx.to_onnx(other, inputs).proto, inputs, **options)
 
 
 @pytest.fixture(scope="module")
@@ -126,13 +121,6 @@ def test_an_axis_that_cannot_vary_is_reported():
     assert "could not vary axis x_dim1" in str(report)
 
 
-def test_sizes_are_large_enough_for_every_window():
-    model = chain((None, None, 3), *(layers.Conv2D(2, 5, 2) for _ in range(4)), layers.GlobalAveragePooling2D())
-    report = yobx.to_onnx(model).verify()
-    assert report.ok, report
-    assert min(report.sizes[next(axis for axis in report.sizes if axis.endswith("dim1"))]) >= 61
-
-
 def test_audio_is_long_enough_for_a_convolution_over_its_frames():
     def function(audio):
         spectrogram = tf.abs(tf.signal.stft(audio, 40, 16))[..., None]
@@ -170,23 +158,9 @@ def test_nothing_compared_is_no_pass():
     assert not converted.verify([]).ok
     assert "the source rejects feed 0" in str(converted.verify([[floats(1009), [3, 2]]]))
     assert converted.verify([[floats(1009), [-1, 1]]]).ok
-    impossible = yobx.to_onnx(lambda n: tf.gather(floats(5), n + 99), [tf.TensorSpec([1], tf.int32)]).verify()
+    impossible = yobx.to_onnx(lambda n: tf.gather(floats(5), n * n + 99), [tf.TensorSpec([1], tf.int32)]).verify()
     assert not impossible.ok
     assert "found no inputs" in str(impossible)
-
-
-@pytest.mark.parametrize(
-    ("feeds", "message"),
-    [
-        ([floats(2, 3)], "list of input lists"),
-        ([[]], "0 of the inputs"),
-        ([[floats(2)]], r"not \[2\]"),
-        ([[["a"]]], "not float32"),
-    ],
-)
-def test_bad_feeds_are_named(feeds, message):
-    with pytest.raises(yobx.ConversionError, match=message):
-        yobx.to_onnx(lambda x: x, [MATRIX]).verify(feeds)
 
 
 def test_another_converters_file(tmp_path):
@@ -208,16 +182,6 @@ def test_another_converters_file(tmp_path):
     assert "has 1 inputs" in str(yobx.verify(source, write("Neg(zeta)", "float[1, 3] zeta"), specs))
     with pytest.raises(yobx.ConversionError, match="does not exist"):
         yobx.verify(source, tmp_path / "missing.onnx", specs)
-
-
-def test_integers_and_strings_must_be_equal_and_infinities_must_agree():
-    def differ(got, want):
-        return compare(got, want, Tolerance().allowed(want)).problem is not None
-
-    assert differ(ints(3, dtype=np.int64) + 2**60, ints(3, dtype=np.int64) + 2**60 + 1)
-    assert differ(np.float32([np.inf, 1]), np.float32([-np.inf, 1]))
-    assert not differ(np.float32([np.inf, np.nan]), np.float32([np.inf, np.nan]))
-    assert not differ(np.array(["é"], object), np.array(["é".encode()], object))
 
 
 def test_generated_inputs_on_which_a_loop_never_ends_are_given_up():

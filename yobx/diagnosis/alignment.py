@@ -73,8 +73,8 @@ class Alignment:
     paired_in_graph: set[Value] = field(default_factory=set)
     #: The source's values that the graph has a counterpart for.
     paired_in_source: set[Value] = field(default_factory=set)
-    #: For a paired value of the source, the others that have the same contents, such as the result of an Identity.
-    copies: dict[Value, list[Value]] = field(default_factory=dict)
+    #: Every array of the graph's run, paired or not. Only an alignment by contents has them.
+    values: dict[GraphPosition, Value] = field(default_factory=dict)
     #: Whether Probe nodes gave the pairs, so that each pair belongs to exactly one source op.
     has_probes: bool = False
 

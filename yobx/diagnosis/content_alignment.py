@@ -7,17 +7,20 @@ values in its place until later values agree again.
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from typing import TypeAlias
 
 import numpy as np
 
-from yobx.builder.dtypes import is_float
+from yobx.builder.dtypes import is_float, is_integer
 from yobx.builder.schemas import REARRANGING
 from yobx.diagnosis.alignment import Alignment, View
+from yobx.diagnosis.jumps import pick_equal_values
 from yobx.diagnosis.stepper import GraphPosition, Stepper
 from yobx.diagnosis.value_index import ValueIndex, possible_views
+from yobx.frontend.op_behavior import Behavior
 from yobx.frontend.tape import Step, Tape, Value, operands_of, steps_leading_to
 from yobx.parity.comparison import Tolerance
 
@@ -41,6 +44,10 @@ class ContentMatcher:
         self._unpaired = ValueIndex(source, tolerance)
         self._positions: dict[Value, GraphPosition] = {}
         self._source_value_of: dict[Value, Value] = {}
+        self._ops_with_ties: dict[int, list[Step]] = defaultdict(list)
+        for op in source.steps:
+            if Behavior.TIES in op.behavior and op.inputs[0].is_array:
+                self._ops_with_ties[_digest(op.inputs[0].data)].append(op)
         for value in source.inputs:
             if value.is_array:
                 self._mark_paired(value)
@@ -50,20 +57,31 @@ class ContentMatcher:
         if position.node is None:
             self.alignment.add_output_pair(position, in_graph)
         elif in_graph.is_array:
-            self._positions[in_graph] = position
+            self._positions[in_graph], self.alignment.values[position] = position, in_graph
             # A Transpose with a wrong order holds the right elements too, so it must match in its own layout.
             may_rearrange = position.node.proto.op_type not in _DATA_MOVEMENT
             found = self._forced.get(position) or self._unpaired.find(in_graph.data, may_rearrange)
-            if found is not None:
+            if found := found or self._find_tied(in_graph):
                 in_source, view = found
                 self.alignment.add_pair(position, in_graph, in_source, view)
                 self._source_value_of[in_graph] = in_source
                 self._mark_paired(in_source)
 
+    def _find_tied(self, indices: Value) -> tuple[Value, View] | None:
+        """Returns the source's indices into the same operand, if they pick equal values at other positions."""
+        node = indices.step
+        if node is None or Behavior.TIES not in node.behavior or not is_integer(indices.data.dtype):
+            return None
+        for op in self._ops_with_ties.get(_digest(node.inputs[0].data), ()):
+            for own in (y for y in op.outputs if y.is_array and is_integer(y.data.dtype)):
+                view = next(possible_views(own.data, indices.data), None)
+                if view and pick_equal_values(node.inputs[0].data, indices.data, view(own.data)):
+                    return own, view
+        return None
+
     def _mark_paired(self, in_source: Value) -> None:
         """Counts every source value with the same contents as paired, such as the result of an Identity."""
-        copies = self.alignment.copies[in_source] = self._unpaired.remove_equal(in_source.data)
-        self.alignment.paired_in_source.update(copies)
+        self.alignment.paired_in_source.update(self._unpaired.remove_equal(in_source.data))
 
     def find_wrong_value(self, failing: Collection[int]) -> ForcedPairs:
         """Finds the first unpaired value of the graph whose replacement by a source value makes later values agree.
@@ -115,6 +133,10 @@ class ContentMatcher:
                 if found is not None and not _is_permutation(found[0].data, in_source.data):
                     return True
         return False
+
+
+def _digest(array: np.ndarray) -> int:
+    return hash(array.tobytes())
 
 
 def _candidates(wrong: list[Value], paired: Collection[Value], right: Collection[Step] = ()) -> list[Value]:

@@ -9,9 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from yobx.builder.dtypes import is_float
+from yobx.builder.dtypes import is_float, is_integer
 from yobx.diagnosis.alignment import Alignment, ValuePair, difference
-from yobx.diagnosis.jumps import spread_at_ties, undefined_elements
+from yobx.diagnosis.jumps import pick_equal_values, spread_at_ties, undefined_elements
 from yobx.frontend.op_behavior import Behavior
 from yobx.frontend.runs import perturbed
 from yobx.frontend.tape import Step, operands_of, replay
@@ -20,6 +20,8 @@ from yobx.parity.verdict import MAX_NOISE, PERTURBED_RUNS, SIGMOID_ERROR
 
 #: Two correct kernels may differ by this many times the dtype's epsilon.
 _KERNEL_ROUNDINGS = 16
+#: An element has jumped if a nudge within the tolerance moves it by this many times the tolerance.
+_CLEAR_JUMP = 20
 
 
 class ErrorKind(Enum):
@@ -71,10 +73,16 @@ def _is_open_at_jump(alignment: Alignment, pair: ValuePair, ops: Sequence[Step],
     """Whether the pair differs only where a cast is undefined, or a value that the graph lacks is at a jump."""
     if not any(op.jumps for op in ops):
         return False
-    spread = spread_at_ties(ops, pair.in_source, alignment.paired_in_source, alignment.tolerance)
-    spread = np.where(undefined_elements(ops, pair.in_source), np.inf, spread)
-    in_graph_order = pair.view.arrange(np.broadcast_to(spread, pair.in_source.data.shape))
-    return bool(spread.any()) and difference(pair.got, pair.want, allowed + in_graph_order).problem is None
+
+    def in_graph_order(of_source: Allowed) -> np.ndarray:
+        return pair.view.arrange(np.broadcast_to(of_source, pair.in_source.data.shape))
+
+    spread = in_graph_order(spread_at_ties(ops, pair.in_source, alignment.paired_in_source, alignment.tolerance))
+    is_open = spread > _CLEAR_JUMP * np.asarray(allowed)
+    # The elements that are not open must be enough to show that the value before the jump is right.
+    spread = np.where(is_open & (is_open.mean() <= 0.5), spread, 0)
+    spread = np.where(in_graph_order(undefined_elements(ops, pair.in_source)), np.inf, spread)
+    return bool(spread.any()) and difference(pair.got, pair.want, allowed + spread).problem is None
 
 
 def _noise(alignment: Alignment, pair: ValuePair, ops: Sequence[Step], allowed: Allowed) -> Allowed:
@@ -106,14 +114,5 @@ def _is_unspecified(op: Step, pair: ValuePair) -> bool:
 
 
 def _is_tie(op: Step, pair: ValuePair) -> bool:
-    """Whether the indices of both sides point at equal values of the op's input, along some axis or flattened."""
-    if Behavior.TIES not in op.behavior or not op.inputs[0].is_array or pair.want.dtype.kind not in "iu":
-        return False
-    x = op.inputs[0].data
-    for values, axis in [*((x, axis) for axis in range(x.ndim)), (x.ravel(), 0)]:
-        with suppress(IndexError, ValueError):
-            indices = (y if y.ndim == values.ndim else np.expand_dims(y, axis) for y in (pair.got, pair.want))
-            chosen_by_graph, chosen_by_source = (np.take_along_axis(values, y, axis) for y in indices)
-            if np.array_equal(chosen_by_graph, chosen_by_source):
-                return True
-    return False
+    has_indices = Behavior.TIES in op.behavior and op.inputs[0].is_array and is_integer(pair.want.dtype)
+    return has_indices and pick_equal_values(op.inputs[0].data, pair.got, pair.want)

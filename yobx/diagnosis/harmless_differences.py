@@ -10,7 +10,6 @@ The file itself is run op by op, and three things must hold:
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from yobx._errors import ConversionError
 from yobx.builder.dtypes import is_float
 from yobx.builder.onnx_io.reader import read_model
 from yobx.diagnosis.alignment import Alignment, ValuePair, difference
-from yobx.diagnosis.error_kinds import ErrorKind, classify, exceeds_rounding, is_discontinuous
+from yobx.diagnosis.error_kinds import ErrorKind, classify, exceeds_rounding
 from yobx.diagnosis.error_propagation import subtract_own_error
 from yobx.diagnosis.jumps import spread_at_ties
 from yobx.diagnosis.mismatches import align_model, relevant_pairs
@@ -28,7 +27,7 @@ from yobx.diagnosis.stepper import GraphPosition
 from yobx.frontend.capabilities import record
 from yobx.frontend.op_behavior import Behavior
 from yobx.frontend.runs import SourceError
-from yobx.frontend.tape import Value, operands_of, steps_leading_to
+from yobx.frontend.tape import Step, Value, steps_leading_to
 from yobx.parity.comparison import Allowed, absolute_errors, relative_error
 from yobx.parity.trial import Trial
 
@@ -36,6 +35,7 @@ from yobx.parity.trial import Trial
 _EXPLAINED_SHARE = 0.25
 #: The whole runs may differ by this many times what the op-by-op runs do.
 _RUN_TO_RUN = 10
+_ROUNDING = "some errors exceed the tolerance through rounding, and no fault: each op is right on the source's inputs"
 
 
 def explain_if_harmless(trial: Trial, allowed: Mapping[int, Allowed]) -> str | None:
@@ -59,8 +59,9 @@ def _explain(alignment: Alignment, trial: Trial, allowed: Mapping[int, Allowed])
         return None
     decided = _Rerun(alignment, trial, allowed, decides_ties=True)
     if decided.excess <= 1:
-        if decided.ties or any(pair.in_source.step and is_discontinuous(alignment, pair) for pair in pairs):
-            return _tie_note(alignment, decided.ties or [p for p in pairs if is_discontinuous(alignment, p)])
+        if ties := decided.ties or [y.step for y in alignment.values.values() if y.varies and y.step and y.step.jumps]:
+            where = f"{ties[0].origin.op_type} {ties[0].origin.path!r}"
+            return f"some results differ through a tie at {where}, and no fault: the values before it agree"
         return _ROUNDING if trial.tolerance.is_default else None
     if not trial.tolerance.is_default or not np.isfinite(decided.excess):
         return None
@@ -70,72 +71,73 @@ def _explain(alignment: Alignment, trial: Trial, allowed: Mapping[int, Allowed])
     return _ROUNDING
 
 
-_ROUNDING = (
-    "some errors exceed the tolerance through rounding, and no fault: each op is right on the source's own inputs"
-)
-
-
-def _tie_note(alignment: Alignment, ties: list[ValuePair]) -> str:
-    ops = alignment.ops_of(ties[0])
-    op = next((op for op in ops if op.jumps), ops[-1] if ops else None)
-    where = f" in {op.origin.op_type} at {op.origin.path}" if op else ""
-    return f"some results differ through a tie{where}, and no fault: the values before it agree"
-
-
 def _is_right(alignment: Alignment, pair: ValuePair) -> bool:
     """Free signs are not excused: a vector's sign must fit those of the op's other results, which is not checked."""
     has_free_signs = any(Behavior.FREE_SIGNS in op.behavior for op in alignment.ops_of(pair))
     return not has_free_signs and classify(alignment, pair) is not ErrorKind.FAULT
 
 
-@dataclass
 class _Rerun:
-    """A run of the graph on its own values. With `decides_ties`, an op that jumps passes on the source's result."""
+    """A run of the graph on its own values. With `decides_ties`, each jump goes the way that it went when aligned."""
 
-    alignment: Alignment
-    trial: Trial
-    allowed: Mapping[int, Allowed]
-    decides_ties: bool
-    #: The pairs whose op's own error is subtracted.
-    corrected: Collection[ValuePair] = ()
-    outputs: dict[int, Any] = field(default_factory=dict)
-    ties: list[ValuePair] = field(default_factory=list)
-    #: The largest error as a multiple of its tolerance, in the outputs and in the values before the ties.
-    excess: float = 0.0
-
-    def __post_init__(self) -> None:
-        self._pairs = {pair.position: pair for pair in relevant_pairs(self.alignment, self.trial)}
-        self._excess_of: dict[Value, float] = {}
-        self.alignment.stepper.run(self._observe)
+    def __init__(
+        self,
+        alignment: Alignment,
+        trial: Trial,
+        allowed: Mapping[int, Allowed],
+        decides_ties: bool,
+        corrected: Collection[ValuePair] = (),
+    ) -> None:
+        """At the `corrected` pairs, the op's own error is subtracted."""
+        self._alignment, self._tolerance, self._allowed = alignment, trial.tolerance, allowed
+        self._decides_ties, self._corrected = decides_ties, corrected
+        self._pairs = {pair.position: pair for pair in relevant_pairs(alignment, trial)}
+        self._nodes = set(steps_leading_to(pair.in_graph for pair in self._pairs.values() if pair.is_output))
+        self.outputs: dict[int, Any] = {}
+        self.ties: list[Step] = []
+        #: The largest error as a multiple of its tolerance, in the outputs and in the values before the ties.
+        self.excess = 0.0
+        alignment.stepper.run(self._observe)
 
     def _observe(self, position: GraphPosition, value: Value) -> None:
-        if (pair := self._pairs.get(position)) is None:
-            return
-        data = subtract_own_error(pair, value.data) if pair in self.corrected else value.data
-        if self.decides_ties:
-            data = self._decide(pair, data)
-        if position.is_output:
+        pair = self._pairs.get(position)
+        data = subtract_own_error(pair, value.data) if pair is not None and pair in self._corrected else value.data
+        if not position.is_output:
+            aligned = self._alignment.values.get(position)
+            is_tie = self._decides_ties and aligned is not None and self._is_tie(value, aligned, pair)
+            value.data = aligned.data if is_tie and aligned is not None else data
+        elif pair is not None:
             self.outputs[position.output_index] = data
-        else:
-            value.data = data
+            if self._is_open(pair):  # The aligned graph differs here too, so only that difference is the tie's.
+                self.ties += [pair.in_graph.step] if pair.in_graph.step else []
+                data = _without_differences(data, pair, self._allowed[position.output_index])
+            self.excess = max(self.excess, _excess(data, pair.want, self._allowed[position.output_index]))
 
-    def _decide(self, pair: ValuePair, data: Any) -> Any:
-        """Returns the data to go on with, and keeps track of the errors."""
-        tolerance, want = self.trial.tolerance, pair.want
-        allowed = self.allowed[pair.position.output_index] if pair.is_output else None
-        if allowed is None and relative_error(data, want, tolerance).agrees:
-            return data
-        excess = _excess(data, want, tolerance.allowed(want) if allowed is None else allowed)
-        ops = self.alignment.ops_of(pair) if excess > 1 else []
-        if any(op.jumps or Behavior.UNDEFINED in op.behavior for op in ops):
-            self.ties.append(pair)
-            self.excess = max([self.excess, *(self._excess_of.get(x, 0.0) for x in operands_of(ops))])
-            return np.asarray(want, order="C")
-        for same in (pair.in_source, *self.alignment.copies.get(pair.in_source, ())):
-            self._excess_of[same] = excess
-        if pair.is_output:
-            self.excess = max(self.excess, excess)
+    def _is_tie(self, value: Value, aligned: Value, pair: ValuePair | None) -> bool:
+        node = aligned.step
+        if node is None or value.step is None or node not in self._nodes:
+            return False
+        if not (node.jumps or (pair and self._is_open(pair))):
+            return False
+        if relative_error(value.data, aligned.data, self._tolerance).agrees:
+            return False
+        self.ties.append(node)
+        for now, then in zip(value.step.inputs, node.inputs, strict=True) if node.jumps else ():
+            if then.holds_floats:
+                self.excess = max(self.excess, _excess(now.data, then.data, self._tolerance.allowed(then.data)))
+        return True
+
+    def _is_open(self, pair: ValuePair) -> bool:
+        """Whether the op gives another result than the source on the same inputs, which the source leaves open."""
+        ops = () if pair.agrees else self._alignment.ops_of(pair)
+        return any(op.jumps or Behavior.UNDEFINED in op.behavior for op in ops)
+
+
+def _without_differences(data: Any, pair: ValuePair, allowed: Allowed) -> Any:
+    """Puts the source's elements into `data` wherever the aligned graph differs from the source."""
+    if np.shape(data) != pair.want.shape or np.shape(pair.got) != pair.want.shape:
         return data
+    return np.where(absolute_errors(pair.got, pair.want) > allowed, pair.want, data)
 
 
 def _excess(got: Any, want: np.ndarray, allowed: Allowed) -> float:

@@ -30,7 +30,10 @@ def spread_at_ties(steps: Sequence[Step], result: Value, fixed: Collection[Value
             if value not in movable or not step.jumps:
                 return x
             pattern = rng.uniform(-1, 1, x.shape) if is_random else 1
-            return np.asarray(x + sign * pattern * tolerance.allowed(x)).astype(x.dtype)
+            # No rounding made a whole number, though it may decide the sign of a zero, as in a spectrum.
+            is_whole = x == np.floor(x)
+            is_exact = is_whole if is_whole.all() else is_whole & (x != 0)
+            return np.where(is_exact, x, x + sign * pattern * tolerance.allowed(x)).astype(x.dtype)
 
         return change
 
@@ -57,6 +60,18 @@ def undefined_elements(steps: Sequence[Step], result: Value) -> np.ndarray | boo
 
     changes = [replace_with(0), replace_with(101)] if any(map(is_cast, steps)) else []
     return np.asarray(_spread(result, _variants(steps, result, changes))) > 0
+
+
+def pick_equal_values(x: np.ndarray, got: np.ndarray, want: np.ndarray) -> bool:
+    """Whether two arrays of indices point at equal values of `x`, along some axis or flattened, and repeat none."""
+    for values, axis in [*((x, axis) for axis in range(x.ndim)), (x.ravel(), 0)]:
+        with suppress(IndexError, ValueError):
+            indices = [y if y.ndim == values.ndim else np.expand_dims(y, axis) for y in (got, want)]
+            picked, picked_by_source = (np.take_along_axis(values, y, axis) for y in indices)
+            repeats, repeats_in_source = (np.sum(np.diff(np.sort(y, axis), axis=axis) == 0) for y in indices)
+            if np.array_equal(picked, picked_by_source) and repeats <= repeats_in_source:
+                return True
+    return False
 
 
 def _is_computed(value: Value, fixed: Collection[Value]) -> bool:

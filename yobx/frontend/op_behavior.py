@@ -32,6 +32,8 @@ class Behavior(Flag):
     SATURATES = auto()
     #: The op slides a window, as Conv does. Its result means nothing unless one window fits.
     SLIDES = auto()
+    #: The op factorises square matrices, so its work grows with the cube of their side.
+    FACTORISES = auto()
     #: The result depends on the operand's shape, and not on its values.
     MEASURES = auto()
 

@@ -52,4 +52,5 @@ class Recorder:
             with self.tape.iteration(len(tests) - 1):
                 carried = body(carried)
                 tests += condition(carried)
+        self.tape.has_idle_loop |= len(tests) == 1
         return carried, tests

@@ -120,12 +120,19 @@ class Tape:
         self.inputs: list[Value] = []
         self.outputs: list[Value] = []
         self.branches: list[Branch] = []
+        #: Whether a loop ended before its first iteration.
+        self.has_idle_loop = False
         #: The step whose op rejected its operands, if one did. It is the last of `steps` that means anything.
         self.rejected: Step | None = None
         #: The results of a source's ops, by the key of their `ProbePoint` and their loop iterations.
         self.results: dict[tuple[Hashable, Iterations], Value] = {}
         #: The iterations of the loops that are running.
         self.iterations: Iterations = ()
+
+    @property
+    def may_take_other_paths(self) -> bool:
+        """Whether another run may have ops that this one lacks."""
+        return bool(self.branches) or self.has_idle_loop
 
     def add(
         self,

@@ -17,14 +17,13 @@ from yobx.parity.trial import Trial
 class OutputPath:
     #: The float dtypes in which the path's ops compute.
     precisions: frozenset[DType]
-    #: Whether some op on it is one that kernels approximate, or one whose result jumps.
+    #: Whether some op on it is one that kernels approximate.
     approximates: bool = True
-    jumps: bool = True
     ends_in_sigmoid: bool = False
 
 
 class OutputPaths:
-    """Records the source once, or once for each run if it has branches."""
+    """Records the source once, or once for each run if its runs may take other paths."""
 
     def __init__(self) -> None:
         self._paths: list[OutputPath] = []
@@ -33,7 +32,7 @@ class OutputPaths:
     def learn(self, sample: Sample, tape: Tape) -> None:
         measured = {y for step in tape.steps if Behavior.MEASURES in step.behavior for y in step.outputs}
         self._paths = [_path_to(value, measured) for value in tape.outputs]
-        self._only_for = sample if tape.branches else None
+        self._only_for = sample if tape.may_take_other_paths else None
 
     def of(self, trial: Trial, index: int) -> OutputPath:
         if not self._paths or (self._only_for is not None and self._only_for is not trial.sample):
@@ -53,7 +52,6 @@ def _path_to(output: Value, measured: set[Value]) -> OutputPath:
     return OutputPath(
         frozenset(precisions),
         any(Behavior.APPROXIMATES in step.behavior for step in steps),
-        any(step.jumps for step in steps),
         any(Behavior.APPROXIMATES in step.behavior for step in last),
     )
 

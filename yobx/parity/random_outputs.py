@@ -52,16 +52,26 @@ class RandomVerdict:
     unfixed: set[int] = field(default_factory=set)
 
 
-def reached_by_draws(source: RunnableModel, sample: Sample) -> set[int]:
-    """Returns the indices of the outputs that depend on a random op of the source, in this run."""
-    with suppress(ConversionError, SourceError):
-        return {index for index, y in enumerate(record(source, sample).outputs) if y.is_random}
-    reached = set()
-    for seed in range(_REDRAWS):
-        with suppress(SourceError):
-            again = with_seed(source, seed).run(sample.feed, sample.state)
-            reached |= {i for i, y in enumerate(again) if compare(y, sample.expected[i], 0.0).problem}
-    return reached
+class _Reach:
+    """Finds the outputs that depend on a random op of a source. It records a source only once if it takes one path."""
+
+    def __init__(self) -> None:
+        self._known: set[int] | None = None
+
+    def of(self, source: RunnableModel, sample: Sample) -> set[int]:
+        if self._known is not None:
+            return self._known
+        with suppress(ConversionError, SourceError):
+            tape = record(source, sample)
+            reached = {index for index, y in enumerate(tape.outputs) if y.is_random}
+            self._known = None if tape.may_take_other_paths else reached
+            return reached
+        reached = set()
+        for seed in range(_REDRAWS):
+            with suppress(SourceError):
+                again = with_seed(source, seed).run(sample.feed, sample.state)
+                reached |= {i for i, y in enumerate(again) if compare(y, sample.expected[i], 0.0).problem}
+        return reached
 
 
 class RandomOutputs:
@@ -71,6 +81,12 @@ class RandomOutputs:
         self._couplings = [_Coupling(sets_generators=True), _Coupling(), _Coupling(is_mirrored=True)]
         self._runs, self._distributions = count(), count()
         self._never_ends = False
+        self._reach = _Reach()
+        self._unfixed_reach = {coupling: _Reach() for coupling in self._couplings}
+
+    def reached_by_draws(self, trial: Trial) -> set[int]:
+        """Returns the indices of the outputs that depend on a random op of the source, in this run."""
+        return self._reach.of(trial.source, trial.sample)
 
     def compare(self, trial: Trial, indices: set[int], settled: Collection[int]) -> RandomVerdict:
         """Judges the random outputs of a trial in which the file has run as it is."""
@@ -108,7 +124,7 @@ class RandomOutputs:
         except (ConversionError, SourceError, TimeoutError) as error:
             self._never_ends = isinstance(error, TimeoutError)
             return None
-        if not (fixed := indices - reached_by_draws(source, sample)):
+        if not (fixed := indices - self._unfixed_reach[coupling].of(source, sample)):
             return None
         pairing = Pairing(source, file)
         fixed_trial = replace(trial, source=source, file=file, pairing=pairing, sample=sample)

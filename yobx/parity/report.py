@@ -32,6 +32,8 @@ class OutputReport:
     problems: list[str] = field(default_factory=list)
     #: False for a random output whose draws could not be fixed. Its dtype, shape and distribution were compared.
     compared_by_value: bool = True
+    #: Whether it was outside its tolerance in some run, through a tie or rounding.
+    excused: bool = False
 
     @property
     def ok(self) -> bool:
@@ -128,8 +130,9 @@ class Report:
                     f"  {output.name}: random, so not compared by value; its dtype, shape and distribution match"
                 )
             elif output.ok:
+                exact = "identical apart from ties" if output.excused else "identical"
                 error = f"largest error {output.max_error:.2g} on values up to {output.scale:.2g}"
-                lines.append(f"  {output.name}: ok, {error if output.max_error else 'identical'}")
+                lines.append(f"  {output.name}: ok, {error if output.max_error else exact}")
             else:
                 lines.append(f"  {output.name}: differs in {len(output.problems)} of {self.runs} runs")
                 lines += [f"    {problem}" for problem in output.problems[:3]]

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from yobx.builder.dtypes import is_float
+from yobx.builder.dtypes import element_type, is_float
 from yobx.builder.schemas import REARRANGING
 from yobx.frontend.runs import Sample
 from yobx.frontend.tape import Step, replay
@@ -68,9 +68,13 @@ def compare_behind(trial: Trial, index: int, steps: list[Step], files: ExitStack
     def scale_logits(model: onnx.ModelProto) -> None:
         number = _saturating_node(model, position) or 0
         operands = model.graph.node[number].input
-        product = helper.make_node("Mul", [operands[0], _SCALE], [f"{_SCALE}.product"])
+        casts = [node for node in model.graph.node if node.op_type == "Cast" and node.output[0] == operands[0]]
+        dtype = helper.get_node_attr_value(casts[0], "to") if casts else element_type(scale.dtype)
+        factor = helper.make_node("Cast", [_SCALE], [f"{_SCALE}.factor"], to=dtype)
+        product = helper.make_node("Mul", [operands[0], factor.output[0]], [f"{_SCALE}.product"])
         operands[0] = product.output[0]
         model.graph.node.insert(number, product)
+        model.graph.node.insert(number, factor)
 
     file = trial.file.rewritten(scale_logits, {_SCALE: scale}, files)
     got = file.run(trial.pairing.feed(trial.sample), trial.seconds)[position]
@@ -85,7 +89,7 @@ def _saturating_node(model: onnx.ModelProto, position: int) -> int | None:
     name = model.graph.output[position].name
     while name in producers:
         number, node = producers[name]
-        if node.op_type not in (*REARRANGING, "Identity"):
+        if node.op_type not in (*REARRANGING, "Identity", "Cast"):
             return number if node.op_type in ("Softmax", "Sigmoid", "Tanh") and not node.domain else None
         name = node.input[0]
     return None

@@ -33,6 +33,7 @@ class Verdict:
     differences: dict[int, Difference]
     #: The trial with the outputs that are outside their tolerance as `failing`, even if they were then excused.
     trial: Trial
+    excused: set[int] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     #: The inputs are extreme, and rounding moves the source's result so much that the run shows nothing.
     is_inconclusive: bool = False
@@ -43,6 +44,7 @@ class Verdict:
 
     def excuse(self, indices: Collection[int], note: str) -> None:
         self.differences.update({index: replace(self.differences[index], problem=None) for index in indices})
+        self.excused.update(indices)
         self.notes.append(note)
 
 
@@ -112,8 +114,7 @@ class Judge:
                 excused, "some errors exceed the tolerance, though not what rounding does to the source itself"
             )
         remaining = {index: limit for index, limit in allowed.items() if index not in excused}
-        steady = (i for i in noise if np.any(noise[i]) and np.all(noise[i] <= allowed[i]))
-        if not remaining or any(i not in near and not self.paths.of(trial, i).jumps for i in steady):
+        if not remaining:
             return
         if trial.sample.is_extreme and swamped >= set(remaining):
             verdict.is_inconclusive = True

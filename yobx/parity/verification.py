@@ -19,7 +19,7 @@ from yobx.parity.inputs.given_feeds import Feeds, given_samples
 from yobx.parity.onnx_file import OnnxFile
 from yobx.parity.output_paths import saturating_steps
 from yobx.parity.port_pairs import Pairing, mismatched_counts
-from yobx.parity.random_outputs import RandomOutputs, reached_by_draws
+from yobx.parity.random_outputs import RandomOutputs
 from yobx.parity.report import OutputReport, Report
 from yobx.parity.saturation import OutputWatch, compare_behind
 from yobx.parity.trial import Trial
@@ -80,7 +80,7 @@ class Verification:
     def _check(self, sample: Sample) -> None:
         """Runs the file on a sample, and records the outcome in the report."""
         trial = self._new_trial(sample)
-        random = reached_by_draws(self._source, sample) if self._random else set()
+        random = self._random.reached_by_draws(trial) if self._random else set()
         steady = [index for index in range(len(sample.expected)) if index not in random]
         settled = {index for index, output in enumerate(self.report.outputs) if not output.ok}
         try:
@@ -117,6 +117,8 @@ class Verification:
         self._add_differences(verdict.differences, trial.input_shapes, trial.sample.is_extreme)
         if verdict.failing or not trial.sample.is_extreme:
             self.report.notes += verdict.notes
+            for index in verdict.excused:
+                self.report.outputs[index].excused = True
         if self._plain_trial is None and not trial.failing and trial.file is self._file:
             self._plain_trial = trial
 

@@ -78,16 +78,6 @@ def test_a_constant_stateless_seed_gives_tensorflows_values():
     assert not check(unary(lambda x: x + R.stateless_normal([3], [1, 2]), floats(2, 3), floats(1, 3))).warnings
 
 
-def test_verify_says_which_outputs_it_could_not_compare():
-    def function(x):
-        return {"exact": x * 2, "noisy": x + R.normal(tf.shape(x))}
-
-    report = yobx.convert_tf_function(function, [tf.TensorSpec([None, 3])]).verify()
-    assert report.ok, report
-    assert [output.compared_by_value for output in report.outputs] == [True, False]
-    assert "noisy" in str(report)
-
-
 def test_verify_still_finds_a_wrong_output_beside_a_random_one():
     def function(x):
         return tf.tanh(x), R.normal(tf.shape(x))

@@ -1,4 +1,4 @@
-"""Varies the dynamic axes: to 1, to odd and even sizes, around each limit in the model, and to one long size."""
+"""Varies the dynamic axes: to the smallest, to odd and even sizes, around each limit in the model, and to a long one."""
 
 from __future__ import annotations
 
@@ -36,6 +36,8 @@ class SizeVariations:
         if not ones:
             for group in self._groups:
                 yield from self._attempt(sizes | dict.fromkeys(group, 1))
+        for axes, _ in self._directions if not self._explorer.is_heavy else ():
+            yield from self._smallest(axes)
         for remainder in (1, 0):  # Odd sizes, and then even ones.
             yield from self._vary(sizes, remainder)
         grouped_axes = [axis for group in self._groups for axis in group[1:]]
@@ -97,6 +99,15 @@ class SizeVariations:
                 self._directions.append((axes, limits))
                 yield from explorer.accept(sizes, attempt)
                 return
+
+    def _smallest(self, axes: list[str]) -> Iterator[Sample]:
+        """Finds by bisection the smallest size above 1 that the source accepts, where a window may only just fit."""
+        rejected, accepted, found = 1, self._start.sizes[axes[0]], Attempt()
+        while accepted - rejected > 1:
+            size = 2 if rejected == 1 else (rejected + accepted) // 2
+            attempt = self._run(self._start.sizes | dict.fromkeys(axes, size))
+            rejected, accepted, found = (rejected, size, attempt) if attempt.sample else (size, accepted, found)
+        return self._explorer.accept(self._start.sizes | dict.fromkeys(axes, accepted), found)
 
     def _vary(self, sizes: Sizes, remainder: int) -> Iterator[Sample]:
         """Moves each group to a size that no other group has, and stores each accepted size in `sizes`.

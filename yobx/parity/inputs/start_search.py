@@ -96,7 +96,7 @@ class StartSearch:
         for value_range in self._ranges:
             is_first = value_range is self._ranges[0]
             attempt = self._runner.attempt(sizes, Variation(value_range), records=is_first)
-            if attempt.sample is not None and not is_first:
+            if not is_first and attempt.sample and (attempt.sample.is_meaningful or self._fallback is None):
                 attempt = self._runner.attempt(sizes, Variation(value_range), records=True)
             self._note(key, sizes, elements, attempt)
             if attempt.sample is not None:

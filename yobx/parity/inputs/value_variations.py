@@ -152,7 +152,7 @@ class ValueVariations:
             reached += share_per_run(sizes) * len(samples)
         if reached < 1:
             count = max(map(len, pools.values()))
-            explorer.notes.append(f"{profile.name} took about {int(reached * count):,} of its {count:,} ids or keys")
+            explorer.notes.append(f"{profile.name} took about {round(reached * count):,} of its {count:,} ids or keys")
 
     def _is_safe(self, level: float) -> bool:
         return abs(level) <= _SAFE_THRESHOLD or not self._values_set_sizes

@@ -25,6 +25,8 @@ Parts: TypeAlias = dict[tuple[str, str], float]
 _PER_STEP = 5000
 _PER_STRING = 200
 _PER_MULTIPLICATION = 0.02
+#: ONNX has no factorisations, so a file eliminates row by row, with several nodes on the whole matrix.
+_PER_ELIMINATION = 8
 #: Inputs are drawn and outputs compared in NumPy, which is slower than a kernel.
 _PER_COMPARED_ELEMENT = 20
 
@@ -46,6 +48,8 @@ def parts_of(sample: Sample, tape: Tape | None) -> Parts:
         factors = [x.data.size for x in step.inputs if x.holds_floats]
         if Behavior.SUMS in step.behavior and len(factors) > 1:  # The formula is exact for a matrix product.
             parts[path, "products"] += _PER_MULTIPLICATION * math.sqrt(math.prod(sorted(factors)[-2:]) * written)
+        if Behavior.FACTORISES in step.behavior and factors and step.inputs[0].data.ndim:
+            parts[path, "products"] += _PER_ELIMINATION * factors[0] * step.inputs[0].data.shape[-1]
     return parts
 
 

@@ -69,6 +69,8 @@ class _FunctionRecorder(Recorder):
     def __init__(self, tape: Tape, variables: dict[Value, tf.Variable], draws: FixedDraws | None) -> None:
         super().__init__(tape, _data)
         self._variables, self._draws = variables, draws
+        #: A loop's constants are recorded once, and not in each iteration.
+        self._constants: dict[tf.Operation, _Values] = {}
         #: Maps the handle of each variable that is state to the variable's current value.
         self.contents = {handle: Value(_data(x.read_value()), varies=True) for handle, x in variables.items()}
 
@@ -85,6 +87,8 @@ class _FunctionRecorder(Recorder):
 
     def _record_op(self, step: PlannedOp, values: Mapping[str, Any], place: Place) -> _Values:
         op = step.op
+        if op in self._constants:
+            return self._constants[op]
         inputs = [values[tensor.name] for tensor in step.inputs]
         if op.type in CHECKS | PRINTS or (op.type.startswith("Identity") and op.outputs[0].dtype == tf.resource):
             return inputs
@@ -102,6 +106,8 @@ class _FunctionRecorder(Recorder):
         tensors += (self._variables[handle].read_value() for handle in written)
         inputs += (self.contents[handle] for handle in handles)
         results = self.add_op(origin, inputs, partial(_run_on_data, op, run), tensors, draws, roles)
+        if op.type == "Const":
+            self._constants[op] = results
         self.contents.update(zip(written, results[len(op.outputs) :], strict=True))
         return results
 
