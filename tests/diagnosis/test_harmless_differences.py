@@ -85,7 +85,8 @@ def test_a_phase_at_pi_passes():
     def phase(x):
         return tf.math.angle(tf.signal.stft(x, 256, 128))
 
-    assert yobx.to_onnx(phase, [spec(None, 1024)]).verify().ok
+    report = yobx.to_onnx(phase, [spec(None, 1024)]).verify(locate=True)
+    assert (report.ok, report.divergence.cause, report.divergence.op_type) == (True, "tie", "Angle")
     assert not against(phase, lambda x: -phase(x), [spec(None, 1024)]).ok
     spectrum = Module(lambda self, x: torch.fft.rfft(x).angle())
     assert yobx.to_onnx(spectrum, (torch.randn(8, 100),)).verify().ok

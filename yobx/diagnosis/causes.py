@@ -21,7 +21,9 @@ from yobx.parity.divergence import Divergence
 from yobx.parity.engines.onnxruntime_sessions import OPTIMIZATION_LEVELS
 from yobx.parity.trial import Trial
 
-EXACT_TIE = Cause("tie", "a tie, and no fault: the source and the file choose among equal values in another order")
+EXACT_TIE = Cause(
+    "tie", "a tie, and no fault: the source and the file choose otherwise among equal values, or at a jump"
+)
 
 
 def wrong_kernel(mismatch: Mismatch, trial: Trial) -> Cause | None:

@@ -7,7 +7,7 @@ values in its place until later values agree again.
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from typing import TypeAlias
@@ -30,6 +30,10 @@ _MAX_CANDIDATES = 200
 _MAX_SUBSTITUTIONS = 300
 #: How many later nodes are run again to test one substitution.
 _MAX_RERUN_NODES = 40
+#: How many of the source's indices are tried for a tie.
+_MAX_TIED = 8
+#: Arrays of up to this many elements can agree by chance.
+_SMALL = 1024
 
 #: The source value to pair with the graph's value at a position, although the two do not agree.
 ForcedPairs: TypeAlias = Mapping[GraphPosition, tuple[Value, View]]
@@ -44,10 +48,12 @@ class ContentMatcher:
         self._unpaired = ValueIndex(source, tolerance)
         self._positions: dict[Value, GraphPosition] = {}
         self._source_value_of: dict[Value, Value] = {}
-        self._ops_with_ties: dict[int, list[Step]] = defaultdict(list)
-        for op in source.steps:
-            if Behavior.TIES in op.behavior and op.inputs[0].is_array:
-                self._ops_with_ties[_digest(op.inputs[0].data)].append(op)
+        #: The source's indices that may break ties, and the contents of its small arrays that are paired.
+        self._indices_by_size: dict[int, deque[Value]] = defaultdict(deque)
+        self._paired_contents: set[bytes] = set()
+        for op in (op for op in source.steps if Behavior.TIES in op.behavior and op.inputs[0].is_array):
+            for y in (y for y in op.outputs if y.is_array and is_integer(y.data.dtype)):
+                self._indices_by_size[y.data.size].append(y)
         for value in source.inputs:
             if value.is_array:
                 self._mark_paired(value)
@@ -60,27 +66,35 @@ class ContentMatcher:
             self._positions[in_graph], self.alignment.values[position] = position, in_graph
             # A Transpose with a wrong order holds the right elements too, so it must match in its own layout.
             may_rearrange = position.node.proto.op_type not in _DATA_MOVEMENT
-            found = self._forced.get(position) or self._unpaired.find(in_graph.data, may_rearrange)
-            if found := found or self._find_tied(in_graph):
+            # A repeat of a paired value must not be taken for another value that is merely close to it.
+            is_repeat = in_graph.data.size <= _SMALL and in_graph.data.tobytes() in self._paired_contents
+            found = self._forced.get(position)
+            if found is None and not is_repeat:
+                found = self._unpaired.find(in_graph.data, may_rearrange) or self._find_tied(in_graph)
+            if found is not None:
                 in_source, view = found
                 self.alignment.add_pair(position, in_graph, in_source, view)
                 self._source_value_of[in_graph] = in_source
                 self._mark_paired(in_source)
 
     def _find_tied(self, indices: Value) -> tuple[Value, View] | None:
-        """Returns the source's indices into the same operand, if they pick equal values at other positions."""
+        """Returns the source's indices that differ from these only in their choice among equal values."""
         node = indices.step
         if node is None or Behavior.TIES not in node.behavior or not is_integer(indices.data.dtype):
             return None
-        for op in self._ops_with_ties.get(_digest(node.inputs[0].data), ()):
-            for own in (y for y in op.outputs if y.is_array and is_integer(y.data.dtype)):
-                view = next(possible_views(own.data, indices.data), None)
-                if view and pick_equal_values(node.inputs[0].data, indices.data, view(own.data)):
-                    return own, view
+        waiting = self._indices_by_size[indices.data.size]
+        while waiting and waiting[0] in self.alignment.paired_in_source:
+            waiting.popleft()
+        for own in islice((y for y in waiting if y not in self.alignment.paired_in_source), _MAX_TIED):
+            view = next(possible_views(own.data, indices.data), None)
+            if view and own.step and pick_equal_values(own.step.inputs[0].data, indices.data, view(own.data)):
+                return own, view
         return None
 
     def _mark_paired(self, in_source: Value) -> None:
         """Counts every source value with the same contents as paired, such as the result of an Identity."""
+        if in_source.holds_floats and in_source.data.size <= _SMALL:
+            self._paired_contents.add(in_source.data.tobytes())
         self.alignment.paired_in_source.update(self._unpaired.remove_equal(in_source.data))
 
     def find_wrong_value(self, failing: Collection[int]) -> ForcedPairs:
@@ -133,10 +147,6 @@ class ContentMatcher:
                 if found is not None and not _is_permutation(found[0].data, in_source.data):
                     return True
         return False
-
-
-def _digest(array: np.ndarray) -> int:
-    return hash(array.tobytes())
 
 
 def _candidates(wrong: list[Value], paired: Collection[Value], right: Collection[Step] = ()) -> list[Value]:

@@ -77,10 +77,14 @@ def _is_open_at_jump(alignment: Alignment, pair: ValuePair, ops: Sequence[Step],
     def in_graph_order(of_source: Allowed) -> np.ndarray:
         return pair.view.arrange(np.broadcast_to(of_source, pair.in_source.data.shape))
 
-    spread = in_graph_order(spread_at_ties(ops, pair.in_source, alignment.paired_in_source, alignment.tolerance))
+    fixed = alignment.paired_in_source
+    if alignment.has_probes:  # A converter may bypass a probed complex value, and read the parts that it was made of.
+        read = set(operands_of(alignment.nodes_of(pair)))
+        fixed = {other.in_source for other in alignment.pairs if other.in_graph in read}
+    spread = in_graph_order(spread_at_ties(ops, pair.in_source, fixed, alignment.tolerance))
     is_open = spread > _CLEAR_JUMP * np.asarray(allowed)
     # The elements that are not open must be enough to show that the value before the jump is right.
-    spread = np.where(is_open & (is_open.mean() <= 0.5), spread, 0)
+    spread = spread if is_open.any() and is_open.mean() <= 0.5 else np.zeros_like(spread)
     spread = np.where(in_graph_order(undefined_elements(ops, pair.in_source)), np.inf, spread)
     return bool(spread.any()) and difference(pair.got, pair.want, allowed + spread).problem is None
 

@@ -27,7 +27,7 @@ from yobx.diagnosis.stepper import GraphPosition
 from yobx.frontend.capabilities import record
 from yobx.frontend.op_behavior import Behavior
 from yobx.frontend.runs import SourceError
-from yobx.frontend.tape import Step, Value, steps_leading_to
+from yobx.frontend.tape import Step, Value, operands_of, steps_leading_to
 from yobx.parity.comparison import Allowed, absolute_errors, relative_error
 from yobx.parity.trial import Trial
 
@@ -95,6 +95,7 @@ class _Rerun:
         self._nodes = set(steps_leading_to(pair.in_graph for pair in self._pairs.values() if pair.is_output))
         self.outputs: dict[int, Any] = {}
         self.ties: list[Step] = []
+        self._excess_of: dict[Value, float] = {}
         #: The largest error as a multiple of its tolerance, in the outputs and in the values before the ties.
         self.excess = 0.0
         alignment.stepper.run(self._observe)
@@ -106,6 +107,8 @@ class _Rerun:
             aligned = self._alignment.values.get(position)
             is_tie = self._decides_ties and aligned is not None and self._is_tie(value, aligned, pair)
             value.data = aligned.data if is_tie and aligned is not None else data
+            if self._decides_ties and pair and not relative_error(value.data, pair.want, self._tolerance).agrees:
+                self._excess_of[pair.in_graph] = _excess(value.data, pair.want, self._tolerance.allowed(pair.want))
         elif pair is not None:
             self.outputs[position.output_index] = data
             if self._is_open(pair):  # The aligned graph differs here too, so only that difference is the tie's.
@@ -115,16 +118,15 @@ class _Rerun:
 
     def _is_tie(self, value: Value, aligned: Value, pair: ValuePair | None) -> bool:
         node = aligned.step
-        if node is None or value.step is None or node not in self._nodes:
+        if node is None or node not in self._nodes:
             return False
         if not (node.jumps or (pair and self._is_open(pair))):
             return False
         if relative_error(value.data, aligned.data, self._tolerance).agrees:
             return False
         self.ties.append(node)
-        for now, then in zip(value.step.inputs, node.inputs, strict=True) if node.jumps else ():
-            if then.holds_floats:
-                self.excess = max(self.excess, _excess(now.data, then.data, self._tolerance.allowed(then.data)))
+        before = operands_of(steps_leading_to([aligned], self._alignment.paired_in_graph))
+        self.excess = max([self.excess, *(self._excess_of.get(x, 0.0) for x in before)])
         return True
 
     def _is_open(self, pair: ValuePair) -> bool:

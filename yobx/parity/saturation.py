@@ -24,6 +24,8 @@ _MAX_LOGIT = 1e8
 #: The tolerance is for one output, and a logit's error is relative to the largest logit.
 _LOGIT_SLACK = 10
 _SCALE = "yobx.logit_scale"
+#: The chains of nodes that saturate, from the output back. The last is a sigmoid as the `sigmoids` pass writes it.
+_SATURATING = (["Softmax"], ["Sigmoid"], ["Tanh"], ["Reciprocal", "Add", "Exp"])
 
 
 class OutputWatch:
@@ -84,12 +86,15 @@ def compare_behind(trial: Trial, index: int, steps: list[Step], files: ExitStack
 
 
 def _saturating_node(model: onnx.ModelProto, position: int) -> int | None:
-    """Returns the number of the Softmax, Sigmoid or Tanh node whose result is an output, perhaps rearranged."""
+    """Returns the number of the node that takes the logits of an output, which may be rearranged afterwards."""
     producers = {name: (number, node) for number, node in enumerate(model.graph.node) for name in node.output}
     name = model.graph.output[position].name
-    while name in producers:
+    op_types: list[str] = []
+    while name in producers and producers[name][1].input and len(op_types) < max(map(len, _SATURATING)):
         number, node = producers[name]
-        if node.op_type not in (*REARRANGING, "Identity", "Cast"):
-            return number if node.op_type in ("Softmax", "Sigmoid", "Tanh") and not node.domain else None
+        if op_types or node.op_type not in (*REARRANGING, "Identity", "Cast"):
+            op_types.append(node.op_type)
+        if op_types in _SATURATING:
+            return number
         name = node.input[0]
     return None

@@ -35,8 +35,11 @@ class Explorer:
         return self.spent < BUDGET
 
     def attempt(self, sizes: Sizes, variation: Variation, records: bool = False) -> Attempt:
-        inner = (axis for position, group in self.runner.groups.items() if position for axis in group)
-        may_not_fit = self._has_windows and any(sizes[axis] < self.start.sizes[axis] for axis in inner)
+        # A heavy model's leading axis is taken to be a batch, which saves recording it.
+        axes = (
+            axis for position, group in self.runner.groups.items() if position or not self.is_heavy for axis in group
+        )
+        may_not_fit = self._has_windows and any(sizes[axis] < self.start.sizes[axis] for axis in axes)
         return self.runner.attempt(sizes, variation, records=records or may_not_fit)
 
     def accept(self, sizes: Sizes, attempt: Attempt) -> Iterator[Sample]:

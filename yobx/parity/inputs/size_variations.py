@@ -1,4 +1,4 @@
-"""Varies the dynamic axes: to the smallest, to odd and even sizes, around each limit in the model, and to a long one."""
+"""Varies the dynamic axes: to the smallest size, odd and even ones, those around each limit, and a long one."""
 
 from __future__ import annotations
 

@@ -18,8 +18,8 @@ from yobx.parity.inputs.work import Sizes
 
 #: The sizes to try first, in order: small ones, then those that survive a deep network's strides, then tiny ones.
 _FIRST_SIZES = (7, 8, 12, 16, 32, 64, 96, 128, 224, 256, 512, 1024, 4096, 16000, 3, 4, 2, 5, 6, 9, 10, 1)
-#: No sizes are tried at which one op might write more elements than this.
-_MAX_ELEMENTS_OF_OP = 2**28
+#: No sizes are tried at which one op might write more elements than this, and than this multiple of the input's.
+_MAX_ELEMENTS_OF_OP, _MAX_EXPANSION = 2**24, 128
 _MAX_REPAIRS = 300
 _REFINEMENTS = 6
 
@@ -115,7 +115,7 @@ class StartSearch:
             return False
         (small, small_peak), (large, peak) = peaks[0], peaks[-1]
         exponent = max(1.0, math.log(peak / small_peak) / math.log(large / small)) if large > small else 2
-        return bool(peak * (elements / large) ** exponent > _MAX_ELEMENTS_OF_OP)
+        return bool(peak * (elements / large) ** exponent > max(_MAX_ELEMENTS_OF_OP, _MAX_EXPANSION * elements))
 
     def _note(self, key: tuple[int, ...], sizes: Sizes, elements: int, attempt: Attempt) -> None:
         if (tape := attempt.tape) is not None:

@@ -141,7 +141,8 @@ class ValueVariations:
         rows = self._sizes[self._runner.groups[0][0]] if 0 in self._runner.groups else 1
         if not (share := share_per_run(self._sizes)):
             return
-        sizes = explorer.with_batch(math.ceil(rows / share), _SWEEP_WORK) if share < 1 else self._sizes
+        sizes = explorer.with_batch(math.ceil(rows / share), _SWEEP_WORK)
+        sizes = sizes if share < min(1, share_per_run(sizes)) else self._sizes
         reached = 0.0
         for run in range(_MAX_SWEEPS):
             variation = Variation(self._start.value_range, {position: partial(edits.next_of, pools, run)})
@@ -164,7 +165,7 @@ class ValueVariations:
         """Yields the variation's sample, if the source accepts it. With `is_finite`, it must have no NaN either."""
         has_gaps = self._runner.coverage.has_gaps
         records = variation.is_extreme or (
-            has_gaps and self._explorer.has_budget and sizes in (None, self._start.sizes)
+            has_gaps and self._explorer.has_budget and sizes in (None, self._sizes, self._start.sizes)
         )
         attempt = self._attempt(variation, records, sizes)
         return (self._accept if is_finite else self._explorer.accept)(sizes or self._sizes, attempt)

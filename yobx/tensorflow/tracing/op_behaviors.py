@@ -19,7 +19,9 @@ behavior_of = behavior_table(
         Behavior.CASTS: "Cast",
         Behavior.APPROXIMATES: "Sigmoid Tanh Erf Erfc Softplus Elu Selu Sin Cos *LSTM* GRU* CudnnRNN*",
         Behavior.SATURATES: "Sigmoid Softmax Tanh",
-        Behavior.SLIDES: "Conv Conv2D Conv3D DepthwiseConv2dNative AvgPool AvgPool3D MaxPool MaxPoolV2 MaxPool3D",
+        Behavior.SLIDES: """
+            Conv Conv2D Conv3D DepthwiseConv2dNative AvgPool AvgPool3D MaxPool MaxPoolV2 MaxPool3D BatchToSpaceND
+        """,
         Behavior.FACTORISES: "Cholesky *Determinant Lu MatrixInverse Matrix*Solve* Qr SelfAdjointEig* Svd",
         Behavior.MEASURES: "Shape ShapeN Size Rank ZerosLike OnesLike TensorListLength TensorListElementShape",
     }
