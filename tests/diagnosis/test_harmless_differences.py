@@ -117,5 +117,41 @@ def test_a_fault_beside_rounding_that_grows_fails(wrong):
     assert not against(chaos, wrong, ROWS).ok
 
 
+def test_resizing_a_large_image_passes():
+    def pyramid(x, method="bilinear"):
+        return [tf.cast(tf.image.resize(x, [n, 9], method), tf.uint8) for n in (31, 47, 53, 59, 61, 67)]
+
+    images, feeds = [spec(1, None, None, 3)], [floats(1, 4099, 7, 3, low=0, high=255)]
+    report = against(pyramid, pyramid, images, feeds=feeds)
+    assert report.ok, str(report)
+    assert any(output.excused for output in report.outputs)
+    assert not against(pyramid, lambda x: pyramid(x, "bicubic"), images, feeds=feeds).ok
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: tf.sin(tf.cast(tf.range(tf.shape(x)[0]), tf.float32)[:, None] / 10000 ** (tf.range(6.0) / 6)) + x,
+        lambda x: tf.acos(tf.minimum(tf.reduce_sum(tf.nn.l2_normalize(x, 1) ** 2, 1), 1)),
+        lambda x: tf.reduce_sum(x - tf.reduce_mean(x, 1, True), 1),
+    ],
+)
+def test_a_source_that_is_sensitive_to_its_own_optimiser_passes(function):
+    report = yobx.to_onnx(function, ROWS).verify()
+    assert report.ok, str(report)
+
+
+def test_a_wrong_recurrence_does_not_hide_in_chaos():
+    def network(scale):
+        keras.utils.set_random_seed(0)
+        cell = layers.SimpleRNN(
+            64, recurrent_initializer=keras.initializers.Orthogonal(3 * scale), return_sequences=True
+        )
+        return keras.Sequential([keras.Input((None, 4)), cell])
+
+    assert against(network(1), network(1), None).ok
+    assert not against(network(1), network(1.01), None, feeds=[floats(1, 200, 4)]).ok
+
+
 def test_a_small_error_that_later_ops_magnify_is_no_rounding():
     assert not against(lambda x: (x + 0 * x - x) * 1e4 + x, lambda x: (x * 1.00002 - x) * 1e4 + x, ROWS).ok

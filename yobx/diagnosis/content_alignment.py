@@ -7,22 +7,20 @@ values in its place until later values agree again.
 from __future__ import annotations
 
 import re
-from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from typing import TypeAlias
 
 import numpy as np
 
-from yobx.builder.dtypes import is_float, is_integer
+from yobx.builder.dtypes import is_float
 from yobx.builder.schemas import REARRANGING
 from yobx.diagnosis.alignment import Alignment, View
-from yobx.diagnosis.jumps import pick_equal_values
+from yobx.diagnosis.inexact_matches import InexactMatches
 from yobx.diagnosis.stepper import GraphPosition, Stepper
 from yobx.diagnosis.value_index import ValueIndex, possible_views
-from yobx.frontend.op_behavior import Behavior
 from yobx.frontend.tape import Step, Tape, Value, operands_of, steps_leading_to
-from yobx.parity.comparison import Tolerance
+from yobx.parity.comparison import Tolerance, absolute_errors
 
 _DATA_MOVEMENT = REARRANGING | {"Identity"}
 #: The search for a wrong value takes this many candidates from each side, and tries this many substitutions.
@@ -30,8 +28,6 @@ _MAX_CANDIDATES = 200
 _MAX_SUBSTITUTIONS = 300
 #: How many later nodes are run again to test one substitution.
 _MAX_RERUN_NODES = 40
-#: How many of the source's indices are tried for a tie.
-_MAX_TIED = 8
 #: Arrays of up to this many elements can agree by chance.
 _SMALL = 1024
 
@@ -48,12 +44,9 @@ class ContentMatcher:
         self._unpaired = ValueIndex(source, tolerance)
         self._positions: dict[Value, GraphPosition] = {}
         self._source_value_of: dict[Value, Value] = {}
-        #: The source's indices that may break ties, and the contents of its small arrays that are paired.
-        self._indices_by_size: dict[int, deque[Value]] = defaultdict(deque)
+        self._inexact = InexactMatches(source, self.alignment.paired_in_source)
+        #: The contents of the source's small arrays that are paired.
         self._paired_contents: set[bytes] = set()
-        for op in (op for op in source.steps if Behavior.TIES in op.behavior and op.inputs[0].is_array):
-            for y in (y for y in op.outputs if y.is_array and is_integer(y.data.dtype)):
-                self._indices_by_size[y.data.size].append(y)
         for value in source.inputs:
             if value.is_array:
                 self._mark_paired(value)
@@ -70,26 +63,12 @@ class ContentMatcher:
             is_repeat = in_graph.data.size <= _SMALL and in_graph.data.tobytes() in self._paired_contents
             found = self._forced.get(position)
             if found is None and not is_repeat:
-                found = self._unpaired.find(in_graph.data, may_rearrange) or self._find_tied(in_graph)
+                found = self._unpaired.find(in_graph.data, may_rearrange) or self._inexact.find(in_graph)
             if found is not None:
                 in_source, view = found
                 self.alignment.add_pair(position, in_graph, in_source, view)
                 self._source_value_of[in_graph] = in_source
                 self._mark_paired(in_source)
-
-    def _find_tied(self, indices: Value) -> tuple[Value, View] | None:
-        """Returns the source's indices that differ from these only in their choice among equal values."""
-        node = indices.step
-        if node is None or Behavior.TIES not in node.behavior or not is_integer(indices.data.dtype):
-            return None
-        waiting = self._indices_by_size[indices.data.size]
-        while waiting and waiting[0] in self.alignment.paired_in_source:
-            waiting.popleft()
-        for own in islice((y for y in waiting if y not in self.alignment.paired_in_source), _MAX_TIED):
-            view = next(possible_views(own.data, indices.data), None)
-            if view and own.step and pick_equal_values(own.step.inputs[0].data, indices.data, view(own.data)):
-                return own, view
-        return None
 
     def _mark_paired(self, in_source: Value) -> None:
         """Counts every source value with the same contents as paired, such as the result of an Identity."""
@@ -119,8 +98,10 @@ class ContentMatcher:
         ranked += [(i + j, x, y) for i, x in enumerate(of_graph) for j, y in enumerate(of_source)]
         for _, in_graph, in_source in sorted(ranked, key=lambda entry: entry[0]):
             if _shapes_fit(in_graph.data, in_source.data):
-                for view in possible_views(in_source.data, in_graph.data):
-                    yield in_graph, in_source, view
+                views = list(possible_views(in_source.data, in_graph.data))
+                if len(views) > 1 and in_graph.holds_floats:  # A value that is only a little off shows its layout.
+                    views.sort(key=lambda view: np.median(absolute_errors(in_graph.data, view(in_source.data))))  # noqa: B023
+                yield from ((in_graph, in_source, view) for view in views)
 
     def _before_extra_nodes(self, in_graph: Value, of_source: list[Value]) -> list[Value]:
         """Returns the source values that `in_graph` should equal if the nodes since the last pairs are superfluous.
@@ -140,7 +121,9 @@ class ContentMatcher:
         for step in islice(_readers(self._tape.steps, in_graph, data), _MAX_RERUN_NODES):
             results = step.compute([data.get(x, x.data) for x in step.inputs])
             for value, array in zip(step.outputs, results, strict=True):
-                if not isinstance(array, np.ndarray) or (is_float(in_graph.data.dtype) and not is_float(array.dtype)):
+                if not isinstance(array, np.ndarray):
+                    continue
+                if is_float(in_graph.data.dtype) and not is_float(array.dtype) and array.size <= _SMALL:
                     continue  # The result of an ArgMax, and whatever follows from it, may agree by chance.
                 data[value] = array
                 found = self._unpaired.find(array) if _is_distinctive(array) else None

@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import Enum, auto
-from functools import partial
 
 import numpy as np
 
 from yobx.builder.dtypes import is_float, is_integer
 from yobx.diagnosis.alignment import Alignment, ValuePair, difference
-from yobx.diagnosis.jumps import pick_equal_values, spread_at_ties, undefined_elements
+from yobx.diagnosis.open_results import pick_equal_values, rounded_differently, spread_at_ties, undefined_elements
 from yobx.frontend.op_behavior import Behavior
-from yobx.frontend.runs import perturbed
 from yobx.frontend.tape import Step, operands_of, replay
 from yobx.parity.comparison import Allowed, relative_error, rounding_noise
-from yobx.parity.verdict import MAX_NOISE, PERTURBED_RUNS, SIGMOID_ERROR
+from yobx.parity.verdict import MAX_NOISE, SIGMOID_ERROR
 
 #: Two correct kernels may differ by this many times the dtype's epsilon.
 _KERNEL_ROUNDINGS = 16
@@ -93,20 +91,28 @@ def _noise(alignment: Alignment, pair: ValuePair, ops: Sequence[Step], allowed: 
     """Returns how far the result of the source's `ops` moves with the operands' last bits, or the order of a sum."""
     floats = [value for value in operands_of(ops) if value.is_array and is_float(value.data.dtype)]
     epsilon = alignment.tolerance.epsilon
-    variants, summation_noise = [], 0.0
+    variants: list[np.ndarray] = []
+    of_kernels: Allowed = sum(_coordinate_error(op, epsilon) for op in ops)
 
     def result_after(change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         return pair.view(replay(ops, {value: change(value.data) for value in floats})[pair.in_source])
 
     with suppress(Exception):  # The framework may reject the changed operands, with an error of any class.
-        if not floats or not relative_error(result_after(np.array), pair.want, alignment.tolerance).agrees:
+        if floats and not relative_error(result_after(np.array), pair.want, alignment.tolerance).agrees:
             return 0.0  # A copy gives another result if an op reads more than its operands' values, like `as_strided`.
-        for seed in range(PERTURBED_RUNS):
-            variants.append(result_after(partial(perturbed, epsilon=epsilon, rng=np.random.default_rng(seed))))
-        if Behavior.SUMS in ops[-1].behavior:  # The terms may cancel, while their rounding errors do not.
+        variants = [*map(pair.view, rounded_differently(ops, pair.in_source, epsilon))]
+        if floats and Behavior.SUMS in ops[-1].behavior:  # The terms may cancel, while their rounding errors do not.
             magnitudes = np.nan_to_num(np.abs(result_after(np.abs), dtype=np.float64), posinf=0)
-            summation_noise = _KERNEL_ROUNDINGS * epsilon * magnitudes
-    return rounding_noise(pair.want, variants, allowed) + summation_noise
+            of_kernels = of_kernels + _KERNEL_ROUNDINGS * epsilon * magnitudes
+    return rounding_noise(pair.want, variants, allowed) + of_kernels
+
+
+def _coordinate_error(op: Step, epsilon: float) -> float:
+    """Returns what an interpolating op's result may change by, if a coordinate is off by its last two bits."""
+    if Behavior.INTERPOLATES not in op.behavior or not op.inputs[0].is_array or not (image := op.inputs[0].data).size:
+        return 0.0
+    contrast = np.nan_to_num(float(image.max()) - float(image.min()), posinf=0)
+    return float(4 * min(epsilon, float(np.finfo(np.float32).eps)) * max(image.shape[1:], default=1) * contrast)
 
 
 def _is_unspecified(op: Step, pair: ValuePair) -> bool:

@@ -15,26 +15,28 @@ from typing import Any
 import numpy as np
 
 from yobx._errors import ConversionError
-from yobx.builder.dtypes import is_float
+from yobx.builder.dtypes import FLOAT64, is_float
 from yobx.builder.onnx_io.reader import read_model
 from yobx.diagnosis.alignment import Alignment, ValuePair, difference
 from yobx.diagnosis.error_kinds import ErrorKind, classify, exceeds_rounding
 from yobx.diagnosis.error_propagation import subtract_own_error
-from yobx.diagnosis.jumps import spread_at_ties
 from yobx.diagnosis.mismatches import align_model, relevant_pairs
 from yobx.diagnosis.node_runner import NodeRunner
+from yobx.diagnosis.open_results import rounded_differently, spread_at_ties
 from yobx.diagnosis.stepper import GraphPosition
 from yobx.frontend.capabilities import record
 from yobx.frontend.op_behavior import Behavior
 from yobx.frontend.runs import SourceError
 from yobx.frontend.tape import Step, Value, operands_of, steps_leading_to
-from yobx.parity.comparison import Allowed, absolute_errors, relative_error
+from yobx.parity.comparison import Allowed, absolute_errors, relative_error, rounding_noise
 from yobx.parity.trial import Trial
+from yobx.parity.verdict import MAX_NOISE
 
 #: Ops are at fault if taking their errors away leaves no more than this share of an output's error.
 _EXPLAINED_SHARE = 0.25
 #: The whole runs may differ by this many times what the op-by-op runs do.
 _RUN_TO_RUN = 10
+_RECURRENT = ("LSTM", "GRU", "RNN")
 _ROUNDING = "some errors exceed the tolerance through rounding, and no fault: each op is right on the source's inputs"
 
 
@@ -72,9 +74,13 @@ def _explain(alignment: Alignment, trial: Trial, allowed: Mapping[int, Allowed])
 
 
 def _is_right(alignment: Alignment, pair: ValuePair) -> bool:
-    """Free signs are not excused: a vector's sign must fit those of the op's other results, which is not checked."""
-    has_free_signs = any(Behavior.FREE_SIGNS in op.behavior for op in alignment.ops_of(pair))
-    return not has_free_signs and classify(alignment, pair) is not ErrorKind.FAULT
+    """Whether an op that differs on the source's own inputs is shown to be right all the same."""
+    if any(Behavior.FREE_SIGNS in op.behavior for op in alignment.ops_of(pair)):
+        return False  # A vector's sign must fit those of the op's other results, which is not checked.
+    is_recurrence = any(node.origin.op_type in _RECURRENT for node in alignment.nodes_of(pair))
+    if is_recurrence and pair.error > MAX_NOISE * alignment.tolerance.default_rtol(FLOAT64):
+        return False  # Once a recurrence has drifted this far, a wrong one would look the same.
+    return classify(alignment, pair) is not ErrorKind.FAULT
 
 
 class _Rerun:
@@ -162,8 +168,13 @@ def _can_give(stepwise: Any, index: int, alignment: Alignment, trial: Trial, all
     whole, by_op = _error_sizes(got, want, allowed), _error_sizes(stepwise, in_source.data, allowed)
     if all(a <= _RUN_TO_RUN * b for a, b in zip(whole, by_op, strict=True)):
         return True
-    spread = spread_at_ties(steps_leading_to([in_source]), in_source, (), trial.tolerance)
-    return bool((absolute_errors(got, want) <= allowed + spread).all())
+    ops, errors = steps_leading_to([in_source]), absolute_errors(got, want)
+    allowed = allowed + spread_at_ties(ops, in_source, (), trial.tolerance)
+    if (errors > allowed).any() and is_float(want.dtype):
+        allowed = allowed + rounding_noise(
+            in_source.data, rounded_differently(ops, in_source, trial.tolerance.epsilon), allowed
+        )
+    return bool((errors <= allowed).all())
 
 
 def _error_sizes(got: np.ndarray, want: np.ndarray, allowed: Allowed) -> tuple[float, float]:

@@ -8,6 +8,7 @@ behavior_of = behavior_table(
         Behavior.CASTS: "Cast CastLike",
         Behavior.APPROXIMATES: "Sigmoid Tanh Erf Gelu Softplus Mish Elu Selu Celu Sin Cos LSTM GRU RNN",
         Behavior.SATURATES: "Sigmoid Softmax Tanh",
+        Behavior.INTERPOLATES: "Resize GridSample RoiAlign",
         Behavior.SLIDES: "Conv AveragePool MaxPool",
         Behavior.MEASURES: "Shape Size SequenceLength",
         Behavior.TIES: "ArgMax ArgMin TopK",

@@ -30,6 +30,8 @@ class Behavior(Flag):
     APPROXIMATES = auto()
     #: The result stops changing as the operand grows, as in Sigmoid and Softmax.
     SATURATES = auto()
+    #: The op interpolates at coordinates, whose rounding error grows with the size of the axis.
+    INTERPOLATES = auto()
     #: The op slides a window, as Conv does. Its result means nothing unless one window fits.
     SLIDES = auto()
     #: The op factorises square matrices, so its work grows with the cube of their side.

@@ -67,6 +67,10 @@ test_segments = every_way(
         ),
         "picked": Case(picked, [[floats(4, 2), ints(len(ids), low=0, high=4), ids] for ids in SORTED]),
         "bincount": Case(counts, [[ints(n, k, low=0, high=6), floats(n, k)] for n, k in ((2, 7), (3, 2))]),
+        "histogram_edges": unary(
+            lambda x: tf.histogram_fixed_width(x, [-1.0, 1.0], 50),
+            *(np.float32(np.arange(-n, n) / 25) for n in (25, 9)),
+        ),
         "histogram": unary(
             lambda x: tf.histogram_fixed_width(x, [-1.0, 1.5], 5), floats(40), np.float32([-1, 0, 0.5, 1.5, np.inf])
         ),

@@ -111,6 +111,8 @@ def convert_sparse_bincount(op: Op, indices: Term, values: Term, shape: Term, si
 
 @formula("HistogramFixedWidth")
 def convert_histogram(op: Op, x: Term, limits: Term, count: Term) -> Term:
-    step = (limits[1] - limits[0]).float64() / count.float64()
-    bins = minimum((maximum(x, limits[0]) - limits[0]).float64() / step, count.float64() - 1)
+    # These are the kernel's own steps, since a last bit decides the bin of a value on an edge.
+    low, high = limits[0].float64(), limits[1].float64()
+    step = high / count.float64() - low / count.float64()
+    bins = minimum((maximum(x.float64(), low) - low) / step, count.float64() - 1)
     return count_segments(bins.int64(), count)

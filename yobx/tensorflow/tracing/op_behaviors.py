@@ -19,6 +19,7 @@ behavior_of = behavior_table(
         Behavior.CASTS: "Cast",
         Behavior.APPROXIMATES: "Sigmoid Tanh Erf Erfc Softplus Elu Selu Sin Cos *LSTM* GRU* CudnnRNN*",
         Behavior.SATURATES: "Sigmoid Softmax Tanh",
+        Behavior.INTERPOLATES: "ResizeArea ResizeBi* ScaleAndTranslate CropAndResize ImageProjectiveTransform*",
         Behavior.SLIDES: """
             Conv Conv2D Conv3D DepthwiseConv2dNative AvgPool AvgPool3D MaxPool MaxPoolV2 MaxPool3D BatchToSpaceND
         """,

@@ -22,6 +22,7 @@ _BY_SHORT_NAME = behavior_table(
             lstm* gru* rnn_*
         """,
         Behavior.SATURATES: "sigmoid special_expit softmax _softmax tanh",
+        Behavior.INTERPOLATES: "*upsample_*linear* *upsample_bicubic* grid_sampler*",
         Behavior.FACTORISES: "*cholesky* *det *inv *inv_ex inverse *linalg_eig* *linalg_lu* *qr *solve* *svd*",
         Behavior.MEASURES: "sym_size sym_numel sym_stride *_like new_zeros new_ones new_full",
     }

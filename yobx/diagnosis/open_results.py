@@ -1,4 +1,4 @@
-"""Finds the elements of a source's value that a tie leaves open, by nudging the operands of the ops that jump."""
+"""Finds how far a source leaves a value open, by running its recorded ops again with ties and roundings changed."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ import numpy as np
 
 from yobx.builder.dtypes import is_integer
 from yobx.frontend.op_behavior import Behavior
+from yobx.frontend.runs import perturbed
 from yobx.frontend.tape import Step, Value
 from yobx.parity.comparison import Allowed, Tolerance
+from yobx.parity.verdict import PERTURBED_RUNS
 
 _Change = Callable[[Step, Value, np.ndarray], np.ndarray]
 
@@ -40,6 +42,24 @@ def spread_at_ties(steps: Sequence[Step], result: Value, fixed: Collection[Value
     changes = [nudge(sign, is_random) for is_random in (False, True) for sign in (1, -1)] if movable else []
     # Several ties can reach one element, and the variants do not try each combination of them.
     return 2 * _spread(result, _variants(steps, result, changes))
+
+
+def rounded_differently(steps: Sequence[Step], result: Value, epsilon: float) -> list[np.ndarray]:
+    """Returns the result of a few runs in which the last bit of every float is changed as an op reads it."""
+
+    def perturb(rng: np.random.Generator) -> _Change:
+        def change(step: Step, value: Value, x: np.ndarray) -> np.ndarray:
+            if value.step in approximating and value.holds_floats:
+                x = np.asarray(x + rng.uniform(-epsilon / 2, epsilon / 2, x.shape)).astype(x.dtype)
+            return perturbed(x, epsilon, rng)
+
+        return change
+
+    # In a recurrence, a fused kernel's approximations feed back into it.
+    approximating = {step for step in steps if Behavior.APPROXIMATES in step.behavior and step.iterations}
+    changes = [perturb(np.random.default_rng(seed)) for seed in range(PERTURBED_RUNS)]
+    variants = _variants(steps, result, changes)
+    return [y for y in variants if isinstance(y, np.ndarray) and y.shape == result.data.shape]
 
 
 def undefined_elements(steps: Sequence[Step], result: Value) -> np.ndarray | bool:

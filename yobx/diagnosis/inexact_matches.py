@@ -1,0 +1,62 @@
+"""Pairs the results of ops that two right kernels compute differently, which no search by contents would find."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Collection
+from itertools import islice
+
+import numpy as np
+
+from yobx.builder.dtypes import is_integer
+from yobx.diagnosis.alignment import View
+from yobx.diagnosis.open_results import pick_equal_values
+from yobx.diagnosis.value_index import possible_views
+from yobx.frontend.op_behavior import Behavior
+from yobx.frontend.tape import Tape, Value
+
+#: How many of the source's values are tried for one of the graph's.
+_MAX_TRIED = 8
+#: Two interpolations are of the same image if they differ by less than this share of its largest value.
+_NEAR = 0.01
+
+
+class InexactMatches:
+    """The source's indices that may break ties, and its interpolated images, by their kind and size."""
+
+    def __init__(self, source: Tape, paired: Collection[Value]) -> None:
+        """The caller adds to `paired` the source's values that need no match any more."""
+        self._paired = paired
+        self._waiting: dict[tuple[Behavior, int], deque[Value]] = defaultdict(deque)
+        for value in (y for op in source.steps for y in op.outputs):
+            if kind := _kind(value):
+                self._waiting[kind, value.data.size].append(value)
+
+    def find(self, in_graph: Value) -> tuple[Value, View] | None:
+        if not (kind := _kind(in_graph)):
+            return None
+        waiting = self._waiting[kind, in_graph.data.size]
+        while waiting and waiting[0] in self._paired:
+            waiting.popleft()
+        for own in islice((y for y in waiting if y not in self._paired), _MAX_TRIED):
+            assert own.step is not None
+            for view in possible_views(own.data, in_graph.data):
+                got, want = in_graph.data, view(own.data)
+                if (
+                    pick_equal_values(own.step.inputs[0].data, got, want)
+                    if kind is Behavior.TIES
+                    else _is_near(got, want)
+                ):
+                    return own, view
+        return None
+
+
+def _kind(value: Value) -> Behavior | None:
+    step = value.step
+    if step is None or not value.is_array or not value.data.size or not step.inputs or not step.inputs[0].is_array:
+        return None
+    return step.behavior & (Behavior.TIES if is_integer(value.data.dtype) else Behavior.INTERPOLATES)
+
+
+def _is_near(got: np.ndarray, want: np.ndarray) -> bool:
+    return bool(np.abs(got - want).max() <= _NEAR * np.abs(want).max())
