@@ -100,7 +100,7 @@ class ContentMatcher:
             if _shapes_fit(in_graph.data, in_source.data):
                 views = list(possible_views(in_source.data, in_graph.data))
                 if len(views) > 1 and in_graph.holds_floats:  # A value that is only a little off shows its layout.
-                    views.sort(key=lambda view: np.median(absolute_errors(in_graph.data, view(in_source.data))))  # noqa: B023
+                    views.sort(key=lambda view: np.median(absolute_errors(in_graph.data, view(in_source.data))))
                 yield from ((in_graph, in_source, view) for view in views)
 
     def _before_extra_nodes(self, in_graph: Value, of_source: list[Value]) -> list[Value]:
