@@ -148,7 +148,7 @@ def verify(
         rtol, atol: As in `numpy.allclose`. By default they follow the dtype and the size of the values.
         engine: "onnxruntime", which is the default, or "reference" for `onnx.reference`.
         provider: onnxruntime's execution provider, by default the CPU's.
-        locate: Whether to compare the values inside the model too. By default that is done if an output differs.
+        locate: Whether to compare the values inside the model too. By default that is done if the check fails.
 
     The other arguments are as for `to_onnx`. `extra_converters` serve to tell whose fault a difference is.
     """

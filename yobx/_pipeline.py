@@ -111,7 +111,7 @@ def verify_file(
     locate: bool | None,
     conversion: Conversion | None,
 ) -> Verification:
-    """Compares a file with its source. It also compares them op by op if `locate` is true, or if they differ.
+    """Compares a file with its source. It also compares them op by op if `locate` is true, or if the check fails.
 
     `locate=False` prevents that. `conversion` is how yobx would convert the source. It is None for a file that
     another converter wrote.

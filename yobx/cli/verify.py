@@ -57,7 +57,7 @@ def verify(
     atol: options.Atol = None,
     engine: Annotated[_Engine, typer.Option(help="What runs the file.")] = _Engine.onnxruntime,
     provider: Annotated[str | None, option("--provider", "NAME", "onnxruntime's execution provider.")] = None,
-    locate: Annotated[bool | None, typer.Option(help="Compare each op. By default, if an output differs.")] = None,
+    locate: Annotated[bool | None, typer.Option(help="Compare each op. By default, if the check fails.")] = None,
     report_path: Annotated[Path | None, option("--json", "[FILE]", "Print the report as JSON, or save it.")] = None,
     plot: Annotated[Path | None, option("--plot", "ERRORS.png", "Draw the error op by op.")] = None,
     case: Annotated[Path | None, option("--case", "FOLDER", "Save the op that differs, with its data.")] = None,
