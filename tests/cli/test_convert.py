@@ -174,7 +174,7 @@ def test_import_loads_layers_and_converters(tmp_path, target, package):
         "@yobx.tensorflow.converter('Tanh')\n"
         "def convert(g, sts, outputs, op):\n"
         "    x = sts[op.inputs[0].name]\n"
-        "    return g.op.Div(g.op.Sinh(x), g.op.Cosh(x))\n"
+        "    return g.op.Tanh(g.op.Sinh(g.op.Asinh(x)))\n"
     )
     (folder / "parts.py").write_text(code)
     k = importlib.import_module(package)

@@ -98,6 +98,35 @@ def test_equal_values_in_another_order_pass():
     assert report.ok
 
 
+@pytest.mark.parametrize("dtype", [tf.int32, tf.float32])
+def test_the_first_true_is_no_tie(dtype):
+    def first(x):
+        return tf.argmax(tf.cast(x > 0, dtype), 1)
+
+    assert not against(first, lambda x: 5 - first(x[:, ::-1]), ROWS).ok
+
+
+def test_a_stable_sort_of_integers_is_no_tie():
+    def order(x):
+        return (x > 0).int().sort(dim=1, stable=True).indices
+
+    right, wrong = Module(lambda self, x: order(x)), Module(lambda self, x: 7 - order(x.flip(1)))
+    assert not against(right, wrong, (torch.randn(3, 8),)).ok
+
+
+def test_boxes_with_equal_scores_may_come_in_any_order():
+    def detector(scale):
+        def function(boxes, logits):
+            found = tf.image.combined_non_max_suppression(boxes, tf.sigmoid(logits), 5, 10)
+            return found.nmsed_boxes * scale, found.nmsed_classes, found.valid_detections
+
+        return function
+
+    inputs = [spec(None, 20, 1, 4), spec(None, 20, 3)]
+    assert (report := against(detector(100), detector(100), inputs)).ok, str(report)
+    assert not against(detector(100), detector(101), inputs).ok
+
+
 def test_a_cast_out_of_range_may_give_anything():
     def saturating(x):
         return tf.cast(tf.clip_by_value(x * 200, 0, 255), tf.uint8)

@@ -23,7 +23,8 @@ KERAS_DROPOUT = keras.layers.Dropout(0.4)
         lambda x: KERAS_DROPOUT(x, training=True),
         lambda x: x + tf.random.normal(tf.shape(x)),
         lambda x: x * tf.random.truncated_normal([8]) + tf.random.uniform([], 2, 3),
-        lambda x: tf.map_fn(lambda row: tf.nn.dropout(row, 0.1), x),
+        lambda x: tf.random.shuffle(x),
+        lambda x: tf.while_loop(lambda y: True, lambda y: [tf.nn.dropout(y, 0.1)], [x], maximum_iterations=3)[0],
     ],
 )
 def test_a_small_fault_behind_tensorflows_draws_fails(noisy):
@@ -81,21 +82,33 @@ def test_another_converters_dropout(source):
 @pytest.mark.parametrize(
     "sampler",
     [
-        lambda k: lambda x: tf.random.categorical(k * x, 3),
         lambda k: lambda x: k * tf.random.gamma([4], tf.exp(x)),
-        lambda k: lambda x: tf.random.shuffle(k * x),
         lambda k: lambda x: tf.random.uniform(tf.shape(x), 0, 6 + 3 * k, tf.int32),
     ],
 )
 def test_other_draws_are_compared_by_their_distribution(sampler):
     report = assert_tells_apart(sampler(1), sampler(-1), ROWS)
     assert not report.outputs[0].compared_by_value
-    assert "distribution match" in str(report)
+    assert "roughly its distribution" in str(report)
 
 
 def test_pytorchs_other_draws_too():
-    right, wrong = (Module(lambda self, x, k=k: torch.multinomial((k * x).softmax(-1), 2)) for k in (1, -1))
-    assert_tells_apart(right, wrong, (torch.randn(4, 6) * 3,))
+    right, wrong = (Module(lambda self, x, k=k: torch.poisson((k * x).sigmoid() * 9)) for k in (1, -1))
+    assert not assert_tells_apart(right, wrong, (torch.randn(4, 6) * 3,)).outputs[0].compared_by_value
+
+
+def test_the_temperature_of_a_sampler_is_compared():
+    assert_tells_apart(*(lambda x, t=t: tf.random.categorical(x @ WEIGHTS / t, 3) for t in (1, 0.9)), ROWS)
+    right, wrong = (Module(lambda self, x, t=t: torch.multinomial((x / t).softmax(-1), 2, True)) for t in (1, 0.9))
+    assert_tells_apart(right, wrong, (torch.randn(40, 6),))
+    right, wrong = (Module(lambda self, x, t=t: torch.multinomial((x / t).softmax(-1), 1)) for t in (1, 0.3))
+    assert_tells_apart(right, wrong, (torch.randn(40, 6),))
+
+
+def test_which_elements_share_a_draw_is_compared():
+    assert_tells_apart(lambda x: x + tf.random.normal(tf.shape(x)), lambda x: x + tf.random.normal([]), ROWS)
+    right, wrong = (Module(lambda self, x, drop=drop: drop(x, 0.5)) for drop in (F.dropout2d, F.dropout))
+    assert_tells_apart(right, wrong, (torch.rand(2, 3, 4, 4) + 1,))
 
 
 def test_a_random_shape_is_compared():

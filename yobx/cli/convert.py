@@ -51,7 +51,7 @@ def convert(
     with running_command(verbose) as show:
         file = source_at(source)
         feed_arrays = read_feeds(feeds)
-        Tolerance(rtol, atol)  # This refuses a negative tolerance, before the slow conversion.
+        Tolerance(rtol, atol)  # This refuses a bad tolerance, before the slow conversion.
         files_read = FilesRead([source, *source_files(file), *(feeds or ())], imports)
         files_read.check_outputs(output)
         show(f"Converting {printable(source)}")

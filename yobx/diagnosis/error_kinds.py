@@ -8,12 +8,18 @@ from enum import Enum, auto
 
 import numpy as np
 
-from yobx.builder.dtypes import is_float, is_integer
+from yobx.builder.dtypes import is_float
 from yobx.diagnosis.alignment import Alignment, ValuePair, difference
-from yobx.diagnosis.open_results import pick_equal_values, rounded_differently, spread_at_ties, undefined_elements
+from yobx.diagnosis.open_results import (
+    is_tie,
+    rounded_differently,
+    rows_with_tied_scores,
+    spread_at_ties,
+    undefined_elements,
+)
 from yobx.frontend.op_behavior import Behavior
 from yobx.frontend.tape import Step, operands_of, replay
-from yobx.parity.comparison import Allowed, relative_error, rounding_noise
+from yobx.parity.comparison import Allowed, absolute_errors, relative_error, rounding_noise
 from yobx.parity.verdict import MAX_NOISE, SIGMOID_ERROR
 
 #: Two correct kernels may differ by this many times the dtype's epsilon.
@@ -38,7 +44,9 @@ def classify(alignment: Alignment, pair: ValuePair) -> ErrorKind:
     if not np.isfinite(pair.error):
         return ErrorKind.FAULT
     allowed = alignment.tolerance.allowed(pair.want)
-    if any(_is_tie(op, pair) for op in ops) or _is_open_at_jump(alignment, pair, ops, allowed):
+    if any(is_tie(op, pair.got, pair.want) or _has_tied_scores(op, pair, allowed) for op in ops):
+        return ErrorKind.TIE
+    if _is_open_at_jump(alignment, pair, ops, allowed):
         return ErrorKind.TIE
     if not is_float(pair.want.dtype):
         return ErrorKind.FAULT
@@ -123,6 +131,8 @@ def _is_unspecified(op: Step, pair: ValuePair) -> bool:
     return Behavior.UNDEFINED in op.behavior or (Behavior.WORKSPACE in op.behavior and index > 2)
 
 
-def _is_tie(op: Step, pair: ValuePair) -> bool:
-    has_indices = Behavior.TIES in op.behavior and op.inputs[0].is_array and is_integer(pair.want.dtype)
-    return has_indices and pick_equal_values(op.inputs[0].data, pair.got, pair.want)
+def _has_tied_scores(op: Step, pair: ValuePair, allowed: Allowed) -> bool:
+    """Whether the pair differs only in images whose boxes the op may pick in another order."""
+    if Behavior.PICKS_BY_SCORE not in op.behavior or pair.want.shape[:1] != (tied := rows_with_tied_scores(op)).shape:
+        return False
+    return not (absolute_errors(pair.got, pair.want) > allowed)[~tied].any()

@@ -62,7 +62,10 @@ def _explain(alignment: Alignment, trial: Trial, allowed: Mapping[int, Allowed])
     decided = _Rerun(alignment, trial, allowed, decides_ties=True)
     if decided.excess <= 1:
         if ties := decided.ties or [y.step for y in alignment.values.values() if y.varies and y.step and y.step.jumps]:
-            where = f"{ties[0].origin.op_type} {ties[0].origin.path!r}"
+            # A node that only passes a tie on follows the one that has it.
+            leading = steps_leading_to(ties[0].outputs, alignment.paired_in_graph)
+            node = ties[0] if ties[0].jumps else next((step for step in reversed(leading) if step.jumps), ties[0])
+            where = f"{node.origin.op_type} {node.origin.path!r}"
             return f"some results differ through a tie at {where}, and no fault: the values before it agree"
         return _ROUNDING if trial.tolerance.is_default else None
     if not trial.tolerance.is_default or not np.isfinite(decided.excess):

@@ -10,7 +10,7 @@ import numpy as np
 
 from yobx.builder.dtypes import is_integer
 from yobx.diagnosis.alignment import View
-from yobx.diagnosis.open_results import pick_equal_values
+from yobx.diagnosis.open_results import is_tie
 from yobx.diagnosis.value_index import possible_views
 from yobx.frontend.op_behavior import Behavior
 from yobx.frontend.tape import Tape, Value
@@ -42,11 +42,7 @@ class InexactMatches:
             assert own.step is not None
             for view in possible_views(own.data, in_graph.data):
                 got, want = in_graph.data, view(own.data)
-                if (
-                    pick_equal_values(own.step.inputs[0].data, got, want)
-                    if kind is Behavior.TIES
-                    else _is_near(got, want)
-                ):
+                if is_tie(own.step, got, want) if kind is Behavior.TIES else _is_near(got, want):
                     return own, view
         return None
 

@@ -82,7 +82,30 @@ def undefined_elements(steps: Sequence[Step], result: Value) -> np.ndarray | boo
     return np.asarray(_spread(result, _variants(steps, result, changes))) > 0
 
 
-def pick_equal_values(x: np.ndarray, got: np.ndarray, want: np.ndarray) -> bool:
+def is_tie(op: Step, got: np.ndarray, want: np.ndarray) -> bool:
+    """Whether two results of an op such as ArgMax differ only in a choice among equal values that is open."""
+    if Behavior.TIES not in op.behavior or not op.inputs[0].is_array or not is_integer(want.dtype):
+        return False
+    is_open = Behavior.ANY_ORDER in op.behavior or _may_be_rounded(op.inputs[0])
+    return is_open and _pick_equal_values(op.inputs[0].data, got, want)
+
+
+def rows_with_tied_scores(op: Step) -> np.ndarray:
+    """Returns, for each image of an op that picks boxes, whether a score that it picked occurs more than once."""
+    pairs = zip(op.inputs[1].data, op.outputs[1].data, strict=True)
+    return np.array([np.isin(scores, picked[picked != 0]).sum() > len(set(picked) - {0}) for scores, picked in pairs])
+
+
+def _may_be_rounded(value: Value) -> bool:
+    """Whether a value holds floats that are no mere cast of integers or flags, as in a search for the first true."""
+    while value.holds_floats and (step := value.step) is not None and step.inputs:
+        if Behavior.CASTS not in step.behavior and not step.only_moves(value):
+            break
+        value = step.inputs[0]
+    return value.holds_floats
+
+
+def _pick_equal_values(x: np.ndarray, got: np.ndarray, want: np.ndarray) -> bool:
     """Whether two arrays of indices point at equal values of `x`, along some axis or flattened, and repeat none."""
     for values, axis in [*((x, axis) for axis in range(x.ndim)), (x.ravel(), 0)]:
         with suppress(IndexError, ValueError):

@@ -14,8 +14,9 @@ class FixedDraws:
     """
 
     quantile: float
-    #: Whether the quantile only sets the state of the source's generators, whose seeded ops then run as they are.
-    sets_generators: bool = False
+    #: Whether to follow yobx's converters. A generator then starts at a state that the quantile sets, and its seeded
+    #: ops run as they are. A class is drawn at the quantile of the cumulative weights, and a shuffle changes nothing.
+    as_converted: bool = False
 
     @property
     def normal(self) -> float:

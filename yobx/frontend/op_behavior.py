@@ -14,8 +14,12 @@ class Behavior(Flag):
     SMOOTH = 0
     #: The last bit of an operand can move the result by a whole step, as in Floor.
     JUMPS = auto()
-    #: The op returns positions, and among equal values any position is right, as in ArgMax.
+    #: The op returns positions, as ArgMax does. Among equal floats any position is right, since rounding could decide.
     TIES = auto()
+    #: The framework does not define the order of equal values, so among integers too any position is right.
+    ANY_ORDER = auto()
+    #: The op picks boxes by the scores in its second operand, and takes equal scores in any order.
+    PICKS_BY_SCORE = auto()
     #: The op adds up many terms. They may cancel, while their rounding errors do not.
     SUMS = auto()
     #: The signs of the result's vectors are the kernel's choice, as in a QR factorisation.

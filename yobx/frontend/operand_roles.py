@@ -47,6 +47,21 @@ class Threshold:
 
 
 @dataclass(frozen=True)
+class Landmarks:
+    """The op has a rule of its own for each of these `values`, such as NaN, a divisor of 0, or a half in Round."""
+
+    operand: Any
+    values: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Dividend:
+    """The op divides the operand and keeps a whole number or the remainder, as with a hash or a time stamp."""
+
+    operand: Any
+
+
+@dataclass(frozen=True)
 class Keys:
     """The operand is looked up among `keys`."""
 
@@ -68,7 +83,11 @@ class Cut:
     at: int
 
 
-Role: TypeAlias = Index | Threshold | Keys | Requirement | Cut
+Role: TypeAlias = Index | Threshold | Landmarks | Dividend | Keys | Requirement | Cut
+
+NOT_FINITE = (np.nan, np.inf, -np.inf)
+#: The values on which rules for rounding differ.
+HALVES = (-2.5, -1.5, -1.0, -0.5, 0.5, 1.0, 1.5, 2.5)
 
 
 def compared(a: Any, b: Any, is_equality: bool = False) -> Iterator[Role]:

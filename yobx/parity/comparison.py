@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
 import ml_dtypes
@@ -50,8 +51,8 @@ class Tolerance:
 
     def __post_init__(self) -> None:
         for name, value in (("rtol", self.rtol), ("atol", self.atol)):
-            if value is not None and not 0 <= value < np.inf:  # With NaN or infinity, nothing could fail.
-                raise ArgumentError(f"{name} must be a finite number that is not negative, and not {value}")
+            if value is not None and not (isinstance(value, Real) and 0 <= value < np.inf):
+                raise ArgumentError(f"{name} must be a finite number that is not negative, and not {value!r}")
 
     @property
     def is_default(self) -> bool:
@@ -224,11 +225,17 @@ def _typical_size(sizes: np.ndarray) -> float:
     return min(rms, max(1.0, 2 * float(np.quantile(np.unique(sizes[sizes > 0]), 0.5, method="lower"))))
 
 
+def _text(item: Any, digits: int) -> str:
+    return f"{item:.{digits}g}" if isinstance(item, float) else repr(item)
+
+
 def _describe(got: np.ndarray, want: np.ndarray, errors: np.ndarray) -> str | None:
     """Describes the nonzero `errors` by their count and the worst of them. None if there are none."""
     count = np.count_nonzero(errors)
     if not count:
         return None
     index = np.unravel_index(np.argmax(errors), errors.shape)
-    found, expected = (f"{x:.7g}" if isinstance(x, float) else repr(x) for x in (got.item(index), want.item(index)))
+    items = got.item(index), want.item(index)
+    digits = next((n for n in (7, 9) if len({_text(x, n) for x in items}) > 1), 17)
+    found, expected = (_text(x, digits) for x in items)
     return f"{count} of {want.size} values differ; at {list(map(int, index))} it is {found}, expected {expected}"

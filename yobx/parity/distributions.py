@@ -11,11 +11,13 @@ from yobx.parity.comparison import Difference, Tolerance
 
 #: The chance that a right file fails one test.
 _FALSE_ALARMS = 1e-9
-_MAX_ELEMENTS = 256
+_MAX_ELEMENTS = 4096
+#: The distances at which elements are tested for sharing a draw.
+_LAGS = range(1, 33)
 
 
 def compare_distributions(got: Sequence[np.ndarray], want: Sequence[np.ndarray], tolerance: Tolerance) -> Difference:
-    """Applies the two-sample Kolmogorov-Smirnov test to some elements, and to the mean and spread of each result.
+    """Applies the Kolmogorov-Smirnov test to the elements, and to each result's mean, spread and correlations.
 
     `got` and `want` have the same number of results, from runs on the same inputs. If the shape is random too, the
     sizes are compared.
@@ -32,11 +34,13 @@ def compare_distributions(got: Sequence[np.ndarray], want: Sequence[np.ndarray],
         )
     if not table.size:
         return Difference()
-    table = table[:, :: table.shape[1] // _MAX_ELEMENTS + 1]
+    table = table[:, :_MAX_ELEMENTS]
     slack = 10 * tolerance.default_rtol(np.dtype(np.float32)) * (np.abs(np.median(table, 0)) + np.median(np.abs(table)))
     # Each element in units of its own spread. Their mean and spread show a fault that is small in each of them.
     scores = np.tanh((table - np.median(table, 0)) / (table.std(0) + slack + 1e-30))
     columns = [*zip(table.T, slack, strict=True), (scores.mean(1), 0.1), (np.abs(scores).mean(1), 0.02)]
+    lags = (lag for lag in _LAGS if lag < scores.shape[1])
+    columns += (((scores[:, lag:] * scores[:, :-lag]).mean(1), 0.02) for lag in lags)
     distance = max(_distance(column[: len(got)], column[len(got) :], margin) for column, margin in columns)
     if distance <= math.sqrt(math.log(2 * len(columns) / _FALSE_ALARMS) / len(got)):
         return Difference()

@@ -11,6 +11,7 @@ from itertools import count
 from yobx._errors import ConversionError
 from yobx._timeouts import interrupting_after
 from yobx.builder.dtypes import as_dtype
+from yobx.builder.onnx_io.importer import all_nodes
 from yobx.frontend.capabilities import record, with_fixed_draws, with_seed
 from yobx.frontend.fixed_draws import FixedDraws
 from yobx.frontend.protocols import RunnableModel
@@ -38,7 +39,7 @@ _FIXED_SECONDS = 5.0
 class _Coupling:
     """A way to give both sides the same draws. Agreement under any of them shows that the distributions are equal."""
 
-    sets_generators: bool = False
+    as_converted: bool = False
     #: Whether the file gets the quantile 1 - q. A dropout may keep `u >= rate` as well as `u < 1 - rate`.
     is_mirrored: bool = False
 
@@ -78,9 +79,13 @@ class RandomOutputs:
     def __init__(self, file: OnnxFile, judge: Judge, files: ExitStack) -> None:
         self._judge = judge
         self._fixed_file = file.rewritten(fix_draws, draw_inputs(FixedDraws(0.5)), files)
-        self._couplings = [_Coupling(sets_generators=True), _Coupling(), _Coupling(is_mirrored=True)]
+        self._couplings = [_Coupling(as_converted=True)]
+        if not file.is_from_yobx:
+            self._couplings += _Coupling(), _Coupling(is_mirrored=True)
         self._runs, self._distributions = count(), count()
         self._never_ends = False
+        # onnxruntime's Dropout kernel gives its first elements nearly the same draws in each run.
+        self._has_dropout = any(node.op_type == "Dropout" for node in all_nodes(file.proto.graph))
         self._reach = _Reach()
         self._unfixed_reach = {coupling: _Reach() for coupling in self._couplings}
 
@@ -105,8 +110,13 @@ class RandomOutputs:
             if agrees or settled:
                 break
         outcome.unfixed = indices.difference(*(verdict.differences for verdict in outcome.verdicts))
-        if outcome.unfixed and not trial.sample.is_extreme and next(self._distributions) < _DISTRIBUTION_SAMPLES:
-            outcome.differences |= _by_distribution(trial, outcome.unfixed)
+        # Fixed draws are all equal, so only the distribution shows which elements share a draw.
+        if not trial.sample.is_extreme and next(self._distributions) < (
+            _DISTRIBUTION_SAMPLES if outcome.unfixed else 1
+        ):
+            outcome.differences |= _by_distribution(
+                trial, (outcome.unfixed if self._has_dropout else indices) - {*settled}
+            )
         return outcome
 
     def _on_fixed_draws(
@@ -115,7 +125,7 @@ class RandomOutputs:
         """Judges the outputs whose draws can all be fixed. Returns None if the source does not run on these draws."""
         if self._never_ends:
             return None
-        source = with_fixed_draws(trial.source, FixedDraws(quantile, coupling.sets_generators))
+        source = with_fixed_draws(trial.source, FixedDraws(quantile, coupling.as_converted))
         file = self._fixed_file.given(draw_inputs(FixedDraws(1 - quantile if coupling.is_mirrored else quantile)))
         feed, state = trial.sample.feed, trial.sample.state
         try:
@@ -148,7 +158,7 @@ def _compare_types(trial: Trial, index: int) -> Difference:
 def _by_distribution(trial: Trial, indices: set[int]) -> dict[int, Difference]:
     sample, deadline = trial.sample, time.monotonic() + _SECONDS
     of_file, of_source = [], []
-    for seed in range(_MOST_RUNS):
+    for seed in range(_MOST_RUNS if indices else 0):
         if seed >= _FEWEST_RUNS and time.monotonic() > deadline:
             break
         with suppress(SourceError):

@@ -126,9 +126,8 @@ class Report:
         lines += [f"  {problem}" for problem in self.problems]
         for output in self.outputs if self.runs else ():
             if output.ok and not output.compared_by_value:
-                lines.append(
-                    f"  {output.name}: random, so not compared by value; its dtype, shape and distribution match"
-                )
+                matches = "its dtype and shape match, and roughly its distribution"
+                lines.append(f"  {output.name}: random, so not compared by value; {matches}")
             elif output.ok:
                 exact = "identical apart from ties" if output.excused else "identical"
                 error = f"largest error {output.max_error:.2g} on values up to {output.scale:.2g}"

@@ -140,6 +140,8 @@ class Verification:
         counts = [self._watch.count_of_values(index) for index in range(len(report.outputs))]
         if not any(counts):
             report.problems.append("the source's outputs were all empty or NaN, so nothing was compared: give feeds")
+        elif report.runs == 1:  # One run may well give one value.
+            return
         elif max(counts) == 1:
             report.notes.append(
                 "the source's outputs were empty, constant or not finite, so this shows little; give feeds"

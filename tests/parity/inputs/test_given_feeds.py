@@ -65,7 +65,7 @@ def test_an_empty_iterable_is_no_pass(one):
         (lambda: [[A, B[0]]], r"not \[3\]"),
         (lambda: [[A, [["a"]]]], "not float32"),
         (lambda: {"a": A, "c": B}, "the inputs are"),
-        (lambda: "feeds.npz", "not a str"),
+        (lambda: "feeds.npz", "its type is str"),
         (lambda: slices((A, B)).batch(2).repeat(), "repeats forever"),
     ],
 )

@@ -142,6 +142,56 @@ def test_values_hit_a_threshold_exactly():
     assert_tells_apart(right, wrong, (torch.ones(2, 3),))
 
 
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        (lambda x: tf.where(tf.math.is_nan(x), 1.5, x), lambda x: tf.where(tf.math.is_nan(x), 0.0, x)),
+        (lambda x: tf.where(tf.math.is_finite(x), x, 0), lambda x: tf.where(tf.math.is_nan(x), 0.0, x)),
+        (lambda x: tf.math.divide_no_nan(1.0, x - 7), lambda x: 1 / (x - 7)),
+        (lambda x: tf.round(x), lambda x: tf.floor(x + 0.5)),
+        (lambda x: tf.tanh(x), lambda x: tf.sinh(x) / tf.cosh(x)),
+    ],
+)
+def test_values_with_a_rule_of_their_own_are_fed(right, wrong):
+    assert_tells_apart(right, wrong, ROWS)
+
+
+def test_integers_that_are_divided_get_many_digits():
+    right, wrong = (lambda x, t=t: tf.gather(TABLE, tf.cast(x, t) % 1000) for t in (tf.int64, tf.int32))
+    assert_tells_apart(right, wrong, [spec(None, dtype=tf.int64)])
+
+
+@pytest.mark.parametrize("clean", [tf.strings.lower, tf.strings.strip, lambda x: tf.strings.regex_replace(x, "'", "")])
+def test_words_come_untidy(clean):
+    lookup = layers.StringLookup(vocabulary=["red", "green", "blue"])
+    assert_tells_apart(lambda x: lookup(clean(x)), lambda x: lookup(x), [spec(None, dtype=tf.string)])
+
+
+def test_lengths_reach_the_end_of_a_long_axis():
+    def model(cap):
+        return lambda x, n: x * tf.sequence_mask(tf.minimum(n, cap), tf.shape(x)[1], tf.float32)
+
+    assert_tells_apart(model(100), model(99), [spec(None, None), spec(None, dtype=tf.int32)])
+
+
+def test_a_cache_has_time_to_fill():
+    def model(size):
+        cache = tf.Variable(tf.zeros([0, 4]), shape=[None, 4], name="cache")
+        return lambda x: tf.reduce_mean(cache.assign(tf.concat([cache, x], 0)[-size:]), 0)
+
+    assert_tells_apart(model(64), model(65), [spec(1, 4)])
+
+
+def test_a_loop_reaches_its_cap():
+    def model(cap):
+        def is_large(i, x):
+            return (i < cap) & (tf.reduce_max(tf.abs(x)) > 0.01)
+
+        return lambda x: tf.while_loop(is_large, lambda i, x: (i + 1, x * 0.9), (0, x))[1]
+
+    assert_tells_apart(model(100), model(80), ROWS)
+
+
 def test_each_case_of_a_switch_and_each_flag_is_taken():
     def model(last, on):
         def function(x, choice, flag):

@@ -58,6 +58,22 @@ def blank_rows(mark: float, x: np.ndarray, rng: np.random.Generator) -> np.ndarr
     return x
 
 
+def sprinkled(value: float, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Puts a value into one place, and into a fifth of the others."""
+    is_changed = np.asarray(rng.random(x.shape) < 0.2)
+    is_changed.flat[:1] = True
+    return np.where(is_changed, as_dtype_of(value, x.dtype), x)
+
+
+def filled(value: float, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return np.full_like(x, as_dtype_of(value, x.dtype))
+
+
+def wide_integers(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draws positive integers of any number of digits that the dtype holds, up to those of a time stamp in ms."""
+    return as_dtype_of(10 ** rng.uniform(0, min(13, np.log10(np.iinfo(x.dtype).max)), x.shape), x.dtype)
+
+
 def next_of(pools: Mapping[int | None, np.ndarray], run: int, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Fills each column with the part of its pool of ids or keys that falls to this `run`."""
     x = x.copy()

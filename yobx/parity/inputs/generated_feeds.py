@@ -18,8 +18,9 @@ from yobx.parity.inputs.start_search import StartSearch, example_sizes
 from yobx.parity.inputs.value_variations import ValueVariations
 from yobx.parity.report import Report
 
-#: How many more times a model with state is called, each time on the state that the previous call left.
-_LATER_CALLS = 4
+#: A model with state is called again, on the state that the previous call left: at least and at most this often, and
+#: between those as often as fits into this work.
+_FEWEST_CALLS, _MOST_CALLS, _CALLS_WORK = 4, 130, 1e8
 
 
 def generated_samples(
@@ -58,16 +59,29 @@ def generated_samples(
 def _explore(explorer: Explorer) -> Iterator[Sample]:
     start = explorer.start
     yield from explorer.accept(start.sizes, Attempt(start.sample, start.run))
-    sample: Sample | None = start.sample
-    for _ in range(_LATER_CALLS if start.sample.state else 0):
-        if sample is not None:
-            later = explorer.runner.attempt(start.sizes, Variation(start.value_range), state=sample.next_state)
-            yield from explorer.accept(start.sizes, later)
-            sample = later.sample
+    yield from _later_calls(explorer)
     sizes = SizeVariations(explorer)
     yield from sizes.near_start()
     yield from ValueVariations(explorer).samples()
     yield from sizes.far_from_start()
+
+
+def _later_calls(explorer: Explorer) -> Iterator[Sample]:
+    """Yields further calls of a model with state, until a cache or a counter has had time to fill or wrap around."""
+    start = explorer.start
+    sample, count = start.sample, int(_CALLS_WORK / max(explorer.work.at(start.sizes), 1))
+    for number in range(max(_FEWEST_CALLS, min(count, _MOST_CALLS)) if sample.state else 0):
+        later = explorer.runner.attempt(start.sizes, Variation(start.value_range), state=sample.next_state)
+        if later.sample is None or (number >= _FEWEST_CALLS and _has_run_away(later.sample, start.sample)):
+            return
+        yield from explorer.accept(start.sizes, later)
+        sample = later.sample
+
+
+def _has_run_away(sample: Sample, first: Sample) -> bool:
+    """Whether the state has overflowed, or has grown faster than by a fixed amount in each call."""
+    size, first_size = (sum(x.size for x in each.next_state) for each in (sample, first))
+    return not sample.is_meaningful or size > _MOST_CALLS * max(first_size, 1)
 
 
 def _sample_of_examples(runner: SourceRunner) -> Sample | None:

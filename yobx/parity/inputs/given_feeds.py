@@ -63,7 +63,9 @@ def _batches(feeds: Feeds) -> Iterable[Any]:
     if isinstance(feeds, Mapping) or hasattr(feeds, "shape"):
         return [feeds]
     if isinstance(feeds, str | bytes) or not (isinstance(feeds, Iterable) or hasattr(feeds, "__getitem__")):
-        raise ArgumentError(f"feeds must be a dict of inputs or an iterable of batches, not a {type(feeds).__name__}")
+        raise ArgumentError(
+            f"feeds must be a dict of inputs or an iterable of batches, and its type is {type(feeds).__name__}"
+        )
     if hasattr(feeds, "cardinality") and feeds.cardinality() == _INFINITE:
         raise ArgumentError("feeds is a dataset that repeats forever: give a part of it, with dataset.take(10)")
     return feeds
@@ -90,7 +92,7 @@ def _as_input(item: Any, port: Port, number: int) -> np.ndarray:
     """Converts an item of feed `number` to an array, and checks it against the input's dtype and shape."""
     try:
         array = as_array(item, port.dtype)
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, RuntimeError):
         raise ArgumentError(f"feed {number}: the values for {port.name!r} are not {dtype_name(port.dtype)}") from None
     shape = array.shape if port.shape is None else port.shape
     if len(shape) != array.ndim or any(isinstance(a, int) and a != b for a, b in zip(shape, array.shape, strict=True)):

@@ -27,6 +27,11 @@ class InputProfile:
     overall: set[float] = field(default_factory=set)
     #: The values that an op tests for equality, such as a padding id.
     marks: set[float] = field(default_factory=set)
+    #: NaN and the infinities, if an op tests for them.
+    not_finite: list[float] = field(default_factory=list)
+    #: Whether an op compares the input with positions along an axis, and whether one divides it into whole parts.
+    is_length: bool = False
+    is_dividend: bool = False
     need: Need | None = None
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import string
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,17 +102,24 @@ def _texts(rng: np.random.Generator, shape: tuple[int, ...], profile: InputProfi
     texts = np.array(rng.choice(others, shape), STRING)
     if (keys := profile.vocabulary) is not None:
         for index, share in enumerate(rng.random(texts.size)):
-            if share < 0.5:
+            if share < 0.35:
                 texts.flat[index] = rng.choice(keys)
-            elif share < 0.8 and profile.need is None:
-                texts.flat[index] = _sentence(rng, keys)
+            elif share < 0.85 and profile.need is None:
+                texts.flat[index] = _untidy(rng, rng.choice(keys)) if share < 0.65 else _sentence(rng, keys)
     return texts
 
 
 def _sentence(rng: np.random.Generator, keys: np.ndarray) -> str:
     count = rng.choice(_SENTENCE_LENGTHS)
     words = np.where(rng.random(count) < 0.85, rng.choice(keys, count), rng.choice(_WORDS, count))
-    return " ".join(f"{word.title()}," if word.isascii() and rng.random() < 0.2 else word for word in words)
+    return " ".join(_untidy(rng, word) if rng.random() < 0.2 else word for word in words)
+
+
+def _untidy(rng: np.random.Generator, word: str) -> str:
+    """Returns a word in another case, or with a space or a punctuation mark, which a model may clean away."""
+    mark = rng.choice(list(string.punctuation))
+    cases = [word.title(), word.upper(), word.lower()] if word.isascii() else []
+    return str(rng.choice([*cases, f" {word} ", f"{word}{mark}", f"{mark}{word}", f"{word[:1]}{mark}{word[1:]}"]))
 
 
 def meeting_need(x: np.ndarray, profile: InputProfile, rng: np.random.Generator) -> np.ndarray:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from yobx.frontend.runs import Sample
+from yobx.parity.inputs import edits
 from yobx.parity.inputs.explorer import BUDGET, Explorer
 from yobx.parity.inputs.size_limits import SizeLimit, margins_of, size_limits
 from yobx.parity.inputs.source_runner import Attempt, Variation
@@ -143,9 +145,12 @@ class SizeVariations:
         if self._key(sizes) in self._tried or explorer.work.at(sizes) > work:
             return Attempt()
         self._tried.add(self._key(sizes))
+        # In a long run, an input that holds lengths must reach the end, or the rest would be masked.
+        lengths = [i for i, profile in enumerate(explorer.runner.survey.profiles) if profile.is_length and is_extreme]
+        full = dict.fromkeys(lengths, partial(edits.filled, max(sizes.values(), default=1) - 1))
         return explorer.attempt(
             sizes,
-            Variation(self._start.value_range, is_extreme=is_extreme),
+            Variation(self._start.value_range, full, is_extreme),
             records or explorer.runner.coverage.lacks_branches,
         )
 

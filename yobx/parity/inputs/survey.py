@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from yobx.builder.dtypes import BOOL, STRING, is_integer
-from yobx.frontend.operand_roles import Cut, Index, Keys, Need, Requirement, Threshold
+from yobx.frontend.operand_roles import Cut, Dividend, Index, Keys, Landmarks, Need, Requirement, Threshold
 from yobx.frontend.signature import Port
 from yobx.frontend.tape import Value, steps_leading_to
 from yobx.parity.inputs.dependencies import Dependencies, numbers_in
@@ -21,7 +21,7 @@ _MAX_LEVELS = 256
 #: A threshold beyond this only guards against overflow.
 _MAX_THRESHOLD = 1e9
 
-_InputRole = Index | Threshold | Keys | Requirement
+_InputRole = Index | Threshold | Landmarks | Dividend | Keys | Requirement
 
 
 class Survey:
@@ -113,8 +113,14 @@ def _add_to_numbers(profile: InputProfile, role: _InputRole, line: Line, given: 
         keys = (role.keys if (slope, offset) == (1, 0) else (role.keys - offset) / slope).astype(given.dtype)
         if not any(np.array_equal(keys, known) for known in profile.keys):
             profile.keys.append(keys)
+    elif isinstance(role, Dividend):
+        profile.is_dividend |= is_integer(given.dtype)
+    elif isinstance(role, Landmarks) and not is_integer(given.dtype):
+        profile.thresholds.update(level for value in role.values for level in _distinct(line.input_for(value)))
+        profile.not_finite = [value for value in role.values if not np.isfinite(value)] or profile.not_finite
     elif isinstance(role, Threshold) and (at := numbers_in(role.at)) is not None:
         levels = _distinct(line.input_for(at))
+        profile.is_length |= getattr(role.at, "varies", False) and is_integer(given.dtype)
         (profile.marks if role.is_equality else profile.thresholds).update(levels)
         if not role.is_equality and (line.slope.size < given.size or given.size == 1):
             profile.overall.update(levels)

@@ -40,7 +40,7 @@ class ValueVariations:
         self._sizes = explorer.with_batch(_ROWS, _WIDE_WORK)
         self._overflows = _overflowing_ops(self._start.run.tape) if self._start.run else set()
         #: Whether the inputs' values set sizes or counts of iterations, so that large ones could exhaust the machine.
-        self._values_set_sizes = self._runner.timeout.for_source is not None or self._start.run is None
+        self._values_set_sizes = self._start.run is None
         self._aimed_at: set[Hashable] = set()
 
     def samples(self) -> Iterator[Sample]:
@@ -88,6 +88,7 @@ class ValueVariations:
                 changes = {i: partial(edits.scaled, factor, self._profiles[i].id_ranges) for i in positions}
                 attempt = self._attempt(Variation(self._start.value_range, changes, is_extreme=True), True)
                 if attempt.sample is None:
+                    self._values_set_sizes |= factor > 1 and self._runner.timeout.for_source is not None
                     break
                 if factor > 1 and (before is None or has_grown(parts_of(attempt.sample, attempt.tape), before)):
                     self._values_set_sizes = True
@@ -116,6 +117,10 @@ class ValueVariations:
             for is_at_end in (True, False):
                 yield from run(partial(edits.padded, mark, is_at_end))
             yield from run(partial(edits.blank_rows, mark), is_extreme=True)
+        for value in (value for value in profile.not_finite if is_new("not finite", str(value))):
+            yield from run(partial(edits.sprinkled, value))
+        if profile.is_dividend and (ids or not self._values_set_sizes) and is_new("wide"):
+            yield from run(edits.wide_integers, is_extreme=True)
         levels = [x for x in sorted(profile.thresholds | profile.marks) if self._is_safe(x) and is_new("level", x)]
         if levels:
             for _ in range(1 + len([*self._repeats(_ENOUGH_VALUES * len(levels) // max(math.prod(shape), 1))])):

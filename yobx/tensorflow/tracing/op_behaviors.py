@@ -9,6 +9,8 @@ behavior_of = behavior_table(
             RGBToHSV
         """,
         Behavior.TIES: "ApproxTopK ArgMax ArgMin InTopK* MaxPoolWithArgmax TopK TopKV2",
+        Behavior.ANY_ORDER: "ApproxTopK",
+        Behavior.PICKS_BY_SCORE: "CombinedNonMaxSuppression",
         Behavior.SUMS: """
             Sum Mean Cumsum CumulativeLogsumexp *SegmentSum* *SegmentMean* SparseReduceSum* Einsum *MatMul*
             Conv Conv2D* Conv3D* DepthwiseConv2d* AvgPool* FractionalAvgPool ResizeBilinear*

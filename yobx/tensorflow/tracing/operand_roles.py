@@ -11,7 +11,20 @@ import numpy as np
 import tensorflow as tf
 
 from yobx.frontend.op_catalog import entries_for
-from yobx.frontend.operand_roles import Cut, Index, Keys, Need, Requirement, Role, compared, thresholds
+from yobx.frontend.operand_roles import (
+    HALVES,
+    NOT_FINITE,
+    Cut,
+    Dividend,
+    Index,
+    Keys,
+    Landmarks,
+    Need,
+    Requirement,
+    Role,
+    compared,
+    thresholds,
+)
 from yobx.frontend.tape import Value
 
 _Operands: TypeAlias = Sequence[Value]
@@ -87,6 +100,11 @@ _RULES: dict[str, _Rule] = {
         Requirement(x[0], Need.SORTED),
         *thresholds(x[1], *(() if x[0].varies else np.unique(x[0].data))),
     ],
+    "IsNan IsInf IsFinite": lambda op, x: [Landmarks(x[0], NOT_FINITE)],
+    "Round Rint Floor Ceil": lambda op, x: [Landmarks(x[0], HALVES)],
+    "DivNoNan MulNoNan": lambda op, x: [Landmarks(x[1], (0,))],
+    "Xlogy Xlog1py Xdivy": lambda op, x: [Landmarks(x[0], (0,)), Landmarks(x[1], (0,))],
+    "FloorDiv FloorMod Mod TruncateDiv TruncateMod": lambda op, x: [Dividend(x[0])],
     "StridedSlice": _strided_slice,
     "Slice": lambda op, x: map(Cut, _shape(x[0]), x[1].data + np.maximum(x[2].data, 0)),
     "TopKV2 MatrixBandPart": lambda op, x: [Cut(_shape(x[0])[-1], at.data.item()) for at in x[1:]],

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
-from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,22 +20,13 @@ from yobx.tensorflow.internals import run_eagerly
 from yobx.tensorflow.registry import RANDOM
 from yobx.tensorflow.tracing.channels_first import is_channels_first, run_channels_last
 from yobx.tensorflow.tracing.composite_tensors import as_tensor
+from yobx.tensorflow.tracing.fixed_draws import Kernel, stand_in
 from yobx.tensorflow.tracing.op_behaviors import behavior_of
 from yobx.tensorflow.tracing.operand_roles import roles_of
 from yobx.tensorflow.translation.bindings import is_plain, stored_array
 
 #: The `Value`s of a function's inputs or results, with None for each one that no result needs.
 _Values: TypeAlias = Sequence[Any]
-#: The random ops that `FixedDraws` can stand in for, each with its value.
-_FIXED_VALUES = {
-    op_type: attrgetter(value)
-    for value, op_types in {
-        "quantile": "RandomUniform StatelessRandomUniform StatelessRandomUniformV2",
-        "normal": "RandomStandardNormal StatelessRandomNormal StatelessRandomNormalV2",
-        "truncated_normal": "TruncatedNormal StatelessTruncatedNormal StatelessTruncatedNormalV2",
-    }.items()
-    for op_type in op_types.split()
-}
 
 
 def record(
@@ -93,11 +83,12 @@ class _FunctionRecorder(Recorder):
         if op.type in CHECKS | PRINTS or (op.type.startswith("Identity") and op.outputs[0].dtype == tf.resource):
             return inputs
         origin = origin_of(op, place.path(op))
-        run = partial(_run, op)
+        run: Kernel = partial(_run, op)
         draws = op.type in RANDOM or any(value.is_random and not value.is_array for value in inputs)
-        if self._draws and op.type in _FIXED_VALUES and (draws or any(seed.is_random for seed in inputs[1:])):
-            run = partial(_fill, op, _FIXED_VALUES[op.type](self._draws))
-            inputs, draws = inputs[:1], False
+        is_random = draws or any(seed.is_random for seed in inputs[1:])
+        if self._draws and is_random and (fixed := stand_in(op, self._draws)):
+            run, count = fixed
+            inputs, draws = inputs[:count], False
         roles = partial(roles_of, op, inputs)
         with self.running_op(origin, inputs, roles):
             tensors = run([value.native for value in inputs])
@@ -156,11 +147,7 @@ def _run(op: tf.Operation, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
     return run_channels_last(op, tensors) if is_channels_first(op) else run_eagerly(op, tensors)
 
 
-def _fill(op: tf.Operation, value: float, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
-    return [tf.fill(tensors[0], tf.constant(value, op.outputs[0].dtype))]
-
-
-def _run_on_data(op: tf.Operation, run: Callable[[list[Any]], list[tf.Tensor]], data: list[Any]) -> list[Any]:
+def _run_on_data(op: tf.Operation, run: Kernel, data: list[Any]) -> list[Any]:
     pairs = zip(data, op.inputs, strict=False)
     return [*map(_data, run([as_tensor(x, y.dtype) if isinstance(x, np.ndarray) else x for x, y in pairs]))]
 

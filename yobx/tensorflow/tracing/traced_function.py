@@ -131,7 +131,7 @@ class TracedFunction:
     def _record(self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], copies: dict[int, tf.Variable]) -> Tape:
         arguments, captures = self._bind(feed, state, copies)
         variables = {variable.position: copies[id(variable.handle)] for variable in self.assignments.state}
-        are_set = self.fixed_draws is not None and self.fixed_draws.sets_generators
+        are_set = self.fixed_draws is not None and self.fixed_draws.as_converted
         reseeded = [] if are_set else [variable.position for variable in self.assignments.reseeded]
         return record(self.function.graph, self.place, arguments, captures, variables, reseeded, self.fixed_draws)
 

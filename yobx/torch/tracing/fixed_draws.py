@@ -31,6 +31,8 @@ class _FixingMode(TorchDispatchMode):
             x, rate, _ = args
             is_kept = torch.full_like(x, self._draws.quantile < 1 - rate, dtype=torch.bool)
             return x * is_kept * (1 / (1 - rate) if rate < 1 else 0), is_kept
+        if name == "multinomial" and self._draws.as_converted:
+            return _classes(self._draws, *args, **{key: options[key] for key in options.keys() & {"replacement"}})
         if name not in _RESULTS:
             return func(*args, **options)
         parameters = {key: options[key] for key in ("mean", "std", "p") if key in options}
@@ -38,6 +40,16 @@ class _FixingMode(TorchDispatchMode):
         with torch.random.fork_rng(devices=[]):
             result = func(*args, **options)
         return result.copy_(torch.as_tensor(value, dtype=torch.float64))
+
+
+def _classes(draws: FixedDraws, weights: torch.Tensor, count: int, replacement: bool = False) -> torch.Tensor:
+    """Without replacement the classes race, each at its weight. On equal draws the heaviest arrive first."""
+    if not (weights >= 0).all() or not (weights.sum(-1) > 0).all():
+        raise ValueError("the weights of multinomial must not be negative, nor all zero")
+    if not replacement:
+        return weights.argsort(dim=-1, descending=True, stable=True).narrow(-1, 0, count)
+    totals = weights.double().cumsum(-1)
+    return (totals <= draws.quantile * totals[..., -1:]).sum(-1, keepdim=True).repeat_interleave(count, -1)
 
 
 def _uniform(draws: FixedDraws, like: Any, low: float = 0, high: float = 1) -> Any:

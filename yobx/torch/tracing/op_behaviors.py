@@ -9,6 +9,7 @@ _BY_SHORT_NAME = behavior_table(
             threshold trunc *quantile *fake_quant* quantize_* angle atan2 arctan2
         """,
         Behavior.TIES: "argmax argmin argsort kthvalue max median min mode msort nanmedian sort topk",
+        Behavior.ANY_ORDER: "argsort kthvalue median mode msort nanmedian sort topk",
         Behavior.SUMS: """
             sum nansum sum_to_size mean nanmean std_mean var_mean cumsum *logsumexp *logcumsumexp linalg__powsum
             *mm *matmul dot vdot tensordot linalg_multi_dot linalg_vecdot einsum linear bilinear _trilinear
@@ -30,9 +31,10 @@ _BY_SHORT_NAME = behavior_table(
 
 
 def behavior_of(op_type: str) -> Behavior:
-    return _BY_SHORT_NAME(short_name(op_type))
+    behavior = _BY_SHORT_NAME(short_name(op_type))
+    return behavior & ~Behavior.ANY_ORDER if op_type.endswith(".stable") else behavior
 
 
 def short_name(op_type: str) -> str:
-    """Returns "floor" for "aten.floor_.default". All overloads of an op, and its in-place form, behave alike."""
+    """Returns "floor" for "aten.floor_.default". The overloads of an op, and its in-place form, share that name."""
     return op_type.partition(".")[2].partition(".")[0].removesuffix("_")

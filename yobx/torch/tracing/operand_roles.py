@@ -10,7 +10,20 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from yobx.frontend.op_catalog import entries_for
-from yobx.frontend.operand_roles import Cut, Index, Need, Requirement, Role, Threshold, compared, thresholds
+from yobx.frontend.operand_roles import (
+    HALVES,
+    NOT_FINITE,
+    Cut,
+    Dividend,
+    Index,
+    Landmarks,
+    Need,
+    Requirement,
+    Role,
+    Threshold,
+    compared,
+    thresholds,
+)
 from yobx.frontend.tape import Value
 from yobx.torch.internals.operators import OpOverload, schema_of
 from yobx.torch.internals.pytree import tree_leaves
@@ -89,6 +102,10 @@ _RULES: dict[str, _Rule] = {
     "softshrink hardshrink": lambda x, level: thresholds(x, -level, level),
     "bucketize": lambda x, boundaries, *_: _among(x, boundaries),
     "searchsorted": lambda boundaries, x, *_: _among(x, boundaries),
+    "isnan isinf isposinf isneginf isfinite nan_to_num nansum nanmean": lambda x, *_: [Landmarks(x, NOT_FINITE)],
+    "round floor ceil trunc": lambda x, *_: [Landmarks(x, HALVES)],
+    "xlogy special_xlog1py": lambda x, y: [Landmarks(x, (0,)), Landmarks(y, (0,))],
+    "floor_divide fmod remainder": lambda x, _: [Dividend(x)],
     "slice narrow unfold": lambda x, axis, first, second, *_: _cuts(x, axis, first, second),
     "topk split": lambda x, at, axis, *_: _cuts(x, axis, at),
     "triu tril": lambda x, diagonal: _cuts(x, -1, diagonal),
