@@ -47,6 +47,12 @@ def test_a_small_fault_behind_pytorchs_draws_fails(noisy):
     assert assert_tells_apart(right, wrong, (torch.rand(2, 3, 4),)).outputs[0].compared_by_value
 
 
+def test_two_generators_are_independent():
+    one, other = keras.layers.GaussianNoise(1), keras.layers.GaussianNoise(1)
+    report = yobx.to_onnx(lambda x: one(x, training=True) - other(x, training=True), ROWS).verify()
+    assert report.ok, str(report)
+
+
 def test_the_chance_of_an_event_is_compared():
     assert_tells_apart(*(lambda x, p=p: tf.where(tf.random.uniform([8]) < p, x, -x) for p in (0.5, 0.7)), ROWS)
 

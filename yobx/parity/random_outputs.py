@@ -28,7 +28,7 @@ from yobx.parity.verdict import Judge, Verdict
 #: How many times a file runs again to show that the shape of a random output is random too.
 _REDRAWS = 20
 #: A distribution is compared on this many samples, each with a number of runs between these, for about this long.
-_DISTRIBUTION_SAMPLES, _FEWEST_RUNS, _MOST_RUNS, _SECONDS = 2, 60, 300, 5.0
+_DISTRIBUTION_SAMPLES, _FEWEST_RUNS, _MOST_RUNS, _SECONDS = 2, 60, 300, 3.0
 #: Quantiles are multiples of this, which every float dtype holds exactly.
 _QUANTILE_STEP = 1 / 128
 #: The limit for a run on fixed draws, on which a loop that draws until it succeeds may never end.

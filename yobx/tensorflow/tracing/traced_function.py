@@ -157,7 +157,8 @@ class TracedFunction:
             if self.fixed_draws is not None:
                 return np.full_like(own, self.fixed_draws.quantile * GENERATOR_STATES)
             if self.seed is not None:
-                return np.random.default_rng(self.seed).integers(GENERATOR_STATES, size=own.shape).astype(own.dtype)
+                rng = np.random.default_rng([self.seed, variable.position])
+                return rng.integers(GENERATOR_STATES, size=own.shape).astype(own.dtype)
         return variable.read()
 
     def traits(self) -> Traits:
