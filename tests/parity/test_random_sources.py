@@ -114,7 +114,16 @@ def test_the_temperature_of_a_sampler_is_compared():
 def test_which_elements_share_a_draw_is_compared():
     assert_tells_apart(lambda x: x + tf.random.normal(tf.shape(x)), lambda x: x + tf.random.normal([]), ROWS)
     right, wrong = (Module(lambda self, x, drop=drop: drop(x, 0.5)) for drop in (F.dropout2d, F.dropout))
-    assert_tells_apart(right, wrong, (torch.rand(2, 3, 4, 4) + 1,))
+    assert_tells_apart(right, wrong, (torch.randn(2, 3, 4, 4),))
+
+    def twice(is_shared):
+        def function(x):
+            noise = tf.random.normal([8])
+            return x + noise, x - (noise if is_shared else tf.random.normal([8]))
+
+        return function
+
+    assert_tells_apart(twice(False), twice(True), ROWS)
 
 
 def test_a_random_shape_is_compared():

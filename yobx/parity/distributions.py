@@ -3,55 +3,75 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from yobx.builder.dtypes import FLOAT32, STRING, as_bytes
 from yobx.parity.comparison import Difference, Tolerance
 
 #: The chance that a right file fails one test.
 _FALSE_ALARMS = 1e-9
-_MAX_ELEMENTS = 4096
-#: The distances at which elements are tested for sharing a draw.
-_LAGS = range(1, 33)
+#: How many elements of each output are tested alone, and how many in pairs.
+_MAX_ELEMENTS, _MAX_PAIRED = 1024, 128
 
 
-def compare_distributions(got: Sequence[np.ndarray], want: Sequence[np.ndarray], tolerance: Tolerance) -> Difference:
-    """Applies the Kolmogorov-Smirnov test to the elements, and to each result's mean, spread and correlations.
+def compare_distributions(
+    got: Mapping[int, Sequence[np.ndarray]], want: Mapping[int, Sequence[np.ndarray]], tolerance: Tolerance
+) -> dict[int, Difference]:
+    """`got` and `want` have the results of each output in equally many runs on the same inputs.
 
-    `got` and `want` have the same number of results, from runs on the same inputs. If the shape is random too, the
-    sizes are compared.
+    It applies the Kolmogorov-Smirnov test to each element, and to the mean and spread of each result. It then tests
+    how often each two elements are high together, which shows whether they share a draw.
     """
-    results = [*got, *want]
+    differences: dict[int, Difference] = {}
+    are_high: list[np.ndarray] = []
+    for index, results in got.items():
+        runs, table = len(results), _as_table([*results, *want[index]])[:, :_MAX_ELEMENTS]
+        if not table.size:
+            continue
+        centre = np.median(table, 0)
+        slack = 10 * tolerance.default_rtol(FLOAT32) * (np.abs(centre) + np.median(np.abs(table)))
+        # Each element in units of its own spread. Their mean and spread show a fault that is small in each of them.
+        scores = np.tanh((table - centre) / (table.std(0) + slack + 1e-30))
+        columns = [*zip(table.T, slack, strict=True), (scores.mean(1), 0.1), (np.abs(scores).mean(1), 0.02)]
+        distance = max(_distance(column[:runs], column[runs:], margin) for column, margin in columns)
+        own = (scores > scores.mean(0))[:, table.std(0) > slack][:, :_MAX_PAIRED]
+        are_high.append(own)
+        if distance > _limit(len(columns), runs):
+            problem = f"over {runs} runs its values have another distribution (KS distance {distance:.2f})"
+            differences[index] = Difference(problem=problem)
+        elif _go_together_otherwise(own, np.hstack(are_high), runs):
+            differences[index] = Difference(problem=f"over {runs} runs, other elements share a draw than in the source")
+    return differences
+
+
+def _as_table(results: Sequence[np.ndarray]) -> np.ndarray:
+    """Returns a row of finite numbers for each result. If the shape is random too, the row holds the sizes."""
     if len({y.shape for y in results}) > 1:
-        table = np.array([y.shape for y in results], np.float64)
-    elif results[0].dtype.kind == "O":
-        texts = [[x.decode(errors="replace") if isinstance(x, bytes) else x for x in y.flat] for y in results]
-        table = np.unique(texts, return_inverse=True)[1].reshape(len(results), -1).astype(np.float64)
-    else:
-        table = np.array(
-            [np.nan_to_num(y.ravel().astype(np.float64), nan=1e30, posinf=2e30, neginf=-2e30) for y in results]
-        )
-    if not table.size:
-        return Difference()
-    table = table[:, :_MAX_ELEMENTS]
-    slack = 10 * tolerance.default_rtol(np.dtype(np.float32)) * (np.abs(np.median(table, 0)) + np.median(np.abs(table)))
-    # Each element in units of its own spread. Their mean and spread show a fault that is small in each of them.
-    scores = np.tanh((table - np.median(table, 0)) / (table.std(0) + slack + 1e-30))
-    columns = [*zip(table.T, slack, strict=True), (scores.mean(1), 0.1), (np.abs(scores).mean(1), 0.02)]
-    lags = (lag for lag in _LAGS if lag < scores.shape[1])
-    columns += (((scores[:, lag:] * scores[:, :-lag]).mean(1), 0.02) for lag in lags)
-    distance = max(_distance(column[: len(got)], column[len(got) :], margin) for column, margin in columns)
-    if distance <= math.sqrt(math.log(2 * len(columns) / _FALSE_ALARMS) / len(got)):
-        return Difference()
-    return Difference(problem=f"over {len(got)} runs its values have another distribution (KS distance {distance:.2f})")
+        return np.array([y.shape for y in results], np.float64)
+    if results[0].dtype == STRING:
+        _, numbers = np.unique([as_bytes(y).ravel() for y in results], return_inverse=True)
+        return numbers.reshape(len(results), -1).astype(np.float64)
+    table = np.array([y.ravel()[:_MAX_ELEMENTS] for y in results], np.float64)
+    return np.nan_to_num(table, nan=1e30, posinf=2e30, neginf=-2e30)
+
+
+def _limit(tests: int, runs: int) -> float:
+    """Returns the gap between two frequencies that chance gives in none of this many tests, by Hoeffding's bound."""
+    return math.sqrt(math.log(2 * tests / _FALSE_ALARMS) / runs)
 
 
 def _distance(one: np.ndarray, other: np.ndarray, margin: float) -> float:
     """Returns the largest gap between two empirical distribution functions, beyond a shift by `margin`."""
     one, other = np.sort(one), np.sort(other)
-    gaps = (
-        np.searchsorted(a, a, "right") - np.searchsorted(b, a + margin, "right")
-        for a, b in ((one, other), (other, one))
-    )
+    pairs = (one, other), (other, one)
+    gaps = (np.searchsorted(a, a, "right") - np.searchsorted(b, a + margin, "right") for a, b in pairs)
     return max(float(gap.max()) for gap in gaps) / len(one)
+
+
+def _go_together_otherwise(some: np.ndarray, others: np.ndarray, runs: int) -> bool:
+    """Whether some two flags are equal far more often in the first `runs` rows than in the rest, or far less often."""
+    a, b = some - 0.5, others - 0.5
+    gaps = 2 * np.abs(a[:runs].T @ b[:runs] - a[runs:].T @ b[runs:]) / runs
+    return bool(gaps.size) and bool(gaps.max() > _limit(gaps.size, runs))

@@ -164,8 +164,5 @@ def _by_distribution(trial: Trial, indices: set[int]) -> dict[int, Difference]:
         with suppress(SourceError):
             of_source.append(with_seed(trial.source, seed).run(sample.feed, sample.state, trial.seconds))
             of_file.append(trial.pairing.run(sample, trial.seconds))
-    return {
-        index: compare_distributions([y[index] for y in of_file], [y[index] for y in of_source], trial.tolerance)
-        for index in indices
-        if of_file
-    }
+    got, want = ({index: [y[index] for y in runs] for index in sorted(indices)} for runs in (of_file, of_source))
+    return compare_distributions(got, want, trial.tolerance) if of_file else {}
