@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper
 
+from yobx._errors import ConversionError
 from yobx.builder.dtypes import element_type, is_float
 from yobx.builder.schemas import REARRANGING
-from yobx.frontend.runs import Sample
+from yobx.frontend.capabilities import record
+from yobx.frontend.runs import Sample, SourceError
 from yobx.frontend.tape import Step, replay
 from yobx.parity.comparison import Difference, compare
+from yobx.parity.engines.engine import RunError
+from yobx.parity.output_paths import saturating_steps
+from yobx.parity.report import Report
 from yobx.parity.trial import Trial
 
 #: An element is saturated within this distance of -1, 0 or 1.
@@ -30,6 +35,7 @@ _SATURATING = (["Softmax"], ["Sigmoid"], ["Tanh"], ["Reciprocal", "Add", "Exp"])
 
 class OutputWatch:
     def __init__(self) -> None:
+        #: Up to a few distinct values of each output.
         self._values: dict[int, set[Any]] = defaultdict(set)
         #: For each output, whether each position of its last axis has been saturated in every run.
         self._saturated: dict[int, np.ndarray] = {}
@@ -47,16 +53,48 @@ class OutputWatch:
                     now = now & known if known.shape == now.shape else np.array([now.all() & known.all()])
                 self._saturated[index] = now
 
-    def count_of_values(self, index: int) -> int:
-        """Returns 0 if the output was always empty or NaN, 1 if it was constant, and more otherwise."""
-        return len(self._values[index])
+    def note_outputs_that_show_little(self, report: Report) -> None:
+        """If no output ever held a value, nothing was compared, and that is a problem."""
+        counts = [len(self._values[index]) for index in range(len(report.outputs))]
+        if not any(counts):
+            report.problems.append("the source's outputs were all empty or NaN, so nothing was compared: give feeds")
+        elif max(counts) == 1 and report.runs > 1:
+            report.notes.append(
+                "the source's outputs were empty, constant or not finite, so this shows little; give feeds"
+            )
+        else:
+            for count, state in enumerate(("empty or NaN", "constant") if report.runs > 1 else ("empty or NaN",)):
+                if names := [output.name for output, own in zip(report.outputs, counts, strict=True) if own == count]:
+                    report.notes.append(f"the source gave {state} values in every run for {', '.join(names)}")
 
     def saturated_share(self, index: int) -> float:
         """Returns the share of the output's columns that were always near -1, 0 or 1."""
         return float(np.mean(self._saturated.get(index, False)))
 
 
-def compare_behind(trial: Trial, index: int, steps: list[Step], files: ExitStack) -> Difference | None:
+def look_behind_saturated_outputs(trial: Trial, watch: OutputWatch, report: Report, files: ExitStack) -> None:
+    """Adds to the report a note on each saturated output, and a problem if its logits differ on the trial's inputs."""
+    saturated = [index for index, output in enumerate(report.outputs) if output.ok and watch.saturated_share(index)]
+    try:
+        results = record(trial.source, trial.sample).outputs if saturated else []
+    except (ConversionError, SourceError):
+        return
+    for index in saturated:
+        if results[index].is_random or not (steps := saturating_steps(results[index])):
+            continue
+        difference, op_type, output = None, steps[0].origin.op_type, report.outputs[index]
+        if trial.tolerance.is_default:
+            with suppress(RunError):
+                difference = _compare_behind(trial, index, steps, files)
+        if difference and difference.problem:
+            how = f"with the logits of its {op_type} scaled down"
+            output.problems.append(f"on {trial.input_shapes}, {how}: {difference.problem}")
+        part = "" if watch.saturated_share(index) == 1 else "part of "
+        outcome = "so its logits were compared too" if difference else "so it shows little; give typical feeds"
+        report.notes.append(f"{op_type} saturated {part}{output.name} in every run, {outcome}")
+
+
+def _compare_behind(trial: Trial, index: int, steps: list[Step], files: ExitStack) -> Difference | None:
     """Scales the logits of an output down on both sides, until it is not saturated, and compares it again.
 
     `steps` are the source's `saturating_steps`. Returns None if the file does not end in such an op too.

@@ -9,7 +9,7 @@ from dataclasses import replace
 from yobx._errors import ConversionError
 from yobx._timeouts import AdaptiveTimeout
 from yobx.builder.dtypes import FLOAT32, FLOAT64
-from yobx.frontend.capabilities import record, traits
+from yobx.frontend.capabilities import traits
 from yobx.frontend.protocols import RunnableModel
 from yobx.frontend.runs import Sample, SourceError
 from yobx.parity.comparison import Difference, Tolerance
@@ -17,11 +17,10 @@ from yobx.parity.engines.engine import RunError
 from yobx.parity.inputs.generated_feeds import generated_samples
 from yobx.parity.inputs.given_feeds import Feeds, given_samples
 from yobx.parity.onnx_file import OnnxFile
-from yobx.parity.output_paths import saturating_steps
 from yobx.parity.port_pairs import Pairing, mismatched_counts
 from yobx.parity.random_outputs import RandomOutputs
 from yobx.parity.report import OutputReport, Report
-from yobx.parity.saturation import OutputWatch, compare_behind
+from yobx.parity.saturation import OutputWatch, look_behind_saturated_outputs
 from yobx.parity.trial import Trial
 from yobx.parity.verdict import Explainer, Judge, Verdict
 
@@ -61,8 +60,9 @@ class Verification:
         for sample in samples:
             self._check(sample)
         if report.runs:
-            self._note_outputs_that_show_little()
-            self._look_behind_saturated_outputs()
+            self._watch.note_outputs_that_show_little(report)
+        if self._plain_trial is not None:
+            look_behind_saturated_outputs(self._plain_trial, self._watch, report, self._files)
         report.notes = list(dict.fromkeys(report.notes))
 
     def _prepare(self) -> None:
@@ -134,46 +134,6 @@ class Verification:
             if difference.problem and self._last_failure.get(index) != self.report.runs:
                 self._last_failure[index] = self.report.runs
                 output.problems.append(problem)
-
-    def _note_outputs_that_show_little(self) -> None:
-        report = self.report
-        counts = [self._watch.count_of_values(index) for index in range(len(report.outputs))]
-        if not any(counts):
-            report.problems.append("the source's outputs were all empty or NaN, so nothing was compared: give feeds")
-        elif report.runs == 1:  # One run may well give one value.
-            return
-        elif max(counts) == 1:
-            report.notes.append(
-                "the source's outputs were empty, constant or not finite, so this shows little; give feeds"
-            )
-        else:
-            for state, count in (("empty or NaN", 0), ("constant", 1)):
-                if names := [output.name for output, own in zip(report.outputs, counts, strict=True) if own == count]:
-                    report.notes.append(f"the source gave {state} values in every run for {', '.join(names)}")
-
-    def _look_behind_saturated_outputs(self) -> None:
-        trial, outputs = self._plain_trial, self.report.outputs
-        saturated = [i for i, output in enumerate(outputs) if output.ok and self._watch.saturated_share(i)]
-        if trial is None or not saturated:
-            return
-        with suppress(ConversionError, SourceError):
-            tape = record(self._source, trial.sample)
-            for index in saturated:
-                if tape.outputs[index].is_random or not (steps := saturating_steps(tape.outputs[index])):
-                    continue
-                difference, op_type = None, steps[0].origin.op_type
-                with suppress(RunError):
-                    difference = (
-                        compare_behind(trial, index, steps, self._files) if self._tolerance.is_default else None
-                    )
-                if difference and difference.problem:
-                    problem = (
-                        f"on {trial.input_shapes}, with the logits of its {op_type} scaled down: {difference.problem}"
-                    )
-                    outputs[index].problems.append(problem)
-                part = "" if self._watch.saturated_share(index) == 1 else "part of "
-                outcome = "so its logits were compared too" if difference else "so it shows little; give typical feeds"
-                self.report.notes.append(f"{op_type} saturated {part}{outputs[index].name} in every run, {outcome}")
 
     def smallest_trial(self) -> Trial | None:
         """Returns the trial to diagnose. A large batch is cut to one row, if that passes or fails like the batch."""

@@ -136,6 +136,18 @@ def test_values_reach_both_sides_of_a_threshold(model):
     assert not assert_tells_apart(model(1.0), model(1.03), ROWS).notes
 
 
+def test_a_fault_at_a_large_threshold_is_not_taken_for_rounding():
+    assert_tells_apart(*(lambda x, t=t: tf.where(x > t, x, 0) for t in (1000.7, 1010.7)), ROWS)
+
+
+def test_many_inputs_share_their_runs():
+    def model(table):
+        return lambda *ids: tf.add_n([tf.gather(table if n == 17 else TABLE[:90], i) for n, i in enumerate(ids)])
+
+    inputs = [spec(None, dtype=tf.int32, name=f"id{number}") for number in range(24)]
+    assert assert_tells_apart(model(TABLE[:90]), model(with_row_changed(TABLE[:90], 41)), inputs).runs < 60
+
+
 def test_values_hit_a_threshold_exactly():
     assert_tells_apart(lambda x: x > 0.3, lambda x: x >= 0.3, ROWS)
     right, wrong = Module(lambda self, x: x.clamp(max=40) < 12.3), Module(lambda self, x: x.clamp(max=40) <= 12.3)
