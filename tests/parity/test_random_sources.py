@@ -47,6 +47,13 @@ def test_a_small_fault_behind_pytorchs_draws_fails(noisy):
     assert assert_tells_apart(right, wrong, (torch.rand(2, 3, 4),)).outputs[0].compared_by_value
 
 
+def test_a_stateless_op_with_a_random_seed_passes():
+    def function(x):
+        return x + tf.random.stateless_normal([8], tf.random.uniform([2], 0, 1000, tf.int32))
+
+    assert (report := yobx.to_onnx(function, ROWS).verify()).ok, str(report)
+
+
 def test_two_generators_are_independent():
     one, other = keras.layers.GaussianNoise(1), keras.layers.GaussianNoise(1)
     report = yobx.to_onnx(lambda x: one(x, training=True) - other(x, training=True), ROWS).verify()

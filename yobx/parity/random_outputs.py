@@ -114,9 +114,10 @@ class RandomOutputs:
         if not trial.sample.is_extreme and next(self._distributions) < (
             _DISTRIBUTION_SAMPLES if outcome.unfixed else 1
         ):
-            outcome.differences |= _by_distribution(
-                trial, (outcome.unfixed if self._has_dropout else indices) - {*settled}
-            )
+            # A tie that was excused on fixed draws would show as another distribution.
+            excused = set().union(*(verdict.excused for verdict in outcome.verdicts))
+            tested = outcome.unfixed if self._has_dropout else indices - excused
+            outcome.differences |= _by_distribution(trial, tested - {*settled})
         return outcome
 
     def _on_fixed_draws(

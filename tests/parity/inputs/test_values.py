@@ -243,6 +243,7 @@ def test_what_was_not_reached_is_reported(function, note):
         (tf.gather_nd, [spec(3, 50), spec(20, 2, dtype=tf.int32)]),
         (lambda x, rate: tf.raw_ops.Mfcc(spectrogram=x * x, sample_rate=rate), [spec(1, 3, 257), spec(dtype=tf.int32)]),
         (lambda x: tf.math.log(x - 500), ROWS),
+        (tf.math.polygamma, ROWS * 2),
     ],
 )
 def test_what_an_op_requires_is_respected(function, inputs):

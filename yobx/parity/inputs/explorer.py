@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from yobx.builder.dtypes import is_float
 from yobx.frontend.op_behavior import Behavior
 from yobx.frontend.runs import Sample
 from yobx.parity.inputs.source_runner import Attempt, SourceRunner, Variation
@@ -16,6 +19,8 @@ BUDGET = 1e9
 _HEAVY = 3e7
 #: Recording an op takes about as long as this much work.
 _PER_RECORDED_STEP = 50_000
+#: Beyond this, the order of a sum can decide whether float32 overflows.
+_NEAR_OVERFLOW = np.float32(1e35)
 
 
 class Explorer:
@@ -53,6 +58,11 @@ class Explorer:
             self.runner.coverage.add(attempt.run)
         yield attempt.sample
 
+    def leaves_domain(self, sample: Sample) -> bool:
+        """Whether an output has NaN or is near overflow, although it was not at the start."""
+        pairs = zip(sample.expected, self.start.sample.expected, strict=False)
+        return any(is_in_range(usual) and not is_in_range(y) for y, usual in pairs)
+
     def sizes_seen(self, axis: str) -> set[int]:
         return {sizes[axis] for sizes in self.accepted if axis in sizes}
 
@@ -72,3 +82,7 @@ class Explorer:
         if count > sizes[leading[0]]:
             return sizes | dict.fromkeys(leading, count)
         return min(moved, key=self.work.at) if self.is_heavy else sizes
+
+
+def is_in_range(x: np.ndarray) -> bool:
+    return not is_float(x.dtype) or bool((np.abs(x) < _NEAR_OVERFLOW).all())

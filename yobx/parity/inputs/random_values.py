@@ -25,6 +25,8 @@ class ValueRange:
 
     floats: tuple[float, float]
     integers: tuple[int, int]
+    #: Whether floats are rounded to whole numbers.
+    is_whole: bool = False
 
 
 #: The first range exposes the most faults. The later ones serve if the source rejects the earlier ones.
@@ -35,8 +37,8 @@ RANGES = (
     ValueRange((0.05, 0.95), (0, 1)),
 )
 PIXELS = ValueRange((0.0, 255.0), (0, 1))
-#: The last resort, for a source that accepts the other ranges and gives only NaN on them.
-LARGE = ValueRange((1000.0, 2000.0), (1, 3))
+#: For a source that accepts the other ranges, and gives only NaN on them.
+LAST_RESORTS = ValueRange((1.0, 4.0), (1, 3), is_whole=True), ValueRange((1000.0, 2000.0), (1, 3))
 
 
 def draw(
@@ -58,7 +60,8 @@ def draw(
         low, high = (0, 255) if dtype == np.uint8 and value_range is RANGES[0] else value_range.integers
         x = as_dtype_of(rng.integers(max(low, np.iinfo(dtype).min), high, shape, endpoint=True), dtype)
     else:
-        x = np.asarray(rng.uniform(*value_range.floats, shape)).astype(dtype)
+        floats = rng.uniform(*value_range.floats, shape)
+        x = np.asarray(np.round(floats) if value_range.is_whole else floats).astype(dtype)
     if (keys := profile.vocabulary) is not None:
         x = np.where(rng.random(shape) < 0.8, rng.choice(keys, shape), x)
     for column, (lowest, highest) in profile.id_ranges.items():

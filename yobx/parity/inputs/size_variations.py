@@ -59,7 +59,7 @@ class SizeVariations:
             work = max(_LONG_WORK, min(4 * explorer.work.at(self._start.sizes), _LIMIT_WORK / 2))
             for size in (size for size in _LONG_SIZES if size > max(explorer.sizes_seen(axes[0]))):
                 long = self._run(base | dict.fromkeys(axes, size), work, is_extreme=True)
-                if long.sample is not None:
+                if long.sample is not None and not explorer.leaves_domain(long.sample):
                     yield from explorer.accept(base | dict.fromkeys(axes, size), long)
                     break
 

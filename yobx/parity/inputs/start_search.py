@@ -12,7 +12,7 @@ import numpy as np
 from yobx.frontend.runs import Sample
 from yobx.frontend.tape import Step
 from yobx.parity.inputs.dependencies import Dependencies
-from yobx.parity.inputs.random_values import LARGE, RANGES, ValueRange
+from yobx.parity.inputs.random_values import LAST_RESORTS, RANGES, ValueRange
 from yobx.parity.inputs.source_runner import Attempt, SourceRunner, Variation
 from yobx.parity.inputs.work import Sizes
 
@@ -62,10 +62,12 @@ class StartSearch:
                 return start
             if self._fallbacks >= 4 * len(RANGES):
                 break
-        if self._fallback is not None:
-            sizes = self._fallback.sizes
-            sample, run = self._runner.attempt(sizes, Variation(LARGE), records=True)
-            return Start(sizes, LARGE, sample, run) if sample and sample.is_meaningful else self._fallback
+        if (fallback := self._fallback) is not None:
+            for value_range in LAST_RESORTS:
+                sample, run = self._runner.attempt(fallback.sizes, Variation(value_range), records=True)
+                if sample is not None and sample.is_meaningful:
+                    return Start(fallback.sizes, value_range, sample, run)
+            return fallback
         return self._repair() or self._fallback
 
     def _likely_sizes(self) -> Iterator[Sizes]:

@@ -15,7 +15,7 @@ from yobx.frontend.runs import Sample
 from yobx.frontend.tape import Tape
 from yobx.parity.inputs import edits
 from yobx.parity.inputs.aims import ENOUGH_VALUES, MAX_REPEATS, Aim, aims_at, pools_of
-from yobx.parity.inputs.explorer import Explorer
+from yobx.parity.inputs.explorer import Explorer, is_in_range
 from yobx.parity.inputs.random_values import PIXELS, RANGES, at_column
 from yobx.parity.inputs.source_runner import Attempt, Variation
 from yobx.parity.inputs.work import Sizes, has_grown, parts_of
@@ -166,18 +166,11 @@ class ValueVariations:
 
     def _accept(self, sizes: Sizes, attempt: Attempt) -> Iterator[Sample]:
         """Leaves out a sample with infinities or NaNs that the start did not have, as values outside a domain give."""
-        if (sample := attempt.sample) is None:
-            return
-        pairs = zip(sample.expected, self._start.sample.expected, strict=False)
-        if any(_is_finite(usual) and not _is_finite(y) for y, usual in pairs):
+        if (sample := attempt.sample) is None or self._explorer.leaves_domain(sample):
             return
         if not (sample.is_extreme and attempt.tape and _overflowing_ops(attempt.tape) - self._overflows):
             yield from self._explorer.accept(sizes, attempt)
 
 
-def _is_finite(x: np.ndarray) -> bool:
-    return not is_float(x.dtype) or bool(np.isfinite(x).all())
-
-
 def _overflowing_ops(tape: Tape) -> set[str]:
-    return {s.origin.path for s in tape.steps for y in s.outputs if y.varies and y.is_array and not _is_finite(y.data)}
+    return {s.origin.path for s in tape.steps for y in s.outputs if y.varies and y.is_array and not is_in_range(y.data)}

@@ -16,6 +16,8 @@ Kernel: TypeAlias = Callable[[list[tf.Tensor]], list[tf.Tensor]]
 
 def stand_in(op: tf.Operation, draws: FixedDraws) -> tuple[Kernel, int] | None:
     """Returns the kernel for a random op, and how many of the op's inputs it takes. None if the op has none."""
+    if draws.as_converted and op.type.startswith("Stateless"):
+        return None
     values = {
         "RandomUniform": draws.quantile,
         "RandomStandardNormal": draws.normal,
