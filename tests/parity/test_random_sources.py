@@ -110,6 +110,14 @@ def test_pytorchs_other_draws_too():
     assert not assert_tells_apart(right, wrong, (torch.randn(4, 6) * 3,)).outputs[0].compared_by_value
 
 
+def test_a_module_that_seeds_itself_is_compared_on_fixed_draws():
+    def noisy(x):
+        torch.manual_seed(0)
+        return x + torch.randn_like(x)
+
+    assert_tells_apart(Module(lambda self, x: noisy(x)), Module(lambda self, x: -noisy(x)), (torch.randn(3, 4),))
+
+
 def test_the_temperature_of_a_sampler_is_compared():
     assert_tells_apart(*(lambda x, t=t: tf.random.categorical(x @ WEIGHTS / t, 3) for t in (1, 0.9)), ROWS)
     right, wrong = (Module(lambda self, x, t=t: torch.multinomial((x / t).softmax(-1), 2, True)) for t in (1, 0.9))

@@ -28,7 +28,8 @@ def compare_distributions(
     are_high: list[np.ndarray] = []
     for index, results in got.items():
         runs, table = len(results), _as_table([*results, *want[index]])[:, :_MAX_ELEMENTS]
-        if not table.size:
+        # A source that seeds itself in each call repeats one draw, which does not show its distribution.
+        if not table.size or (np.ptp(table[:runs], 0).any() and not np.ptp(table[runs:], 0).any()):
             continue
         centre = np.median(table, 0)
         slack = 10 * tolerance.default_rtol(FLOAT32) * (np.abs(centre) + np.median(np.abs(table)))
