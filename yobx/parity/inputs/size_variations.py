@@ -90,15 +90,16 @@ class SizeVariations:
         explorer, start = self._explorer, self._start
         size = start.sizes[axes[0]]
         larger, smaller = [2 * size, size + 1, size + 8], [size // 2, size - 1]
+        margins = margins_of(start.run) if start.run else {}
+        # Recording a heavy model takes long, and is of little use for a batch that no op compares with anything.
+        is_plain_batch = explorer.is_heavy and not margins and axes == explorer.runner.groups.get(0)
         for other in (*smaller, *larger) if explorer.is_heavy else (*larger, *smaller):
             sizes = start.sizes | dict.fromkeys(axes, other)
-            attempt = self._run(sizes, records=True) if size and other > 0 else Attempt()
+            attempt = self._run(sizes, records=not is_plain_batch) if size and other > 0 else Attempt()
             if attempt.sample is not None:
-                explorer.work.measure(axes, other, parts_of(attempt.sample, attempt.tape))
-                limits = (
-                    size_limits(size, margins_of(start.run), other, attempt.run) if start.run and attempt.run else []
-                )
-                self._directions.append((axes, limits))
+                if not is_plain_batch:
+                    explorer.work.measure(axes, other, parts_of(attempt.sample, attempt.tape))
+                self._directions.append((axes, size_limits(size, margins, other, attempt.run) if attempt.run else []))
                 yield from explorer.accept(sizes, attempt)
                 return
 
