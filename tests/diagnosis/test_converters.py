@@ -233,4 +233,4 @@ def test_resnet50_takes_a_few_runs(monkeypatch):
     report = verified(model, None, wrong_in("conv4_block2_1_relu", "Relu"), [[floats(1, 224, 224, 3)]])
     assert_divergence(report, "converter", "Relu", "conv4_block2_1_relu")
     convolutions = [node for node in runs if node.proto.op_type == "Conv"]
-    assert len(convolutions) <= 3 * len(set(convolutions)) == 3 * 53
+    assert len(convolutions) <= 3 * len(set(convolutions)) == 3 * 53 * 2  # The file, and the graph with probes.
