@@ -17,7 +17,7 @@ from yobx._result import ConvertedModel
 from yobx.builder.onnx_io.importer import opsets_of
 from yobx.builder.protocol import CONVERTER_OPSET
 from yobx.frontend import LoadOptions, SourceModel, register_frontend
-from yobx.frontend.formats import require_onnx
+from yobx.frontend.formats import check_takes_weights, require_onnx
 from yobx.frontend.port_names import as_names, is_state_name
 from yobx.frontend.registry import source_at
 from yobx.frontend.remapped_source import NewNames, RemappedSource
@@ -47,6 +47,7 @@ def to_onnx(
     extra_converters: Mapping[Any, Callable[..., Any]] | None = None,
     signature: str | None = None,
     tag: str | None = None,
+    weights: str | os.PathLike[str] | None = None,
     outputs: Sequence[str] | None = None,
     input_names: NewNames = None,
     output_names: NewNames = None,
@@ -69,6 +70,7 @@ def to_onnx(
         extra_converters: Converters for this call, by op type. They replace registered ones.
         signature: Which of a SavedModel's signatures to convert.
         tag: The tags of the SavedModel's graph, with commas between them.
+        weights: The weights file for a Keras architecture in JSON. By default it is the one beside the JSON.
         outputs: The names of the outputs to keep, in order. In a graph, any tensors.
         input_names: New names for the inputs: a list in their order, or a dict by their old names.
         output_names: The same for the outputs.
@@ -81,12 +83,13 @@ def to_onnx(
     opset = target.choose_opset(opset)
     skip_passes = [skip_passes] if isinstance(skip_passes, str) else skip_passes
     check_skipped_passes(skip_passes, target)
-    source = _resolved(source)
+    source = _resolved(source, weights)
     options = LoadOptions(
         inputs=inputs,
         dynamic_shapes=dynamic_shapes,
         signature=signature,
         tag=tag,
+        weights=weights,
         outputs=None if outputs is None else as_names(outputs),
         custom_objects=custom_objects,
         trust_code=trust_code,
@@ -133,6 +136,7 @@ def verify(
     extra_converters: Mapping[Any, Callable[..., Any]] | None = None,
     signature: str | None = None,
     tag: str | None = None,
+    weights: str | os.PathLike[str] | None = None,
     outputs: Sequence[str] | None = None,
     channels_first: Sequence[str] = (),
     custom_objects: Mapping[str, Any] | None = None,
@@ -153,12 +157,13 @@ def verify(
     The other arguments are as for `to_onnx`. `extra_converters` serve to tell whose fault a difference is.
     """
     tolerance, runner = Tolerance(rtol, atol), choose_engine(engine, provider, ONNXRUNTIME.engine)
-    source = _resolved(source)
+    source = _resolved(source, weights)
     options = LoadOptions(
         inputs=inputs,
         dynamic_shapes=dynamic_shapes,
         signature=signature,
         tag=tag,
+        weights=weights,
         outputs=None if outputs is None else as_names(outputs),
         custom_objects=custom_objects,
         trust_code=trust_code,
@@ -198,5 +203,8 @@ def _load_to_match(file: OnnxFile, source: Any, options: LoadOptions) -> SourceM
                 raise
 
 
-def _resolved(source: Any) -> Any:
-    return source_at(source) if isinstance(source, str | os.PathLike) else source
+def _resolved(source: Any, weights: str | os.PathLike[str] | None) -> Any:
+    if isinstance(source, str | os.PathLike):
+        return source_at(source, weights)
+    check_takes_weights(source, weights)
+    return source

@@ -27,6 +27,7 @@ def convert(
     opset: Annotated[int, typer.Option(help="The ONNX opset to write.")] = 20,
     signature: options.Signature = None,
     tag: options.Tag = None,
+    weights: options.Weights = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     shape: options.Shapes = None,
@@ -49,7 +50,7 @@ def convert(
     io_arguments["input_names"] = parse_new_names(rename_inputs, "--rename-inputs")
     io_arguments["output_names"] = parse_new_names(rename_outputs, "--rename-outputs")
     with running_command(verbose) as show:
-        file = source_at(source)
+        file = source_at(source, weights)
         feed_arrays = read_feeds(feeds)
         Tolerance(rtol, atol)  # This refuses a bad tolerance, before the slow conversion.
         files_read = FilesRead([source, *source_files(file), *(feeds or ())], imports)
@@ -61,6 +62,7 @@ def convert(
             opset=opset,
             signature=signature,
             tag=tag,
+            weights=weights,
             channels_first=parse_names(channels_first),
             skip_passes=skip_pass or (),
             **io_arguments,

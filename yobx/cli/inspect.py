@@ -44,6 +44,7 @@ def inspect(
     opset: Annotated[int, typer.Option(help="The ONNX opset to try a source on.")] = 20,
     signature: options.Signature = None,
     tag: options.Tag = None,
+    weights: options.Weights = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     shape: options.Shapes = None,
@@ -58,12 +59,12 @@ def inspect(
         if is_onnx(file):
             sections = [_onnx_section(file)]
         else:
-            source = source_at(file)
+            source = source_at(file, weights)
             opset = ONNXRUNTIME.choose_opset(opset)
             loading = options.loading_arguments(source, imports, trust_code)
             sections = [_Section([f"{file}: {_kind_and_size(source)}"])]
             sections += _source_sections(
-                source, LoadOptions(signature=signature, tag=tag, **io_arguments, **loading), opset
+                source, LoadOptions(signature=signature, tag=tag, weights=weights, **io_arguments, **loading), opset
             )
     for section in sections:
         typer.echo("\n".join(map(printable, section.lines)))

@@ -23,12 +23,13 @@ def argument(text: str) -> Any:
 
 #: The value of an option that may be given several times.
 Repeated = list[str] | None
-SOURCES = "A .keras or .h5 file, a SavedModel, a frozen graph, a checkpoint's .meta file or a .pt2 file."
+SOURCES = "A Keras file (.keras, .h5 or .json), a SavedModel, a frozen graph, a checkpoint's .meta file or a .pt2 file."
 
 Source = Annotated[Path, argument(SOURCES)]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The ONNX file to write.", readable=False)]
 Signature = Annotated[str | None, option("--signature", "NAME", "Which signature of a SavedModel.")]
 Tag = Annotated[str | None, option("--tag", "TAGS", "Which graph of a SavedModel, as in serve,gpu.")]
+Weights = Annotated[Path | None, option("--weights", "FILE", "The weights for a Keras architecture in JSON.")]
 Inputs = Annotated[Repeated, option("--inputs", "NAMES", "The tensors to feed, as in x:0[1,-1,3],y.")]
 Outputs = Annotated[Repeated, option("--outputs", "NAMES", "The outputs to keep; in a graph, any tensors.")]
 Shapes = Annotated[Repeated, option("--shape", "NAME=SIZES", "Set or name sizes, as in x=batch,224,-1,3.")]

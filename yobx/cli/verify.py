@@ -63,6 +63,7 @@ def verify(
     case: Annotated[Path | None, option("--case", "FOLDER", "Save the op that differs, with its data.")] = None,
     signature: options.Signature = None,
     tag: options.Tag = None,
+    weights: options.Weights = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     shape: options.Shapes = None,
@@ -78,7 +79,7 @@ def verify(
     prints_json = report_path == _STANDARD_OUTPUT
     json_path = None if prints_json else report_path
     with running_command(verbose) as show:
-        file = source_at(source)
+        file = source_at(source, weights)
         feed_arrays = read_feeds(feeds)
         require_onnx(model)
         files_read = FilesRead([source, *source_files(file), *files_of(model), *(feeds or ())], imports)
@@ -100,6 +101,7 @@ def verify(
             locate=True if plot else locate,
             signature=signature,
             tag=tag,
+            weights=weights,
             channels_first=parse_names(channels_first),
             **io_arguments,
             **options.loading_arguments(file, imports, trust_code),

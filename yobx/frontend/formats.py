@@ -22,6 +22,7 @@ from yobx._text import brief, printable
 class Format(Enum):
     KERAS = "a Keras file"
     HDF5 = "a Keras HDF5 file"
+    KERAS_JSON = "a Keras architecture with its weights"
     SAVED_MODEL = "a SavedModel"
     #: A GraphDef, or a checkpoint's MetaGraphDef. Only parsing tells the binary ones apart.
     GRAPH = "a TensorFlow graph"
@@ -38,6 +39,8 @@ class ModelFile:
     #: Whether the file is in protobuf's text format.
     is_text: bool = False
     needs_keras_2: bool = False
+    #: The weights of a Keras architecture in JSON.
+    weights: Path | None = None
     #: The files outside the model that a trusted model names, such as a vocabulary. The loader fills this list.
     named: list[Path] = field(default_factory=list, compare=False)
 
@@ -94,7 +97,7 @@ _UNKNOWN = (
 )
 
 
-def identify(source: str | os.PathLike[str]) -> ModelFile:
+def identify(source: str | os.PathLike[str], weights: str | os.PathLike[str] | None = None) -> ModelFile:
     """Returns the model at a path. For anything else it raises `ArgumentError`, with the cause and what to do."""
     path = Path(source)
     try:
@@ -107,6 +110,15 @@ def identify(source: str | os.PathLike[str]) -> ModelFile:
         return _identify_file(path)
     except OSError as error:
         raise ArgumentError(f"cannot read {printable(path)}: {error.strerror or brief(error)}") from error
+
+
+def check_takes_weights(source: object, weights: str | os.PathLike[str] | None) -> None:
+    """Raises `ArgumentError` if the user gave a weights file for a source that has weights of its own."""
+    if weights is not None and not (isinstance(source, ModelFile) and source.weights):
+        raise ArgumentError(
+            "--weights, or weights=, goes only with the JSON file of a Keras architecture, and this source is none:"
+            " leave the option out, or give that file as the source"
+        )
 
 
 def is_onnx(path: Path) -> bool:

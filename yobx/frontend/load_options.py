@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,7 @@ class LoadOptions:
     dynamic_shapes: Any = None
     signature: str | None = None
     tag: str | None = None
+    weights: str | os.PathLike[str] | None = None
     outputs: Sequence[str] | None = None
     custom_objects: Mapping[str, Any] | None = None
     trust_code: bool = False

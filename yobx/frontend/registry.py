@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from yobx._errors import ArgumentError
-from yobx.frontend.formats import ModelFile, identify
+from yobx.frontend.formats import ModelFile, check_takes_weights, identify
 from yobx.frontend.protocols import Frontend
 
 #: By name, in the order of registration.
@@ -27,7 +27,9 @@ def frontend_for(source: Any, inputs: Any) -> Frontend:
     raise ArgumentError(f"cannot convert a {type(source).__name__}: give a function, a model or the path of a model")
 
 
-def source_at(path: str | os.PathLike[str]) -> Path | ModelFile:
+def source_at(path: str | os.PathLike[str], weights: str | os.PathLike[str] | None = None) -> Path | ModelFile:
     """Returns the path itself if a front end takes it as it is, and otherwise the file with its format identified."""
     is_claimed = any(frontend.accepts(Path(path), None) for frontend in FRONTENDS.values())
-    return Path(path) if is_claimed else identify(path)
+    source = Path(path) if is_claimed else identify(path, weights)
+    check_takes_weights(source, weights)
+    return source

@@ -8,7 +8,7 @@ from typing import Any
 from yobx.frontend import LoadOptions, OpEntry, SourceModel
 from yobx.frontend.formats import Format, ModelFile
 
-_FORMATS = (Format.KERAS, Format.HDF5, Format.SAVED_MODEL, Format.GRAPH)
+_FORMATS = (Format.KERAS, Format.HDF5, Format.KERAS_JSON, Format.SAVED_MODEL, Format.GRAPH)
 _PACKAGES = ("tensorflow", "keras", "tf_keras")
 
 
