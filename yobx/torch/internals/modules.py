@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch.nn.modules import activation
 
-# The private functions that the transformer modules call, each as the owner and the name by which to patch it.
+# The private functions that PyTorch's modules call, each as the owner and the name by which to patch it.
 
 #: Tells `MultiheadAttention` that it is being traced, in which case it avoids its fused kernel.
 IS_TRACING = activation, "_is_make_fx_tracing"
@@ -16,6 +16,8 @@ FUSED_ENCODER_LAYER = torch, "_transformer_encoder_layer_fwd"
 IS_PADDED_AT_END = torch, "_nested_tensor_from_mask_left_aligned"
 #: Packs a padded batch into a nested tensor.
 PACK_BATCH = torch, "_nested_tensor_from_mask"
+#: The kernel behind `pack_padded_sequence`.
+PACK_SEQUENCES = torch._VF, "_pack_padded_sequence"
 
 
 def original_of_compiled(module: torch.nn.Module) -> torch.nn.Module | None:

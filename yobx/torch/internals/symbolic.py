@@ -13,6 +13,7 @@ __all__ = [
     "FloorDiv",
     "PythonMod",
     "ValueRanges",
+    "assume",
     "bound_sympy",
     "disable_guards",
     "guards_of",
@@ -21,6 +22,11 @@ __all__ = [
 ]
 
 _DISABLED_GUARDS = "guards_code"
+
+
+def assume(condition: bool | torch.SymBool) -> None:
+    """Tells a trace that a condition on sizes holds, even one that depends on data. It raises if that is false."""
+    torch._check(condition)
 
 
 def original_expression(size: torch.SymInt) -> sympy.Expr:

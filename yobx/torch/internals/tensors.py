@@ -6,7 +6,20 @@ import torch
 from torch._guards import detect_fake_mode
 from torch._subclasses.fake_tensor import FakeTensor, is_fake
 
-__all__ = ["FakeTensor", "copy_on_write_clone", "data_address", "detect_fake_mode", "is_fake", "share_storage"]
+__all__ = [
+    "FakeTensor",
+    "assert_at_run_time",
+    "copy_on_write_clone",
+    "data_address",
+    "detect_fake_mode",
+    "is_fake",
+    "share_storage",
+]
+
+
+def assert_at_run_time(condition: torch.Tensor, reason: str) -> None:
+    """Raises unless the scalar is true. In a trace it becomes a node, which the ONNX graph checks too."""
+    torch._assert_async(condition, reason)
 
 
 def copy_on_write_clone(tensor: torch.Tensor) -> torch.Tensor:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,10 @@ from yobx._errors import ArgumentError
 from yobx.frontend.port_names import axis_requests, key_name, request_at, requested_size
 from yobx.torch.analysis.tensors import as_tensor, dtype_of
 from yobx.torch.internals.pytree import TreeSpec, tree_flatten_with_path, tree_structure, tree_unflatten
+from yobx.torch.tracing import caches, containers
+
+#: A value for the variable of each dynamic axis.
+Sizes = dict[Hashable, int]
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Axis:
     offset: int = 0
     #: Whether it is an error, as opposed to a warning, if the axis does not stay dynamic.
     is_required: bool = False
+    #: Whether the ONNX graph checks the lower bound, though the trace may not depend on it.
+    is_checked: bool = False
 
 
 @dataclass
@@ -42,6 +48,8 @@ class Leaf:
     axes: dict[int, Axis] = field(default_factory=dict)
     #: Whether the user's tensor was contiguous and started at the start of its storage, as the copy in `value` does.
     is_plain: bool = True
+    #: The argument's name, and the keys and positions that lead to this leaf's part of `dynamic_shapes`.
+    path: tuple[Any, ...] = ()
 
 
 @dataclass
@@ -51,10 +59,34 @@ class Arguments:
     leaves: list[Leaf]
     #: How the leaves nest into (args, kwargs).
     spec: TreeSpec
+    #: A copy of the user's (args, kwargs), if they hold objects for which `spec` has plain containers.
+    with_objects: Any = None
 
     def nested(self, values: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Returns the `(args, kwargs)` that have `values` as their leaves."""
         return tree_unflatten(values, self.spec)
+
+    def for_module(self, values: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Works like `nested`, with new objects where the user gave dataclasses or caches."""
+        if self.with_objects is None:
+            return self.nested(values)
+        return containers.with_leaves(self.with_objects, iter(values))
+
+    def caches(self) -> Iterator[tuple[Any, slice]]:
+        """Yields each cache among the arguments, and the place of its tensors among the model's inputs."""
+        start = 0
+        for item in containers.leaves_of(containers.with_open_records(self.with_objects)):
+            if caches.is_cache(item):
+                count = len(caches.tensors_of(item, with_length=True))
+                yield item, slice(start, start + count)
+                start += count
+            else:
+                start += torch.is_tensor(item)
+
+    def plain_results(self, results: Any) -> Any:
+        """Opens the objects among the module's results. A cache gives its length if the model takes one."""
+        takes_length = any(leaf.name == f"{leaf.path[0]}.length" for leaf in self.leaves if leaf.path)
+        return containers.plain_results(results, takes_length)
 
 
 def resolve_arguments(module: torch.nn.Module, inputs: Any, dynamic_shapes: Any) -> Arguments:
@@ -69,14 +101,65 @@ def resolve_arguments(module: torch.nn.Module, inputs: Any, dynamic_shapes: Any)
     requests = requests_by_argument(names, dynamic_shapes, parameters)
     leaves: list[Leaf] = []
     for name, argument, request in zip(names, [*args, *kwargs.values()], requests, strict=True):
-        for path, value in tree_flatten_with_path(argument)[0]:
+        for path, value in tree_flatten_with_path(containers.with_open_records(argument), caches.is_cache)[0]:
             # Each step has one field, which holds an index, a key or an attribute's name.
             steps = [getattr(step, dataclasses.fields(step)[0].name) for step in path]
-            leaf = _make_leaf(key_name(steps) or "_".join([name, *map(str, steps)]), value)
-            add_axes(leaf, request_at(request, steps), len(leaves))
-            leaves.append(leaf)
+            label = key_name(steps) or "_".join([name, *map(str, steps)])
+            own_request = _request_for(request, steps, value)
+            if caches.is_cache(value):
+                leaves += _cache_leaves(value, label, (name, *steps), own_request, len(leaves))
+            else:
+                leaves.append(replace(_make_leaf(label, value), path=(name, *steps)))
+                add_axes(leaves[-1], own_request, len(leaves) - 1)
     _check_shared_axes(leaves)
-    return Arguments(leaves, tree_structure((args, kwargs)))
+    if not containers.has_objects((args, kwargs)):
+        return Arguments(leaves, tree_structure((args, kwargs)))
+    own_copy = containers.with_leaves((args, kwargs), (leaf.value for leaf in leaves))
+    return Arguments(leaves, tree_structure(containers.plain_arguments((args, kwargs))), own_copy)
+
+
+def _request_for(request: Any, steps: Sequence[Any], value: Any) -> Any:
+    """Returns one leaf's part of an argument's request. Axes that are given for a container hold for each tensor."""
+    for step in steps:
+        if _lists_axes(request):
+            return request if isinstance(value, torch.Tensor | np.ndarray) or caches.is_cache(value) else None
+        request = request_at(request, [step])
+    return request
+
+
+def _lists_axes(request: Any) -> bool:
+    return isinstance(request, Mapping) and bool(request) and all(isinstance(key, int) for key in request)
+
+
+def _cache_leaves(cache: Any, name: str, path: tuple[Any, ...], request: Any, position: int) -> list[Leaf]:
+    """Makes a leaf of each tensor of the cache. `request` has the axes of all, or of each `Slot.part` by name."""
+    caches.check_argument(cache, name)
+    parts = {slot.name: slot.part for slot in caches.slots_of(cache)}
+    if request and not parts:
+        raise ArgumentError(f"{name!r} is empty, so it has no axes: pass the cache that a call of the model returns")
+    if request and not _lists_axes(request) and not (isinstance(request, Mapping) and {*request} <= {*parts.values()}):
+        raise ArgumentError(f"dynamic_shapes for the cache {name!r} must be like {{0: 'batch', 2: 'past'}}")
+    main_part = "decoder" if "decoder" in parts.values() else "window"
+    leaves = []
+    for key, tensor in caches.tensors_of(cache, with_length=True).items():
+        part = parts.get(key, "state")
+        leaf = replace(_make_leaf(f"{name}.{key}", tensor), path=(*path, part), is_plain=True)
+        if tensor.ndim and request:
+            is_shared = _lists_axes(request)
+            add_axes(leaf, request if is_shared and part != "state" else _part_request(request, part), position)
+            if is_shared and part != main_part and (axis := leaf.axes.get(caches.TOKEN_AXIS)):
+                own_name = axis.name and f"{axis.name}_{part}"
+                leaf.axes[caches.TOKEN_AXIS] = Axis(own_name, own_name or (position, part))
+            if part == "encoder" and (axis := leaf.axes.get(caches.TOKEN_AXIS)):
+                # Without encoder tokens Transformers takes the cache for unfilled, and follows another path.
+                leaf.axes[caches.TOKEN_AXIS] = replace(axis, low=max(axis.low, 1), is_checked=True)
+        leaves.append(leaf)
+    return leaves
+
+
+def _part_request(request: Any, part: str) -> Any:
+    """Returns the axes for one part of a cache. Of the axes for the whole cache, a state takes only the batch."""
+    return {0: request.get(0)} if _lists_axes(request) else request.get(part)
 
 
 def _args_and_kwargs(
@@ -181,7 +264,7 @@ def _check_shared_axes(leaves: Sequence[Leaf]) -> None:
                 raise ArgumentError(f"axis {index} of {leaf.name!r} is {axis.name!r}, which has another size elsewhere")
 
 
-def example_sizes(leaves: Sequence[Leaf]) -> dict[Hashable, int]:
+def example_sizes(leaves: Sequence[Leaf]) -> Sizes:
     """Returns the value that the examples give the variable of each dynamic axis."""
     return {a.variable: (x.value.shape[i] - a.offset) // a.scale for x in leaves for i, a in x.axes.items()}
 

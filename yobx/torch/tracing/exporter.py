@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from itertools import count
+from itertools import combinations, count
 from typing import Any
 from unittest.mock import patch
 
@@ -16,11 +16,16 @@ from torch.nn.modules.module import register_module_forward_hook
 from yobx._errors import ConversionError
 from yobx._text import brief
 from yobx.torch.analysis.graphs import user_inputs
-from yobx.torch.tracing.arguments import Arguments, example_sizes, resized
+from yobx.torch.internals.pytree import tree_leaves
+from yobx.torch.tracing.arguments import Arguments, Sizes, example_sizes, resized
+from yobx.torch.tracing.library_branches import without_library_branches
 from yobx.torch.tracing.module_attributes import restoring_attributes
+from yobx.torch.tracing.packed_sequences import traceable_packing
 from yobx.torch.tracing.ports import frozen_variables
 from yobx.torch.tracing.settings import tracing
 from yobx.torch.tracing.transformer_inference import inference_paths
+
+_MOST_SUMS = 8
 
 
 def export_module(module: torch.nn.Module, arguments: Arguments) -> ExportedProgram:
@@ -34,16 +39,28 @@ def export_module(module: torch.nn.Module, arguments: Arguments) -> ExportedProg
     taken = {size for leaf in arguments.leaves for size in getattr(leaf.value, "shape", ())}
     free = next(size for size in count(2) if size not in taken)
     larger = {variable: size if size > 1 else min(free, limits[variable] or free) for variable, size in sizes.items()}
-    if larger != sizes:
+    for attempt in [larger, *_keeping_a_sum(sizes, larger)] if larger != sizes else []:
         with suppress(ConversionError):
-            program = _export(module, arguments, larger)
+            program = _export(module, arguments, attempt)
             frozen = frozen_variables(arguments.leaves, user_inputs(program))
-            if all(larger[variable] == sizes[variable] for variable in frozen):
+            if all(attempt[variable] == sizes[variable] for variable in frozen):
                 return program
     return _export(module, arguments, sizes)
 
 
-def _export(module: torch.nn.Module, arguments: Arguments, sizes: Mapping[Hashable, int]) -> ExportedProgram:
+def _keeping_a_sum(sizes: Sizes, larger: Sizes) -> list[Sizes]:
+    """Lists variants of `larger` in which a size stays the sum that it is in `sizes`, as a mask is past + new long."""
+    variants = []
+    for total in sizes:
+        others = [variable for variable in sizes if variable != total]
+        sums = [(sizes[a] + sizes[b], larger[a] + larger[b]) for a, b in combinations(others, 2)]
+        sums += [(sizes[a] + 1, larger[a] + 1) for a in others]
+        totals = dict.fromkeys(new for old, new in sums if old == sizes[total] and new not in (old, larger[total]))
+        variants += [larger | {total: size} for size in totals]
+    return variants[:_MOST_SUMS]
+
+
+def _export(module: torch.nn.Module, arguments: Arguments, sizes: Sizes) -> ExportedProgram:
     return export_at(module, arguments, [resized(leaf, sizes) for leaf in arguments.leaves])
 
 
@@ -61,19 +78,23 @@ def export_at(
     args, kwargs = arguments.nested(values)
     changes: list[bool] = []
 
-    def note_changes(layer: torch.nn.Module, *_: Any) -> None:
-        if layer is module:  # A layer in the body of `torch.cond` must not have a side effect.
-            changes.append(has_changed())
+    def after_forward(layer: torch.nn.Module, inputs: Any, results: Any) -> Any:
+        if layer is not module:  # A layer in the body of `torch.cond` must not have a side effect.
+            return None
+        changes.append(has_changed())
+        return arguments.plain_results(results)
 
     try:
         with (
             tracing(),
             inference_paths(),
-            _with_explicit_keywords(module, len(args), kwargs),
+            without_library_branches(),
+            traceable_packing(),
+            _taking_plain_arguments(module, arguments, len(args), kwargs),
             restoring_attributes(module) as has_changed,
             # Export undoes some changes to attributes, so they are noted as `forward` returns. The hook is global,
             # since a hook on the module itself could make the module take another path.
-            register_module_forward_hook(note_changes),
+            register_module_forward_hook(after_forward),
         ):
             has_axes = any(leaf.axes for leaf in arguments.leaves)
             program = torch.export.export(module, args, kwargs, dynamic_shapes=shapes if has_axes else None)
@@ -83,21 +104,27 @@ def export_at(
         raise ConversionError(f"torch.export cannot trace the model: {_error_summary(error)}") from error
 
 
-def _with_explicit_keywords(
-    module: torch.nn.Module, count: int, kwargs: Mapping[str, Any]
+def _taking_plain_arguments(
+    module: torch.nn.Module, arguments: Arguments, count: int, keywords: Collection[str]
 ) -> AbstractContextManager[Any]:
-    """Gives `forward` a signature that names each keyword, after its first `count` parameters.
+    """Makes `forward` build the user's objects from plain containers, and name each keyword after `count` parameters.
 
     Export cannot match dynamic axes with arguments that go into `**kwargs`.
     """
     forward = module.forward
-    own = inspect.signature(forward).parameters
-    if kwargs.keys() <= own.keys():
+    signature = inspect.signature(forward)
+    if not {*keywords} <= signature.parameters.keys():
+        named = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in keywords]
+        signature = inspect.Signature([*list(signature.parameters.values())[:count], *named])
+    elif arguments.with_objects is None:
         return nullcontext()
-    keywords = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in kwargs]
-    named: Any = lambda *args, **kwargs: forward(*args, **kwargs)  # noqa: E731
-    named.__signature__ = inspect.Signature([*list(own.values())[:count], *keywords])
-    return patch.object(module, "forward", named)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = arguments.for_module(tree_leaves((args, {name: kwargs[name] for name in keywords})))
+        return forward(*args, **kwargs)
+
+    vars(call)["__signature__"] = signature
+    return patch.object(module, "forward", call)
 
 
 def _error_summary(error: Exception) -> str:

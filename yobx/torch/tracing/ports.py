@@ -17,6 +17,7 @@ from yobx.torch.analysis.graphs import user_inputs
 from yobx.torch.analysis.tensors import dtype_of, static_shape
 from yobx.torch.internals.pytree import TreeSpec, tree_leaves
 from yobx.torch.tracing.arguments import Arguments, Axis, Leaf, add_axes, requests_by_argument
+from yobx.torch.tracing.containers import PRESENT
 
 
 def paths_in(spec: TreeSpec) -> Iterator[list[Any]]:
@@ -48,13 +49,18 @@ def argument_names(program: ExportedProgram) -> list[str]:
 def output_names(program: ExportedProgram, results: Sequence[Any]) -> list[str]:
     """Names each result that is not None, after its dict keys or field names, or else after its position."""
     pairs = [(path, y) for path, y in zip(paths_in(program.call_spec.out_spec), results, strict=True) if y is not None]
-    names = [key_name(path) or f"output_{index}" for index, (path, _) in enumerate(pairs)]
+    names = [_result_name(path) or f"output_{index}" for index, (path, _) in enumerate(pairs)]
     for name, (_, result) in zip(names, pairs, strict=True):
         if not isinstance(result, torch.fx.Node | bool | int | float):
             raise ConversionError(f"output {name!r} is a {type(result).__name__}, and not a tensor or a number")
     if not names:
         raise ConversionError("the model returns no tensor, so there is nothing to convert")
     return names
+
+
+def _result_name(path: Sequence[Any]) -> str:
+    """Returns the name that a result has by its keys. A cache's tensor has the same one wherever the cache is."""
+    return key_name(path[-1:] if path and str(path[-1]).startswith(PRESENT) else path)
 
 
 def declared_arguments(program: ExportedProgram, dynamic_shapes: Any) -> Arguments:

@@ -43,9 +43,9 @@ def run_module(module: torch.nn.Module, arguments: Arguments, values: Sequence[A
     first = {id(own[name]): name for name in reversed(copies)}
     given = {name: copies[name] for name in first.values()}
     with restoring_attributes(module):
-        results = torch.func.functional_call(module, given, *arguments.nested(values))
+        results = torch.func.functional_call(module, given, *arguments.for_module(values))
     copies.update({name: given[first[id(own[name])]] for name in copies})
-    return [y for y in tree_leaves(results) if y is not None]
+    return [y for y in tree_leaves(arguments.plain_results(results)) if y is not None]
 
 
 def has_hidden_state(module: torch.nn.Module, arguments: Arguments, written: Sequence[str]) -> bool:
@@ -57,8 +57,10 @@ def has_hidden_state(module: torch.nn.Module, arguments: Arguments, written: Seq
             torch.default_generator.manual_seed(0)
             values = [x.value.clone() if torch.is_tensor(x.value) else x.value for x in arguments.leaves]
             copies = {name: own[name].detach().clone() for name in written}
-            results = torch.func.functional_call(module, copies, *arguments.nested(values), tie_weights=False)
-            calls.append([as_array(y).tobytes() for y in tree_leaves(results) if y is not None])
+            results = torch.func.functional_call(module, copies, *arguments.for_module(values), tie_weights=False)
+            calls.append(
+                [as_array(y).tobytes() for y in tree_leaves(arguments.plain_results(results)) if y is not None]
+            )
     return len(calls) == 2 and calls[0] != calls[1]
 
 

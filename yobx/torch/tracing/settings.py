@@ -22,6 +22,11 @@ def _recurrent(x: torch.Tensor, states: Any, *settings: Any) -> tuple[torch.Tens
     return x.new_empty(*x.shape[:2], width), *(state.new_empty(state.shape) for state in states)
 
 
+def _packed_recurrent(data: torch.Tensor, _: torch.Tensor, states: Any, *settings: Any) -> tuple[torch.Tensor, ...]:
+    y, *finals = _recurrent(data[:, None], states, *settings, False)
+    return data.new_empty(data.shape[0], y.shape[2]), *finals
+
+
 def _max_pool1d(x: torch.Tensor, *settings: Any) -> torch.Tensor:
     values, _ = _aten.max_pool1d_with_indices(x, *settings)
     return values
@@ -47,6 +52,7 @@ def _dropout(x: torch.Tensor, p: float, train: bool) -> torch.Tensor:
 #: Each op remains one node in the graph, so only the shapes of the results matter here.
 _KERNELS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((_aten.lstm.input, _aten.gru.input, _aten.rnn_tanh.input, _aten.rnn_relu.input), _recurrent),
+    **dict.fromkeys((_aten.lstm.data, _aten.gru.data, _aten.rnn_tanh.data, _aten.rnn_relu.data), _packed_recurrent),
     _aten.affine_grid_generator.default: _affine_grid,
     _aten.max_pool1d.default: _max_pool1d,
     _aten.take_along_dim.default: _take_along_dim,

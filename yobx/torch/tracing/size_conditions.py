@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,10 +18,7 @@ from yobx.frontend.signature import Port
 from yobx.torch.analysis.graphs import user_inputs
 from yobx.torch.internals.symbolic import original_expression
 from yobx.torch.internals.tensors import detect_fake_mode
-from yobx.torch.tracing.arguments import Axis, Leaf, example_sizes
-
-#: A value for the variable of each dynamic axis.
-Sizes = dict[Hashable, int]
+from yobx.torch.tracing.arguments import Axis, Leaf, Sizes, example_sizes
 
 _TORCH = str(Path(torch.__file__).parent)
 
@@ -49,6 +46,16 @@ class Condition(NamedTuple):
     line: str | None = None
 
 
+class Sum(NamedTuple):
+    """A size that a trace found to follow from others, as the length of a mask is past + new."""
+
+    factors: dict[Hashable, int]
+    offset: int
+
+    def value(self, sizes: Sizes) -> int:
+        return self.offset + sum(factor * sizes[variable] for variable, factor in self.factors.items())
+
+
 class SizeSpace:
     """The dynamic axes of the inputs. Each has a symbol, so that the conditions of several traces can be combined."""
 
@@ -62,6 +69,34 @@ class SizeSpace:
             for (position, leaf), port in zip(tensors, ports, strict=True)
             for index, axis in leaf.axes.items()
         }
+        #: The variables that are sums of others. `find_sums` fills it.
+        self.sums: dict[Hashable, Sum] = {}
+
+    def find_sums(self, trace: ExportedProgram) -> None:
+        """Notes the linear equations between sizes that the trace relies on, so that other sizes can satisfy them."""
+        unknowns = {variable: sympy.Dummy() for variable in self.example}
+        sizes = {s: p.axis.scale * unknowns[p.axis.variable] + p.axis.offset for s, p in self.input_axes.items()}
+        for claim, _ in self.conditions_of(trace) if len(unknowns) > 1 else ():
+            difference = (claim.lhs - claim.rhs).xreplace(sizes) if isinstance(claim, sympy.Eq) else sympy.S.Zero
+            terms = difference.as_coefficients_dict()
+            if not terms.keys() <= {1, *unknowns.values()} or not all(n.is_Integer for n in terms.values()):
+                continue
+            factors = {variable: int(terms[unknown]) for variable, unknown in unknowns.items() if unknown in terms}
+            for total, sign in factors.items():
+                found = Sum({v: -sign * n for v, n in factors.items() if v != total}, -sign * int(terms.get(1, 0)))
+                is_sum = abs(sign) == 1 and min(found.factors.values(), default=0) > 0
+                if is_sum and (len(factors) > 2 or found.offset > 0) and not self.sums.keys() & factors.keys():
+                    self.sums[total] = found
+
+    def with_sums(self, sizes: Sizes, chosen: Collection[Hashable] = ()) -> Sizes:
+        """Returns sizes at which the `sums` hold. It keeps the `chosen` variables as they are, if it can."""
+        sizes = dict(sizes)
+        for total, found in self.sums.items():
+            free = [variable for variable, factor in found.factors.items() if factor == 1 and variable not in chosen]
+            if total in chosen and free:
+                sizes[max(free, key=sizes.__getitem__)] += sizes[total] - found.value(sizes)
+            sizes[total] = found.value(sizes)
+        return sizes
 
     def conditions_of(self, trace: ExportedProgram) -> list[Condition]:
         """Returns what PyTorch assumed of the input sizes while it made the trace."""
@@ -104,7 +139,7 @@ class SizeSpace:
         """Lists positive sizes at which to test the condition, the nearest to `start` first.
 
         They lie below `start` for a `direction` of -1, and above it for 1. A condition in the user's code gets more of
-        them than one inside an op.
+        them than one inside an op. Those that break one of the `sums` come last.
         """
         symbols = sorted(condition.claim.free_symbols, key=str)
         variables = list(dict.fromkeys(self.input_axes[symbol].axis.variable for symbol in symbols))
@@ -117,18 +152,16 @@ class SizeSpace:
         numbers = [abs(int(number)) for number in condition.claim.atoms(sympy.Number) if number.is_finite]
         near = {n + step for n in (*numbers, *start.values(), 2) for step in (-1, 0, 1)}
         reach, stride = (64, 1) if condition.line else (2, 5)
-        found: dict[tuple[int, ...], tuple[int, Sizes]] = {}
+        found: dict[tuple[int, ...], tuple[tuple[bool, int], Sizes]] = {}
         for group in groups:
             own = start[group[0]]
             doubled = [own << shift for shift in range(1, 21, stride)]
             for size in {*near, *range(own - reach, own + reach + 1), *doubled, own // 2, own // 4}:
-                sizes = start | dict.fromkeys(group, size)
-                if (
-                    size > 0
-                    and (size - own) * direction >= 0
-                    and all(p.size(sizes) > 0 for p in self.input_axes.values())
-                ):
-                    found.setdefault(tuple(sizes.values()), (abs(size - own), sizes))
+                changed = start | dict.fromkeys(group, size)
+                fitting = self.with_sums(changed, group)
+                for sizes in (fitting, changed) if size > 0 and (size - own) * direction >= 0 else ():
+                    if all(p.size(sizes) > 0 for p in self.input_axes.values()):
+                        found.setdefault(tuple(sizes.values()), ((sizes is not fitting, abs(size - own)), sizes))
         return [sizes for _, sizes in sorted(found.values(), key=lambda pair: pair[0])]
 
     def always_holds(self, claim: Any) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from types import FunctionType
 from typing import Any
 from unittest.mock import patch
 
@@ -26,7 +27,37 @@ def pytorch_lock() -> Iterator[None]:
 
 def patched(owner: Any, name: str, replacement: Callable[..., Any]) -> AbstractContextManager[Any]:
     """Replaces a function or a method for this thread only. `replacement` gets the original as its first argument."""
-    original, thread = getattr(owner, name), threading.get_ident()
+    call = _for_this_thread(getattr(owner, name), replacement)
+    call.__name__ = name
+    return patch.object(owner, name, call)
+
+
+@contextmanager
+def redirected(function: Any, replacement: Callable[..., Any]) -> Iterator[None]:
+    """Works like `patched`, and also reaches the callers that have imported the Python function by its name.
+
+    It exchanges the function's code. A function that has a closure, as a decorated one does, is left as it is.
+    """
+
+    def forward(*args: Any, yobx_target: Any = None, **kwargs: Any) -> Any:
+        return yobx_target(*args, **kwargs)
+
+    if not isinstance(function, FunctionType) or function.__closure__:
+        yield
+        return
+    code, keyword_defaults = function.__code__, function.__kwdefaults__
+    original = FunctionType(code, function.__globals__, function.__name__, function.__defaults__)
+    original.__kwdefaults__ = keyword_defaults
+    function.__kwdefaults__ = {**(keyword_defaults or {}), "yobx_target": _for_this_thread(original, replacement)}
+    try:
+        function.__code__ = forward.__code__
+        yield
+    finally:
+        function.__code__, function.__kwdefaults__ = code, keyword_defaults
+
+
+def _for_this_thread(original: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:
+    thread = threading.get_ident()
 
     def call(*args: Any, **kwargs: Any) -> Any:
         # Dynamo reads the bodies of `torch.cond` and of loops, and cannot trace `get_ident`.
@@ -34,5 +65,4 @@ def patched(owner: Any, name: str, replacement: Callable[..., Any]) -> AbstractC
             return original(*args, **kwargs)
         return replacement(original, *args, **kwargs)
 
-    call.__name__ = name
-    return patch.object(owner, name, call)
+    return call

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +21,6 @@ from yobx.frontend.port_names import distinct_names, state_names
 from yobx.frontend.runs import Sample, SourceError, perturbed
 from yobx.frontend.signature import Port, Signature, StatePorts
 from yobx.frontend.tape import Tape
-from yobx.parity.inputs.random_values import as_offsets
 from yobx.torch.analysis.graphs import all_nodes, may_draw_random, placeholders, user_inputs
 from yobx.torch.analysis.node_arguments import arguments_of, inferred_value, parameters
 from yobx.torch.analysis.state import Writes
@@ -28,7 +28,7 @@ from yobx.torch.analysis.tensors import as_array, as_tensor, dtype_of, is_comple
 from yobx.torch.internals.operators import OpOverload
 from yobx.torch.internals.pytree import tree_leaves
 from yobx.torch.internals.symbolic import ValueRanges, int_oo
-from yobx.torch.tracing import ports
+from yobx.torch.tracing import containers, ports
 from yobx.torch.tracing.arguments import Arguments, Leaf
 from yobx.torch.tracing.exporter import export_module
 from yobx.torch.tracing.fixed_draws import fixing
@@ -46,11 +46,13 @@ from yobx.torch.tracing.runner import (
 )
 from yobx.torch.tracing.size_conditions import SizeSpace
 from yobx.torch.tracing.threads import pytorch_lock
+from yobx.torch.tracing.valid_feeds import valid_feed
 
 _TRAINING = (
     "The module is in training mode, so dropout is random and batch normalisation uses each batch's own statistics."
     " Call .eval() on it before exporting or converting."
 )
+_CACHE_NOT_RETURNED = "The model does not return its cache, so the file does not give what the model adds to it."
 _HIDDEN_STATE = (
     "the module keeps something from call to call in a Python attribute, which a file cannot. Keep it in a buffer"
     " (register_buffer), which becomes state, or pass it in and return it."
@@ -84,6 +86,8 @@ class TracedProgram:
         ]
         taken = [port.name for port in inputs]
         output_names = distinct_names(ports.output_names(self.functional, self.writes.outputs), taken)
+        if any(self.arguments.caches()) and not any(name.startswith(containers.PRESENT) for name in output_names):
+            self.warnings.append(_CACHE_NOT_RETURNED)
         names = state_names(list(self.writes.state), taken + output_names)
         state = [
             StatePorts(Port(name, x.dtype, x.shape), output)
@@ -91,6 +95,7 @@ class TracedProgram:
         ]
         self.signature = Signature(inputs, output_names, state)
         self.space = SizeSpace(arguments.leaves, inputs)
+        self.space.find_sums(exported)
         #: The condition on sizes that the source itself checks.
         self.accepted_sizes = accepted_sizes(exported, self.space) if source is exported else sympy.true
         #: The condition on sizes that the ONNX graph checks. The first conversion works it out.
@@ -124,7 +129,7 @@ class TracedProgram:
         return [as_array(weights[name]) for name in self.writes.state]
 
     def flatten(self, feed: Any) -> list[Any]:
-        items = list(feed)
+        items = containers.plain_arguments(list(feed)) if containers.has_objects(feed) else list(feed)
         if len(items) != len(self.signature.inputs) or any(map(_holds_several_inputs, items)):
             items = tree_leaves(items)
             if len(items) == len(self.arguments.leaves):
@@ -132,9 +137,7 @@ class TracedProgram:
         return [as_array(torch.as_tensor(x)) if torch.is_tensor(x) or np.iscomplexobj(x) else x for x in items]
 
     def make_valid(self, feed: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray] | None:
-        """Turns inputs whose examples look like offsets into valid offsets."""
-        pairs = zip(feed, self.examples, strict=True)
-        return [as_offsets(x) if _are_offsets(example) else x for x, example in pairs]
+        return valid_feed(feed, self.examples, self.arguments, self.space, self.exported)
 
     def run(
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None = None
@@ -166,8 +169,8 @@ class TracedProgram:
         values, buffers = self._bind(sample.feed, sample.state)
         if isinstance(self.source, torch.nn.Module) and not all(map(_fits, values, user_inputs(self.exported))):
             # The module takes sizes that its trace does not.
-            leaves = [Leaf(leaf.name, x) for leaf, x in zip(self.arguments.leaves, values, strict=True)]
-            arguments = Arguments(leaves, self.arguments.spec)
+            leaves = [Leaf(leaf.name, x, path=leaf.path) for leaf, x in zip(self.arguments.leaves, values, strict=True)]
+            arguments = replace(self.arguments, leaves=leaves)
             traced = TracedProgram(self.source, export_module(self.source, arguments), arguments)
             return traced.with_fixed_draws(self.fixed_draws).record(sample)
         own, program = weights_of(self.source), self.functional
@@ -256,18 +259,6 @@ def _is_training(source: torch.nn.Module | ExportedProgram, exported: ExportedPr
             if drops or updates_statistics:
                 return True
     return False
-
-
-def _are_offsets(x: np.ndarray | None) -> bool:
-    """Whether an example is a vector of integers that rise from 0, like the offsets of `embedding_bag`."""
-    return (
-        x is not None
-        and x.dtype.kind == "i"
-        and x.ndim == 1
-        and x.size > 1
-        and x[0] == 0 < x[-1]
-        and min(np.diff(x)) >= 0
-    )
 
 
 def _holds_several_inputs(item: Any) -> bool:

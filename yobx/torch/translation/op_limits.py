@@ -34,14 +34,14 @@ LIMITS = {
     "segment_reduce": "its lengths or offsets must be a vector",
     "squeeze*": "not an axis that is dynamic and may have size 1",
     "view view_copy": "as another dtype, only one of the same size, and the file fails on a float that is NaN",
-    "lstm gru rnn_*": "no packed sequences; with a projection or in float64 it is a Loop",
+    "lstm gru rnn_*": "with a projection or in float64 it is a Loop",
 }
 
 REFUSED = {
     "linalg_eig linalg_eigvals _linalg_eigvals": "the order of its values comes from the steps of LAPACK's solver",
     "*to_sparse* *sparse_*_tensor* _sparse_* _nested_*": "sparse and nested tensors are not supported",
     "quantize* dequantize q_*": "PyTorch's quantised dtypes are not supported; fake quantisation converts",
-    "_pack_padded_sequence _pad_packed_sequence": "pass a padded batch instead, and mask the results",
+    "_pack_padded_sequence _pad_packed_sequence": "packed sequences convert only in a module",
     "from_file": "it reads a file, which an ONNX file cannot",
 }
 

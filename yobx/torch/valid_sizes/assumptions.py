@@ -20,8 +20,9 @@ from torch.export import ExportedProgram
 
 from yobx._errors import ConversionError
 from yobx._text import printable
+from yobx.torch.tracing.arguments import Sizes
 from yobx.torch.tracing.exporter import export_at
-from yobx.torch.tracing.size_conditions import Condition, Sizes
+from yobx.torch.tracing.size_conditions import Condition
 from yobx.torch.tracing.traced_program import TracedProgram
 from yobx.torch.valid_sizes.trials import Outcome, Trials
 
@@ -69,6 +70,8 @@ class _Search:
         self._is_module = isinstance(program.source, torch.nn.Module)
         #: The conditions that the ONNX graph must check, whichever path the module takes.
         self._required = [program.accepted_sizes]
+        checked = {p.axis: symbol for symbol, p in self._space.input_axes.items() if p.axis.is_checked}
+        self._required += [symbol >= axis.low for axis, symbol in checked.items()]
 
     def run(self) -> Any:
         if self._is_module:
@@ -101,8 +104,8 @@ class _Search:
         """Tries each dynamic axis at size 0, since PyTorch keeps no record of a test for emptiness."""
         by_variable = {place.axis.variable: (symbol, place) for symbol, place in self._space.input_axes.items()}
         for symbol, place in by_variable.values():
-            sizes = self._space.example | {place.axis.variable: 0}
-            if place.size(sizes) >= 0 and self._trials.outcome(sizes) is Outcome.DIFFERS:
+            sizes = self._space.with_sums(self._space.example | {place.axis.variable: 0}, [place.axis.variable])
+            if min(place.size(sizes), *sizes.values()) >= 0 and self._trials.outcome(sizes) is Outcome.DIFFERS:
                 condition = Condition(symbol > place.size(sizes))
                 trace = self._trace(sizes, condition)
                 if trace is None or not self._is_same_graph(trace):  # Otherwise the test lies inside an op.

@@ -14,9 +14,8 @@ from yobx._timeouts import FIRST_SECONDS
 from yobx.frontend.runs import SourceError
 from yobx.parity.comparison import Tolerance, compare
 from yobx.torch.analysis.tensors import as_array
-from yobx.torch.tracing.arguments import resized
+from yobx.torch.tracing.arguments import Sizes, resized
 from yobx.torch.tracing.runner import ResultCountChanged, running_source
-from yobx.torch.tracing.size_conditions import Sizes
 from yobx.torch.tracing.traced_program import TracedProgram
 
 #: The most elements that a trial's inputs may have, unless the examples have more.
