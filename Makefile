@@ -2,8 +2,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# micromamba, mamba or conda. Only test-torchvision needs it.
+CONDA ?= micromamba
+TORCHVISION_ENV ?= $(VENV)/torchvision
 
-.PHONY: demo test test-slow test-pretrained lint benchmark
+.PHONY: demo test test-slow test-pretrained test-torchvision lint benchmark
 
 demo: $(VENV)/.installed
 	mkdir -p build
@@ -18,6 +21,9 @@ test-slow: $(VENV)/.installed-dev
 test-pretrained: $(VENV)/transformers/.installed $(VENV)/keras-hub/.installed
 	TF_USE_LEGACY_KERAS=1 USE_TORCH=0 $(VENV)/transformers/bin/pytest -v -s -m pretrained tests/pretrained/test_transformers.py
 	$(VENV)/keras-hub/bin/pytest -v -s -m pretrained tests/pretrained/test_keras_hub.py
+
+test-torchvision: $(TORCHVISION_ENV)/.installed
+	$(TORCHVISION_ENV)/bin/python -m pytest -q -m torchvision tests/torch/ops/test_vision.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -39,6 +45,13 @@ $(VENV)/.installed: pyproject.toml
 
 $(VENV)/.installed-%: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+# conda-forge builds torchvision for the CPU build of PyTorch. These tests need no TensorFlow.
+$(TORCHVISION_ENV)/.installed:
+	$(CONDA) create --yes --quiet --prefix $(abspath $(@D)) --override-channels --channel conda-forge \
+		python=3.11 pip "pytorch=2.13.0=cpu*" "torchvision=0.28.0=cpu*"
+	$(@D)/bin/python -m pip install --quiet h5py hypothesis ml_dtypes onnx onnx-ir onnxruntime pytest rich typer
 	touch $@
 
 $(VENV)/%/.installed: tests/pretrained/%.txt pyproject.toml

@@ -5,7 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import numpy as np
+
+from yobx.builder.dtypes import FLOAT32
 from yobx.lowering.iteration import loop
+from yobx.lowering.sort_search import argsort, distinct
 from yobx.lowering.terms import Term, arange, concat, maximum, minimum, node, where
 
 
@@ -18,6 +22,45 @@ def suppress(boxes: Term, scores: Term, limit: Term, iou_threshold: Term, score_
     kept = node("NonMaxSuppression", boxes.float32(), scores.float32(), *(x.reshape(1) for x in settings))
     kept.g.annotate(kept.name, shape=[None, 3])
     return kept
+
+
+def suppress_in_order(boxes: Term, threshold: float, classes: Term | None = None) -> Term:
+    """Returns, in rising order, the boxes that overlap no earlier kept box of their class by more than `threshold`.
+
+    A box is its low corner and then its high one. One that is inverted or not finite overlaps nothing.
+    """
+    if boxes.dtype != FLOAT32 or not threshold >= 0:
+        return _suppress_in_a_loop(boxes, threshold, classes)
+    sides = boxes[:, 2:] - boxes[:, :2]
+    boxes = where((~(sides > 0) | sides.is_inf()).any(1, keepdims=True), 0, boxes)  # The operator would flip them.
+    count = boxes.size(0)
+    scores = (count - arange(count)).float32()[None]
+    if classes is not None:
+        groups = distinct(classes)
+        scores = where(groups.inverse.equals(arange(groups.firsts.size(0))[:, None]), scores, 0)
+    limit = boxes.constant(_float32_below(min(threshold, 1)))
+    kept = suppress(boxes[None], scores[None], count, limit, boxes.constant(0))[:, 2]
+    return kept if classes is None else kept.take(argsort(kept))
+
+
+def _float32_below(value: float) -> np.float32:
+    """Rounds down, so that a float32 is above the result exactly if it is above `value`."""
+    rounded = np.float32(value)
+    return rounded if float(rounded) <= value else np.nextafter(rounded, np.float32(0))
+
+
+def _suppress_in_a_loop(boxes: Term, threshold: float, classes: Term | None) -> Term:
+    """Does what the operator cannot: float64, and a negative threshold."""
+    low, high, places = boxes[:, :2], boxes[:, 2:], arange(boxes.size(0))
+    areas = (high - low).prod(1)
+
+    def step(index: Term, is_kept: Term) -> list[Term]:
+        intersection = maximum(minimum(high, high[index]) - maximum(low, low[index]), 0).prod(1)
+        overlaps = intersection / (areas[index] + areas - intersection)
+        is_dropped = (overlaps.float64() > threshold) & (places > index) & is_kept[index]
+        return [is_kept & ~(is_dropped if classes is None else is_dropped & classes.equals(classes[index]))]
+
+    return loop(boxes.size(0), [places >= 0], step)[0].nonzero()
 
 
 def overlaps_with(boxes: Term) -> Callable[[Term], Term]:

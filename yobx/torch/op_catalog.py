@@ -24,13 +24,11 @@ if it has one whose ops convert. [PyTorch](pytorch.md#limits) has the limits tha
 
 def _own_entries() -> list[OpEntry]:
     """Lists the ops that yobx converts without a decomposition."""
-    op_types = {
-        name.rpartition(".")[0] if name.startswith("aten.") else name for name in (*BUILT_IN, *COMPLEX, *CHECKS)
-    }
+    op_types = {name.rpartition(".")[0] if name.count(".") > 1 else name for name in (*BUILT_IN, *COMPLEX, *CHECKS)}
     takes_complex = {name.rpartition(".")[0] for name in COMPLEX}
     found = []
     for op in sorted(op_types):
-        if op.startswith(("aten.", "higher_order.")):
+        if op.startswith(("aten.", "higher_order.", "torchvision.")):
             notes = entries_for(short_name(op), LIMITS)
             found.append(OpEntry(op, True, "; ".join([*notes, COMPLEX_TOO] if op in takes_complex else notes)))
     return found

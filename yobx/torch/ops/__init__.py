@@ -28,4 +28,5 @@ from yobx.torch.ops import (  # noqa: F401
     sort_search,
     strides,
     views,
+    vision,
 )

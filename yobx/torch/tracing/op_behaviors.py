@@ -6,14 +6,14 @@ _BY_SHORT_NAME = behavior_table(
     {
         Behavior.JUMPS: """
             ceil floor floor_divide floordiv fmod frac heaviside mod remainder round special_round sgn sign signbit
-            threshold trunc *quantile *fake_quant* quantize_* angle atan2 arctan2
+            threshold trunc *quantile *fake_quant* quantize_* angle atan2 arctan2 *nms *roi_pool
         """,
         Behavior.TIES: "argmax argmin argsort kthvalue max median min mode msort nanmedian sort topk",
         Behavior.ANY_ORDER: "argsort kthvalue median mode msort nanmedian sort topk",
         Behavior.SUMS: """
             sum nansum sum_to_size mean nanmean std_mean var_mean cumsum *logsumexp *logcumsumexp linalg__powsum
             *mm *matmul dot vdot tensordot linalg_multi_dot linalg_vecdot einsum linear bilinear _trilinear
-            conv?d conv_* *convolution* *avg_pool?d* *upsample_*linear*
+            conv?d conv_* *convolution* deform_conv2d *roi_align *avg_pool?d* *upsample_*linear*
         """,
         Behavior.FREE_SIGNS: "linalg_qr linalg_svd* _linalg_svd linalg_eigh _linalg_eigh",
         Behavior.UNDEFINED: "empty* new_empty*",
@@ -23,7 +23,7 @@ _BY_SHORT_NAME = behavior_table(
             lstm* gru* rnn_*
         """,
         Behavior.SATURATES: "sigmoid special_expit softmax _softmax tanh",
-        Behavior.INTERPOLATES: "*upsample_*linear* *upsample_bicubic* grid_sampler*",
+        Behavior.INTERPOLATES: "*upsample_*linear* *upsample_bicubic* grid_sampler* *roi_align deform_conv2d",
         Behavior.FACTORISES: "*cholesky* *det *inv *inv_ex inverse *linalg_eig* *linalg_lu* *qr *solve* *svd*",
         Behavior.MEASURES: "sym_size sym_numel sym_stride *_like new_zeros new_ones new_full",
     }

@@ -18,11 +18,15 @@ from yobx.torch.analysis.graphs import dependencies_of
 from yobx.torch.analysis.tensors import as_array
 from yobx.torch.internals.pytree import tree_leaves
 from yobx.torch.tracing.arguments import Arguments
+from yobx.torch.tracing.library_branches import with_stable_ties
 from yobx.torch.tracing.module_attributes import restoring_attributes
 from yobx.torch.tracing.threads import pytorch_lock
 from yobx.torch.tracing.transformer_inference import hiding_function_modes
 
 Tensors = dict[str, torch.Tensor]
+#: torchvision's ops that take images, and regions as rows (image, x1, y1, x2, y2).
+REGION_OPS = "roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool"
+_LONGEST_REGION = 1024
 _UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
 
 
@@ -111,14 +115,24 @@ class _AsConverted(Interpreter):
         return result
 
 
+def _check_regions(x: torch.Tensor, rois: torch.Tensor, scale: float) -> None:
+    """torchvision reads outside the batch for another image, and takes memory in proportion to a region's area."""
+    if not ((rois[:, 0] > -1) & (rois[:, 0] < len(x))).all() or (len(rois) and not x.shape[2:].numel()):
+        raise ValueError("each region must name an image of the batch")
+    if not ((rois[:, 3:] - rois[:, 1:3]).abs() * scale <= max(_LONGEST_REGION, *x.shape[2:]) * 2).all():
+        raise ValueError("a region is not finite, or far larger than its image")
+
+
 class _SafeKernels(TorchFunctionMode):
-    """Rejects the generated offsets that would crash PyTorch's `embedding_bag`, and fills `empty` with zeros."""
+    """Rejects the generated offsets and regions that would crash a kernel, and fills `empty` with zeros."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if "embedding_bag" in getattr(func, "__name__", ""):
             offsets = args[2] if len(args) > 2 else (kwargs or {}).get("offsets")
             if offsets is not None and (not offsets.numel() or (offsets.diff() < 0).any()):
                 raise ValueError("the offsets of embedding_bag must not be empty, and must not decrease")
+        if getattr(func, "__name__", "").partition(".")[0] in REGION_OPS and len(args) > 2:
+            _check_regions(*args[:3])
         result = func(*args, **(kwargs or {}))
         return result.zero_() if getattr(func, "__name__", "").partition(".")[0] in _UNINITIALISED else result
 
@@ -138,6 +152,7 @@ def running_source(seconds: float | None = None) -> Iterator[None]:
             torch.compiler.set_stance("force_eager"),
             _SafeKernels(),
             hiding_function_modes(),
+            with_stable_ties(),
         ):
             yield
     except TimeoutError as error:

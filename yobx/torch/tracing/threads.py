@@ -36,7 +36,7 @@ def patched(owner: Any, name: str, replacement: Callable[..., Any]) -> AbstractC
 def redirected(function: Any, replacement: Callable[..., Any]) -> Iterator[None]:
     """Works like `patched`, and also reaches the callers that have imported the Python function by its name.
 
-    It exchanges the function's code. A function that has a closure, as a decorated one does, is left as it is.
+    It exchanges the function's code. None, or a function that has a closure, is left as it is.
     """
 
     def forward(*args: Any, yobx_target: Any = None, **kwargs: Any) -> Any:

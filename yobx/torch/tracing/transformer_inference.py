@@ -30,7 +30,12 @@ class _DropsPadding(Exception):
 
 def hiding_function_modes() -> AbstractContextManager[Any]:
     """Keeps the modules on their fused kernels, which they avoid under any `TorchFunctionMode`, as in a trace."""
-    return patched(torch.overrides, "has_torch_function", lambda original, arguments: False)
+    return patched(torch.overrides, "has_torch_function", _has_proxy)
+
+
+def _has_proxy(original: Any, arguments: Sequence[Any]) -> bool:
+    """Export still needs `sym_min` and `sym_max` to dispatch on its proxies, when it writes assertions."""
+    return any(isinstance(x, torch.fx.Proxy) for x in arguments)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from yobx.torch.registry import op_name
 from yobx.torch.tracing.arguments import Arguments
 from yobx.torch.tracing.caches import fitting_windows
 from yobx.torch.tracing.packed_sequences import PACK
+from yobx.torch.tracing.runner import REGION_OPS
 from yobx.torch.tracing.size_conditions import SizeSpace
 
 #: The ops that hand lengths on as they are, apart from their order.
@@ -39,7 +40,7 @@ def valid_feed(
     space: SizeSpace,
     program: ExportedProgram,
 ) -> list[np.ndarray]:
-    """Returns the feed with valid offsets, sums of sizes, sliding windows and lengths of packed sequences."""
+    """Returns the feed with valid offsets, sums of sizes, sliding windows, lengths of packed sequences and regions."""
     feed = [as_offsets(x) if _are_offsets(example) else x for x, example in zip(feed, examples, strict=True)]
     if space.sums:
         feed = _with_sums(feed, space)
@@ -52,7 +53,18 @@ def valid_feed(
             x = feed[inputs.index(lengths)]
             x = np.where((x >= 1) & (x <= longest), x, np.abs(x) % longest + 1).astype(x.dtype)
             feed[inputs.index(lengths)] = x if is_sorted_by_model else np.flip(np.sort(x, axis=0), 0).copy()
+    for node in program.graph.nodes:
+        is_pooling = op_name(node.target).startswith(tuple(f"torchvision.{op}." for op in REGION_OPS))
+        if is_pooling and node.args[1] in inputs:
+            batch = _size_in_feed(inferred_value(node.args[0]).shape[0], inputs, feed)
+            feed[inputs.index(node.args[1])] = _as_regions(feed[inputs.index(node.args[1])], batch or 1)
     return feed
+
+
+def _as_regions(x: np.ndarray, batch: int) -> np.ndarray:
+    """Makes each row an image of the batch, a low corner and a high one."""
+    corners = np.sort(x[:, 1:].reshape(-1, 2, 2), axis=1).reshape(-1, 4)
+    return np.concatenate([np.floor(np.abs(x[:, :1])) % batch, corners], axis=1)
 
 
 def _are_offsets(x: np.ndarray | None) -> bool:

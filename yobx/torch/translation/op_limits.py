@@ -31,6 +31,9 @@ LIMITS = {
     "rand* bernoulli* binomial cauchy exponential geometric log_normal multinomial normal* poisson uniform*"
     " _standard_gamma": "random, with a warning, and up to opset 21",
     "*dropout rrelu": "random in training mode",
+    "deform_conv2d": "needs opset 19",
+    "*roi_align": "needs opset 16",
+    "roi_pool": "not in float64",
     "segment_reduce": "its lengths or offsets must be a vector",
     "squeeze*": "not an axis that is dynamic and may have size 1",
     "view view_copy": "as another dtype, only one of the same size, and the file fails on a float that is NaN",
