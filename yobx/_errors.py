@@ -31,6 +31,14 @@ class UnknownDtype(ConversionError):
     """A value's dtype was needed but is unknown, because the value comes from a node that yobx has no inference for."""
 
 
+class UnknownRank(ConversionError):
+    """The rank of a value was needed, and is known only at run time."""
+
+    def __init__(self, value: str) -> None:
+        super().__init__("the rank of its input must be known at conversion time")
+        self.value = value
+
+
 @dataclass(frozen=True)
 class Refusal:
     """An op that cannot be converted, with its place in the model and the reason."""

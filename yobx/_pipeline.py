@@ -97,10 +97,21 @@ def check_skipped_passes(names: Collection[str], target: Target) -> None:
 def check_model(model: ExportedModel, target: Target) -> list[str]:
     """Raises unless ONNX's checker accepts the model and the target loads it. Returns warnings."""
     try:
-        onnx.checker.check_model(model.with_weights_as_inputs().SerializeToString(), full_check=True)
+        _run_checker(model.with_weights_as_inputs())
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise ConversionError(f"the result fails the ONNX checker: {brief(error)}") from error
     return target.check_load(model)
+
+
+def _run_checker(model: onnx.ModelProto) -> None:
+    """Runs ONNX's full check, except that an input or an output may lack a shape, as it may in onnxruntime."""
+    types = (port.type.tensor_type for port in (*model.graph.input, *model.graph.output))
+    without_shape = [tensor for tensor in types if tensor.elem_type and not tensor.HasField("shape")]
+    if without_shape:
+        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    for tensor in without_shape:
+        tensor.shape.SetInParent()
+    onnx.checker.check_model(model.SerializeToString(), full_check=not without_shape)
 
 
 def verify_file(

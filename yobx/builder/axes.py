@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from yobx._errors import ArgumentError, ConversionError
+from yobx._errors import ArgumentError, ConversionError, UnknownRank
 from yobx.builder.dtypes import STRING, DType
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 
@@ -17,10 +17,10 @@ BEFORE_START = -(2**63)
 
 
 def known_rank(g: Builder, x: str) -> int:
-    """Returns the rank of `x`, or raises `ConversionError` if it is unknown."""
+    """Returns the rank of `x`, or raises `UnknownRank`."""
     rank = g.get_rank(x)
     if rank is None:
-        raise ConversionError("the rank of its input must be known at conversion time")
+        raise UnknownRank(x)
     return rank
 
 

@@ -114,6 +114,9 @@ class _Exporter:
         self._values = main.model.values
         live = live_nodes(main)
         self._nodes_to_write = set(live) - self._precomputed_nodes(live)
+        #: ONNX's checker rejects a Resize unless it knows how many sizes there are. In a subgraph it cannot work that
+        #: out, since it does not read outer constants. So the file states the type of these values.
+        self._typed = {name for node in live if node.kind == "Resize" for name in node.operands[3:]}
         #: The constants that the written nodes read, in order of first use. All of them are stored in the main graph.
         self._constants: dict[Fact, None] = {}
         #: Maps a value's name in the builder to its name in the file, where the two may differ.
@@ -185,6 +188,8 @@ class _Exporter:
         for node in graph.nodes():
             if node in self._nodes_to_write and node not in redundant:
                 self._write_node(proto.node.add(), node, depth)
+                for fact in (self._values[y] for y in node.results if y in self._typed and y not in self._renamed):
+                    self._write_type(proto.value_info.add(name=fact.name), fact.dtype, fact.shape, graph)
         for fact in graph.outputs:
             self._write_type(proto.output.add(name=self._file_name(fact.name)), fact.dtype, fact.shape, graph)
 

@@ -6,7 +6,7 @@ Callers use the function below each protocol, which supplies a default for a mod
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from yobx._errors import ConversionError
 from yobx.builder.dtypes import DType, is_float
+from yobx.builder.protocol import Shape
 from yobx.frontend.fixed_draws import FixedDraws
 from yobx.frontend.protocols import RunnableModel
 from yobx.frontend.runs import Sample, perturbed
@@ -61,6 +62,23 @@ class _IndependentInputs:
 
 def input_structure(source: RunnableModel) -> StructuredInputs:
     return source if isinstance(source, StructuredInputs) else _IndependentInputs(len(source.signature.inputs))
+
+
+#: The ranks at which to try an input that has no shape, in order.
+LIKELY_RANKS = (2, 1, 4, 0, 3, 5)
+
+
+@runtime_checkable
+class HasLikelyShapes(Protocol):
+    def likely_shapes(self) -> Iterable[Sequence[Shape]]:
+        """Yields choices of a shape for each input. Only those for the inputs that have no shape are used."""
+
+
+def likely_shapes(source: RunnableModel) -> Iterable[Sequence[Shape]]:
+    """By default all inputs get the same rank."""
+    if isinstance(source, HasLikelyShapes):
+        return source.likely_shapes()
+    return ([(None,) * rank] * len(source.signature.inputs) for rank in LIKELY_RANKS)
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import dropwhile
-from typing import Any
+from typing import Any, TypeVar
 
 from yobx._errors import ArgumentError
 from yobx.builder.protocol import Dim, Shape
 from yobx.builder.value_table import Names
+
+_Shape = TypeVar("_Shape", Shape, Shape | None)
 
 
 def distinct_names(wanted: Sequence[str], taken: Iterable[str] = ()) -> list[str]:
@@ -87,9 +89,9 @@ def requested_size(size: Any, current: Dim) -> Dim:
     return getattr(size, "__name__", None)  # torch.export.Dim has a name, and its AUTO and DYNAMIC have none.
 
 
-def name_axes(shapes: Mapping[str, Shape]) -> dict[str, Shape]:
+def name_axes(shapes: Mapping[str, _Shape]) -> dict[str, _Shape]:
     """Gives each unnamed dynamic axis a name of its own: onnxruntime takes equal names for equal sizes."""
-    unnamed = [(name, axis) for name, shape in shapes.items() for axis, size in enumerate(shape) if size is None]
+    unnamed = [(name, axis) for name, shape in shapes.items() for axis, n in enumerate(shape or ()) if n is None]
     has_one_batch_axis = sum(axis == 0 for _, axis in unnamed) == 1
 
     def axis_name(name: str, axis: int) -> str:
@@ -98,9 +100,9 @@ def name_axes(shapes: Mapping[str, Shape]) -> dict[str, Shape]:
         return "batch" if has_one_batch_axis else f"{name}_batch"
 
     wanted = [axis_name(name, axis) for name, axis in unnamed]
-    taken = [size for shape in shapes.values() for size in shape if isinstance(size, str)]
+    taken = [size for shape in shapes.values() for size in shape or () if isinstance(size, str)]
     labels = iter(distinct_names(wanted, taken))
-    return {name: tuple(next(labels) if size is None else size for size in shape) for name, shape in shapes.items()}
+    return {name: shape and tuple(next(labels) if n is None else n for n in shape) for name, shape in shapes.items()}
 
 
 def as_names(names: str | Sequence[str]) -> list[str]:

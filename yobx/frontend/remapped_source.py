@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, cast
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from yobx._errors import ArgumentError
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
+from yobx.builder.protocol import Shape
 from yobx.builder.provenance import Origin
 from yobx.frontend import capabilities
 from yobx.frontend.fixed_draws import FixedDraws
@@ -91,6 +92,10 @@ class RemappedSource:
     def make_valid(self, feed: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray] | None:
         return self._structure.make_valid(feed, rng)
 
+    def likely_shapes(self) -> Iterator[list[Shape]]:
+        for shapes in capabilities.likely_shapes(self._source):
+            yield [(None,) * 4 if i in self._nchw_inputs else shape for i, shape in enumerate(shapes)]
+
     def current_state(self) -> list[np.ndarray]:
         return capabilities.current_state(self._source)
 
@@ -120,13 +125,13 @@ def _check_distinct(names: Sequence[str]) -> None:
 def _remapped_port(port: Port, name: str, is_nchw: bool) -> Port:
     if not is_nchw:
         return replace(port, name=name)
-    shape = port.shape or ()
+    shape = (None,) * 4 if port.shape is None else port.shape
     _check_image(name, len(shape))
-    return Port(name, port.dtype, tuple(shape[axis] for axis in _TO_NCHW))
+    return Port(name, port.dtype, port.shape and tuple(shape[axis] for axis in _TO_NCHW))
 
 
 def _check_image(name: str, rank: int | None) -> None:
-    if rank != 4:
+    if rank not in (4, None):
         raise ArgumentError(f"{name!r} cannot be channels-first: it has {rank} axes, and a batch of images has 4")
 
 

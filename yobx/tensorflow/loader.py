@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -21,6 +22,7 @@ from yobx.tensorflow.tf1.stored_graph import StoredGraph
 from yobx.tensorflow.tracing.arguments import resolve_arguments
 from yobx.tensorflow.tracing.keras_sources import is_keras_class, keras_source
 from yobx.tensorflow.tracing.sources import NamedInputs, Source, function_source, with_input_order, with_outputs
+from yobx.tensorflow.unknown_ranks import with_settled_ranks
 
 
 def load_model(given: Any, options: LoadOptions) -> TensorFlowModel:
@@ -69,7 +71,8 @@ def _trace(source: Source, options: LoadOptions) -> TensorFlowModel:
     """Traces the source, or its fallback if that fails."""
     try:
         arguments = resolve_arguments(source, options.inputs, options.dynamic_shapes, options.fallback_inputs)
-        return TensorFlowModel(source, arguments, options.extra_converters)
+        trace = partial(TensorFlowModel, converters=options.extra_converters)
+        return with_settled_ranks(trace(source, arguments), trace)
     except ConversionError:
         if source.fallback is None:
             raise

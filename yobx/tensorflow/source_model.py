@@ -80,7 +80,7 @@ class TensorFlowModel(TracedFunction):
         if unexpected := [resource.name for resource in variables if resource not in expected]:
             raise ConversionError(f"cannot tell before it runs whether the function assigns to {unexpected[0]!r}")
         for name, result in zip(self.signature.output_names, results, strict=True):
-            _check_output(g, name, result)
+            _check_output(name, result)
         if checks_passed is not None:
             results = require_of_results(g, results, checks_passed, "checks")
         for ports, resource in zip(self.signature.state, state, strict=True):
@@ -109,11 +109,9 @@ class TensorFlowModel(TracedFunction):
         return entries
 
 
-def _check_output(g: Builder, name: str, result: Any) -> None:
+def _check_output(name: str, result: Any) -> None:
     if not isinstance(result, str):
         raise ConversionError(f"output {name!r} is not a tensor that an ONNX file can return")
-    if g.get_rank(result) is None:
-        raise ConversionError(f"output {name!r} has an unknown rank: state it with tf.ensure_shape or tf.reshape")
 
 
 def _store(g: Builder, value: Any, name: str) -> str:

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 
 from yobx._timeouts import AdaptiveTimeout
-from yobx.builder.protocol import Dim
 from yobx.frontend.protocols import RunnableModel
 from yobx.frontend.runs import Sample, SourceTimeout
 from yobx.frontend.signature import Port
 from yobx.frontend.tape import Tape
 from yobx.parity.inputs.explorer import Explorer
+from yobx.parity.inputs.input_shapes import ports_to_try
 from yobx.parity.inputs.size_variations import SizeVariations
 from yobx.parity.inputs.source_runner import Attempt, SourceRunner, Variation
 from yobx.parity.inputs.start_search import StartSearch, example_sizes
 from yobx.parity.inputs.value_variations import ValueVariations
+from yobx.parity.inputs.work import Sizes
 from yobx.parity.report import Report
 
 #: A model with state is called again, on the state that the previous call left: at least and at most this often, and
 #: between those as often as fits into this work.
 _FEWEST_CALLS, _MOST_CALLS, _CALLS_WORK = 4, 130, 1e8
+#: Inputs that have no shape are checked at this many choices of their ranks.
+_RANKS_TO_COVER = 3
 
 
 def generated_samples(
@@ -34,23 +38,29 @@ def generated_samples(
 
     `file_inputs` are in the source's order. Their declared shapes are all that the file contributes.
     """
-    pairs = list(zip(source.signature.inputs, file_inputs, strict=True))
-    runner = SourceRunner(source, _common_ports(pairs, report), timeout)
-    seen = []
-    if (example := _sample_of_examples(runner)) is not None:
-        seen.append(example_sizes(runner) or {})
-        yield example
-    if (start := StartSearch(runner).find()) is not None:
-        if start.run is not None and start.run.tape.rejected is None:
+    seen: list[Sizes] = []
+    starts, rejection = 0, ""
+    for number, ports in enumerate(ports_to_try(source, file_inputs, report)):
+        runner = SourceRunner(source, ports, timeout)
+        if not number and (example := _sample_of_examples(runner)) is not None:
+            seen.append(example_sizes(runner) or {})
+            yield example
+        if (start := StartSearch(runner).find()) is None:
+            rejection = rejection or runner.first_rejection
+            continue
+        if not starts and start.run is not None and start.run.tape.rejected is None:
             on_first_tape(start.sample, start.run.tape)
         explorer = Explorer(runner, start)
         yield from _explore(explorer)
         seen += explorer.accepted
         report.notes += [*explorer.notes, *runner.coverage.notes()]
-    elif example is None:
-        reason = runner.first_rejection or "no size that was tried fits its windows"
+        if (starts := starts + 1) == _RANKS_TO_COVER:
+            break
+    if not seen:
+        reason = rejection or "no size that was tried fits its windows"
         report.problems.append(f"found no inputs that the source accepts, so give your own as feeds: {reason}")
-    report.sizes = {axis: sorted({sizes[axis] for sizes in seen if axis in sizes}) for axis in runner.axes}
+    axes = [axis for axis in dict.fromkeys(chain(runner.axes, *seen)) if not seen or any(axis in x for x in seen)]
+    report.sizes = {axis: sorted({sizes[axis] for sizes in seen if axis in sizes}) for axis in axes}
     for axis, sizes in report.sizes.items():
         if len(sizes) == 1:
             report.notes.append(f"could not vary axis {axis}: of the sizes tried, the source accepts only {sizes[0]}")
@@ -90,17 +100,3 @@ def _sample_of_examples(runner: SourceRunner) -> Sample | None:
         with suppress(SourceTimeout):
             return runner.run(feed)
     return None
-
-
-def _common_ports(pairs: list[tuple[Port, Port]], report: Report) -> list[Port]:
-    """Returns the inputs with the shapes that both sides allow. Axes that share a name on either side get one name."""
-    replacements: dict[Dim, Dim] = {}
-    first_with_name: dict[str, Dim] = {}
-    for of_source, of_file in pairs:
-        for in_source, in_file in zip(of_source.shape or (), of_file.shape or (), strict=False):
-            if isinstance(in_source, str) and isinstance(in_file, int):
-                replacements[in_source] = in_file
-                report.notes.append(f"could not vary axis {in_source}: the file fixes it at {in_file}")
-            elif isinstance(in_source, str) and isinstance(in_file, str):
-                replacements.setdefault(in_source, first_with_name.setdefault(in_file, in_source))
-    return [Port(p.name, p.dtype, tuple(replacements.get(size, size) for size in p.shape or ())) for p, _ in pairs]

@@ -60,6 +60,8 @@ class SourceRunner:
         self._timed_out: set[ValueRange] = set()
         self.survey, self.coverage = Survey(ports, self._structure.examples), Coverage()
         self.first_rejection = ""
+        #: The inputs that are drawn close to a value, by position; see `StartSearch`.
+        self.settings: dict[int, float] = {}
         self.axes = list(dict.fromkeys(size for port in ports for size in port.shape or () if isinstance(size, str)))
         #: The axes by their position. Those at the same position of different inputs often must agree.
         self.groups: dict[int, list[str]] = defaultdict(list)
@@ -122,6 +124,8 @@ class SourceRunner:
         feed = []
         for position, (port, shape, profile) in enumerate(zip(self.ports, shapes, profiles, strict=True)):
             x = draw(self._rng, port.dtype, shape, profile, variation.value_range)
+            if position in self.settings:
+                x = np.asarray(self.settings[position] * self._rng.uniform(0.9, 1.1, shape), port.dtype)
             if position in variation.edits:
                 x = variation.edits[position](x, self._rng)
             feed.append(np.asarray(meeting_need(x, profile, self._rng)))

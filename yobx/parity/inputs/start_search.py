@@ -9,6 +9,8 @@ from itertools import chain, product
 
 import numpy as np
 
+from yobx.builder.dtypes import is_float
+from yobx.builder.facts import static_size
 from yobx.frontend.runs import Sample
 from yobx.frontend.tape import Step
 from yobx.parity.inputs.dependencies import Dependencies
@@ -22,6 +24,9 @@ _FIRST_SIZES = (7, 8, 12, 16, 32, 64, 96, 128, 224, 256, 512, 1024, 4096, 16000,
 _MAX_ELEMENTS_OF_OP, _MAX_EXPANSION = 2**24, 128
 _MAX_REPAIRS = 300
 _REFINEMENTS = 6
+#: A setting is an input of at most this many floats, and there are at most this many of them.
+_MAX_SETTINGS = 4
+_SETTINGS, _SIZE_FOR_SETTINGS = (0.5, 16.0, 0.0), 32
 
 
 @dataclass(frozen=True)
@@ -57,8 +62,8 @@ class StartSearch:
 
     def find(self) -> Start | None:
         """Returns a start with meaningful outputs, or else any that the source accepts."""
-        for sizes in self._likely_sizes():
-            if start := self._try(sizes):
+        for number, sizes in enumerate(self._likely_sizes()):
+            if start := self._try(sizes) or (None if number else self._try_settings()):
                 return start
             if self._fallbacks >= 4 * len(RANGES):
                 break
@@ -108,6 +113,29 @@ class StartSearch:
                 self._fallback = self._fallback or start
                 # An empty output may only mean that the input is too short, as for one frame of audio.
                 self._fallbacks += any(y.size for y in attempt.sample.expected)
+        return None
+
+    def _try_settings(self) -> Start | None:
+        """Tries combinations of values for the inputs that steer a loop, such as a factor, a size and a threshold.
+
+        Each has a range of its own, so values from one range rarely suit them all.
+        """
+        runner = self._runner
+        positions = [
+            position
+            for position, port in enumerate(runner.ports)
+            if is_float(port.dtype) and (static_size(port.shape) or math.inf) <= _MAX_SETTINGS
+        ]
+        if not runner.timeout.for_source or not 0 < len(positions) <= _MAX_SETTINGS:
+            return None
+        sizes = dict.fromkeys(runner.axes, _SIZE_FOR_SETTINGS)
+        for values in product(_SETTINGS, repeat=len(positions)):
+            runner.settings = dict(zip(positions, values, strict=True))
+            if (sample := runner.attempt(sizes, Variation(RANGES[0])).sample) is not None and sample.is_meaningful:
+                sample, run = runner.attempt(sizes, Variation(RANGES[0]), records=True)
+                if sample is not None:
+                    return Start(sizes, RANGES[0], sample, run)
+        runner.settings = {}
         return None
 
     def _may_be_too_large(self, elements: int) -> bool:

@@ -65,7 +65,7 @@ def convert_resize_bilinear(op: Op, x: Term, size: Term) -> Term:
     mode = "half_pixel" if op.get_attr("half_pixel_centers") else "asymmetric"
     mode = "align_corners" if op.get_attr("align_corners") else mode
     x = x.float32().transpose(0, 3, 1, 2)
-    sizes = vector(x.size(0), x.size(1), size[0], size[1])
+    sizes = vector(x.size(0), x.size(1), size.reshape(2))
     resized = node("Resize", x, None, None, sizes, mode="linear", coordinate_transformation_mode=mode)
     return resized.transpose(0, 2, 3, 1)
 

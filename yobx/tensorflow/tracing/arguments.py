@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from yobx._errors import ArgumentError
-from yobx._text import format_shape, printable
+from yobx._text import format_shape
 from yobx.builder.dtypes import as_array
 from yobx.builder.protocol import Shape
 from yobx.frontend.port_names import apply_dynamic_axes, distinct_names, key_name, name_axes, request_at
@@ -27,10 +27,14 @@ class Input:
 
     name: str
     dtype: tf.DType
-    shape: Shape
+    shape: Shape | None
     example: np.ndarray | None
+    #: The input's entry of `dynamic_shapes`, while it waits for a rank.
+    axes: Any = None
 
     def spec(self) -> tf.TensorSpec:
+        if self.shape is None:
+            return tf.TensorSpec(None, self.dtype)
         if any(isinstance(size, int) and size < 0 for size in self.shape):  # A damaged file can say so.
             raise ArgumentError(f"input {self.name!r} has a negative size: {format_shape(self.shape)}")
         return tf.TensorSpec([size if isinstance(size, int) else None for size in self.shape], self.dtype)
@@ -91,11 +95,27 @@ def resolve_arguments(source: Source, inputs: Any, dynamic_shapes: Any, fallback
     tensors = tensors_in(resolved)
     if resolved and not tensors:
         raise ArgumentError(f"there is no tensor among the inputs {inputs!r}: give a tf.TensorSpec or an example array")
+    _name(tensors)
+    return tf.nest.pack_sequence_as(entries, resolved)
+
+
+def with_shapes(arguments: list[Any], shapes: Mapping[int, Shape]) -> list[Any]:
+    """Returns a copy of the arguments, with shapes for the inputs at these positions, whose ranks were unknown."""
+    leaves = [replace(leaf) if isinstance(leaf, Input) else leaf for leaf in tf.nest.flatten(arguments)]
+    tensors = tensors_in(leaves)
+    for position, shape in shapes.items():
+        tensor = tensors[position]
+        tensor.shape, tensor.axes = apply_dynamic_axes(tensor.name, shape, tensor.axes), None
+    _name(tensors)
+    return tf.nest.pack_sequence_as(arguments, leaves)
+
+
+def _name(tensors: Sequence[Input]) -> None:
+    """Makes the inputs' names unique, and names their dynamic axes."""
     names = distinct_names([tensor.name for tensor in tensors])
     shapes = name_axes({name: tensor.shape for name, tensor in zip(names, tensors, strict=True)})
     for name, tensor in zip(names, tensors, strict=True):
         tensor.name, tensor.shape = name, shapes[name]
-    return tf.nest.pack_sequence_as(entries, resolved)
 
 
 def _entries(source: Source, inputs: Any, fallback: Sequence[Port] | None) -> list[Any]:
@@ -165,13 +185,10 @@ def _resolve(source: Source, path: Sequence[Any], given: _Given, declared: Any) 
         )
     if spec.shape.rank is None and isinstance(given.axes, list | tuple):
         spec = tf.TensorSpec([None] * len(given.axes), spec.dtype)
-    if spec.shape.rank is None:
-        raise ArgumentError(
-            f"input {name!r} has an unknown rank: give it a shape, with None for each dynamic axis, or with"
-            f" --shape {printable(name)}=batch,224,224,3"
-        )
     if not is_plain(spec.dtype.real_dtype):
         raise ArgumentError(f"input {name!r} has dtype {spec.dtype.name}, which is not supported")
+    if spec.shape.rank is None:
+        return Input(name, spec.dtype, None, None, given.axes)
     shape = apply_dynamic_axes(name, tuple(spec.shape.as_list()), given.axes)
     fixed = declared.shape if declared is not None and source.enforces_sizes and declared.shape.rank is not None else ()
     if any(size not in (None, wanted) for size, wanted in zip(fixed, shape, strict=False)):

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from yobx.frontend.fixed_draws import FixedDraws
 from yobx.frontend.recorder import Recorder
+from yobx.frontend.runs import SourceError
 from yobx.frontend.tape import Branch, Tape, Value
 from yobx.tensorflow.analysis.nested_functions import ASSIGNMENT, BRANCHES, LOOPS, arguments
 from yobx.tensorflow.analysis.op_paths import Place, origin_of
@@ -27,6 +28,11 @@ from yobx.tensorflow.translation.bindings import is_plain, stored_array
 
 #: The `Value`s of a function's inputs or results, with None for each one that no result needs.
 _Values: TypeAlias = Sequence[Any]
+#: The ops that are told how large their result is, each with the position of that operand.
+_SIZE_OPERANDS = {"Fill": 0} | dict.fromkeys(
+    ("ResizeArea", "ResizeBicubic", "ResizeBilinear", "ResizeNearestNeighbor", "ScaleAndTranslate", "Tile"), 1
+)
+_CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 
 
 def record(
@@ -37,18 +43,21 @@ def record(
     state: Mapping[int, tf.Variable],
     reseeded: Collection[int],
     draws: FixedDraws | None,
+    max_elements: float,
 ) -> Tape:
     """Runs `graph` on the arguments `given` and on `captures`, and returns the tape.
 
     `state` has the variables that the graph assigns to, by their positions among its inputs. `reseeded` has the
-    positions of the generators that the ONNX model starts at a random state. `draws` replaces random values.
+    positions of the generators that the ONNX model starts at a random state. `draws` replaces random values. An op
+    that is asked for more than `max_elements` ends the run with `SourceError`.
     """
     tape = Tape(behavior_of)
     tape.inputs = [Value(_data(x), varies=True, native=x) for x in given]
     inputs = [*tape.inputs, *(Value(_data(x), native=x) for x in captures)]
     for position in reseeded:
         inputs[position].is_random = True
-    recorder = _FunctionRecorder(tape, {inputs[position]: variable for position, variable in state.items()}, draws)
+    variables = {inputs[position]: variable for position, variable in state.items()}
+    recorder = _FunctionRecorder(tape, variables, draws, max_elements)
     tape.inputs += recorder.contents.values()
     results = recorder.record_function(Planner((), matches=False).plan(graph, range(len(graph.outputs))), inputs, place)
     tape.outputs = [*results, *recorder.contents.values()]
@@ -56,9 +65,11 @@ def record(
 
 
 class _FunctionRecorder(Recorder):
-    def __init__(self, tape: Tape, variables: dict[Value, tf.Variable], draws: FixedDraws | None) -> None:
+    def __init__(
+        self, tape: Tape, variables: dict[Value, tf.Variable], draws: FixedDraws | None, max_elements: float
+    ) -> None:
         super().__init__(tape, _data)
-        self._variables, self._draws = variables, draws
+        self._variables, self._draws, self._max_elements = variables, draws, max_elements
         #: A loop's constants are recorded once, and not in each iteration.
         self._constants: dict[tf.Operation, _Values] = {}
         #: Maps the handle of each variable that is state to the variable's current value.
@@ -89,6 +100,9 @@ class _FunctionRecorder(Recorder):
         if self._draws and is_random and (fixed := stand_in(op, self._draws)):
             run, count = fixed
             inputs, draws = inputs[:count], False
+        sizes = inputs[_SIZE_OPERANDS[op.type]] if op.type in _SIZE_OPERANDS else None
+        if sizes is not None and sizes.varies and sizes.data.prod(dtype=float) > self._max_elements:
+            raise SourceError(f"its sizes grow past {self._max_elements:,} elements at {origin.path}")
         roles = partial(roles_of, op, inputs)
         with self.running_op(origin, inputs, roles):
             tensors = run([value.native for value in inputs])
@@ -144,7 +158,14 @@ def _run(op: tf.Operation, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
         inputs = {arg.name: x for arg, x in zip(op.op_def.input_arg, tensors, strict=True)}
         settings = {"output_dtype": op.outputs[0].dtype} if op.type == "StatelessMultinomial" else {}
         return [on_one_thread(partial(getattr(tf.raw_ops, op.type), **inputs, **settings))]
-    return run_channels_last(op, tensors) if is_channels_first(op) else run_eagerly(op, tensors)
+    results = run_channels_last(op, tensors) if is_channels_first(op) else run_eagerly(op, tensors)
+    return [results[0][:, :0, :0]] if _has_no_room_for_window(op, tensors, results) else results
+
+
+def _has_no_room_for_window(op: tf.Operation, inputs: list[tf.Tensor], results: list[tf.Tensor]) -> bool:
+    """Whether a convolution's result should be empty. With oneDNN, it is garbage in the input's shape instead."""
+    is_valid_convolution = op.type in _CONVOLUTIONS and op.get_attr("padding") == b"VALID"
+    return is_valid_convolution and results[0].shape == inputs[0].shape and max(inputs[1].shape[:-2]) > 1
 
 
 def _run_on_data(op: tf.Operation, run: Kernel, data: list[Any]) -> list[Any]:

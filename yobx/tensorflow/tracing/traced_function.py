@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,13 +18,15 @@ import tensorflow as tf
 from yobx._errors import ConversionError
 from yobx._text import brief, format_shape, printable
 from yobx._timeouts import interrupting_after, stopping_after
-from yobx.frontend.capabilities import Traits
+from yobx.builder.protocol import Shape
+from yobx.frontend.capabilities import LIKELY_RANKS, Traits
 from yobx.frontend.fixed_draws import FixedDraws
 from yobx.frontend.port_names import distinct_names, key_name
 from yobx.frontend.runs import Sample, SourceError, SourceTimeout, perturbed
 from yobx.frontend.signature import Signature
 from yobx.frontend.tape import Tape
 from yobx.frontend.user_lines import YOBX_FOLDER
+from yobx.tensorflow.analysis.input_shapes import possible_shapes
 from yobx.tensorflow.analysis.loop_analysis import LoopAnalysis
 from yobx.tensorflow.analysis.nested_functions import LOOPS, Aliases, all_operations
 from yobx.tensorflow.analysis.op_paths import FRAMEWORK_FOLDERS, Place
@@ -36,14 +39,17 @@ from yobx.tensorflow.tracing.composite_tensors import COMPOSITES, as_plain, as_t
 from yobx.tensorflow.tracing.recorder import record
 from yobx.tensorflow.tracing.sources import Source
 from yobx.tensorflow.tracing.state import GENERATOR_STATES, AssignedVariable, Assignments
-from yobx.tensorflow.translation.bindings import as_pairs, is_plain, numpy_dtype
+from yobx.tensorflow.translation.bindings import as_pairs, is_plain, numpy_dtype, stored_type
+
+#: Where sizes may run away, no op may be asked for more elements than this, and this multiple of an input's.
+_MAX_ELEMENTS, _MAX_GROWTH = 2**16, 16
 
 
 class TracedFunction:
     """A `RunnableModel` with all capabilities that `verify` can use."""
 
     def __init__(self, source: Source, arguments: list[Any]) -> None:
-        self.source = source
+        self.source, self.arguments = source, arguments
         self._leaves = tf.nest.flatten(arguments)
         tensors = tensors_in(self._leaves)
         inputs = [tensor.port() for tensor in tensors]
@@ -82,6 +88,21 @@ class TracedFunction:
         ]
         return with_valid_composites(specs, feed, rng)
 
+    @property
+    def inputs_without_rank(self) -> dict[int, str]:
+        """The names of the inputs that have no shape, by position."""
+        return {position: port.name for position, port in enumerate(self.signature.inputs) if port.shape is None}
+
+    @property
+    def has_axes_to_place(self) -> bool:
+        """Whether `dynamic_shapes` names axes of an input that has no shape."""
+        return any(tensor.axes for tensor in tensors_in(self._leaves))
+
+    def likely_shapes(self) -> Iterator[list[Shape]]:
+        tensors = tensors_in(self._leaves)
+        for shapes in possible_shapes(self.function.graph, list(self.inputs_without_rank), LIKELY_RANKS):
+            yield [stored_type(x.dtype, shapes.get(position))[1] or () for position, x in enumerate(tensors)]
+
     def current_state(self) -> list[np.ndarray]:
         return [variable.value() for variable in self.assignments.state]
 
@@ -97,6 +118,9 @@ class TracedFunction:
     def run(
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None = None
     ) -> list[np.ndarray]:
+        if seconds is not None and self._sizes_may_run_away:  # Only a run op by op can be stopped in time.
+            with _as_source_errors(), interrupting_after(seconds):
+                self._record(feed, state, {})
         if self.source.original is None or self.assignments.state or self._needs_one_thread or self._runs_op_by_op:
             return self._run(feed, state, seconds, {})
         arrays = [as_tensor(x, tensor.dtype).numpy() for x, tensor in zip(feed, self.function.inputs, strict=False)]
@@ -133,7 +157,9 @@ class TracedFunction:
         variables = {variable.position: copies[id(variable.handle)] for variable in self.assignments.state}
         are_set = self.fixed_draws is not None and self.fixed_draws.as_converted
         reseeded = [] if are_set else [variable.position for variable in self.assignments.reseeded]
-        return record(self.function.graph, self.place, arguments, captures, variables, reseeded, self.fixed_draws)
+        limit = max([_MAX_ELEMENTS, *(_MAX_GROWTH * x.size for x in feed)]) if self._sizes_may_run_away else math.inf
+        graph = self.function.graph
+        return record(graph, self.place, arguments, captures, variables, reseeded, self.fixed_draws, limit)
 
     def _bind(
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], copies: dict[int, tf.Variable]
@@ -162,17 +188,29 @@ class TracedFunction:
         return variable.read()
 
     def traits(self) -> Traits:
-        ops, aliases = list(all_operations(self.function.graph)), Aliases()
-        dtypes = {tensor.dtype.real_dtype for op in ops for tensor in op.outputs}
+        dtypes = {tensor.dtype.real_dtype for op in all_operations(self.function.graph) for tensor in op.outputs}
         return Traits(
             frozenset(numpy_dtype(dtype) for dtype in dtypes if dtype.is_floating and is_plain(dtype)),
             is_random=bool(self.assignments.reseeded) or not RANDOM.isdisjoint(self.op_types),
-            may_run_forever=any(op.type in LOOPS and not LoopAnalysis(op, aliases).limits for op in ops),
+            may_run_forever=bool(self._open_loops),
         )
 
     @cached_property
     def op_types(self) -> set[str]:
         return {op.type for op in all_operations(self.function.graph)}
+
+    @cached_property
+    def _open_loops(self) -> list[LoopAnalysis]:
+        """The loops that only their data ends."""
+        aliases = Aliases()
+        loops = (LoopAnalysis(op, aliases) for op in all_operations(self.function.graph) if op.type in LOOPS)
+        return [loop for loop in loops if not loop.limits]
+
+    @cached_property
+    def _sizes_may_run_away(self) -> bool:
+        """Whether such a loop may compute sizes from floats, as an image pyramid does. It can fill memory quickly."""
+        casts = (op for loop in self._open_loops for op in all_operations(loop.body) if op.type == "Cast")
+        return any(op.inputs[0].dtype.is_floating and op.outputs[0].dtype.is_integer for op in casts)
 
     @property
     def _runs_op_by_op(self) -> bool:

@@ -17,6 +17,7 @@ from yobx.tensorflow.analysis.planner import PlannedOp, Planner
 from yobx.tensorflow.registry import BUILT_IN, COMPLEX, Converter
 from yobx.tensorflow.translation.bindings import is_plain, numpy_dtype
 from yobx.tensorflow.translation.op_limits import reason_against
+from yobx.tensorflow.translation.rank_branches import convert_at_any_rank
 from yobx.tensorflow.translation.results import checked_results, placeholder_for
 from yobx.tensorflow.translation.scope import FunctionScope, Shared, Variables
 
@@ -74,7 +75,10 @@ class TensorFlowWalk(Walk[PlannedOp, FunctionScope]):
         return [tensor.name for tensor in op.op.outputs]
 
     def apply(self, g: Builder, sts: FunctionScope, op: PlannedOp, origin: Origin) -> list[Any]:
-        results = call_converter(g, self._converter_for(sts, op), sts, op.op, origin.path, len(op.op.outputs))
+        converter, count = self._converter_for(sts, op), len(op.op.outputs)
+        results = convert_at_any_rank(
+            g, sts, op, lambda g: call_converter(g, converter, sts, op.op, origin.path, count)
+        )
         return checked_results(g, sts, op.op, results, self._user_converters.get(op.op.type))
 
     def placeholders_for(self, g: Builder, op: PlannedOp) -> list[Any]:
