@@ -135,9 +135,7 @@ def test_a_write_to_an_input_warns_and_leaves_the_example():
     assert x.equal(rand(3))
 
 
-def test_a_squeeze_whose_rank_depends_on_a_size_is_refused():
-    with pytest.raises(yobx.UnsupportedOpsError, match=r"(?s)aten\.squeeze.*dynamic axis 0"):
-        yobx.to_onnx(lambda x: x.squeeze(), rand(3, 1), dynamic_shapes={0: "batch"})
+def test_a_squeeze_of_an_axis_that_is_declared_longer_than_one():
     bounded = check(lambda x: x.squeeze(), rand(3, 1), rand(2, 1), dynamic_shapes={0: Dim("batch", min=2)})
     with pytest.raises(Exception, match="squeeze needs a size other than 1"):
         run(bounded.proto, rand(1, 1).numpy())

@@ -17,12 +17,12 @@ def all_nodes(module: torch.nn.Module) -> Iterator[Node]:
             yield from graph.graph.nodes
 
 
-def dependencies_of(wanted: Collection[Any]) -> set[Node]:
-    """Returns the nodes among `wanted`, and every node that they read, directly or not."""
-    found = {node for node in wanted if isinstance(node, Node)}
+def dependencies_of(wanted: Collection[Any], given: Collection[Node] = ()) -> set[Node]:
+    """Returns the nodes among `wanted`, and every node that they read, directly or not, up to the `given` ones."""
+    found = {node for node in wanted if isinstance(node, Node) and node not in given}
     pending = list(found)
     while pending:
-        new = set(pending.pop().all_input_nodes) - found
+        new = {node for node in pending.pop().all_input_nodes if node not in given} - found
         found |= new
         pending += new
     return found

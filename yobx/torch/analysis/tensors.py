@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import sympy
 import torch
 
 from yobx._errors import ConversionError
@@ -44,6 +45,11 @@ def static_size(size: int | torch.SymInt) -> int | None:
     if isinstance(size, int):
         return size
     return int(size.node.expr) if size.node.expr.is_number else None
+
+
+def size_expression(size: int | torch.SymInt) -> Any:
+    """Returns a static or a dynamic size as a SymPy expression."""
+    return sympy.Integer(size) if isinstance(size, int) else size.node.expr
 
 
 def static_shape(value: Any) -> list[int | None]:

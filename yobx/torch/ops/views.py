@@ -14,8 +14,7 @@ from yobx.lowering import bits
 from yobx.lowering.checks import require
 from yobx.lowering.segments import scatter
 from yobx.lowering.terms import Term, arange, call, concat, maximum, minimum, product
-from yobx.torch.analysis.tensors import static_shape
-from yobx.torch.internals.symbolic import ValueRanges, bound_sympy, int_oo
+from yobx.torch.analysis.squeezes import SQUEEZES, squeezed_axes
 from yobx.torch.ops.common import Number, at_least_1d, aten, axes_of, known, squeezed, unsqueezed
 from yobx.torch.registry import op_name, overloads
 from yobx.torch.translation.scope import OpContext
@@ -71,37 +70,25 @@ def unflatten(at: OpContext, x: Term, dim: int, sizes: list[Number]) -> Term:
     return x.reshape(*x.sizes[: dim % x.rank], *sizes, *x.sizes[dim % x.rank + 1 :])
 
 
-@aten("squeeze.default,dim,dims squeeze_copy.default,dim,dims")
+@aten(SQUEEZES)
 def squeeze(at: OpContext, x: Term, dims: Any = None) -> Term:
-    axes = [] if dims == [] else axes_of(x, dims)
-    shape = static_shape(at.inferred_argument(0))
-    for axis in axes:
-        if shape[axis] is None and x.static_size(axis) in (None, 1) and not _is_only_reshaped(at.node):
-            x = _require_size_not_one(at, x, axis)
-    return squeezed(x, [axis for axis in axes if shape[axis] == 1])
+    """Drops the axes that the trace dropped. In the main graph, `valid_sizes.paths` has traces for the other ranks."""
+    axes = squeezed_axes(at.node)
+    for axis in (axis for axis in axes if axis.may_vary({}) and x.static_size(axis.axis) in (None, 1)):
+        if not axis.may_vary(at.sts.declared_ranges):
+            reason = f"squeeze needs a size other than 1 on axis {axis.axis}"
+            x = call(require, x, ~x.size(axis.axis).equals(1), reason)
+        elif not at.sts.is_main and not _is_only_reshaped(at.node):
+            raise ConversionError(
+                f"its result's rank depends on whether the dynamic axis {axis.axis} has size 1, inside a branch, a loop"
+                " or another op: squeeze only other axes"
+            )
+    return squeezed(x, [axis.axis for axis in axes if axis.is_dropped])
 
 
 def _is_only_reshaped(node: Node) -> bool:
     """Whether only reshapes read the node's result, so that its rank does not matter."""
     return all(op_name(user.target) in overloads(f"{_RESHAPES} ravel") for user in node.users)
-
-
-def _require_size_not_one(at: OpContext, x: Term, axis: int) -> Term:
-    """Makes sure that `squeeze` keeps a dynamic axis, since an ONNX value's rank must not depend on a size.
-
-    If only the user's bounds exclude a size of 1, it adds a check at run time. If nothing does, it refuses the op.
-    """
-    size = at.inferred_argument(0).shape[axis].node.expr
-    any_size = ValueRanges(0, int_oo)
-    if 1 not in bound_sympy(size, dict.fromkeys(size.free_symbols, any_size)):
-        return x
-    declared = {symbol: at.sts.declared_ranges.get(symbol, any_size) for symbol in size.free_symbols}
-    if 1 in bound_sympy(size, declared):
-        raise ConversionError(
-            f"its result's rank depends on whether the dynamic axis {axis} has size 1: squeeze only other axes, or"
-            " declare torch.export.Dim(name, min=2)"
-        )
-    return call(require, x, ~x.size(axis).equals(1), f"squeeze needs a size other than 1 on axis {axis}")
 
 
 @aten("transpose.int transpose_ transpose_copy.int swapaxes swapdims")

@@ -38,7 +38,8 @@ class Decompositions:
     def graph_for(self, node: Node, decompose: Callable[..., Any]) -> GraphModule:
         inputs = node.all_input_nodes
         described = {x: (index, _signature(inferred_value(x))) for index, x in enumerate(inputs)}
-        key = node.target, repr(torch.fx.map_arg((node.args, node.kwargs), described.__getitem__))
+        mode = detect_fake_mode([inferred_value(x) for x in inputs])  # Each trace has its own, with its own guards.
+        key = node.target, mode, repr(torch.fx.map_arg((node.args, node.kwargs), described.__getitem__))
         if key not in self._traced:
             self._traced[key] = _trace(node, decompose)
         self.used[node] = self._traced[key]

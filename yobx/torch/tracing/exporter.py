@@ -65,11 +65,16 @@ def _export(module: torch.nn.Module, arguments: Arguments, sizes: Sizes) -> Expo
 
 
 def export_at(
-    module: torch.nn.Module, arguments: Arguments, values: Sequence[Any], min_dynamic_size: int = 0
+    module: torch.nn.Module,
+    arguments: Arguments,
+    values: Sequence[Any],
+    min_dynamic_size: int = 0,
+    ones: Collection[Any] = (),
 ) -> ExportedProgram:
     """Traces the module with `values` as the leaves of `arguments`. An axis below `min_dynamic_size` is static.
 
-    The result's `graph_module.meta["sets_attributes"]` says whether `forward` changed an attribute of a layer.
+    `ones` is as for `tracing`. The result's `graph_module.meta["sets_attributes"]` says whether `forward` changed an
+    attribute of a layer.
     """
     shapes = ShapesCollection()
     for leaf, value in zip(arguments.leaves, values, strict=True):
@@ -86,7 +91,7 @@ def export_at(
 
     try:
         with (
-            tracing(),
+            tracing(ones),
             inference_paths(),
             without_library_branches(),
             traceable_packing(),

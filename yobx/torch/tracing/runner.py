@@ -15,6 +15,7 @@ from yobx._text import brief
 from yobx._timeouts import interrupting_after
 from yobx.frontend.runs import SourceError, SourceTimeout
 from yobx.torch.analysis.graphs import dependencies_of
+from yobx.torch.analysis.squeezes import squeezed_axes
 from yobx.torch.analysis.tensors import as_array
 from yobx.torch.internals.pytree import tree_leaves
 from yobx.torch.tracing.arguments import Arguments
@@ -99,19 +100,27 @@ class ResultCountChanged(Exception):
     """An op such as `split` gave another number of results than it did in the trace."""
 
 
+class RankChanged(Exception):
+    """A `squeeze` gave another rank than it did in the trace, so these inputs belong to another trace."""
+
+
 class _AsConverted(Interpreter):
     """Runs a graph as it is converted: with decompositions, and without the nodes that no output needs."""
 
-    def __init__(self, module: GraphModule, replaced: Mapping[Node, GraphModule]) -> None:
+    def __init__(self, module: GraphModule, replaced: Mapping[Node, GraphModule], is_main: bool = True) -> None:
         super().__init__(module)
+        self._is_main = is_main
         self._replaced, self._needed = replaced, dependencies_of([module.graph.output_node()])
 
     def run_node(self, n: Node) -> Any:
         if n in self._replaced:
-            return _AsConverted(self._replaced[n], self._replaced).run(*(self.env[x] for x in n.all_input_nodes))
+            operands = (self.env[x] for x in n.all_input_nodes)
+            return _AsConverted(self._replaced[n], self._replaced, is_main=False).run(*operands)
         result = super().run_node(n) if n in self._needed or n.op == "placeholder" else None
         if n.op == "call_function" and isinstance(result, list) and len(result) != len(n.meta.get("val") or result):
             raise ResultCountChanged(n.name)
+        if torch.is_tensor(result) and squeezed_axes(n) and result.ndim != n.meta["val"].ndim and self._is_main:
+            raise RankChanged(n.name)
         return result
 
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 
 from yobx.torch.internals.dispatch import replacing_kernels, size_oblivious
+from yobx.torch.internals.symbolic import assume
 from yobx.torch.internals.tensors import is_fake
 
 _aten = torch.ops.aten
@@ -43,6 +45,21 @@ def _affine_grid(theta: torch.Tensor, size: list[int], align_corners: bool) -> t
     return theta.new_empty(size[0], *size[2:], len(size) - 2)
 
 
+def _squeeze(ones: Collection[Any], x: torch.Tensor, dims: Any = None) -> torch.Tensor:
+    """Drops a dynamic axis that has size 1 in this call, or whose size is among `ones`. PyTorch's kernel keeps it."""
+    chosen = range(x.ndim) if dims is None else [dims] if isinstance(dims, int) else dims
+    if not all(-max(x.ndim, 1) <= dim < max(x.ndim, 1) for dim in chosen):
+        raise IndexError(f"squeeze got the axes {dims} for a tensor that has {x.ndim}")
+    kept = []
+    for axis, size in enumerate(x.shape):
+        is_one = size == 1 if isinstance(size, int) else size.node.hint == 1 or size.node.expr in (1, *ones)
+        if is_one and (axis in chosen or axis - x.ndim in chosen):
+            assume(size == 1)
+        else:
+            kept.append(axis)
+    return x.as_strided([x.shape[axis] for axis in kept], [x.stride(axis) for axis in kept], x.storage_offset())
+
+
 def _dropout(x: torch.Tensor, p: float, train: bool) -> torch.Tensor:
     """Returns an alias where the real op returns its input. PyTorch's version copies, and so loses later writes."""
     return _aten.native_dropout(x, p, train)[0] if train and p else _aten.alias(x)
@@ -73,9 +90,13 @@ def _fake_only_kernel(op: Any) -> Callable[..., Any]:
 
 
 @contextmanager
-def tracing() -> Iterator[None]:
-    """Applies this module's settings, and hides the warnings of PyTorch's that a user cannot act on."""
+def tracing(ones: Collection[Any] = ()) -> Iterator[None]:
+    """Applies this module's settings, and hides the warnings of PyTorch's that a user cannot act on.
+
+    `ones` has the sizes that depend on data, and that `squeeze` takes to be 1.
+    """
     kernels = {op: _fake_only_kernel(op) for op in _KERNELS}
+    kernels |= dict.fromkeys((_aten.squeeze.default, _aten.squeeze.dim, _aten.squeeze.dims), partial(_squeeze, ones))
     with size_oblivious(), replacing_kernels(kernels), warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         warnings.filterwarnings("ignore", "The tensor attributes? .*_flat_weights")

@@ -16,6 +16,7 @@ from torch.export import ExportedProgram
 from yobx._text import printable
 from yobx.frontend.signature import Port
 from yobx.torch.analysis.graphs import user_inputs
+from yobx.torch.analysis.tensors import size_expression
 from yobx.torch.internals.symbolic import original_expression
 from yobx.torch.internals.tensors import detect_fake_mode
 from yobx.torch.tracing.arguments import Axis, Leaf, Sizes, example_sizes
@@ -100,17 +101,11 @@ class SizeSpace:
 
     def conditions_of(self, trace: ExportedProgram) -> list[Condition]:
         """Returns what PyTorch assumed of the input sizes while it made the trace."""
-        inferred = user_inputs(trace)
-        symbols = {}  # From the trace's symbols to those of this space.
-        tied = []  # What the trace found each axis equal to.
-        for symbol, place in reversed(self.input_axes.items()):
-            size = inferred[place.leaf].shape[place.dimension]
-            if isinstance(size, int):
-                tied.append((symbol, sympy.Integer(size)))
-            else:
-                symbols[original_expression(size)] = symbol
-                tied.append((symbol, size.node.expr))
-        mode = detect_fake_mode(inferred)
+        sizes = self._sizes_in(trace)
+        # From the trace's symbols to those of this space.
+        symbols = {original_expression(size): symbol for symbol, size in sizes if not isinstance(size, int)}
+        tied = [(symbol, size_expression(size)) for symbol, size in sizes]  # What the trace found each axis equal to.
+        mode = detect_fake_mode(user_inputs(trace))
         assert mode is not None and mode.shape_env is not None
         found = [(guard.expr, _users_line(guard.sloc.framework_loc)) for guard in mode.shape_env.guards]
         found += [(sympy.Eq(symbol, size, evaluate=False), None) for symbol, size in tied]
@@ -123,6 +118,28 @@ class SizeSpace:
                 conditions.append(Condition(claim, line))
         distinct = {(c.claim, bool(c.line)): c for c in reversed(conditions)}  # The earliest line is kept.
         return list(reversed(distinct.values()))
+
+    def _sizes_in(self, trace: ExportedProgram) -> list[tuple[Any, Any]]:
+        """Pairs each symbol with its size in the trace, the last axis first."""
+        inferred = user_inputs(trace)
+        return [(symbol, inferred[p.leaf].shape[p.dimension]) for symbol, p in reversed(self.input_axes.items())]
+
+    def in_own_symbols(self, trace: ExportedProgram, size: Any) -> Any:
+        """Rewrites a size of the trace, or returns None if it depends on data. Axes of one name get one symbol."""
+        first = {place.axis: symbol for symbol, place in reversed(self.input_axes.items())}
+        pairs = ((size_expression(x), first[self.input_axes[symbol].axis]) for symbol, x in self._sizes_in(trace))
+        size = size.xreplace({theirs: symbol for theirs, symbol in pairs if not theirs.is_number})
+        return size if size.free_symbols <= self.input_axes.keys() else None
+
+    def traced_sizes(self, trace: ExportedProgram) -> Sizes:
+        """Returns the sizes at which yobx made the trace, which may be larger than those of the examples."""
+        sizes = ((self.input_axes[s].axis, x if isinstance(x, int) else x.node.hint) for s, x in self._sizes_in(trace))
+        return self.example | {axis.variable: (size - axis.offset) // axis.scale for axis, size in sizes}
+
+    def sizes_of(self, feed: Sequence[Any]) -> Sizes:
+        """Returns the sizes of a feed, which has an array for each input."""
+        pairs = zip((leaf for leaf in self.leaves if torch.is_tensor(leaf.value)), feed, strict=True)
+        return {a.variable: (x.shape[i] - a.offset) // a.scale for leaf, x in pairs for i, a in leaf.axes.items()}
 
     def holds(self, claim: Any, sizes: Sizes) -> bool:
         """Whether a SymPy condition is true at these sizes. A condition that is undefined there counts as true."""

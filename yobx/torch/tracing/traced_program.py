@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -29,8 +29,8 @@ from yobx.torch.internals.operators import OpOverload
 from yobx.torch.internals.pytree import tree_leaves
 from yobx.torch.internals.symbolic import ValueRanges, int_oo
 from yobx.torch.tracing import containers, ports
-from yobx.torch.tracing.arguments import Arguments, Leaf
-from yobx.torch.tracing.exporter import export_module
+from yobx.torch.tracing.arguments import Arguments, Leaf, Sizes
+from yobx.torch.tracing.exporter import export_at, export_module
 from yobx.torch.tracing.fixed_draws import fixing
 from yobx.torch.tracing.mutations import without_aliased_writes
 from yobx.torch.tracing.program_guards import accepted_sizes
@@ -100,6 +100,8 @@ class TracedProgram:
         self.accepted_sizes = accepted_sizes(exported, self.space) if source is exported else sympy.true
         #: The condition on sizes that the ONNX graph checks. The first conversion works it out.
         self.valid_sizes: Any = None
+        #: The sizes that depend on data, and that the trace takes to be 1. Only `traced_at` adds any.
+        self.assumed_ones: frozenset[Any] = frozenset()
         #: These are set only in the copies that `with_fixed_draws` and `with_seed` return.
         self.fixed_draws: FixedDraws | None = None
         self.seed: int | None = None
@@ -112,6 +114,35 @@ class TracedProgram:
     def with_seed(self, seed: int) -> TracedProgram:
         variant = copy(self)
         variant.seed = seed
+        return variant
+
+    def trace(self, sizes: Sizes, min_dynamic_size: int = 0, ones: Collection[Any] = ()) -> ExportedProgram:
+        """Traces the source again. That needs no values, so it works at sizes that are too large to run."""
+        if any(isinstance(like, torch.SymInt) for like in user_inputs(self.exported)):
+            raise ConversionError("a program that takes a symbolic integer cannot be traced again")
+        module = self.source.module(check_guards=False) if isinstance(self.source, ExportedProgram) else self.source
+        values = [x.value.new_empty(self.space.shape(x, sizes)) if x.axes else x.value for x in self.arguments.leaves]
+        return export_at(module, self.arguments, values, min_dynamic_size, self.assumed_ones | {*ones})
+
+    def traced_at(self, sizes: Sizes, ones: Collection[Any]) -> TracedProgram:
+        """Returns a copy that holds a trace at these sizes. It raises unless that has the same outputs and state."""
+        variant = self._starting_at(sizes)
+        variant.exported, variant.assumed_ones = self.trace(sizes, ones=ones), self.assumed_ones | {*ones}
+        variant.functional = without_aliased_writes(variant.exported)
+        variant.writes = Writes(variant.functional)
+        if _interface(variant) != _interface(self):
+            raise ConversionError("the model has other outputs at these sizes")
+        return variant
+
+    def starting_at_its_trace(self) -> TracedProgram:
+        """Returns a copy whose trials start at the sizes of its trace, instead of those of the examples."""
+        is_program = self.source is self.exported
+        return self._starting_at(self.space.example if is_program else self.space.traced_sizes(self.exported))
+
+    def _starting_at(self, sizes: Sizes) -> TracedProgram:
+        variant = copy(self)
+        variant.space = copy(self.space)
+        variant.space.example = sizes
         return variant
 
     def declared_ranges(self, trace: ExportedProgram) -> dict[Any, ValueRanges[Any]]:
@@ -239,6 +270,12 @@ class TracedProgram:
             is_random=any(map(may_draw_random, nodes)),
             may_run_forever=any(node.target is torch.ops.higher_order.while_loop for node in nodes),
         )
+
+
+def _interface(program: TracedProgram) -> list[Any]:
+    """Returns what the traces of one model must have in common: the nesting and dtypes of results, and the state."""
+    dtypes = [y if y is None else dtype_of(inferred_value(y)) for y in program.writes.outputs]
+    return [program.exported.call_spec.out_spec, dtypes, [*program.writes.state]]
 
 
 def _fits(value: Any, like: Any) -> bool:

@@ -81,10 +81,8 @@ def _are_offsets(x: np.ndarray | None) -> bool:
 
 def _with_sums(feed: Sequence[np.ndarray], space: SizeSpace) -> list[np.ndarray]:
     """Cuts or repeats each axis whose size must be a sum of others."""
-    pairs = list(zip((leaf for leaf in space.leaves if torch.is_tensor(leaf.value)), feed, strict=True))
-    drawn = {a.variable: (x.shape[i] - a.offset) // a.scale for leaf, x in pairs for i, a in leaf.axes.items()}
-    sizes, fitted = space.with_sums(drawn), []
-    for leaf, x in pairs:
+    sizes, fitted = space.with_sums(space.sizes_of(feed)), []
+    for leaf, x in zip((leaf for leaf in space.leaves if torch.is_tensor(leaf.value)), feed, strict=True):
         for index, size in enumerate(space.shape(leaf, sizes)):
             if index in leaf.axes and leaf.axes[index].variable in space.sums and x.shape[index]:
                 x = x.take(range(size), index, mode="wrap")

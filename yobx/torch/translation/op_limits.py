@@ -35,7 +35,7 @@ LIMITS = {
     "*roi_align": "needs opset 16",
     "roi_pool": "not in float64",
     "segment_reduce": "its lengths or offsets must be a vector",
-    "squeeze*": "not an axis that is dynamic and may have size 1",
+    "squeeze*": "a dynamic axis gives an If, and is refused inside a branch or a loop",
     "view view_copy": "as another dtype, only one of the same size, and the file fails on a float that is NaN",
     "lstm gru rnn_*": "with a projection or in float64 it is a Loop",
 }

@@ -36,12 +36,15 @@ class GraphScope(Scope):
         self,
         convert_body: Callable[[Builder, GraphModule, Sequence[Any]], list[Any]],
         declared_ranges: Mapping[Any, Any],
+        is_main: bool,
     ) -> None:
         super().__init__()
         #: Converts the body of a branch or a loop. It takes an entry for each input, and returns one for each result.
         self.convert_body = convert_body
         #: The range that the user declared for each symbol of a size.
         self.declared_ranges = declared_ranges
+        #: Whether this is the model's own graph, and not a body or a decomposition.
+        self.is_main = is_main
 
 
 @dataclass(frozen=True)

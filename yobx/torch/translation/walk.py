@@ -48,37 +48,56 @@ class PyTorchWalk(Walk[Node, GraphScope]):
         self._trusts_sizes = True
         #: The path of the branch or loop whose body the walk is in.
         self._prefix = ""
+        #: How many graphs the walk is in: the main one, bodies and decompositions.
+        self._depth = 0
         #: The user's converter that the current node has used, perhaps in its decomposition.
         self._user_converter_used: Converter | None = None
         #: The same for each node that is converted already.
         self._user_converter_by_node: dict[Any, Converter | None] = {}
 
-    def run(self, g: Builder, module: GraphModule, inputs: Sequence[Any], wanted: Sequence[Any]) -> list[Any]:
-        """Converts the nodes that `wanted` depends on, and returns an entry of `sts` for each item of `wanted`.
+    def convert_graph(
+        self,
+        g: Builder,
+        module: GraphModule,
+        inputs: Sequence[Any],
+        wanted: Any = None,
+        done: Mapping[Node, Any] | None = None,
+    ) -> Any:
+        """Converts the main graph, a body or a decomposition, and returns an entry of `sts` for each item of `wanted`.
 
-        Each input is an entry, or a `partial` that makes the entry and is called only if the input is needed.
+        `wanted` defaults to the graph's own outputs. The other arguments are as for `convert_nodes`.
         """
-        results = self._convert_graph(g, module, inputs, wanted)
-        self.finish(g)
-        return results
-
-    def _convert_graph(self, g: Builder, module: GraphModule, inputs: Sequence[Any], wanted: Any = None) -> Any:
-        """Converts the main graph, a body or a decomposition. `wanted` defaults to the graph's own outputs."""
         graph = module.graph
         wanted = graph.output_node().args[0] if wanted is None else wanted
         assertions = [node for node in graph.nodes if self._is_assertion(node)]
-        needed = dependencies_of([*tree_leaves(wanted), *(node.args[0] for node in assertions)])
-        sts = GraphScope(self._convert_graph, self._declared_ranges)
+        needed = [*tree_leaves(wanted), *(node.args[0] for node in assertions)]
+        entries = self.convert_nodes(g, module, inputs, needed, done or {})
+        for node in graph.nodes:
+            if node.op == "call_function" and node not in entries and op_name(node.target) == PRINT:
+                self.refusals.drop(PRINT, origin_of(node, "").path)
+        results = _entries(entries, wanted)
+        for node in assertions:
+            results = _with_assertion(g, results, _entries(entries, node.args[0]), origin_of(node, self._prefix).path)
+        return results
+
+    def convert_nodes(
+        self, g: Builder, module: GraphModule, inputs: Sequence[Any], wanted: Sequence[Any], done: Mapping[Node, Any]
+    ) -> dict[Node, Any]:
+        """Returns the entries in `done`, and those of the other nodes that `wanted` depends on.
+
+        Each input is an entry, or a `partial` that makes the entry and is called only if the input is needed.
+        """
+        graph, needed = module.graph, dependencies_of(wanted, done)
+        sts = GraphScope(self.convert_graph, self._declared_ranges, is_main=not self._depth)
         for node, entry in zip(graph.find_nodes(op="placeholder"), inputs, strict=False):
             sts[node.name] = entry() if isinstance(entry, partial) and node in needed else entry
-        for node in graph.nodes:
-            if node.op == "call_function" and node not in needed and op_name(node.target) == PRINT:
-                self.refusals.drop(PRINT, origin_of(node, "").path)
-        self.convert_all(g, sts, (node for node in graph.nodes if node in needed and node.op != "placeholder"))
-        results = _entries(sts, wanted)
-        for node in assertions:
-            results = _with_assertion(g, results, _entries(sts, node.args[0]), origin_of(node, self._prefix).path)
-        return results
+        sts.update({node.name: entry for node, entry in done.items()})
+        self._depth += 1
+        try:
+            self.convert_all(g, sts, (node for node in graph.nodes if node in needed and node.op != "placeholder"))
+        finally:
+            self._depth -= 1
+        return {node: sts[node.name] for node in (*done, *needed)}
 
     def _is_assertion(self, node: Node) -> bool:
         """Whether the node is an assertion that the ONNX graph must check too."""
@@ -177,7 +196,7 @@ class PyTorchWalk(Walk[Node, GraphScope]):
         graph = self.decompositions.graph_for(node, decompose)
         self._decomposing.append((name, path))
         try:
-            return self._convert_graph(g, graph, [sts[x.name] for x in node.all_input_nodes])
+            return self.convert_graph(g, graph, [sts[x.name] for x in node.all_input_nodes])
         finally:
             self._decomposing.pop()
 
@@ -201,11 +220,11 @@ def _with_assertion(g: Builder, results: Any, condition: Any, path: str) -> Any:
     return tree_unflatten([checked.get(y, y) if isinstance(y, str) else y for y in leaves], nesting)
 
 
-def _entries(sts: GraphScope, wanted: Any) -> Any:
-    """Replaces each node in nested lists by its entry in `sts`."""
+def _entries(entries: Mapping[Node, Any], wanted: Any) -> Any:
+    """Replaces each node in nested lists by its entry."""
     if isinstance(wanted, list | tuple):
-        return [_entries(sts, item) for item in wanted]
-    return sts[wanted.name] if isinstance(wanted, Node) else wanted
+        return [_entries(entries, item) for item in wanted]
+    return entries[wanted] if isinstance(wanted, Node) else wanted
 
 
 def _apply_user_converter(g: Builder, sts: GraphScope, node: Node, convert: Converter, path: str) -> Any:

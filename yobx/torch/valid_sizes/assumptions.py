@@ -21,9 +21,9 @@ from torch.export import ExportedProgram
 from yobx._errors import ConversionError
 from yobx._text import printable
 from yobx.torch.tracing.arguments import Sizes
-from yobx.torch.tracing.exporter import export_at
 from yobx.torch.tracing.size_conditions import Condition
-from yobx.torch.tracing.traced_program import TracedProgram
+from yobx.torch.valid_sizes.paths import Path
+from yobx.torch.valid_sizes.size_refusal import SizeRefusal
 from yobx.torch.valid_sizes.trials import Outcome, Trials
 
 #: How many sizes on one side of a condition the source may reject before the search gives up.
@@ -49,22 +49,23 @@ class _Region(NamedTuple):
         return sympy.And(*(condition.claim for condition in self.conditions))
 
 
-def valid_sizes(program: TracedProgram, trials: Trials, is_same_graph: Callable[[ExportedProgram], bool]) -> Any:
-    """Returns the condition on sizes that the ONNX graph must check, or `sympy.true`.
+def valid_sizes(path: Path, trials: Trials, is_same_graph: Callable[[ExportedProgram], bool]) -> Any:
+    """Returns the condition on sizes that the ONNX graph must check for the sake of one path, or `sympy.true`.
 
     It raises `ConversionError` if the source takes another path at a size that the source accepts and that the user has
-    not ruled out. `is_same_graph` tells whether another trace converts to the same nodes as the program's own.
+    not ruled out. `is_same_graph` tells whether another trace converts to the same nodes as the path's own.
     """
-    return _Search(program, trials, is_same_graph).run()
+    return sympy.And(_Search(path, trials, is_same_graph).run(), *map(sympy.Not, path.dead_ends))
 
 
 class _Search:
     """The state of one call of `valid_sizes`."""
 
-    def __init__(
-        self, program: TracedProgram, trials: Trials, is_same_graph: Callable[[ExportedProgram], bool]
-    ) -> None:
+    def __init__(self, path: Path, trials: Trials, is_same_graph: Callable[[ExportedProgram], bool]) -> None:
+        program = path.program
         self._program, self._space = program, program.space
+        #: The sizes at which a `squeeze` leads to another path. They are no concern of this search.
+        self._elsewhere = ~path.region
         self._trials = trials
         self._is_same_graph = is_same_graph
         self._is_module = isinstance(program.source, torch.nn.Module)
@@ -78,13 +79,19 @@ class _Search:
             self._check_example()
         if not self._space.input_axes:
             return sympy.true
-        unsettled = [c for c in self._conditions() if (c.line and self._is_module) or not self._settle_by_trial(c)]
+        unsettled = [c for c in self._conditions() if self._needs_a_trace(c) or not self._settle_by_trial(c)]
         if self._is_module:
             self._check_empty_inputs()
             covered = self._explore(_Region(self._space.example, unsettled))
         else:
             covered = _Region(self._space.example, unsettled).claim
-        return sympy.And(*self._required, sympy.true if self._space.always_holds(covered) else covered)
+        covered |= self._elsewhere
+        required = sympy.And(*self._required) | self._elsewhere
+        return required & (sympy.true if self._space.always_holds(covered) else covered)
+
+    def _needs_a_trace(self, condition: Condition) -> bool:
+        """Whether no trial can settle the condition. A trace with a fixed size may run at others, and not convert."""
+        return _fixes_a_size(condition) or bool(condition.line and self._is_module)
 
     def _conditions(self) -> Iterator[Condition]:
         yield from self._space.conditions_of(self._program.exported)
@@ -105,7 +112,8 @@ class _Search:
         by_variable = {place.axis.variable: (symbol, place) for symbol, place in self._space.input_axes.items()}
         for symbol, place in by_variable.values():
             sizes = self._space.with_sums(self._space.example | {place.axis.variable: 0}, [place.axis.variable])
-            if min(place.size(sizes), *sizes.values()) >= 0 and self._trials.outcome(sizes) is Outcome.DIFFERS:
+            is_on_path = min(place.size(sizes), *sizes.values()) >= 0 and self._meets_requirements(sizes)
+            if is_on_path and self._trials.outcome(sizes) is Outcome.DIFFERS:
                 condition = Condition(symbol > place.size(sizes))
                 trace = self._trace(sizes, condition)
                 if trace is None or not self._is_same_graph(trace):  # Otherwise the test lies inside an op.
@@ -134,7 +142,7 @@ class _Search:
         return True
 
     def _meets_requirements(self, sizes: Sizes) -> bool:
-        return all(self._space.holds(claim, sizes) for claim in self._required)
+        return all(self._space.holds(claim, sizes) for claim in (*self._required, ~self._elsewhere))
 
     def _explore(self, first: _Region) -> Any:
         """Traces the module beyond each condition. Returns the condition under which it gives the first graph."""
@@ -151,7 +159,7 @@ class _Search:
         Each trace that gives the same graph adds to `regions`. The first that gives another graph ends the search.
         """
         rejections = 0
-        known = [region.claim for region in regions]
+        known = [self._elsewhere, *(region.claim for region in regions)]
         for sizes in self._space.candidates(condition, start, direction):
             if any(self._space.holds(claim, sizes) for claim in (condition.claim, *known)):
                 continue
@@ -171,13 +179,12 @@ class _Search:
     def _trace(self, sizes: Sizes, condition: Condition) -> ExportedProgram | None:
         """Traces the module at these sizes, or returns None if that fails.
 
-        Tracing needs no values, so it works at sizes that are too large to run. At such sizes a failure means that the
-        source rejects them. At any other size it counts as another path.
+        At sizes that are too large to run, a failure means that the source rejects them. At any other size it counts
+        as another path.
         """
         with suppress(ConversionError, RuntimeError):
-            values = [x.value.new_empty(self._space.shape(x, sizes)) if x.axes else x.value for x in self._space.leaves]
             # Where a size is known to be 1, the builder sees that a mask or a broadcast does nothing.
-            return export_at(self._program.source, self._program.arguments, values, min_dynamic_size=2)
+            return self._program.trace(sizes, min_dynamic_size=2)
         if not self._trials.is_too_large(sizes):
             self._refuse_if_declared(condition, sizes)
         return None
@@ -186,9 +193,11 @@ class _Search:
         """Reports that the model takes another path at these sizes, unless they are outside the user's bounds."""
         if self._space.is_declared(sizes):
             line = f" ({printable(condition.line)})" if condition.line else ""
-            raise ConversionError(
+            raise SizeRefusal(
                 f"torch.export followed the model where {self._space.text(condition.claim)}{line}, and at"
-                f" {self._space.sizes_text(sizes)} the model does something else. {_ADVICE}"
+                f" {self._space.sizes_text(sizes)} the model does something else. {_ADVICE}",
+                self._space,
+                condition.claim,
             )
 
 

@@ -60,13 +60,18 @@ _FUNCTIONS: dict[str, Callable[..., Term]] = {
 
 def with_size_check(g: Builder, program: TracedProgram, inputs: Sequence[str], results: list[str]) -> list[str]:
     """Returns `results` behind a check, which fails at run time unless the inputs satisfy `program.valid_sizes`."""
+    condition = condition_on_sizes(g, program, inputs, program.valid_sizes)
+    return require_of_results(g, results, condition, f"this model needs {program.space.text(program.valid_sizes)}")
+
+
+def condition_on_sizes(g: Builder, program: TracedProgram, inputs: Sequence[str], claim: Any) -> str:
+    """Returns a boolean scalar that says whether the inputs satisfy a condition in the symbols of `program.space`."""
     positions = (position for position, leaf in enumerate(program.arguments.leaves) if torch.is_tensor(leaf.value))
     by_leaf = dict(zip(positions, inputs, strict=False))
     sizes = {
         symbol: Term(g, by_leaf[place.leaf]).size(place.dimension) for symbol, place in program.space.input_axes.items()
     }
-    condition = _evaluate(g, sizes, program.valid_sizes).name
-    return require_of_results(g, results, condition, f"this model needs {program.space.text(program.valid_sizes)}")
+    return _evaluate(g, sizes, claim).name
 
 
 def _evaluate(g: Builder, sizes: Mapping[Any, Term], expression: Any) -> Term:

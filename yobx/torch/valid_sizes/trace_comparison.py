@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 
 import torch
 from torch.export import ExportedProgram
@@ -13,13 +13,11 @@ from yobx.builder.graph_builder import GraphBuilder
 from yobx.torch.analysis.graphs import user_inputs
 from yobx.torch.analysis.state import Writes
 from yobx.torch.analysis.tensors import static_size
-from yobx.torch.internals.tensors import data_address
-from yobx.torch.program_conversion import convert_program
+from yobx.torch.program_conversion import ProgramConversion
 from yobx.torch.registry import Converter
 from yobx.torch.tracing.mutations import without_aliased_writes
 from yobx.torch.tracing.traced_program import TracedProgram
-from yobx.torch.translation.scope import Parts
-from yobx.torch.translation.walk import PyTorchWalk, add_weight
+from yobx.torch.translation.walk import PyTorchWalk
 
 
 def is_same_graph(program: TracedProgram, converters: Mapping[str, Converter], other: ExportedProgram) -> bool:
@@ -28,26 +26,15 @@ def is_same_graph(program: TracedProgram, converters: Mapping[str, Converter], o
     The builder drops the nodes that do nothing at those shapes, so the traces may differ in such nodes.
     """
     g = GraphBuilder()
-    inputs = _declare_inputs(g, program, other)
-    stored: dict[Hashable, str | Parts] = {}
-
-    def store_weight(name: str, tensor: torch.Tensor) -> str | Parts:
-        """Gives both traces one value for a weight that they share, so that its contents need no comparing."""
-        key = data_address(tensor), tensor.storage_offset(), tensor.dtype, tensor.shape, tensor.stride()
-        if key not in stored:
-            stored[key] = add_weight(g, name, tensor)
-        return stored[key]
-
-    def convert(trace: ExportedProgram, functional: ExportedProgram) -> list[str]:
-        walk = PyTorchWalk(converters, program.declared_ranges(trace), is_program=False)
-        return convert_program(g, walk, program, functional, inputs, store_weight)
-
+    ranges = program.declared_ranges(program.exported) | program.declared_ranges(other)
+    walk = PyTorchWalk(converters, ranges, is_program=False)
+    conversion = ProgramConversion(g, walk, program, _declare_inputs(g, program, other))
     try:
         functional = without_aliased_writes(other)
         if other.call_spec != program.exported.call_spec or [*Writes(functional).state] != [*program.writes.state]:
             return False
-        own_results = convert(program.exported, program.functional)
-        other_results = convert(other, functional)
+        own_results = conversion.of_trace(program.functional)
+        other_results = conversion.of_trace(functional)
     except ConversionError:
         return False
     return are_computed_alike(g, own_results, other_results)

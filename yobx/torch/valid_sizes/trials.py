@@ -15,7 +15,7 @@ from yobx.frontend.runs import SourceError
 from yobx.parity.comparison import Tolerance, compare
 from yobx.torch.analysis.tensors import as_array
 from yobx.torch.tracing.arguments import Sizes, resized
-from yobx.torch.tracing.runner import ResultCountChanged, running_source
+from yobx.torch.tracing.runner import RankChanged, ResultCountChanged, running_source
 from yobx.torch.tracing.traced_program import TracedProgram
 
 #: The most elements that a trial's inputs may have, unless the examples have more.
@@ -25,7 +25,7 @@ _MOST_ELEMENTS = 1 << 21
 class Outcome(Enum):
     AGREES = auto()
     DIFFERS = auto()
-    #: The source raises an error.
+    #: The source raises an error, or a `squeeze` leads to another trace.
     REJECTED = auto()
     #: The trial proves nothing: the inputs are too large to run, or an op returns another number of results than
     #: in the trace, which the values may not reveal.
@@ -66,6 +66,8 @@ class Trials:
             results = self._run(sizes, self._replaced)
         except ResultCountChanged:
             return Outcome.UNSETTLED
+        except RankChanged:
+            return Outcome.REJECTED
         # Where PyTorch's own ops reject an empty input, the file may too. Some return None as a result instead.
         if 0 in sizes.values() and (results is None or len(results) != len(expected)):
             return Outcome.REJECTED
@@ -82,7 +84,7 @@ class Trials:
                 self._is_random |= not torch.equal(before, torch.get_rng_state())
                 return [*map(as_array, results)]
         except SourceError as error:
-            if isinstance(error.__cause__, ResultCountChanged):
+            if isinstance(error.__cause__, ResultCountChanged | RankChanged):
                 raise error.__cause__ from None
             return None
 
