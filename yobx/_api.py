@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,14 @@ import onnx
 
 from yobx._errors import ArgumentError, ConversionError
 from yobx._pipeline import Conversion, check_skipped_passes, load_source, verify_file
+from yobx._remedies import completing_remedies, try_converting
 from yobx._result import ConvertedModel
 from yobx.builder.onnx_io.importer import opsets_of
 from yobx.builder.protocol import CONVERTER_OPSET
 from yobx.frontend import LoadOptions, SourceModel, register_frontend
 from yobx.frontend.formats import check_takes_weights, require_onnx
 from yobx.frontend.port_names import as_names, is_state_name
-from yobx.frontend.registry import source_at
+from yobx.frontend.registry import frameworks_prepared, source_at
 from yobx.frontend.remapped_source import NewNames, RemappedSource
 from yobx.output.model_writer import temporary_model
 from yobx.output.protection import source_files
@@ -37,6 +39,7 @@ register_frontend(TensorFlowFrontend())
 register_frontend(PyTorchFrontend())
 
 
+@frameworks_prepared()
 def to_onnx(
     source: Any,
     inputs: Any = None,
@@ -95,8 +98,10 @@ def to_onnx(
         trust_code=trust_code,
         extra_converters=extra_converters or {},
     )
-    loaded = RemappedSource(load_source(source, options), input_names, output_names, channels_first)
-    return ConvertedModel(loaded, Conversion.of(loaded, target, opset, skip_passes), source_files(source))
+
+    with completing_remedies(source, options, partial(try_converting, source, target, opset)):
+        loaded = RemappedSource(load_source(source, options), input_names, output_names, channels_first)
+        return ConvertedModel(loaded, Conversion.of(loaded, target, opset, skip_passes), source_files(source))
 
 
 def convert_tf_function(
@@ -121,6 +126,7 @@ def convert_tf_function(
     )
 
 
+@frameworks_prepared()
 def verify(
     source: Any,
     model: str | os.PathLike[str] | onnx.ModelProto,
@@ -171,7 +177,8 @@ def verify(
     )
     with _as_file(model) as path:
         file = OnnxFile(path, runner)
-        loaded = RemappedSource(_load_to_match(file, source, options), None, None, channels_first)
+        with completing_remedies(source, options, partial(_load_to_match, file, source)):
+            loaded = RemappedSource(_load_to_match(file, source, options), None, None, channels_first)
         opset = opsets_of(file.proto).get("", CONVERTER_OPSET)
         conversion = Conversion.of(loaded, ONNXRUNTIME, opset) if file.is_from_yobx else None
         verification = verify_file(loaded, file, feeds, tolerance, locate, conversion)

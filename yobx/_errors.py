@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, Self
 
 from yobx._text import printable
 
@@ -13,6 +15,34 @@ _PLACES_SHOWN = 5
 
 class ConversionError(Exception):
     """yobx cannot write a file that gives the source's answers. The message says why."""
+
+    #: The arguments of `to_onnx` that get past this refusal, if any do. The message ends with them.
+    remedy: Mapping[str, Any] = MappingProxyType({})
+    #: Says what would still be in the way, where a remedy was tried and is not enough.
+    sequel = ""
+
+    def with_remedy(self, **arguments: Any) -> Self:
+        self.remedy = arguments
+        return self
+
+    @property
+    def reason(self) -> str:
+        """The message without its remedy."""
+        return super().__str__()
+
+    def ending_with(self, introduction: str, line: str) -> str:
+        """Returns the message, with the remedy in the form of a `line` to paste."""
+        condition = "If you trust the file, use" if "trust_code" in self.remedy else "To get past this, use"
+        return f"{self.reason}\n{condition} {introduction}:\n    {line}"
+
+    def __str__(self) -> str:
+        if self.remedy:
+            return self.ending_with("these arguments", as_arguments(self.remedy))
+        return f"{self.reason}\n{self.sequel}" if self.sequel else self.reason
+
+
+def as_arguments(values: Mapping[str, Any]) -> str:
+    return printable(", ".join(f"{name}={value!r}" for name, value in values.items()))
 
 
 class ArgumentError(ConversionError, ValueError):
@@ -52,13 +82,21 @@ class Refusal:
 class UnsupportedOpsError(ConversionError):
     """Some ops cannot be converted. The message lists them all, grouped by type and reason, and may add advice."""
 
-    def __init__(self, refusals: Sequence[Refusal], advice: str = "") -> None:
-        super().__init__(refusals, advice)
+    def __init__(self, refusals: Sequence[Refusal], advice: str = "", rule: str = "") -> None:
+        """`rule` says why such ops are refused. `advice` says what to do, unless a cut gets past them."""
+        super().__init__(refusals, advice, rule)
         self.refusals = tuple(refusals)
-        self._advice = advice
+        self._advice, self._rule = advice, rule
 
-    def __str__(self) -> str:
-        return f"{self.listing}\n{self._advice}".rstrip()
+    @property
+    def reason(self) -> str:
+        is_cut_off = self.remedy.keys() & {"inputs", "outputs"}
+        advice = (
+            "A cut can leave out what prepares the model's inputs or encodes its results."
+            if is_cut_off
+            else self._advice
+        )
+        return "\n".join(filter(None, (self.listing, self._rule, advice))).rstrip()
 
     @property
     def listing(self) -> str:

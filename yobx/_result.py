@@ -14,6 +14,7 @@ from yobx._pipeline import Conversion, verify_file
 from yobx.builder.dtypes import as_texts
 from yobx.frontend.capabilities import current_state
 from yobx.frontend.protocols import SourceModel
+from yobx.frontend.registry import frameworks_prepared
 from yobx.output.model_writer import save_model, temporary_model
 from yobx.output.protection import check_inputs_survive
 from yobx.parity import Report
@@ -49,6 +50,7 @@ class ConvertedModel:
         check_inputs_survive(self.source_files, [Path(path)])
         save_model(self.exported_model, Path(path), external_data)
 
+    @frameworks_prepared()
     def verify(
         self,
         feeds: Feeds | None = None,

@@ -253,3 +253,16 @@ def test_a_published_file(tmp_path):
     for shape in ((1, 9), (3, 40)):
         feed = [ints(*shape, low=0, high=high, dtype=np.int64, seed=high) for high in (30000, 2, 1)]
         assert_same(run(result, *feed), run(model, *feed), atol=2e-5)
+
+
+def test_nodes_that_are_not_sorted(tmp_path):
+    text = """(float[N] x, bool c) => (float[N] y) {
+        y = If <then_branch = a () => (float[N] p) { p = Neg(q) q = Add(late, x) },
+                else_branch = b () => (float[N] r) { r = Abs(x) }> (c)
+        late = Tanh(early)
+        early = Neg(x)
+    }"""
+    x = floats(3)
+    assert_same(run(optimized(parsed(text), tmp_path), x, True), [-np.tanh(-x) - x])
+    cyclic = invoke(parsed("(float[N] x) => (float[N] y) { y = Add(x, z) z = Neg(y) }"), tmp_path)
+    assert (cyclic.exit_code, "depends on its own result" in cyclic.output) == (1, True)

@@ -152,22 +152,36 @@ def _oldest_opset(case):
             check(case, opset=case.opset - 1)
 
 
+def _unknown_ranks(case):
+    """Here yobx may refuse, or fix a rank with a warning. A file that takes the feeds must be right."""
+    signature = [tf.TensorSpec(None, spec.dtype) for spec in signature_of(case.feeds)]
+    try:
+        converted = yobx.convert_tf_function(case.function, signature)
+    except yobx.ConversionError as error:
+        pytest.skip(f"refused: {error}")
+    if any("does not fix the rank" in warning for warning in converted.warnings):
+        pytest.skip("yobx had to choose a rank")
+    _compare(case, session_for(converted.proto))
+
+
 WAYS = {
     "dynamic": check,
     "static": _each_feed_static,
     "constant": _constant_inputs,
     "minimal_builder": _minimal_builder,
     "reference_engine": _reference_engine,
+    "unknown_ranks": _unknown_ranks,
     "oldest_opset": _oldest_opset,
     "opset_18": lambda case: check(case, opset=max(case.opset, 18)),
     "newest_opset": lambda case: check(case, opset=NEWEST_OPSET, unknown=case.takes_unknown_sizes),
 }
+_MARKS = {"unknown_ranks": pytest.mark.slow}
 
 
 def every_way(cases):
     """A test that runs each of the named cases in each of the ways."""
 
-    @pytest.mark.parametrize("way", WAYS)
+    @pytest.mark.parametrize("way", [pytest.param(way, marks=_MARKS.get(way, ())) for way in WAYS])
     @pytest.mark.parametrize("name", cases)
     def test(name, way):
         if cases[name].needs_new_tensorflow and tf.__version__.startswith(("2.20.", "2.21.")):

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from yobx._version import VERSION
+from yobx.cli.command_lines import RememberingCommand
 from yobx.cli.convert import convert
 from yobx.cli.inspect import inspect
 from yobx.cli.ops import ops
@@ -19,10 +20,10 @@ from yobx.cli.terminal import escape_unprintable_output
 from yobx.cli.verify import VerifyCommand, verify
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(convert)
+app.command(cls=RememberingCommand)(convert)
 app.command(cls=VerifyCommand)(verify)
-app.command()(inspect)
-app.command()(optimize)
+app.command(cls=RememberingCommand)(inspect)
+app.command(cls=RememberingCommand)(optimize)
 app.command()(ops)
 
 

@@ -11,6 +11,7 @@ from yobx._api import to_onnx
 from yobx._errors import UndeclaredInputs
 from yobx._text import printable
 from yobx.cli import options
+from yobx.cli.command_lines import CommandLine
 from yobx.cli.option_values import parse_names, parse_new_names, read_feeds
 from yobx.cli.options import Repeated, option
 from yobx.cli.output_steps import NOT_CHECKED, FilesRead, require_parity, save
@@ -22,6 +23,7 @@ from yobx.parity.comparison import Tolerance
 
 
 def convert(
+    ctx: typer.Context,
     source: options.Source,
     output: options.Output,
     opset: Annotated[int, typer.Option(help="The ONNX opset to write.")] = 20,
@@ -49,7 +51,7 @@ def convert(
     io_arguments = options.input_output_arguments(inputs, shape, outputs)
     io_arguments["input_names"] = parse_new_names(rename_inputs, "--rename-inputs")
     io_arguments["output_names"] = parse_new_names(rename_outputs, "--rename-outputs")
-    with running_command(verbose) as show:
+    with running_command(verbose, CommandLine.of(ctx)) as show:
         file = source_at(source, weights)
         feed_arrays = read_feeds(feeds)
         Tolerance(rtol, atol)  # This refuses a bad tolerance, before the slow conversion.

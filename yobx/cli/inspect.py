@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -13,19 +14,23 @@ import onnx
 import typer
 from rich.filesize import decimal
 
-from yobx._errors import ConversionError, UnsupportedOpsError
+from yobx._errors import ArgumentError, ConversionError, UnsupportedOpsError
 from yobx._pipeline import Conversion, load_source
-from yobx._text import printable
+from yobx._remedies import completing_remedies, try_converting
+from yobx._text import format_shape, printable
+from yobx.builder.dtypes import dtype_name
 from yobx.builder.export import ExportedModel
 from yobx.builder.onnx_io.importer import all_graphs, all_nodes, opsets_of
 from yobx.builder.onnx_io.reader import files_of, read_model
 from yobx.cli import options
+from yobx.cli.command_lines import CommandLine
 from yobx.cli.summaries import input_output_lines, op_counts, port_line, print_table
-from yobx.cli.terminal import running_command
+from yobx.cli.terminal import message_of, running_command
 from yobx.frontend.capabilities import inventory
 from yobx.frontend.formats import Format, ModelFile, is_onnx
 from yobx.frontend.load_options import LoadOptions
-from yobx.frontend.registry import source_at
+from yobx.frontend.protocols import CutsGraphs
+from yobx.frontend.registry import frontend_for, source_at
 from yobx.output.protection import source_files
 from yobx.targets import ONNXRUNTIME
 
@@ -40,6 +45,7 @@ class _Section:
 
 
 def inspect(
+    ctx: typer.Context,
     file: Annotated[Path, options.argument(f"An ONNX file, or a source. {options.SOURCES}")],
     opset: Annotated[int, typer.Option(help="The ONNX opset to try a source on.")] = 20,
     signature: options.Signature = None,
@@ -48,13 +54,14 @@ def inspect(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     shape: options.Shapes = None,
+    tensors: Annotated[bool, typer.Option("--tensors", help="List the tensors at which a graph can be cut.")] = False,
     imports: options.Imports = None,
     trust_code: options.TrustCode = False,
     verbose: options.Verbose = False,
 ) -> None:
     """Show a model's inputs, outputs, ops and size. For a source, also whether it converts."""
     io_arguments = options.input_output_arguments(inputs, shape, outputs)
-    with running_command(verbose) as show:
+    with running_command(verbose, CommandLine.of(ctx)) as show:
         show(f"Reading {printable(file)}")
         if is_onnx(file):
             sections = [_onnx_section(file)]
@@ -63,9 +70,11 @@ def inspect(
             opset = ONNXRUNTIME.choose_opset(opset)
             loading = options.loading_arguments(source, imports, trust_code)
             sections = [_Section([f"{file}: {_kind_and_size(source)}"])]
-            sections += _source_sections(
-                source, LoadOptions(signature=signature, tag=tag, weights=weights, **io_arguments, **loading), opset
-            )
+            load_options = LoadOptions(signature=signature, tag=tag, weights=weights, **io_arguments, **loading)
+            if tensors:
+                sections.append(_tensor_section(source, load_options))
+            else:
+                sections += _source_sections(source, load_options, opset, CommandLine.of(ctx))
     for section in sections:
         typer.echo("\n".join(map(printable, section.lines)))
         if section.ops:
@@ -110,10 +119,23 @@ def _kind_and_size(source: Path | ModelFile) -> str:
     return _size(source_files(source))
 
 
-def _source_sections(source: Path | ModelFile, load_options: LoadOptions, opset: int) -> Iterator[_Section]:
+def _tensor_section(source: Path | ModelFile, load_options: LoadOptions) -> _Section:
+    frontend = frontend_for(source, None)
+    if not isinstance(frontend, CutsGraphs):
+        raise ArgumentError("this kind of model cannot be cut, so it has no tensors to list")
+    lines = [
+        f"  {x.name} {dtype_name(x.dtype)}{'' if x.shape is None else format_shape(x.shape)}, from {op_type}"
+        for op_type, x in frontend.inner_tensors(source, load_options)
+    ]
+    return _Section(["Tensors for --inputs and --outputs:", *lines])
+
+
+def _source_sections(
+    source: Path | ModelFile, load_options: LoadOptions, opset: int, typed: CommandLine
+) -> Iterator[_Section]:
     """Yields a source's sections. A SavedModel shows the signature that `convert` would choose, or else all of them."""
     if not isinstance(source, ModelFile) or source.format is not Format.SAVED_MODEL:
-        yield _function_section(source, load_options, opset, [])
+        yield _function_section(source, load_options, opset, [], typed)
         return
     from yobx.tensorflow.loading.saved_models import entries_of
 
@@ -123,22 +145,28 @@ def _source_sections(source: Path | ModelFile, load_options: LoadOptions, opset:
     shown = names if names and not chosen else [chosen]
     for name in shown:
         heading = [f"Signature {name}:"] if name else []
-        yield _function_section(source, replace(load_options, signature=name), opset, heading)
+        yield _function_section(source, replace(load_options, signature=name), opset, heading, typed)
 
 
-def _function_section(source: Path | ModelFile, load_options: LoadOptions, opset: int, heading: list[str]) -> _Section:
+def _function_section(
+    source: Path | ModelFile, load_options: LoadOptions, opset: int, heading: list[str], typed: CommandLine
+) -> _Section:
     """Describes one function of a source, and tries to convert it."""
-    loaded = load_source(source, load_options)
+    convert = partial(try_converting, source, ONNXRUNTIME, opset)
+    with completing_remedies(source, load_options, convert):
+        loaded = load_source(source, load_options)
     contents = inventory(loaded)
     try:
-        model, warnings = Conversion.of(loaded, ONNXRUNTIME, opset).run()
+        with completing_remedies(source, load_options, convert):
+            model, warnings = Conversion.of(loaded, ONNXRUNTIME, opset).run()
     except ConversionError as error:
         lines = [port_line("input", port) for port in loaded.signature.inputs]
         if contents is None:
             lines += [f"  output {name}" for name in loaded.signature.output_names]
         else:
             lines += [port_line("output", port) for port in contents.outputs]
-        verdict = f"Does not convert: {error.listing if isinstance(error, UnsupportedOpsError) else error}"
+        listing = error.listing if isinstance(error, UnsupportedOpsError) and not error.remedy else None
+        verdict = f"Does not convert: {listing or message_of(error, typed)}"
     else:
         lines = list(input_output_lines(model))
         verdict = "\n".join([f"Converts at opset {opset}.", *(printable(f"Warning: {text}") for text in warnings)])

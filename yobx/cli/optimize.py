@@ -15,6 +15,7 @@ from yobx.builder.export import ExportedModel
 from yobx.builder.onnx_io.importer import opsets_of
 from yobx.builder.onnx_io.reader import files_of, read_model
 from yobx.cli import options
+from yobx.cli.command_lines import CommandLine
 from yobx.cli.option_values import read_feeds
 from yobx.cli.output_steps import NOT_CHECKED, FilesRead, require_parity, written_file_lines
 from yobx.cli.summaries import op_counts, print_table
@@ -26,6 +27,7 @@ from yobx.targets import ONNXRUNTIME
 
 
 def optimize(
+    ctx: typer.Context,
     model: Annotated[Path, options.argument("An ONNX file, from any converter.")],
     output: options.Output,
     opset: Annotated[int | None, options.option("--opset", "N", "The opset to write. By default the file's.")] = None,
@@ -38,7 +40,7 @@ def optimize(
     verbose: options.Verbose = False,
 ) -> None:
     """Run the passes on any ONNX file, and check the result."""
-    with running_command(verbose) as show:
+    with running_command(verbose, CommandLine.of(ctx)) as show:
         require_onnx(model)
         feed_arrays = read_feeds(feeds)
         tolerance = Tolerance(rtol, atol)

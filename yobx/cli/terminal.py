@@ -16,6 +16,7 @@ from rich.text import Text
 
 from yobx._errors import ConversionError
 from yobx._text import brief
+from yobx.cli.command_lines import CommandLine
 from yobx.output.signals import unwinding_on_termination
 
 
@@ -26,8 +27,11 @@ def escape_unprintable_output() -> None:
 
 
 @contextmanager
-def running_command(verbose: bool) -> Iterator[Callable[[str], None]]:
-    """Yields a function that shows the current step. An error in the block becomes a message and exit status 1."""
+def running_command(verbose: bool, typed: CommandLine | None = None) -> Iterator[Callable[[str], None]]:
+    """Yields a function that shows the current step. An error in the block becomes a message and exit status 1.
+
+    The message of a refusal that has a remedy ends with the `typed` command, changed accordingly.
+    """
     try:
         with unwinding_on_termination(resend=False), _private_stderr(verbose) as stderr:
             console = Console(file=stderr, quiet=verbose or not stderr.isatty())
@@ -36,9 +40,15 @@ def running_command(verbose: bool) -> Iterator[Callable[[str], None]]:
     except Exception as error:
         if verbose:
             traceback.print_exc()
-        unexpected = f"unexpected {type(error).__name__}: {brief(error)} (--verbose shows where)"
-        typer.echo(f"error: {error if isinstance(error, ConversionError) else unexpected}", err=True)
+        typer.echo(f"error: {message_of(error, typed)}", err=True)
         raise typer.Exit(1) from None
+
+
+def message_of(error: Exception, typed: CommandLine | None) -> str:
+    if not isinstance(error, ConversionError):
+        return f"unexpected {type(error).__name__}: {brief(error)} (--verbose shows where)"
+    command = typed.with_remedy(error.remedy) if typed and error.remedy else None
+    return error.ending_with("this command", command) if command else str(error)
 
 
 @contextmanager

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from yobx import _api
 from yobx._text import printable
 from yobx.builder.onnx_io.reader import files_of
 from yobx.cli import options
+from yobx.cli.command_lines import CommandLine, RememberingCommand
 from yobx.cli.option_values import parse_names, read_feeds
 from yobx.cli.options import argument, option
 from yobx.cli.output_steps import FilesRead
@@ -34,7 +34,7 @@ class _Engine(StrEnum):
     reference = "reference"
 
 
-class VerifyCommand(TyperCommand):
+class VerifyCommand(RememberingCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Rewrites a bare `--json` as `--json=-`, since Typer has no option whose value may be left out."""
         rewritten = [
@@ -50,6 +50,7 @@ def _is_report_path(word: str) -> bool:
 
 
 def verify(
+    ctx: typer.Context,
     source: options.Source,
     model: Annotated[Path, argument("The ONNX file, from any converter.")],
     feeds: options.Feeds = None,
@@ -78,7 +79,7 @@ def verify(
     io_arguments = options.input_output_arguments(inputs, shape, outputs)
     prints_json = report_path == _STANDARD_OUTPUT
     json_path = None if prints_json else report_path
-    with running_command(verbose) as show:
+    with running_command(verbose, CommandLine.of(ctx)) as show:
         file = source_at(source, weights)
         feed_arrays = read_feeds(feeds)
         require_onnx(model)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.frontend.load_options import LoadOptions
 from yobx.frontend.op_catalog import OpEntry
-from yobx.frontend.signature import Signature
+from yobx.frontend.signature import Port, Signature
 
 
 class RunnableModel(Protocol):
@@ -63,3 +64,22 @@ class Frontend(Protocol):
 
     def supported_ops(self) -> Iterable[OpEntry]:
         """Lists the ops for `yobx ops`. It raises `MissingFramework` if it needs a package that is not installed."""
+
+
+@runtime_checkable
+class CutsGraphs(Protocol):
+    """A front end whose `inputs` and `outputs` may name tensors inside a model."""
+
+    def inner_tensors(self, source: Any, options: LoadOptions) -> Iterable[tuple[str, Port]]:
+        """Lists the tensors that can be named, each with the type of its op, for `yobx inspect --tensors`."""
+
+    def cut_around(self, source: Any, options: LoadOptions, refused: set[str]) -> Mapping[str, Any]:
+        """Returns the `inputs` or `outputs` that leave out the ops of the `refused` types, or nothing."""
+
+
+@runtime_checkable
+class HasExecutionMode(Protocol):
+    """A front end whose framework the user's script may have put into a mode that yobx cannot work in."""
+
+    def execution_mode(self) -> AbstractContextManager[None]:
+        """Returns a context that holds the right mode. It must import no framework that is not loaded yet."""

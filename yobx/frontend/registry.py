@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from yobx._errors import ArgumentError
 from yobx.frontend.formats import ModelFile, check_takes_weights, identify
-from yobx.frontend.protocols import Frontend
+from yobx.frontend.protocols import Frontend, HasExecutionMode
 
 #: By name, in the order of registration.
 FRONTENDS: dict[str, Frontend] = {}
@@ -25,6 +27,16 @@ def frontend_for(source: Any, inputs: Any) -> Frontend:
         if frontend.accepts(source, inputs):
             return frontend
     raise ArgumentError(f"cannot convert a {type(source).__name__}: give a function, a model or the path of a model")
+
+
+@contextmanager
+def frameworks_prepared() -> Iterator[None]:
+    """Holds each framework in the mode that its front end needs. Every public function that runs a source enters it."""
+    with ExitStack() as modes:
+        for frontend in FRONTENDS.values():
+            if isinstance(frontend, HasExecutionMode):
+                modes.enter_context(frontend.execution_mode())
+        yield
 
 
 def source_at(path: str | os.PathLike[str], weights: str | os.PathLike[str] | None = None) -> Path | ModelFile:

@@ -20,6 +20,7 @@ from yobx.output.model_writer import save_model, temporary_model
 from yobx.parity import Report
 from yobx.parity.comparison import Tolerance
 from yobx.parity.engines.engine import Engine
+from yobx.parity.engines.onnxruntime_sessions import open_session
 from yobx.parity.onnx_file import OnnxFile
 from yobx.targets.onnxruntime.runtime import cpu_kernels
 
@@ -34,7 +35,7 @@ def compare_with_original(
     before, replaced = _with_placeholders(original)
     after, _ = _with_placeholders(optimized.model)
     with temporary_model() as before_path, temporary_model() as after_path, ExitStack() as files:
-        if replaced:
+        if replaced or not _loads(path):  # `original` has its nodes sorted, which onnxruntime needs in a subgraph.
             path = before_path
             save_model(before, path)
         save_model(after, after_path)
@@ -48,6 +49,14 @@ def compare_with_original(
     if replaced:
         verification.report.notes.append(f"Identity stood in for {', '.join(replaced)} on both sides")
     return None if replaced and verification.trial is None else verification.report
+
+
+def _loads(path: Path) -> bool:
+    try:
+        open_session(str(path), "DISABLE_ALL")
+    except Exception:  # onnxruntime's errors share no narrower base class.
+        return False
+    return True
 
 
 def _with_placeholders(model: ExportedModel) -> tuple[ExportedModel, list[str]]:

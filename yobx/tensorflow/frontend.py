@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from yobx.frontend import LoadOptions, OpEntry, SourceModel
+from yobx.frontend import LoadOptions, OpEntry, Port, SourceModel
 from yobx.frontend.formats import Format, ModelFile
 
 _FORMATS = (Format.KERAS, Format.HDF5, Format.KERAS_JSON, Format.SAVED_MODEL, Format.GRAPH)
@@ -28,6 +30,23 @@ class TensorFlowFrontend:
         from yobx.tensorflow.loader import load_model
 
         return load_model(source, options)
+
+    def execution_mode(self) -> AbstractContextManager[None]:
+        if "tensorflow" not in sys.modules:
+            return nullcontext()
+        from yobx.tensorflow.execution_modes import as_tensorflow_2
+
+        return as_tensorflow_2()
+
+    def inner_tensors(self, source: Any, options: LoadOptions) -> Iterable[tuple[str, Port]]:
+        from yobx.tensorflow.loading.stored_graphs import tensors_of
+
+        return tensors_of(source, options)
+
+    def cut_around(self, source: Any, options: LoadOptions, refused: set[str]) -> Mapping[str, Any]:
+        from yobx.tensorflow.loading.stored_graphs import cut_for
+
+        return cut_for(source, options, refused)
 
     def supported_ops(self) -> Iterable[OpEntry]:
         from yobx.tensorflow.op_catalog import entries

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -11,9 +12,11 @@ from weakref import WeakKeyDictionary
 import tensorflow as tf
 from tensorflow.core.framework.tensor_shape_pb2 import TensorShapeProto
 from tensorflow.core.framework.variable_pb2 import VariableDef
+from tensorflow.core.function.capture.restore_captures import get_tensor_from_node as captured_tensor
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.eager import context
 from tensorflow.python.eager.cancellation import CancellationManager
+from tensorflow.python.eager.context import eager_mode
 from tensorflow.python.eager.execute import execute
 from tensorflow.python.framework.function import _DefinedFunction
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
@@ -31,10 +34,13 @@ __all__ = [
     "all_layers",
     "argument_keywords",
     "call_flat",
+    "captured_tensor",
     "decode_structure",
+    "eager_mode",
     "exported_symbol",
     "flatten_with_paths",
     "function_graph",
+    "keras_2_session",
     "keras_op_class",
     "load_objects",
     "op_definition",
@@ -78,12 +84,15 @@ def _with_plain_calls(graph: tf.Graph, original: Any) -> Any:
     return definition
 
 
-def load_objects(meta_graph: Any, folder: str) -> Any:
-    """Loads a SavedModel as `tf.saved_model.load` does, but from `meta_graph` instead of the folder's own graph."""
+def load_objects(meta_graph: Any, folder: str) -> Callable[[int], Any]:
+    """Loads a SavedModel as `tf.saved_model.load` does, but from `meta_graph` instead of the folder's own graph.
+
+    It returns a function that gives each object by its id. The id of the model itself is 0.
+    """
     model = SavedModel(meta_graphs=[meta_graph])
     options = tf.train.CheckpointOptions(), tf.saved_model.LoadOptions()
     with tf.init_scope():
-        return Loader(meta_graph.object_graph_def, model, folder, *options, None).get(0)
+        return Loader(meta_graph.object_graph_def, model, folder, *options, None).get
 
 
 def call_flat(function: Any, arguments: Sequence[tf.Tensor], captures: Sequence[tf.Tensor] | None = None) -> Any:
@@ -131,6 +140,11 @@ def flatten_with_paths(structure: Any) -> list[tuple[tuple[Any, ...], Any]]:
 def all_layers(model: Any) -> list[Any]:
     """Returns a Keras model or layer, and every layer inside it at any depth."""
     return list(model._flatten_layers())
+
+
+def keras_2_session() -> Any:
+    """Returns the session that Keras 2 keeps for the default graph, or None if Keras 2 is not in use."""
+    return sys.modules["tf_keras.src.backend"].get_session() if "tf_keras" in sys.modules else None
 
 
 def keras_op_class(name: str) -> type | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,7 +20,14 @@ from yobx.tensorflow.tf1.graph_sources import graph_source
 from yobx.tensorflow.tf1.stored_graph import StoredGraph
 from yobx.tensorflow.tracing.arguments import resolve_arguments
 from yobx.tensorflow.tracing.keras_sources import is_keras_class, keras_source
-from yobx.tensorflow.tracing.sources import NamedInputs, Source, function_source, with_input_order, with_outputs
+from yobx.tensorflow.tracing.sources import (
+    NamedInputs,
+    Source,
+    function_source,
+    named_inputs,
+    with_input_order,
+    with_outputs,
+)
 from yobx.tensorflow.unknown_ranks import with_settled_ranks
 
 
@@ -29,7 +35,7 @@ def load_model(given: Any, options: LoadOptions) -> TensorFlowModel:
     """Loads and traces a source, with the inputs and outputs that `options` select."""
     options = replace(options, extra_converters={**USER, **options.extra_converters})
     is_stored = isinstance(given, ModelFile | tf.compat.v1.GraphDef)
-    named = _named_inputs(options.inputs) if is_stored else None
+    named = named_inputs(options.inputs) if is_stored else None
     source = _as_source(given, options, named)
     if named and None in named.values():  # The user gave only names, so the source's own specs apply.
         source = source if source.is_cut else with_input_order(source.guess or source, list(named))
@@ -54,17 +60,6 @@ def _as_source(given: Any, options: LoadOptions, named: NamedInputs | None) -> S
     if isinstance(given, tf.compat.v1.GraphDef):
         return graph_source(StoredGraph(given), options.trusts, named, options.outputs)
     return keras_source(given) if is_keras_class(type(given)) else function_source(given)
-
-
-def _named_inputs(inputs: Any) -> NamedInputs | None:
-    """Returns the inputs of a stored model by name, if the user gave names, or specs that have names."""
-    if isinstance(inputs, Mapping) and all(isinstance(spec, tf.TensorSpec) for spec in inputs.values()):
-        return inputs
-    entries = inputs if isinstance(inputs, list | tuple) else [inputs]
-    if all(isinstance(entry, str) for entry in entries):
-        return dict.fromkeys(entries) or None
-    has_names = all(isinstance(entry, tf.TensorSpec) and entry.name for entry in entries)
-    return {spec.name: spec for spec in entries} if has_names else None
 
 
 def _trace(source: Source, options: LoadOptions) -> TensorFlowModel:

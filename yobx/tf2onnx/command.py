@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import typer
 
 from yobx._errors import ArgumentError
 from yobx._text import printable
+from yobx.cli.command_lines import FLAGS, CommandLine
 from yobx.cli.option_values import parse_names, parse_tensors
 from yobx.cli.output_steps import NOT_CHECKED, FilesRead, require_parity, save
 from yobx.cli.terminal import escape_unprintable_output, running_command
@@ -40,6 +42,7 @@ _FLAGS = {
     "--use_default": "Placeholders that keep their default value, like any that is not among the inputs.",
     "--ignore_default": "Placeholders with a default value that become inputs.",
 }
+_REMEDY_FLAGS = FLAGS | {"signature": "--signature_def"}
 #: The flags of tf2onnx that yobx lacks, each with advice on what to do instead.
 _REPLACED = {
     "--tflite": "convert the Keras model or SavedModel that the TFLite file came from, with --keras or --saved-model",
@@ -84,7 +87,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if args.source is None:
         parser.error("give the model with --saved-model, --keras, --graphdef or --checkpoint")
     try:
-        _convert(args, parse_tensors([args.inputs or ""]))
+        typed = CommandLine(parser.prog.split(), sys.argv[1:] if arguments is None else arguments, _REMEDY_FLAGS)
+        _convert(args, parse_tensors([args.inputs or ""]), typed)
     except typer.BadParameter as error:
         parser.error(error.format_message())
     except typer.Exit as error:
@@ -101,9 +105,9 @@ def _custom_ops(value: str | None) -> dict[str, str]:
     return {op_type: domain or TENSORFLOW_DOMAIN for op_type, _, domain in entries}
 
 
-def _convert(args: argparse.Namespace, inputs: dict[str, list[int | str] | None]) -> None:
+def _convert(args: argparse.Namespace, inputs: dict[str, list[int | str] | None], typed: CommandLine) -> None:
     output = args.output and Path(args.output)
-    with running_command(bool(args.verbose)) as show:
+    with running_command(bool(args.verbose), typed) as show:
         file = identify(args.source)
         files_read = FilesRead([Path(args.source), *source_files(file)], args.imports)
         if output:
@@ -142,9 +146,9 @@ def _job(args: argparse.Namespace, file: ModelFile, inputs: list[str], shapes: M
         return saved_model_job(file, options, args.concrete_function, inputs, outputs)
     if file.format in (Format.KERAS, Format.HDF5):
         return keras_file_job(file, options, shapes, uses_keras_2)
-    if file.format is Format.GRAPH and inputs and outputs:
+    if file.format is Format.GRAPH:
         return Job(file.path, named_tensors(inputs), named_tensors(outputs))
-    raise ArgumentError("a graph needs --inputs and --outputs here; `yobx convert` finds them, and takes .pt2 files")
+    raise ArgumentError("tf2onnx has no flag for this kind of file: use `yobx convert`")
 
 
 def _with_defaults(inputs: list[Tensor], used: list[str], ignored: list[str]) -> list[Tensor]:

@@ -24,6 +24,8 @@ _Result: TypeAlias = tuple[onnx.ModelProto, ExternalTensorStorage | None]
 _Names: TypeAlias = str | Sequence[str] | None
 _Shapes: TypeAlias = Mapping[str, Sequence[int | None]] | None
 _Path: TypeAlias = str | os.PathLike[str] | None
+#: The name in `from_graph_def` of each argument of `to_onnx` that has another.
+_GRAPH_ARGUMENTS = {"inputs": "input_names", "outputs": "output_names", "dynamic_shapes": "shape_override"}
 
 
 def from_keras(
@@ -102,7 +104,11 @@ def from_graph_def(
     )
     for tensor in (*job.inputs, *job.outputs):
         tensor.name = (tensors_to_rename or {}).get(tensor.name, tensor.name)
-    return _run(job, large_model, output_path, opset, custom_ops, inputs_as_nchw, outputs_as_nchw, shape_override)
+    try:
+        return _run(job, large_model, output_path, opset, custom_ops, inputs_as_nchw, outputs_as_nchw, shape_override)
+    except ConversionError as error:
+        error.remedy = {_GRAPH_ARGUMENTS.get(name, name): value for name, value in error.remedy.items()}
+        raise
 
 
 def from_tflite(tflite_path: _Path, *args: Any, **options: Any) -> _Result:

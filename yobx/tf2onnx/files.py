@@ -17,7 +17,7 @@ from yobx.tensorflow.loading.saved_models import read_meta_graph, signatures_of,
 from yobx.tensorflow.safety.graph_audit import functions_of
 from yobx.tensorflow.tracing.sources import choose_signature
 from yobx.tf2onnx.functions import keras_job
-from yobx.tf2onnx.jobs import Job, Tensor, find_tensor, named_tensors, result_tensors
+from yobx.tf2onnx.jobs import Job, Tensor, result_tensors
 
 
 def saved_model_job(
@@ -70,11 +70,13 @@ def _trace_tensors(traces: Mapping[str, Any], name: str) -> tuple[list[Tensor], 
 def _chosen(tensors: list[Tensor], names: Sequence[str], is_tf2: bool) -> list[Tensor]:
     """Returns the tensors that the user named, under those names, or all tensors if the user named none.
 
-    In a TensorFlow 1 graph the user may name any tensor, even one that is not in the signature.
+    The user may name any tensor, even one that is not in the signature.
     """
     if not names:
         return tensors
-    return [replace(find_tensor(tensors, name), name=name) for name in names] if is_tf2 else named_tensors(names)
+    own = {spelling: tensor for tensor in tensors if is_tf2 for spelling in tensor.spellings}
+    found = (own.get(name) or own.get(f"{name}:0") or Tensor(name, name, name) for name in names)
+    return [replace(tensor, name=name) for tensor, name in zip(found, names, strict=True)]
 
 
 def keras_file_job(file: ModelFile, options: LoadOptions, shapes: Mapping[str, Any], uses_keras_2: bool) -> Job:

@@ -76,7 +76,7 @@ class Job:
             dynamic_shapes=shapes if shape_override else None,
             extra_converters={op_type: _custom_op_converter(domain) for op_type, domain in (custom_ops or {}).items()},
             outputs=[tensor.key for tensor in self.outputs if tensor.key] or None,
-            input_names=[tensor.name for tensor in self.inputs],
+            input_names=self._new_input_names(),
             output_names=[tensor.name for tensor in self.outputs],
             channels_first=channels_first,
             **self.options,
@@ -87,6 +87,12 @@ class Job:
             if opset or not all("opset" in refusal.reason for refusal in error.refusals):
                 raise
         return run(opset=_FALLBACK_OPSET)
+
+    def _new_input_names(self) -> list[str] | dict[str, str]:
+        """Goes by key where there are keys, since one key may stand for all parts of a sparse feature."""
+        if not all(tensor.key for tensor in self.inputs):
+            return [tensor.name for tensor in self.inputs]
+        return {tensor.key: tensor.name for tensor in self.inputs if tensor.name != tensor.key.removesuffix(":0")}
 
     def _is_inner(self, name: str) -> bool:
         """Whether the graph has a tensor of this name that is not an input."""

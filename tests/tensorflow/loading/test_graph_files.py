@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import yobx
-from tests.support import assert_same, floats, op_counts, ports, run, texts
+from tests.support import assert_same, floats, ints, op_counts, ports, run, texts
 from tests.tensorflow.tf1.support import Cell, frozen, network, old_session, v1, weight
 
 IMAGES = floats(2, 6, 6, 3), floats(3, 6, 6, 3)
@@ -94,7 +94,7 @@ def test_what_feeds_a_model_can_be_cut_off():
         )
         parts = tf.split(pixels, 3, 2, name="parts")
         graph_def = frozen(session, tf.tanh(parts[2], "y"))
-    with pytest.raises(yobx.UnsupportedOpsError, match=r"(?s)ReadFile.*--inputs"):
+    with pytest.raises(yobx.UnsupportedOpsError, match=r"(?s)ReadFile.*inputs=\['DecodePng:0'\]"):
         yobx.to_onnx(graph_def)
     converted = yobx.to_onnx(graph_def, ["parts:2"])
     assert_same(run(converted.proto, floats(2, 3, 1)), [np.tanh(floats(2, 3, 1))])
@@ -124,10 +124,52 @@ def test_a_frozen_graph_with_a_table_and_an_input_of_unknown_rank():
         table = v1.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["oak", "elm"], [3, 5]), -1)
         y = tf.identity(table.lookup(v1.placeholder(tf.string, name="words")), "ids")
         graph_def = frozen(session, y, tf.tuple([tf.constant(0)], control_inputs=[v1.tables_initializer()])[0])
-    with pytest.raises(yobx.ConversionError, match=r"unknown rank.*--shape words="):
-        yobx.to_onnx(graph_def)
+    assert_same(run(yobx.to_onnx(graph_def).proto, texts(["elm"], ["ash"])), [np.int32([[5], [-1]])])
     converted = yobx.to_onnx(graph_def, dynamic_shapes={"words": ["count"]})
     assert_same(run(converted.proto, texts("elm", "ash")), [np.int32([5, -1])])
+
+
+def test_a_graph_of_constants_alone():
+    with old_session() as session:
+        pooled = tf.nn.max_pool1d(weight("signal", 1, 6, 2), 2, 1, "SAME", name="pooled")
+        graph_def, want = frozen(session, pooled), session.run(pooled)
+    converted = yobx.to_onnx(graph_def)
+    assert_same(run(converted.proto), [want])
+    assert converted.verify().ok
+
+
+@pytest.mark.parametrize("mode", ["MIN_FIRST", "MIN_COMBINED", "SCALED"])
+@pytest.mark.parametrize("dtype", [tf.quint8, tf.qint8, tf.quint16])
+def test_weights_behind_dequantize_keep_their_bits(mode, dtype):
+    stored = (ints(3, 3, 3, 400, low=0, high=256) * (1 + 200 * (dtype.size - 1))).astype(dtype.as_numpy_dtype[0])
+    with old_session() as session:
+        image = v1.placeholder(tf.float32, [None, 6, 6, 3], "image")
+        kernel = tf.quantization.dequantize(tf.constant(stored, dtype), -0.3, 0.2, mode)
+        y = tf.nn.relu(tf.nn.conv2d(image, kernel, 1, "SAME") * floats(400) + floats(400))
+        converted = yobx.to_onnx(frozen(session, y))
+        for x in IMAGES:
+            assert_same(run(converted.proto, x), [session.run(y, {image: x})], atol=1e-5)
+    assert (converted.proto.ByteSize() < 2 * stored.size) == (dtype.size == 1)
+    assert converted.verify(locate=True).ok
+
+
+def test_weights_with_a_range_for_each_channel_and_no_quantised_activations():
+    stored, low = tf.constant(ints(3, 4, low=-128, high=128).astype(np.int8), tf.qint8), -1 - np.arange(4, dtype="f")
+    with old_session() as session:
+        x = v1.placeholder(tf.float32, [None, 3])
+        y = x @ tf.quantization.dequantize(tf.constant(stored.numpy(), tf.qint8), low, -low, "SCALED", axis=1)
+        assert_same(run(yobx.to_onnx(frozen(session, y)).proto, floats(2, 3)), [session.run(y, {x: floats(2, 3)})])
+        there_and_back = tf.quantization.dequantize(*tf.quantization.quantize(x, -1.0, 1.0, tf.quint8))
+        with pytest.raises(yobx.UnsupportedOpsError, match="QuantizeV2"):
+            yobx.to_onnx(frozen(session, there_and_back))
+
+
+def test_an_input_shorter_than_a_dilated_window_is_not_held_against_the_file():
+    with old_session() as session:
+        x = v1.placeholder(tf.float32, [1, None, 1, 4])
+        y = tf.nn.atrous_conv2d(x, weight("kernel", 3, 1, 4, 4), 13, "VALID")
+        report = yobx.to_onnx(frozen(session, y)).verify()
+    assert report.ok, report
 
 
 def trained_checkpoint(prefix, is_resource=False):

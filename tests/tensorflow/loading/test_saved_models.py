@@ -10,9 +10,10 @@ import tf_keras
 from keras import layers
 
 import yobx
-from tests.support import assert_same, floats, ports, run
+from tests.support import assert_same, floats, ports, run, texts
 from tests.tensorflow.loading.test_keras_files import own_loss, scale_layer
 from tests.tensorflow.oracle import randomised
+from tests.tensorflow.tf1.support import old_session, v1
 from yobx.tensorflow.internals import SavedModel
 
 SPEC = tf.TensorSpec([None, 3], name="x")
@@ -229,3 +230,56 @@ def test_inputs_have_the_signatures_keys(tmp_path):
     specs = [tf.TensorSpec([3], name=name) for name in ("Zeta", "my/in-1")]
     tf.saved_model.save(tf.Module(), str(tmp_path), tf.function(lambda b, a: b - a).get_concrete_function(*specs))
     assert list(ports(yobx.to_onnx(tmp_path).proto.graph.input)) == ["Zeta", "my/in-1"]
+
+
+def old_text_model(folder, words, uses_table=True):
+    """Saves a model of TensorFlow 1 with the vocabulary file `words` as its asset, and a table of constants."""
+    words.write_text("oak\nelm\n")
+    with old_session() as session:
+        x = v1.placeholder(tf.string, [None])
+        whole, number = tf.lookup.TextFileIndex.WHOLE_LINE, tf.lookup.TextFileIndex.LINE_NUMBER
+        y = v1.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["ash"], np.int64([7])), 0).lookup(x)
+        if uses_table:
+            initializer = tf.lookup.TextFileInitializer(str(words), tf.string, whole, tf.int64, number)
+            y += v1.lookup.StaticVocabularyTable(initializer, 1).lookup(x)
+        else:
+            v1.add_to_collection(v1.GraphKeys.ASSET_FILEPATHS, tf.constant(str(words)))
+        assets = v1.get_collection(v1.GraphKeys.ASSET_FILEPATHS)
+        signature = {"serving_default": v1.saved_model.predict_signature_def({"x": x}, {"y": y})}
+        builder = v1.saved_model.Builder(str(folder))
+        builder.add_meta_graph_and_variables(session, ["serve"], signature, assets, main_op=v1.tables_initializer())
+        builder.save()
+    words.unlink()
+    return folder
+
+
+@pytest.mark.parametrize("route", ["file", "loaded", "signature", "saved_again", "saved_twice", "cut"])
+def test_the_tables_of_a_model_of_tensorflow_1_after_tensorflow_2_has_loaded_it(tmp_path, route):
+    source = old_text_model(tmp_path / "old", tmp_path / "words.txt")
+    loaded = tf.saved_model.load(source)
+    if route in ("loaded", "signature"):
+        source = loaded if route == "loaded" else loaded.signatures["serving_default"]
+    for number in range({"saved_again": 1, "cut": 1, "saved_twice": 2}.get(route, 0)):
+        module = tf.Module()
+        module.inner = loaded
+        serve = tf.function(lambda x, inner=loaded: inner.signatures["serving_default"](tf.identity(x, "words")))
+        source = tmp_path / f"new{number}"
+        tf.saved_model.save(module, source, serve.get_concrete_function(tf.TensorSpec([None], tf.string, "x")))
+        loaded = tf.saved_model.load(source)
+    converted = yobx.to_onnx(source, ["StatefulPartitionedCall/words"] if route == "cut" else None)
+    assert_same(run(converted.proto, texts("elm", "ash", "oak", "yew")), [np.int64([1, 9, 0, 2])])
+    assert converted.verify().ok
+
+
+def test_a_missing_asset_matters_only_if_something_reads_it(tmp_path):
+    unread, read = (old_text_model(tmp_path / str(x), tmp_path / "words.txt", x) for x in (False, True))
+    (tmp_path / "words.txt").write_text("oak\n")
+    new_unread = save(tmp_path / "new", dense, notes=tf.saved_model.Asset(tmp_path / "words.txt"))
+    new_read = save(tmp_path / "new_read", dense, table=vocabulary_table(str(tmp_path / "words.txt")))
+    for folder in (unread, read, new_unread, new_read):
+        (folder / "assets" / "words.txt").unlink()
+    assert yobx.to_onnx(unread).verify().ok
+    assert yobx.to_onnx(new_unread).verify().ok
+    for folder in (read, new_read):
+        with pytest.raises(yobx.ConversionError, match=r"asset .*words\.txt is missing"):
+            yobx.to_onnx(folder)

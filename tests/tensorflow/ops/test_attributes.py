@@ -50,6 +50,7 @@ NO_EFFECT = {
         "CudnnRNN CudnnRNNV?": "seed seed2",
         "FixedUnigramCandidateSampler": "shard",
         "SparseCross": "internal_type",
+        "StringToHashBucketStrong": "key",
     },
     "The op draws nothing, or leaves its result open.": {
         "AllCandidateSampler": "seed seed2 unique",
@@ -65,9 +66,9 @@ READ_OTHERWISE = {
         "*While": "cond body",
     },
     "TensorFlow runs the op, with all its attributes.": {
-        "InitializeTableFromTextFileV2": "delimiter offset vocab_size"
+        "Dequantize": "axis mode narrow_range",
+        "InitializeTableFromTextFileV2": "delimiter offset vocab_size",
     },
-    "A matcher reads it.": {"StringToHashBucketFast": "num_buckets"},
     'It is read as f"{kind}_mask".': {"*StridedSlice*": "ellipsis_mask new_axis_mask shrink_axis_mask"},
     "It is read for real values. On complex values of shapes that do not broadcast, the file fails.": {
         "Equal NotEqual": "incompatible_shape_error"

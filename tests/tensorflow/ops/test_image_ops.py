@@ -2,7 +2,7 @@ import numpy as np
 import tensorflow as tf
 
 from tests.support import floats, ints
-from tests.tensorflow.oracle import Case, every_way, unary
+from tests.tensorflow.oracle import Case, check, every_way, unary
 
 I, R = tf.image, tf.raw_ops  # noqa: E741
 IMAGES = [floats(2, 9, 12, 3, low=0, high=1), floats(1, 4, 5, 3, low=0, high=1), floats(1, 1, 2, 3, low=0, high=1)]
@@ -114,3 +114,13 @@ test_images = every_way(
         ),
     }
 )
+
+
+def test_a_resize_to_a_computed_size_inside_a_loop():
+    def pyramid(x):
+        def step(i, total):
+            return i + 1, total + tf.reduce_sum(tf.image.resize(x, tf.shape(x)[1:3] * i + [1, 2]), [1, 2])
+
+        return tf.while_loop(lambda i, _: i < 3, step, [0, x[:, 0, 0]])[1]
+
+    check(unary(pyramid, floats(1, 3, 4, 2), floats(2, 5, 2, 2), atol=1e-4))

@@ -17,6 +17,7 @@ from yobx._text import brief, printable
 from yobx.builder.dtypes import as_dtype, is_streamable
 from yobx.builder.export import ExportedModel, Weight
 from yobx.builder.facts import SMALL_CONSTANT_SIZE
+from yobx.builder.onnx_io.node_order import sort_nodes
 
 _READ_ERRORS = (OSError, DecodeError, onnx.checker.ValidationError, ValueError)
 
@@ -31,6 +32,7 @@ def read_model(path: Path) -> ExportedModel:
         names = {tensor.name for tensor in large}
         small = [tensor for tensor in model.graph.initializer if tensor.name not in names]
         skeleton = onnx.ModelProto(**_fields(model, graph=_fields(model.graph, initializer=small)))
+        sort_nodes(skeleton.graph)
         onnx.load_external_data_for_model(skeleton, str(path.parent))
     except _READ_ERRORS as error:
         raise _unreadable_error(path, error) from error

@@ -59,8 +59,9 @@ def retarget(g: GraphBuilder, opset: int) -> None:
     editor.set_opset(g, opset)
     editor.sweep(g, rule)
     if refusals:
-        advice = f"The lowest opset that holds this model is {max(refusals.values())}." if opset < written else ""
-        raise UnsupportedOpsError(list(refusals), advice)
+        nearest = max(refusals.values()) if opset < written else min(refusals.values())
+        advice = f"The lowest opset that holds this model is {nearest}." if opset < written else ""
+        raise UnsupportedOpsError(list(refusals), advice).with_remedy(opset=nearest)
 
 
 def _nearest_valid_opset(node: Node, opset: int, written: int) -> int:

@@ -17,6 +17,7 @@ from yobx.tensorflow.analysis.nested_functions import BRANCHES, LOOPS, NESTING, 
 _Copies: TypeAlias = dict[str, tf.Tensor]
 #: A tensor with at most this many elements may hold sizes, axes or a condition.
 _SMALL = 16
+_TO_CONDITION = ("Squeeze", "ToBool")
 
 
 class Rejected(Exception):
@@ -57,12 +58,16 @@ def _infer(graph: tf.Graph, inputs: Sequence[tf.Tensor | None]) -> _Copies:
             for own, y in zip(op.outputs, results, strict=False):
                 if y is not None and not own.shape.is_compatible_with(y.shape):
                     raise Rejected(op)
-                if y is not None and (
-                    _may_hold_sizes(y) or y.dtype == tf.variant or not own.shape.is_subtype_of(y.shape)
-                ):
+                if y is not None and _tells_more(y, own):
                     y.set_shape(own.shape)
                     copies[own.name] = y
     return copies
+
+
+def _tells_more(copy: tf.Tensor, own: tf.Tensor) -> bool:
+    """Whether the ops that read a tensor can learn something from its copy."""
+    is_opaque = own.dtype == tf.variant or own.op.type in _TO_CONDITION
+    return is_opaque or _may_hold_sizes(copy) or not own.shape.is_subtype_of(copy.shape)
 
 
 def _results(op: tf.Operation, copies: _Copies) -> Sequence[tf.Tensor]:
@@ -105,8 +110,7 @@ def _nested_results(op: tf.Operation, copies: _Copies) -> Sequence[tf.Tensor | N
 
 def _require_scalar(op: tf.Operation, condition: tf.Tensor, copies: _Copies) -> None:
     """`tf.cond` and `tf.while_loop` squeeze a condition of unknown rank, which is meant to be a scalar."""
-    condition = before_identities(condition)
-    if condition.op.type in ("Squeeze", "ToBool"):
+    while (condition := before_identities(condition)).op.type in _TO_CONDITION:
         condition = condition.op.inputs[0]
     if condition.name in copies and copies[condition.name].shape.rank:
         raise Rejected(op)

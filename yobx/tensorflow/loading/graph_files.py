@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import tensorflow as tf
 
 from yobx.frontend.formats import ModelFile
@@ -13,12 +15,17 @@ from yobx.tensorflow.tracing.sources import NamedInputs, Source
 
 
 def graph_file_source(file: ModelFile, options: LoadOptions, inputs: NamedInputs | None) -> Source:
+    stored = read_graph_file(file)
+    if (prefix := stored.checkpoint) is not None:
+        parts = checkpoint_files(prefix, file.path) if stored.meta_graph.saver_def.restore_op_name else []
+        if not is_literal_path(prefix):
+            scratch = ScratchFolder({"model" + part.name.removeprefix(prefix.name): part for part in parts})
+            stored = replace(stored, checkpoint=scratch.path / "model")
+    return graph_source(stored, options.trusts, inputs, options.outputs)
+
+
+def read_graph_file(file: ModelFile) -> StoredGraph:
     message = read_proto(file, tf.compat.v1.MetaGraphDef, tf.compat.v1.GraphDef)
     if isinstance(message, tf.compat.v1.GraphDef):
-        return graph_source(StoredGraph(message), options.trusts, inputs, options.outputs)
-    prefix = file.path.absolute().with_suffix("")
-    parts = checkpoint_files(prefix, file.path) if message.saver_def.restore_op_name else []
-    if not is_literal_path(prefix):
-        scratch = ScratchFolder({"model" + part.name.removeprefix(prefix.name): part for part in parts})
-        prefix = scratch.path / "model"
-    return graph_source(StoredGraph(message.graph_def, message, prefix), options.trusts, inputs, options.outputs)
+        return StoredGraph(message)
+    return StoredGraph(message.graph_def, message, file.path.absolute().with_suffix(""))

@@ -18,13 +18,19 @@ _RESOURCE_METHODS = ("_create_resource", "_initialize", "_destroy_resource")
 _FUNCTION_KINDS = ("function", "bare_concrete_function", "captured_tensor")
 
 
-def prune_and_audit(meta_graph: Any, entry: str, trusts: Trust) -> None:
+def prune_and_audit(meta_graph: Any, entry: str | None, trusts: Trust) -> None:
     """Removes the functions that need not run from `meta_graph`, and raises if another has an op that is not allowed.
 
     `entry` is a signature's name, or `FUNCTION:NUMBER` for a stored trace, which becomes that function's only trace.
+    With None, only the variables and tables can be loaded.
     """
     objects, functions = meta_graph.object_graph_def, functions_of(meta_graph.graph_def)
-    places = dict(_objects_that_run(objects.nodes)) | {_entry_object(objects.nodes, entry): entry}
+    places = dict(_objects_that_run(objects.nodes))
+    if entry is not None:
+        node_id, trace = find_entry(objects.nodes, entry)
+        places[node_id] = entry
+        if objects.nodes[node_id].HasField("function"):
+            objects.nodes[node_id].function.concrete_functions[:] = [trace]
     for node_id, node in enumerate(objects.nodes):
         if node.WhichOneof("kind") in _FUNCTION_KINDS:
             node.ClearField("children")
@@ -70,16 +76,14 @@ def _objects_that_run(nodes: Any) -> Iterator[tuple[int, str]]:
             yield from ((node_id, "restore") for node_id in (saveable.save_function, saveable.restore_function))
 
 
-def _entry_object(nodes: Any, entry: str) -> int:
-    """Returns the id of the object that `entry` names. If it names a trace, the function loses its other traces."""
+def find_entry(nodes: Any, entry: str) -> tuple[int, str]:
+    """Returns the id of the object that `entry` names, and the name of its FunctionDef."""
     members = _children(nodes[0])
     signatures = _children(nodes[members["signatures"]]) if "signatures" in members else {}
     if entry in signatures:
-        return signatures[entry]
+        return signatures[entry], _traces(nodes[signatures[entry]])[0]
     name, _, index = entry.rpartition(":")
-    traces = nodes[members[name]].function.concrete_functions
-    traces[:] = [traces[int(index)]]
-    return members[name]
+    return members[name], _traces(nodes[members[name]])[int(index)]
 
 
 def _children(node: Any) -> dict[str, int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,19 @@ from yobx.frontend.formats import ModelFile
 from yobx.frontend.load_options import LoadOptions
 from yobx.tensorflow.internals import SavedModel, decode_structure, load_objects
 from yobx.tensorflow.loading.file_access import ScratchFolder, checkpoint_files, is_literal_path, own_files, read_proto
+from yobx.tensorflow.loading.inlined_entries import entry_graph, is_cut
 from yobx.tensorflow.loading.object_graphs import prune_and_audit
 from yobx.tensorflow.safety.graph_audit import assets_of
 from yobx.tensorflow.tf1.graph_sources import graph_source
 from yobx.tensorflow.tf1.stored_graph import StoredGraph
-from yobx.tensorflow.tracing.sources import NamedInputs, Source, choose_signature, concrete_source, signature_source
+from yobx.tensorflow.tracing.sources import (
+    NamedInputs,
+    Source,
+    choose_signature,
+    concrete_source,
+    named_inputs,
+    signature_source,
+)
 
 
 @dataclass(frozen=True)
@@ -38,25 +46,61 @@ class Trace:
 def saved_model_source(file: ModelFile, options: LoadOptions, inputs: NamedInputs | None) -> Source:
     meta_graph = read_meta_graph(file, options.tag)
     folder = file.path.absolute().parent
-    parts = [part for asset in assets_of(meta_graph) for part in _asset_files(file.path, asset.filename)]
-    is_tf2 = meta_graph.HasField("object_graph_def")
-    if is_tf2 or meta_graph.saver_def.restore_op_name:
+    assets = [_asset_path(file.path, asset.filename) for asset in assets_of(meta_graph)]
+    parts = [part for asset in assets for part in own_files(asset, file.path)]
+    if meta_graph.HasField("object_graph_def") or meta_graph.saver_def.restore_op_name:
         parts += checkpoint_files(file.path.parent / "variables" / "variables", file.path)
     scratch = None
     if not is_literal_path(folder):
         scratch = ScratchFolder({str(part.relative_to(file.path.parent)): part for part in parts})
         folder = scratch.path
-    if not is_tf2:
-        return _tf1_source(meta_graph, folder, options, inputs)
-    entry = _choose_entry(meta_graph, options.signature)
+    try:
+        source = _load(meta_graph, folder, options, inputs)
+    except tf.errors.NotFoundError as error:  # A missing asset matters only if an op reads it.
+        if not (missing := [asset for asset in assets if not asset.exists()]):
+            raise
+        path = printable(missing[0])
+        raise ArgumentError(f"the model's asset {path} is missing, so copy or download all of its files") from error
+    source.owners = source.owners, scratch
+    return source
+
+
+def saved_model_graph(file: ModelFile, options: LoadOptions) -> StoredGraph:
+    """Returns the graph of the chosen signature, in the form in which it can be cut."""
+    meta_graph = read_meta_graph(file, options.tag)
+    return _stored_graph(meta_graph, file.path.absolute().parent, options, named_inputs(options.inputs))
+
+
+def _load(meta_graph: Any, folder: Path, options: LoadOptions, inputs: NamedInputs | None) -> Source:
+    if meta_graph.HasField("object_graph_def"):
+        entry = _choose_entry(meta_graph, options.signature)
+        if not is_cut(meta_graph, entry, inputs, options.outputs):
+            return _whole_function(meta_graph, folder, entry, options)
+    return graph_source(_stored_graph(meta_graph, folder, options, inputs), options.trusts, inputs, options.outputs)
+
+
+def _whole_function(meta_graph: Any, folder: Path, entry: str, options: LoadOptions) -> Source:
     prune_and_audit(meta_graph, entry, options.trusts)
-    loaded = load_objects(meta_graph, str(folder))
+    loaded = load_objects(meta_graph, str(folder))(0)
     if entry in loaded.signatures:
         source = signature_source(loaded, entry)
     else:
         source = concrete_source(getattr(loaded, entry.rpartition(":")[0]).concrete_functions[0])
-    source.owners = loaded, scratch
+    source.owners = loaded
     return source
+
+
+def _stored_graph(meta_graph: Any, folder: Path, options: LoadOptions, inputs: NamedInputs | None) -> StoredGraph:
+    if meta_graph.HasField("object_graph_def"):
+        return entry_graph(meta_graph, folder, _choose_entry(meta_graph, options.signature), options.trusts)
+    stored = StoredGraph(meta_graph.graph_def, meta_graph, folder / "variables" / "variables", folder / "assets")
+    signatures = signatures_of(meta_graph)
+    if options.signature is None and (not signatures or (inputs and options.outputs and len(signatures) > 1)):
+        return stored
+    definition = meta_graph.signature_def[choose_signature(signatures, options.signature)]
+    return replace(
+        stored, inputs=dict(_tensor_names(definition.inputs)), outputs=dict(_tensor_names(definition.outputs))
+    )
 
 
 def read_meta_graph(file: ModelFile, tag: str | None) -> Any:
@@ -73,7 +117,8 @@ def _choose_meta_graph(proto: Any, tag: str | None) -> Any:
         return graphs.popitem()[1]
     choices = sorted(",".join(sorted(tags)) for tags in graphs)
     problem = "has no default graph" if tag is None else f"has no graph with the tags {tag!r}"
-    raise ArgumentError(f"the SavedModel {problem}; choose one of {choices} with tag= or --tag")
+    error = ArgumentError(f"the SavedModel {problem}; choose one of {choices} with tag= or --tag")
+    raise error.with_remedy(tag=next((tags for tags in choices if "serve" in tags), choices[0]))
 
 
 def traces_of(meta_graph: Any) -> dict[str, Trace]:
@@ -124,19 +169,15 @@ def _choose_entry(meta_graph: Any, wanted: str | None) -> str:
         return choose_signature(signatures, wanted)
     problem = "has no signature" + ("" if wanted is None else f" {wanted!r}")
     choices = "".join(f"\n  {printable(name)} {trace}" for name, trace in traces.items())
-    raise ArgumentError(f"the SavedModel {problem}; choose a stored function with signature= or --signature:{choices}")
+    error = ArgumentError(
+        f"the SavedModel {problem}; choose a stored function with signature= or --signature:{choices}"
+    )
+    raise error.with_remedy(signature=min(traces, key=lambda name: _rank_of_trace(name, traces[name])))
 
 
-def _tf1_source(meta_graph: Any, folder: Path, options: LoadOptions, inputs: NamedInputs | None) -> Source:
-    stored = StoredGraph(meta_graph.graph_def, meta_graph, folder / "variables" / "variables", folder / "assets")
-    signatures = signatures_of(meta_graph)
-    if options.signature is None and (not signatures or (inputs and options.outputs and len(signatures) > 1)):
-        return graph_source(stored, options.trusts, inputs, options.outputs)
-    definition = meta_graph.signature_def[choose_signature(signatures, options.signature)]
-    input_tensors, output_tensors = dict(_tensor_names(definition.inputs)), dict(_tensor_names(definition.outputs))
-    inputs = inputs or dict.fromkeys(input_tensors)
-    outputs = options.outputs or list(output_tensors)
-    return graph_source(stored, options.trusts, inputs, outputs, input_tensors, output_tensors)
+def _rank_of_trace(name: str, trace: Trace) -> tuple[bool, bool]:
+    """Prefers the model's call, and a trace for inference, which has no argument such as `training=True`."""
+    return not name.startswith("__call__:"), any(x is True for x in tf.nest.flatten(trace.arguments))
 
 
 def _tensor_names(infos: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -151,11 +192,7 @@ def _tensor_names(infos: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield key, info.name
 
 
-def _asset_files(graph_file: Path, name: str) -> list[Path]:
+def _asset_path(graph_file: Path, name: str) -> Path:
     if Path(name).is_absolute() or ".." in Path(name).parts or "://" in name:
         raise ConversionError(f"the SavedModel's asset {printable(name)} lies outside its folder")
-    path = graph_file.parent / "assets" / name
-    files = own_files(path, graph_file)
-    if not path.exists():
-        raise ArgumentError(f"the model's asset {printable(path)} is missing, so copy or download all of its files")
-    return files
+    return graph_file.parent / "assets" / name

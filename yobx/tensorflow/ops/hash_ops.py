@@ -9,14 +9,14 @@ import tensorflow as tf
 
 from yobx._errors import ConversionError
 from yobx.lowering.bits import from_digits, shift_left, shift_right
-from yobx.lowering.segments import unravel
-from yobx.lowering.terms import Term, arange, maximum, vector, where
+from yobx.lowering.segments import count_segments, segment_ids_and_positions, unravel
+from yobx.lowering.terms import Term, arange, concat, maximum, product, stack, vector, where
 from yobx.tensorflow.analysis.nested_functions import before_identities
 from yobx.tensorflow.ops.common import Builder, Op, State, formula
 from yobx.tensorflow.ops.string_ops import is_plain_as_string
-from yobx.tensorflow.registry import Match, built_in, matcher
+from yobx.tensorflow.registry import Match, matcher
 
-_STRINGS_REASON = "ONNX cannot read the bytes of a string, so only hashes of integers convert"
+_STRINGS_REASON = "ONNX cannot read the bytes of a string, so only hashes of integers, or into one bucket, convert"
 #: FarmHash's constants, and the one with which TensorFlow chains fingerprints.
 _K0, _K1, _K2, _CHAIN = map(np.uint64, (0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F, 0xC6A4A7935BD1E995))
 _UINT64 = np.dtype(np.uint64)
@@ -61,9 +61,11 @@ def _fingerprint(characters: Term, count: Term) -> Term:
     return where(count < 4, tiny, count < 8, short, count <= 16, middle, long)
 
 
-@built_in("StringToHashBucketFast")
-def convert_hash(g: Builder, sts: State, outputs: list[str], op: Op) -> str:
-    raise ConversionError(_STRINGS_REASON)
+@formula("StringToHashBucket", "StringToHashBucketFast", "StringToHashBucketStrong")
+def convert_hash(op: Op, texts: Term) -> Term:
+    if op.get_attr("num_buckets") != 1:
+        raise ConversionError(_STRINGS_REASON)
+    return texts.constant(0, np.int64).expand(texts.shape)
 
 
 @matcher("StringToHashBucketFast")
@@ -81,14 +83,33 @@ def match_hash_of_integers(op: Op) -> Match | None:
 
 
 @formula("SparseCross")
-def convert_cross(op: Op, *columns: Term) -> list[Term]:
-    if op.get_attr("N") or not op.get_attr("hashed_output") or tf.string in op.get_attr("dense_types"):
-        raise ConversionError(f"it must hash dense tensors: {_STRINGS_REASON}")
-    widths = vector(*(column.size(1) for column in columns))
-    picks = unravel(arange(widths.prod()), widths)
-    hashes = columns[0].constant(op.get_attr("hash_key") % 2**64, _UINT64)
-    for index, column in enumerate(columns):
-        mixed = _mix(column.take(picks[:, index], 1).cast(_UINT64) * _CHAIN) * _CHAIN
+def convert_cross(op: Op, *inputs: Term) -> list[Term]:
+    """Hashes each combination of one value from every column, row by row. The sparse columns come first."""
+    if not op.get_attr("hashed_output") or tf.string in (*op.get_attr("sparse_types"), *op.get_attr("dense_types")):
+        raise ConversionError(f"it must hash integers: {_STRINGS_REASON}")
+    count = op.get_attr("N")
+    dense = inputs[3 * count :]
+    if not count:
+        widths = vector(*(column.size(1) for column in dense))
+        picks = unravel(arange(widths.prod()), widths)
+        values = _crossed(op, [column.take(picks[:, index], 1) for index, column in enumerate(dense)])
+        return [unravel(arange(values.count), values.shape), values.flat(), values.shape]
+    batch = inputs[2 * count][0]
+    lengths = [count_segments(indices[:, 0], batch) for indices in inputs[:count]]
+    lengths += [column.size(1).expand(batch) for column in dense]
+    columns = [*inputs[count : 2 * count], *(column.flat() for column in dense)]
+    totals = product(lengths)
+    rows, positions = segment_ids_and_positions(totals)
+    features, rest = list[Term](), positions
+    for column, length in reversed(list(zip(columns, lengths, strict=True))):
+        features.insert(0, column.take(length.cumsum(exclusive=True).take(rows) + rest % length.take(rows)))
+        rest = rest / length.take(rows)
+    return [stack([rows, positions], 1), _crossed(op, features), vector(batch, concat([[0], totals]).max())]
+
+
+def _crossed(op: Op, features: list[Term]) -> Term:
+    hashes = features[0].constant(op.get_attr("hash_key") % 2**64, _UINT64)
+    for feature in features:
+        mixed = _mix(feature.cast(_UINT64) * _CHAIN) * _CHAIN
         hashes = _mix(_mix((hashes ^ _CHAIN ^ mixed) * _CHAIN) * _CHAIN)
-    values = hashes % (op.get_attr("num_buckets") or 2**63 - 1)
-    return [unravel(arange(values.count), values.shape), values.flat(), values.shape]
+    return hashes % (op.get_attr("num_buckets") or 2**63 - 1)

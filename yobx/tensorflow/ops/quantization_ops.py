@@ -1,12 +1,19 @@
-"""Fake quantisation. It follows TensorFlow step by step, since a different rounding moves a value by a whole level."""
+"""Fake quantisation, and weights that are stored in 8 bits.
+
+Both follow TensorFlow step by step, since a different rounding moves a value by a whole level.
+"""
 
 from __future__ import annotations
 
 import numpy as np
+import tensorflow as tf
 
+from yobx._errors import ConversionError
 from yobx.lowering.arithmetic import round_half_away
 from yobx.lowering.terms import Term, call, where
-from yobx.tensorflow.ops.common import Op, attribute, formula
+from yobx.tensorflow.analysis.nested_functions import before_identities
+from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, run_eagerly
+from yobx.tensorflow.registry import Match, built_in, matcher
 
 _FAKE_QUANT_OPS = ("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
 
@@ -70,3 +77,29 @@ def convert_quantize_and_back(op: Op, x: Term, low: Term, high: Term, bits: Term
     if is_given:
         x = x.clip(where(is_low, low, first * step), where(is_low, last * step, high))
     return ((x * scale + 0.5).floor() if attribute(op, "round_mode") == "HALF_UP" else (x * scale).round()) * step
+
+
+@built_in("Dequantize")
+def convert_dequantize(g: Builder, sts: State, outputs: list[str], op: Op) -> str:
+    raise ConversionError("only constant weights convert, and not quantised activations")
+
+
+@matcher("Dequantize")
+def match_quantized_weights(op: Op) -> Match | None:
+    """Matches a constant. Where all its elements share one range, the file keeps the 8 bits, with a table of levels."""
+    constant = before_identities(op.inputs[0])
+    stored = tf.make_ndarray(constant.op.get_attr("value")) if constant.op.type == "Const" else None
+    if stored is None:
+        return None
+
+    def convert(g: Builder, sts: State, outputs: list[str], op: Op) -> str:
+        limits = [g.get_constant(sts[limit.name]) for limit in op.inputs[1:]]
+        if any(limit is None for limit in limits):
+            raise ConversionError("its range must be constant")
+        name = g.unique_name(constant.op.name)
+        if stored.itemsize > 1 or op.get_attr("axis") != -1:
+            return g.make_initializer(name, run_eagerly(op, [stored, *limits])[0])
+        (levels,) = run_eagerly(op, [np.arange(256, dtype=np.uint8).view(stored.dtype), *limits])
+        return g.op.Gather(g.constant(levels), g.op.Cast(g.make_initializer(name, stored.view(np.uint8)), to=np.int32))
+
+    return Match([op], op.inputs[1:], convert)

@@ -65,8 +65,8 @@ _SELF_CONTAINED = frozenset(
     DecodeJpeg DecodeJxl DecodePaddedRaw DecodePng DecodeRaw DecodeWav DecodeWebP DeserializeManySparse EncodeBase64
     EncodeJpeg EncodeJpegVariableQuality EncodePng EncodeWav ExtractJpegShape Fingerprint ParseExample ParseExampleV2
     ParseSequenceExample ParseSequenceExampleV2 ParseSingleExample ParseSingleSequenceExample ParseTensor RaggedCross
-    SerializeTensor SparseCrossV2 StringFormat StringToHashBucket StringToHashBucketStrong Substr UnicodeDecode
-    UnicodeDecodeWithOffsets UnicodeEncode UnicodeTranscode
+    SerializeTensor SparseCrossV2 StringFormat Substr UnicodeDecode UnicodeDecodeWithOffsets
+    UnicodeEncode UnicodeTranscode
 
     AudioSummary AudioSummaryV2 HistogramSummary ImageSummary MergeSummary ScalarSummary TensorSummary TensorSummaryV2
 

@@ -87,13 +87,13 @@ class GraphAudit:
             own_inputs = frozenset(i for i, x in enumerate(node.input) if x[:1] != "^" and node_name(x) in own_paths)
             self._check_node(node, own_inputs, place)
 
-    def finish(self, advice: str = "") -> None:
+    def finish(self) -> None:
         """Checks the queued functions, and raises `UnsupportedOpsError` if any op was refused."""
         while self._waiting:
             self._check_function(*self._waiting.popleft())
         if self._refusals:
             rule = "A model may compute, and read only its own variables and assets, so this one was not loaded."
-            raise UnsupportedOpsError(list(self._refusals), f"{rule} {advice}")
+            raise UnsupportedOpsError(list(self._refusals), rule=rule)
 
     def _check_function(self, name: str, own_arguments: frozenset[int], place: str) -> None:
         function = self._functions[name]

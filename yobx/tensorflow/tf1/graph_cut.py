@@ -12,7 +12,7 @@ from yobx.frontend.port_names import distinct_names
 from yobx.tensorflow.internals import op_definition
 from yobx.tensorflow.safety.graph_audit import functions_of, node_name, pin_calls
 from yobx.tensorflow.safety.resource_limits import callees, check_graph, reachable_functions
-from yobx.tensorflow.tf1.endpoints import PLACEHOLDERS, Nodes, full_name, public_attributes
+from yobx.tensorflow.tf1.nodes import Nodes, full_name, output_index, public_attributes
 
 #: A float constant with more bytes than this is a weight. Weights stay out of the graph, so that copying the graph does
 #: not copy them.
@@ -39,8 +39,6 @@ class GraphCut:
         self.outputs = [self._rewired.get(tensor, tensor) for tensor in outputs]
         self.needed = self.ancestors(outputs)
         reached = [node for node in nodes.values() if node.name in self.needed]
-        if missing := [node.name for node in reached if node.op in PLACEHOLDERS]:
-            raise ArgumentError(f"the outputs also need the placeholders {missing}: name them among the inputs")
         self.defaults = [node.name for node in reached if node.op == "PlaceholderWithDefault"]
         self.specs = [self._spec(tensor, given) for tensor, given in inputs.items()]
 
@@ -88,7 +86,7 @@ class GraphCut:
 
     def _spec(self, tensor: str, given: tf.TensorSpec | None) -> tf.TensorSpec:
         """Returns an input's spec. The dtype is the graph's, and the shape is the user's if that has a rank."""
-        node, index = self.nodes[node_name(tensor)], int(tensor.rpartition(":")[2])
+        node, index = self.nodes[node_name(tensor)], output_index(tensor)
         is_placeholder = node.op.startswith("Placeholder") and not index and "shape" in node.attr
         if is_placeholder and any(dim.size < -1 for dim in node.attr["shape"].shape.dim):
             raise ArgumentError(f"the placeholder {node.name!r} has a negative size, so the graph is damaged")
@@ -97,18 +95,32 @@ class GraphCut:
         else:  # In older graphs a scalar shape means an unknown shape, which TensorFlow's importer handles.
             found = self._inferred_spec(node.name, index, given)
         recorded = _shapes(node.attr.get("_output_shapes"))[index:]
-        shape = recorded[0] if recorded and found.shape.rank is None else found.shape
+        is_more_exact = recorded and (
+            found.shape.rank is None or (not is_placeholder and recorded[0].is_subtype_of(found.shape))
+        )
+        shape = recorded[0] if is_more_exact else found.shape
         return tf.TensorSpec(shape if given is None or given.shape.rank is None else given.shape, found.dtype)
 
     def _inferred_spec(self, name: str, index: int, given: tf.TensorSpec | None) -> tf.TensorSpec:
         try:
             graph = _import(self._make_graph_def(self.nodes.ancestors([name]), {})[0])
-        except UnsupportedOpsError:  # If float32 is the wrong guess, importing the ops that read it fails.
-            return given or tf.TensorSpec(None, tf.float32)
+        except UnsupportedOpsError:
+            return given or tf.TensorSpec(None, self._dtype_as_read(f"{name}:{index}"))
         results = graph.get_operation_by_name(name).outputs
         if index >= len(results):
             raise ArgumentError(f"the graph has no tensor '{name}:{index}': that node has {len(results)} result(s)")
         return tf.TensorSpec(results[index].shape, results[index].dtype.base_dtype)
+
+    def _dtype_as_read(self, tensor: str) -> tf.DType:
+        """Returns the dtype of a tensor whose op may be unknown, from a node that reads it. The default is float32."""
+        for reader, reference in self.nodes.readers[node_name(tensor)]:
+            node = self.nodes[reader]
+            definition, inputs = op_definition(node.op), list(map(full_name, node.input))
+            if reference == tensor and definition is not None and len(definition.input_arg) > inputs.index(tensor):
+                arg = definition.input_arg[inputs.index(tensor)]
+                if dtype := arg.type or (arg.type_attr in node.attr and node.attr[arg.type_attr].type):
+                    return tf.as_dtype(self.nodes.dtype(tensor) or dtype)
+        return tf.as_dtype(self.nodes.dtype(tensor) or tf.float32)
 
 
 def _import(graph_def: Any) -> tf.Graph:

@@ -1,60 +1,67 @@
-"""Makes a `Source` of a frozen graph, a checkpoint, or a SavedModel of TensorFlow 1."""
+"""Makes a `Source` of the part of a stored graph that lies between the user's inputs and outputs."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import tensorflow as tf
 
 from yobx._errors import ArgumentError
 from yobx.tensorflow.safety.allowed_ops import Trust
-from yobx.tensorflow.tf1.endpoints import Nodes, default_inputs, default_outputs
+from yobx.tensorflow.tf1.endpoints import Endpoints
 from yobx.tensorflow.tf1.graph_cut import GraphCut
 from yobx.tensorflow.tf1.replay import Replay
-from yobx.tensorflow.tf1.stored_graph import RestoredGraph, StoredGraph
+from yobx.tensorflow.tf1.restored_graph import RestoredGraph
+from yobx.tensorflow.tf1.side_effects import fit_effects
+from yobx.tensorflow.tf1.stored_graph import StoredGraph
 from yobx.tensorflow.tracing.sources import NamedInputs, Source, by_name
 
 
 def graph_source(
-    stored: StoredGraph,
-    trusts: Trust,
-    inputs: NamedInputs | None,
-    outputs: Sequence[str] | None,
-    input_tensors: Mapping[str, str] | None = None,
-    output_tensors: Mapping[str, str] | None = None,
+    stored: StoredGraph, trusts: Trust, inputs: NamedInputs | None, outputs: Sequence[str] | None
 ) -> Source:
-    """Returns the part of the graph between `inputs` and `outputs`. Where either is None, it is inferred.
-
-    `input_tensors` and `output_tensors` map the keys of a SavedModel's signature to the names of tensors.
-    """
-    nodes = Nodes(stored.graph_def)
-    input_tensors, output_tensors = input_tensors or {}, output_tensors or {}
-    if inputs and None not in inputs.values() and not all(name in input_tensors or nodes.has(name) for name in inputs):
-        inputs = None  # The specs' names are new names for the inputs, and not tensors of the graph.
-    outputs = outputs or default_outputs(nodes)
-    results = [nodes.tensor(output_tensors.get(name, name)) for name in outputs]
-    inputs = inputs or dict.fromkeys(default_inputs(nodes, results))
-    given = {nodes.tensor(input_tensors.get(name, name)): spec for name, spec in inputs.items()}
-    if len(given) < len(inputs):
-        raise ArgumentError(f"two of the inputs {list(inputs)} are the same tensor")
-    cut = GraphCut(stored.graph_def, nodes, given, results)
+    """Returns the part of the graph between `inputs` and `outputs`. Where either is None, it is inferred."""
+    ends = Endpoints(stored, outputs)
+    inputs = chosen_inputs(ends, inputs)
+    features = ends.inputs(list(inputs))
+    given = {tensor: inputs[name] for name, feature in features.items() for tensor in feature.tensors}
+    is_function = stored.load_captured is not None
+    results = fit_effects(stored.graph_def, ends.nodes, given, ends.outputs) if is_function else ends.outputs
+    needed = ends.nodes.between(given, results)
+    if missing := [name for name in ends.nodes.placeholders if name in needed]:
+        error = ArgumentError(f"the outputs also need the placeholders {missing}: name them among the inputs")
+        raise error.with_remedy(inputs=[*inputs, *ends.names_of(f"{name}:0" for name in missing)])
+    cut = GraphCut(stored.graph_def, ends.nodes, given, results)
     restored = RestoredGraph(stored, cut, trusts)
 
-    def call(*arguments: tf.Tensor) -> list[Any]:
-        known = {tensor.op: [x] for tensor, x in zip(restored.inputs, arguments, strict=True)}
+    def call(*arguments: Any) -> list[Any]:
+        tensors = tf.nest.flatten(arguments, expand_composites=True)
+        known = {placeholder.op: [x] for placeholder, x in zip(restored.inputs, tensors, strict=True)}
         return Replay.of(restored.graph, restored.values | known).tensors(restored.outputs)
 
-    names = [name.removesuffix(":0") for name in inputs]
-    specs = [tf.TensorSpec(spec.shape, spec.dtype, name) for spec, name in zip(cut.specs, names, strict=True)]
+    names, parts = [name.removesuffix(":0") for name in inputs], iter(cut.specs)
+    specs = [feature.spec(list(islice(parts, len(feature.tensors)))) for feature in features.values()]
     return Source(
         call,
-        specs,
+        [
+            tf.TensorSpec.from_spec(x, name) if isinstance(x, tf.TensorSpec) else x
+            for x, name in zip(specs, names, strict=True)
+        ],
         names,
-        [name.removesuffix(":0") for name in outputs],
+        [name.removesuffix(":0") for name in ends.output_names],
         align=lambda entries: by_name(entries, names),
-        enforces_sizes=False,
-        original=restored.run,
+        enforces_sizes=is_function,
+        original=None if is_function else restored.run,
         is_cut=True,
+        owners=restored,
         warnings=[f"{name!r} keeps its default value: name it among the inputs to feed it." for name in cut.defaults],
     )
+
+
+def chosen_inputs(ends: Endpoints, inputs: NamedInputs | None) -> NamedInputs:
+    """Returns the user's inputs, or the graph's own if the user gave none, or only specs with new names for them."""
+    if inputs and (None in inputs.values() or all(map(ends.find_input, inputs))):
+        return inputs
+    return dict.fromkeys(ends.default_inputs())

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from yobx._errors import Refusal, UnsupportedOpsError
-from yobx.tensorflow.tf1.endpoints import public_attributes
+from yobx.tensorflow.tf1.nodes import public_attributes
 from yobx.tensorflow.tf1.tensor_arrays import TENSOR_ARRAY_OPS
 
 _PASS_THROUGH = re.compile(r"(Ref)?Identity|IdentityN|PlaceholderWithDefault|LoopCond|NoOp|ControlTrigger")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -46,11 +48,15 @@ def with_valid_composites(
 
     TensorFlow does not check splits and coordinates everywhere, and may read out of bounds.
     """
+    remaining = iter(feed)
+    grouped = [(spec, list(islice(remaining, len(part_names("", spec))))) for spec in specs]
+    # Sparse features usually share their batch with the dense ones, and with each other.
+    batches = [len(parts[0]) for spec, parts in grouped if not isinstance(spec, COMPOSITES) and parts[0].ndim]
+    batches += [len(parts[1]) + 1 for spec, parts in grouped if isinstance(spec, tf.SparseTensorSpec)]
     result: list[np.ndarray] = []
-    for spec in specs:
-        parts = feed[len(result) : len(result) + len(part_names("", spec))]
+    for spec, parts in grouped:
         if isinstance(spec, COMPOSITES):
-            make_valid = _valid_sparse if isinstance(spec, tf.SparseTensorSpec) else _valid_ragged
+            make_valid = partial(_valid_sparse, batches[0]) if isinstance(spec, tf.SparseTensorSpec) else _valid_ragged
             fitted = make_valid(spec, parts, rng)
             if fitted is None:
                 return None
@@ -73,9 +79,9 @@ def _valid_ragged(spec: Any, parts: list[np.ndarray], rng: np.random.Generator) 
     return result
 
 
-def _valid_sparse(spec: Any, parts: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray] | None:
+def _valid_sparse(batch: int, spec: Any, parts: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray] | None:
     indices, values, _ = parts
-    shape = [len(values) + 1 if size is None else size for size in spec.shape]
+    shape = [(len(values) + 1 if axis else batch) if n is None else n for axis, n in enumerate(spec.shape)]
     if len(indices) != len(values) or len(values) > np.prod(shape, dtype=np.int64):
         return None
     places = np.sort(rng.choice(np.prod(shape, dtype=np.int64), len(values), replace=False))

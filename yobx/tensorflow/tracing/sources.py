@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -61,6 +62,17 @@ class Source:
     warnings: list[str] = field(default_factory=list)
 
 
+def named_inputs(inputs: Any) -> NamedInputs | None:
+    """Returns the inputs of a stored model by name, if the user gave names, or specs that have names."""
+    if isinstance(inputs, Mapping) and all(isinstance(spec, tf.TensorSpec | None) for spec in inputs.values()):
+        return inputs
+    entries = inputs if isinstance(inputs, list | tuple) else [inputs]
+    if all(isinstance(entry, str) for entry in entries):
+        return dict.fromkeys(entries) or None
+    has_names = all(isinstance(entry, tf.TensorSpec) and entry.name for entry in entries)
+    return {spec.name: spec for spec in entries} if has_names else None
+
+
 def with_input_order(source: Source, wanted: Sequence[str]) -> Source:
     """Returns the source with its inputs in the order of the names `wanted`, which must name each one once."""
     specs = source.inputs or []
@@ -69,7 +81,10 @@ def with_input_order(source: Source, wanted: Sequence[str]) -> Source:
     ]
     order = [position_of(name, names, "input") for name in wanted]
     if sorted(order) != list(range(len(names))):
-        raise ArgumentError(f"the model needs each of the inputs {names} once: only a graph file can be cut")
+        error = ArgumentError(
+            f"the model needs each of the inputs {names} once: only a graph or a SavedModel can be cut"
+        )
+        raise error.with_remedy(inputs=names)
     names = [names[i] for i in order]
     return replace(
         source,
@@ -141,7 +156,8 @@ def choose_signature(names: Sequence[str], wanted: str | None) -> str:
     if not names:
         raise ArgumentError("the SavedModel has no signature: save it with `signatures=`, or with `model.export()`")
     problem = "has no default signature" if wanted is None else f"has no signature {wanted!r}"
-    raise ArgumentError(f"the SavedModel {problem}; choose one of {names} with signature= or --signature")
+    error = ArgumentError(f"the SavedModel {problem}; choose one of {names} with signature= or --signature")
+    raise error.with_remedy(signature=next(iter(difflib.get_close_matches(wanted or "predict", names)), names[0]))
 
 
 def signature_source(loaded: Any, name: str) -> Source:

@@ -37,6 +37,7 @@ from yobx.tensorflow.tracing.arguments import Composite, Input, tensors_in
 from yobx.tensorflow.tracing.channels_first import is_channels_first
 from yobx.tensorflow.tracing.composite_tensors import COMPOSITES, as_plain, as_tensor, part_names, with_valid_composites
 from yobx.tensorflow.tracing.recorder import record
+from yobx.tensorflow.tracing.session_captures import with_eager_captures
 from yobx.tensorflow.tracing.sources import Source
 from yobx.tensorflow.tracing.state import GENERATOR_STATES, AssignedVariable, Assignments
 from yobx.tensorflow.translation.bindings import as_pairs, is_plain, numpy_dtype, stored_type
@@ -54,7 +55,7 @@ class TracedFunction:
         tensors = tensors_in(self._leaves)
         inputs = [tensor.port() for tensor in tensors]
         self.examples = [tensor.example for tensor in tensors]
-        self.function = _trace(source, arguments, tensors)
+        self.function = with_eager_captures(_trace(source, arguments, tensors))
         self.place = Place(source.numbered_layers())
         input_names = [port.name for port in inputs]
         output_names = distinct_names(_output_names(source, self.function), input_names)

@@ -20,6 +20,7 @@ LIMITS = {
     "Conv": "one batch axis",
     "CudnnRNN CudnnRNNV?": "known sizes, linear input, no projection and no dropout between layers",
     "DepthToSpace SpaceToDepth MaxPool MaxPoolV2": "not in the format NCHW_VECT_C",
+    "Dequantize": "only of constant weights",
     "Einsum": "no label twice in the result",
     "ExtractGlimpse*": 'noise must be "zero" or "uniform"',
     "*FFTND": "the last axes, in order, with a length for each",
@@ -37,11 +38,12 @@ LIMITS = {
     "*RegexReplace": "a fixed string, or one class that holds or leaves out at most 200 characters, with +, ^ or $",
     "SelfAdjointEigV2": "only the values: the signs of the vectors come from the steps of TensorFlow's solver",
     "SobolSample": "constant arguments",
-    "SparseCross": "only hashed crosses of dense integers",
+    "SparseCross": "only hashed crosses of integers",
     "StringLower StringUpper": 'not with encoding="utf-8", which needs a locale in ONNX',
     "StringSplit": "constant ASCII delimiters",
     "StringSplitV2": "a constant separator",
-    "StringToHashBucketFast": "only of integers that were just made strings, as in Keras's Hashing",
+    "StringToHashBucket StringToHashBucketStrong": "only into one bucket",
+    "StringToHashBucketFast": "only into one bucket, or of integers that were just made strings, as in Keras's Hashing",
     "Svd": "only the values, or as part of pinv: the signs of the vectors come from the steps of TensorFlow's solver",
     "TensorList*": "elements must be tensors of one known rank, and not complex",
     "TopK TopKV2": "always sorted, with a warning for sorted=False",
@@ -63,14 +65,12 @@ REFUSED = {
     "*Jpeg* DecodeBmp DecodeGif DecodeImage DecodeJxl DecodePng DecodeWav DecodeWebP EncodePng EncodeWav": (
         "onnxruntime has no codecs, and its strings hold only UTF-8"
     ),
-    "Fingerprint SparseCrossHashed StringToHashBucket StringToHashBucketStrong Decode*Raw *Base64": (
-        "ONNX cannot read the bytes of a string"
-    ),
+    "Fingerprint SparseCrossHashed Decode*Raw *Base64": ("ONNX cannot read the bytes of a string"),
     "Substr Unicode*": "ONNX can cut a string only at a fixed separator, and cannot read its characters",
     "DecodeCSV DecodeJSONExample DecodeProtoV2 EncodeProto Parse* Serialize* Deserialize* StringFormat": (
         "ONNX has no operator that parses or formats data"
     ),
-    "Dequantize QuantizeV2 Quantized* Requantiz* UniformDequantize UniformQuantize* UniformRequantize": (
+    "QuantizeV2 Quantized* Requantiz* UniformDequantize UniformQuantize* UniformRequantize": (
         "TensorFlow's quantised dtypes are not supported; fake quantisation converts"
     ),
     "*Dataset* *Iterator* *Queue*": "it belongs to an input pipeline: pass the data as an input instead",
