@@ -7,6 +7,7 @@ Start at `loader`, which turns any source into a `PyTorchModel`, and at `source_
     analysis/             answers questions about the exported graph
     translation/, ops/    walk the graph, with one converter for each op
     valid_sizes/          finds the input sizes at which the trace computes what the module does
+    remedies/             works out the arguments that get a module past a refusal
     internals/            holds every use of PyTorch's private API
 
 Importing this package does not import PyTorch, since `yobx` asks every front end whether it accepts a source.

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,11 @@ from torch.export import ExportedProgram
 from yobx._errors import ArgumentError, ConversionError
 from yobx.frontend import LoadOptions, Port
 from yobx.frontend.formats import ModelFile
+from yobx.frontend.translation import translate
 from yobx.torch.loading.pt2_files import load
-from yobx.torch.registry import USER, user_key
+from yobx.torch.registry import USER, Converter, user_key
+from yobx.torch.remedies.dynamic_shapes import advising
+from yobx.torch.remedies.examples import guessed_inputs
 from yobx.torch.source_model import PyTorchModel
 from yobx.torch.sources import as_module
 from yobx.torch.tracing.arguments import Axis, resolve_arguments
@@ -35,15 +39,40 @@ def load_model(source: Any, options: LoadOptions) -> PyTorchModel:
     if isinstance(source, ModelFile):
         source = load(source.path, options.trust_code)
     if isinstance(source, ExportedProgram):
-        return PyTorchModel(source, source, declared_arguments(source, options.dynamic_shapes), converters)
+        return _load_program(source, options.dynamic_shapes, converters)
     module, file_inputs = as_module(source), options.fallback_inputs
     if options.inputs is None and file_inputs is not None:
         return _load_with_guessed_examples(module, options, file_inputs)
-    arguments = resolve_arguments(module, options.inputs, options.dynamic_shapes)
-    model = PyTorchModel(module, export_module(module, arguments), arguments, converters)
+    if options.inputs is None:
+        error = ArgumentError(
+            "a module does not declare its inputs: give an example of each, at the sizes that it takes"
+        )
+        guess = guessed_inputs(module) if options.dynamic_shapes is None else None
+        raise error if guess is None else error.with_remedy(inputs=guess)
+    load_with = partial(_load_module, module, options.inputs, converters)
+    advice = partial(advising, module, options.inputs, options.dynamic_shapes, lambda axes: translate(load_with(axes)))
+    with advice():
+        model = load_with(options.dynamic_shapes)
+    model.advising = advice
     if file_inputs is not None:
         _adopt_dynamic_axes(model, file_inputs)
     return model
+
+
+def _load_program(program: ExportedProgram, dynamic_shapes: Any, converters: Mapping[str, Converter]) -> PyTorchModel:
+    try:
+        return PyTorchModel(program, program, declared_arguments(program, dynamic_shapes), converters)
+    except ConversionError as error:
+        if dynamic_shapes is not None:  # The program's axes are dynamic without it.
+            error.with_remedy(dynamic_shapes=None)
+        raise
+
+
+def _load_module(
+    module: torch.nn.Module, inputs: Any, converters: Mapping[str, Converter], dynamic_shapes: Any
+) -> PyTorchModel:
+    arguments = resolve_arguments(module, inputs, dynamic_shapes)
+    return PyTorchModel(module, export_module(module, arguments), arguments, converters)
 
 
 def _load_with_guessed_examples(module: torch.nn.Module, options: LoadOptions, ports: Sequence[Port]) -> PyTorchModel:

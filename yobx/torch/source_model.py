@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -42,9 +43,15 @@ class PyTorchModel(TracedProgram):
         super().__init__(source, exported, arguments)
         self._converters = converters
         self._path: Path | None = None
+        #: Adds a remedy to a refusal of `build`.
+        self.advising: Callable[[], AbstractContextManager[None]] = nullcontext
 
     @pytorch_lock()
     def build(self, g: Builder, inputs: Sequence[str]) -> list[str]:
+        with self.advising():
+            return self._build(g, inputs)
+
+    def _build(self, g: Builder, inputs: Sequence[str]) -> list[str]:
         walk = PyTorchWalk(
             self._converters, self.declared_ranges(self.exported), is_program=self.source is self.exported
         )

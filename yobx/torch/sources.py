@@ -12,6 +12,7 @@ import torch
 from yobx._errors import ConversionError
 from yobx.torch.internals.modules import original_of_compiled
 from yobx.torch.internals.pytree import tree_leaves
+from yobx.torch.tracing.containers import plain_arguments
 
 #: A model of these packages is not PyTorch's, even if its example inputs are PyTorch tensors.
 _OTHER_FRAMEWORKS = ("tensorflow", "keras", "tf_keras")
@@ -22,7 +23,7 @@ def is_pytorch_source(source: Any, inputs: Any) -> bool:
     if isinstance(getattr(source, "__self__", source), torch.nn.Module | torch.export.ExportedProgram):
         return True
     is_foreign = any(kind.__module__.startswith(_OTHER_FRAMEWORKS) for kind in type(source).__mro__)
-    return callable(source) and not is_foreign and any(map(torch.is_tensor, tree_leaves(inputs)))
+    return callable(source) and not is_foreign and any(map(torch.is_tensor, tree_leaves(plain_arguments(inputs))))
 
 
 def as_module(source: Callable[..., Any]) -> torch.nn.Module:

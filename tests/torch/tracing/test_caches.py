@@ -30,6 +30,9 @@ CONFIGS = {
     "gpt2": {},
     "gpt_neox": {},
     "qwen3": GROUPED,
+    "opt": {"ffn_dim": 8, "word_embed_proj_dim": 16},
+    "mixtral": GROUPED | {"num_local_experts": 3},
+    "bloom": {},
     "t5": {"d_kv": 8, "d_ff": 8, "decoder_start_token_id": 1, "num_decoder_layers": 1},
     "bart": SEQUENCE_TO_SEQUENCE,
     "whisper": SEQUENCE_TO_SEQUENCE | {"num_mel_bins": 4, "max_source_positions": 6},
@@ -74,7 +77,9 @@ def step(model, batch, new, past):
     return {"input_ids": tokens(batch, new), "attention_mask": padded_mask(batch, past + new), "past_key_values": cache}
 
 
-@pytest.mark.parametrize("kind", ["llama", "mistral", *slow("gpt2", "gpt_neox", "qwen3", "gemma2", "gemma3_text")])
+@pytest.mark.parametrize(
+    "kind", ["mistral", *slow("llama", "gpt2", "gpt_neox", "qwen3", "gemma2", "gemma3_text", "opt", "mixtral", "bloom")]
+)
 def test_a_file_decodes_from_an_empty_cache_as_the_model_does(kind):
     model = tiny(kind)
     example = step(model, 2, 1, 2)
@@ -106,7 +111,7 @@ def test_a_file_decodes_from_an_empty_cache_as_the_model_does(kind):
         assert fails(session, ids, mask, *state[:-1], np.int64(1))
 
 
-@pytest.mark.parametrize("kind", ["gpt2", *slow("llama", "mistral", "gemma3_text")])
+@pytest.mark.parametrize("kind", slow("gpt2", "llama", "mistral", "gemma3_text"))
 def test_a_model_returns_its_cache(kind):
     model = tiny(kind)
     converted = yobx.to_onnx(model, {"input_ids": tokens(2, 5)}, dynamic_shapes={"input_ids": {0: "batch", 1: "time"}})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
@@ -15,7 +16,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from yobx.torch.internals.operators import OpOverload, is_composite
 
-__all__ = ["TorchDispatchMode", "enable_python_dispatcher", "replacing_kernels", "size_oblivious"]
+__all__ = [
+    "TorchDispatchMode",
+    "enable_python_dispatcher",
+    "replacing_kernels",
+    "size_oblivious",
+    "without_logged_errors",
+]
 
 
 @contextmanager
@@ -37,6 +44,11 @@ def replacing_kernels(kernels: Mapping[OpOverload, Callable[..., Any]]) -> Itera
         for table in global_decomposition_table.values():
             stack.enter_context(patch.dict(table, {op: kernel for op, kernel in kernels.items() if op in table}))
         yield
+
+
+def without_logged_errors() -> AbstractContextManager[Any]:
+    """Keeps fake tensors from logging each error that they raise. Many traces are only attempts."""
+    return patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True)
 
 
 def size_oblivious() -> AbstractContextManager[Any]:

@@ -36,9 +36,8 @@ def load(path: Path, trust_code: bool) -> ExportedProgram:
             program = _read_program(_open_archive(file, path), path, trust_code)
     except pt2_audit.NotAllowed as risk:
         raise ConversionError(
-            f"{printable(path)} was not loaded, since it may run code: {brief(risk, 200)}. If you trust the file, pass"
-            " --trust-code, or trust_code=True."
-        ) from None
+            f"{printable(path)} was not loaded, since it may run code: {brief(risk, 200)}. --trust-code overrides this."
+        ).with_remedy(trust_code=True) from None
     except ConversionError:
         raise
     except Exception as error:

@@ -8,8 +8,8 @@ from typing import Any
 from yobx.builder.dtypes import BOOL, is_float
 from yobx.builder.marks import Mark, marked
 from yobx.lowering.einsum import einsum
-from yobx.lowering.terms import Term, arange, node, where
-from yobx.torch.ops.common import Number, aten, formula, numeric, scaled
+from yobx.lowering.terms import Term, arange, concat, node, where
+from yobx.torch.ops.common import Number, aten, formula, known, numeric, register, scaled
 from yobx.torch.ops.random import dropped
 from yobx.torch.ops.reductions import total
 from yobx.torch.translation.scope import OpContext
@@ -20,6 +20,15 @@ def matmul(at: OpContext, x: Term, y: Term) -> Term:
     x, y = at.term(x), at.term(y)
     with marked(at.g, Mark.MAY_BE_EMPTY):
         return x @ y
+
+
+@register(["transformers.grouped_mm_fallback.default"])
+def grouped_matmul(at: OpContext, x: Term, weights: Term, ends: Term) -> Term:
+    """Multiplies the rows up to each of `ends` by one expert's weights. Any rows after the last end give zeros."""
+    bounds = ends.int64().pad(0, 1, 0)
+    experts = range(known(weights.size(0), "its number of experts"))
+    y = concat([matmul(at, x[bounds[index] : bounds[index + 1]], weights[index]) for index in experts])
+    return y.pad(0, 0, x.size(0) - y.size(0)).reshape(x.size(0), weights.size(2))
 
 
 def _scaled_sum(at: OpContext, start: Term, y: Term, beta: Number, alpha: Number) -> Term:

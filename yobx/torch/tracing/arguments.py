@@ -91,13 +91,11 @@ class Arguments:
 
 def resolve_arguments(module: torch.nn.Module, inputs: Any, dynamic_shapes: Any) -> Arguments:
     """Matches the user's `inputs` and `dynamic_shapes` with the parameters of `forward`, and names each leaf."""
-    if inputs is None:
-        raise ArgumentError("a module does not declare its inputs: give an example of each, as in (torch.ones(2, 8),)")
     parameters = inspect.signature(module.forward).parameters
     args, kwargs = _args_and_kwargs(parameters, inputs)
     if isinstance(dynamic_shapes, ShapesCollection | AdditionalInputs):
         dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
-    names = [*_positional_names(parameters, len(args)), *kwargs]
+    names = argument_names(module, inputs)
     requests = requests_by_argument(names, dynamic_shapes, parameters)
     leaves: list[Leaf] = []
     for name, argument, request in zip(names, [*args, *kwargs.values()], requests, strict=True):
@@ -118,16 +116,23 @@ def resolve_arguments(module: torch.nn.Module, inputs: Any, dynamic_shapes: Any)
     return Arguments(leaves, tree_structure(containers.plain_arguments((args, kwargs))), own_copy)
 
 
+def argument_names(module: torch.nn.Module, inputs: Any) -> list[str]:
+    parameters = inspect.signature(module.forward).parameters
+    args, kwargs = _args_and_kwargs(parameters, inputs)
+    return [*_positional_names(parameters, len(args)), *kwargs]
+
+
 def _request_for(request: Any, steps: Sequence[Any], value: Any) -> Any:
     """Returns one leaf's part of an argument's request. Axes that are given for a container hold for each tensor."""
     for step in steps:
-        if _lists_axes(request):
+        if lists_axes(request):
             return request if isinstance(value, torch.Tensor | np.ndarray) or caches.is_cache(value) else None
         request = request_at(request, [step])
     return request
 
 
-def _lists_axes(request: Any) -> bool:
+def lists_axes(request: Any) -> bool:
+    """Whether a part of `dynamic_shapes` is a dict of axes, and not of names."""
     return isinstance(request, Mapping) and bool(request) and all(isinstance(key, int) for key in request)
 
 
@@ -137,7 +142,7 @@ def _cache_leaves(cache: Any, name: str, path: tuple[Any, ...], request: Any, po
     parts = {slot.name: slot.part for slot in caches.slots_of(cache)}
     if request and not parts:
         raise ArgumentError(f"{name!r} is empty, so it has no axes: pass the cache that a call of the model returns")
-    if request and not _lists_axes(request) and not (isinstance(request, Mapping) and {*request} <= {*parts.values()}):
+    if request and not lists_axes(request) and not (isinstance(request, Mapping) and {*request} <= {*parts.values()}):
         raise ArgumentError(f"dynamic_shapes for the cache {name!r} must be like {{0: 'batch', 2: 'past'}}")
     main_part = "decoder" if "decoder" in parts.values() else "window"
     leaves = []
@@ -145,7 +150,7 @@ def _cache_leaves(cache: Any, name: str, path: tuple[Any, ...], request: Any, po
         part = parts.get(key, "state")
         leaf = replace(_make_leaf(f"{name}.{key}", tensor), path=(*path, part), is_plain=True)
         if tensor.ndim and request:
-            is_shared = _lists_axes(request)
+            is_shared = lists_axes(request)
             add_axes(leaf, request if is_shared and part != "state" else _part_request(request, part), position)
             if is_shared and part != main_part and (axis := leaf.axes.get(caches.TOKEN_AXIS)):
                 own_name = axis.name and f"{axis.name}_{part}"
@@ -159,7 +164,7 @@ def _cache_leaves(cache: Any, name: str, path: tuple[Any, ...], request: Any, po
 
 def _part_request(request: Any, part: str) -> Any:
     """Returns the axes for one part of a cache. Of the axes for the whole cache, a state takes only the batch."""
-    return {0: request.get(0)} if _lists_axes(request) else request.get(part)
+    return {0: request.get(0)} if lists_axes(request) else request.get(part)
 
 
 def _args_and_kwargs(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from itertools import combinations, count
+from itertools import count
 from typing import Any
 from unittest.mock import patch
 
@@ -14,50 +14,43 @@ from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.nn.modules.module import register_module_forward_hook
 
 from yobx._errors import ConversionError
-from yobx._text import brief
 from yobx.torch.analysis.graphs import user_inputs
 from yobx.torch.internals.pytree import tree_leaves
 from yobx.torch.tracing.arguments import Arguments, Sizes, example_sizes, resized
+from yobx.torch.tracing.export_errors import explanation
 from yobx.torch.tracing.library_branches import without_library_branches
 from yobx.torch.tracing.module_attributes import restoring_attributes
 from yobx.torch.tracing.packed_sequences import traceable_packing
 from yobx.torch.tracing.ports import frozen_variables
 from yobx.torch.tracing.settings import tracing
+from yobx.torch.tracing.size_sums import named_sums, possible_sums, with_sums
 from yobx.torch.tracing.transformer_inference import inference_paths
 
-_MOST_SUMS = 8
+_MOST_ATTEMPTS = 8
 
 
 def export_module(module: torch.nn.Module, arguments: Arguments) -> ExportedProgram:
     """Traces the module on its examples.
 
     Export would fix a dynamic axis whose example has size 0 or 1. So the first attempt enlarges such axes, to a size
-    that no other axis has. If that fails, or export fixes an enlarged axis, the examples are traced as they are.
+    that no other axis has. The next ones also keep a size that is the sum of others at that sum. If they fail, or
+    export fixes an enlarged axis, the examples are traced as they are.
     """
     sizes = example_sizes(arguments.leaves)
     limits = {axis.variable: axis.high for leaf in arguments.leaves for axis in leaf.axes.values()}
     taken = {size for leaf in arguments.leaves for size in getattr(leaf.value, "shape", ())}
     free = next(size for size in count(2) if size not in taken)
     larger = {variable: size if size > 1 else min(free, limits[variable] or free) for variable, size in sizes.items()}
-    for attempt in [larger, *_keeping_a_sum(sizes, larger)] if larger != sizes else []:
+    larger = with_sums(named_sums(arguments.leaves), larger)
+    variants = [larger, *(with_sums({total: terms}, larger) for total, terms in possible_sums(sizes))]
+    attempts = [*{tuple(variant.values()): variant for variant in variants}.values()]
+    for attempt in attempts[:_MOST_ATTEMPTS] if larger != sizes else []:
         with suppress(ConversionError):
             program = _export(module, arguments, attempt)
             frozen = frozen_variables(arguments.leaves, user_inputs(program))
             if all(attempt[variable] == sizes[variable] for variable in frozen):
                 return program
     return _export(module, arguments, sizes)
-
-
-def _keeping_a_sum(sizes: Sizes, larger: Sizes) -> list[Sizes]:
-    """Lists variants of `larger` in which a size stays the sum that it is in `sizes`, as a mask is past + new long."""
-    variants = []
-    for total in sizes:
-        others = [variable for variable in sizes if variable != total]
-        sums = [(sizes[a] + sizes[b], larger[a] + larger[b]) for a, b in combinations(others, 2)]
-        sums += [(sizes[a] + 1, larger[a] + 1) for a in others]
-        totals = dict.fromkeys(new for old, new in sums if old == sizes[total] and new not in (old, larger[total]))
-        variants += [larger | {total: size} for size in totals]
-    return variants[:_MOST_SUMS]
 
 
 def _export(module: torch.nn.Module, arguments: Arguments, sizes: Sizes) -> ExportedProgram:
@@ -106,7 +99,7 @@ def export_at(
         program.graph_module.meta["sets_attributes"] = any(changes)
         return program
     except Exception as error:
-        raise ConversionError(f"torch.export cannot trace the model: {_error_summary(error)}") from error
+        raise ConversionError(explanation(error)) from error
 
 
 def _taking_plain_arguments(
@@ -130,11 +123,3 @@ def _taking_plain_arguments(
 
     vars(call)["__signature__"] = signature
     return patch.object(module, "forward", call)
-
-
-def _error_summary(error: Exception) -> str:
-    """Returns an export error's cause and the user's line, without PyTorch's debugging advice between them."""
-    cause, _, rest = str(error).partition("\n\n")
-    _, marker, call = rest.partition("The following call raised this error:")
-    detail = call.split("To fix")[0].split("The error above")[0] if marker else rest
-    return brief(f"{type(error).__name__}: {cause} {detail}")

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from yobx.torch.internals.dispatch import replacing_kernels, size_oblivious
+from yobx.torch.internals.dispatch import replacing_kernels, size_oblivious, without_logged_errors
 from yobx.torch.internals.symbolic import assume
 from yobx.torch.internals.tensors import is_fake
 
@@ -97,7 +97,7 @@ def tracing(ones: Collection[Any] = ()) -> Iterator[None]:
     """
     kernels = {op: _fake_only_kernel(op) for op in _KERNELS}
     kernels |= dict.fromkeys((_aten.squeeze.default, _aten.squeeze.dim, _aten.squeeze.dims), partial(_squeeze, ones))
-    with size_oblivious(), replacing_kernels(kernels), warnings.catch_warnings():
+    with size_oblivious(), replacing_kernels(kernels), without_logged_errors(), warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         warnings.filterwarnings("ignore", "The tensor attributes? .*_flat_weights")
         yield

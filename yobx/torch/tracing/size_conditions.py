@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,8 +20,11 @@ from yobx.torch.analysis.tensors import size_expression
 from yobx.torch.internals.symbolic import original_expression
 from yobx.torch.internals.tensors import detect_fake_mode
 from yobx.torch.tracing.arguments import Axis, Leaf, Sizes, example_sizes
+from yobx.torch.tracing.size_sums import Sums, named_sums, sum_in, with_sums
 
 _TORCH = str(Path(torch.__file__).parent)
+#: This file of Transformers only chooses how to call an op, so its conditions count as those inside an op.
+_ATTENTION_WRAPPER = str(Path("transformers", "integrations", "sdpa_attention.py"))
 
 
 class InputAxis(NamedTuple):
@@ -47,16 +50,6 @@ class Condition(NamedTuple):
     line: str | None = None
 
 
-class Sum(NamedTuple):
-    """A size that a trace found to follow from others, as the length of a mask is past + new."""
-
-    factors: dict[Hashable, int]
-    offset: int
-
-    def value(self, sizes: Sizes) -> int:
-        return self.offset + sum(factor * sizes[variable] for variable, factor in self.factors.items())
-
-
 class SizeSpace:
     """The dynamic axes of the inputs. Each has a symbol, so that the conditions of several traces can be combined."""
 
@@ -70,34 +63,37 @@ class SizeSpace:
             for (position, leaf), port in zip(tensors, ports, strict=True)
             for index, axis in leaf.axes.items()
         }
-        #: The variables that are sums of others. `find_sums` fills it.
-        self.sums: dict[Hashable, Sum] = {}
+        #: The sums that the user gave as the names of axes.
+        self.named_sums = named_sums(leaves)
+        #: Those, and the sums that `find_sums` has found. The ops of the trace need `needed_sums` among them.
+        self.sums, self.needed_sums = dict(self.named_sums), Sums()
 
     def find_sums(self, trace: ExportedProgram) -> None:
         """Notes the linear equations between sizes that the trace relies on, so that other sizes can satisfy them."""
         unknowns = {variable: sympy.Dummy() for variable in self.example}
         sizes = {s: p.axis.scale * unknowns[p.axis.variable] + p.axis.offset for s, p in self.input_axes.items()}
-        for claim, _ in self.conditions_of(trace) if len(unknowns) > 1 else ():
-            difference = (claim.lhs - claim.rhs).xreplace(sizes) if isinstance(claim, sympy.Eq) else sympy.S.Zero
-            terms = difference.as_coefficients_dict()
-            if not terms.keys() <= {1, *unknowns.values()} or not all(n.is_Integer for n in terms.values()):
+        conditions = self.conditions_of(trace) if len(unknowns) > 1 else []
+        for claim, line in sorted(conditions, key=lambda condition: not condition.line):
+            if not isinstance(claim, sympy.Eq):
                 continue
-            factors = {variable: int(terms[unknown]) for variable, unknown in unknowns.items() if unknown in terms}
-            for total, sign in factors.items():
-                found = Sum({v: -sign * n for v, n in factors.items() if v != total}, -sign * int(terms.get(1, 0)))
-                is_sum = abs(sign) == 1 and min(found.factors.values(), default=0) > 0
-                if is_sum and (len(factors) > 2 or found.offset > 0) and not self.sums.keys() & factors.keys():
-                    self.sums[total] = found
+            found = sum_in(self._without_extremes(claim.lhs - claim.rhs).xreplace(sizes), unknowns)
+            if not any(self.sums.keys() & {total, *terms.factors} for total, terms in found.items()):
+                self.sums |= found
+                self.needed_sums |= {} if line else found
 
-    def with_sums(self, sizes: Sizes, chosen: Collection[Hashable] = ()) -> Sizes:
-        """Returns sizes at which the `sums` hold. It keeps the `chosen` variables as they are, if it can."""
-        sizes = dict(sizes)
-        for total, found in self.sums.items():
-            free = [variable for variable, factor in found.factors.items() if factor == 1 and variable not in chosen]
-            if total in chosen and free:
-                sizes[max(free, key=sizes.__getitem__)] += sizes[total] - found.value(sizes)
-            sizes[total] = found.value(sizes)
-        return sizes
+    def _without_extremes(self, size: Any) -> Any:
+        """Replaces each Min and Max, which slices bring in, by the operand that wins in the example."""
+        if not size.args:
+            return size
+        operands = [*map(self._without_extremes, size.args)]
+        choose = {"Min": min, "Max": max}.get(type(size).__name__)
+        example = {symbol: sympy.Integer(place.size(self.example)) for symbol, place in self.input_axes.items()}
+        return choose(operands, key=lambda x: x.xreplace(example)) if choose else size.func(*operands)
+
+    def claim_of(self, sums: Sums) -> Any:
+        """Returns the condition that these sums hold."""
+        values = {p.axis.variable: (s - p.axis.offset) / p.axis.scale for s, p in reversed(self.input_axes.items())}
+        return sympy.And(*(sympy.Eq(values[total], terms.value(values)) for total, terms in sums.items()))
 
     def conditions_of(self, trace: ExportedProgram) -> list[Condition]:
         """Returns what PyTorch assumed of the input sizes while it made the trace."""
@@ -175,7 +171,7 @@ class SizeSpace:
             doubled = [own << shift for shift in range(1, 21, stride)]
             for size in {*near, *range(own - reach, own + reach + 1), *doubled, own // 2, own // 4}:
                 changed = start | dict.fromkeys(group, size)
-                fitting = self.with_sums(changed, group)
+                fitting = with_sums(self.sums, changed, group)
                 for sizes in (fitting, changed) if size > 0 and (size - own) * direction >= 0 else ():
                     if all(p.size(sizes) > 0 for p in self.input_axes.values()):
                         found.setdefault(tuple(sizes.values()), ((sizes is not fitting, abs(size - own)), sizes))
@@ -223,4 +219,5 @@ class SizeSpace:
 def _users_line(frame: Any) -> str | None:
     """Returns the "file:line" of a stack frame, or None if the frame is in PyTorch or in generated code."""
     is_users = hasattr(frame, "filename") and not frame.filename.startswith((_TORCH, "<"))
+    is_users = is_users and not frame.filename.endswith(_ATTENTION_WRAPPER)
     return printable(f"{Path(frame.filename).name}:{frame.lineno}") if is_users else None

@@ -20,6 +20,7 @@ from yobx.torch.tracing.caches import fitting_windows
 from yobx.torch.tracing.packed_sequences import PACK
 from yobx.torch.tracing.runner import REGION_OPS
 from yobx.torch.tracing.size_conditions import SizeSpace
+from yobx.torch.tracing.size_sums import with_sums
 
 #: The ops that hand lengths on as they are, apart from their order.
 _KEEPING_LENGTHS = (
@@ -81,7 +82,7 @@ def _are_offsets(x: np.ndarray | None) -> bool:
 
 def _with_sums(feed: Sequence[np.ndarray], space: SizeSpace) -> list[np.ndarray]:
     """Cuts or repeats each axis whose size must be a sum of others."""
-    sizes, fitted = space.with_sums(space.sizes_of(feed)), []
+    sizes, fitted = with_sums(space.sums, space.sizes_of(feed)), []
     for leaf, x in zip((leaf for leaf in space.leaves if torch.is_tensor(leaf.value)), feed, strict=True):
         for index, size in enumerate(space.shape(leaf, sizes)):
             if index in leaf.axes and leaf.axes[index].variable in space.sums and x.shape[index]:

@@ -22,6 +22,7 @@ from yobx._errors import ConversionError
 from yobx._text import printable
 from yobx.torch.tracing.arguments import Sizes
 from yobx.torch.tracing.size_conditions import Condition
+from yobx.torch.tracing.size_sums import with_sums
 from yobx.torch.valid_sizes.paths import Path
 from yobx.torch.valid_sizes.size_refusal import SizeRefusal
 from yobx.torch.valid_sizes.trials import Outcome, Trials
@@ -31,10 +32,7 @@ _MOST_REJECTIONS = 16
 #: The same limit for a condition inside one of PyTorch's ops.
 _MOST_REJECTIONS_IN_OPS = 3
 _MOST_TRACES = 16
-_ADVICE = (
-    "Branch with torch.cond, or rule such sizes out with torch.export.Dim(name, min=..., max=...), or give axes that"
-    " are always equal one name."
-)
+_ADVICE = "Branch with torch.cond, or rule such sizes out in dynamic_shapes."
 
 
 class _Region(NamedTuple):
@@ -70,7 +68,7 @@ class _Search:
         self._is_same_graph = is_same_graph
         self._is_module = isinstance(program.source, torch.nn.Module)
         #: The conditions that the ONNX graph must check, whichever path the module takes.
-        self._required = [program.accepted_sizes]
+        self._required = [program.accepted_sizes, self._space.claim_of(self._space.named_sums)]
         checked = {p.axis: symbol for symbol, p in self._space.input_axes.items() if p.axis.is_checked}
         self._required += [symbol >= axis.low for axis, symbol in checked.items()]
 
@@ -79,6 +77,7 @@ class _Search:
             self._check_example()
         if not self._space.input_axes:
             return sympy.true
+        self._check_needed_sums()
         unsettled = [c for c in self._conditions() if self._needs_a_trace(c) or not self._settle_by_trial(c)]
         if self._is_module:
             self._check_empty_inputs()
@@ -107,11 +106,20 @@ class _Search:
                 " changes between calls, such as a random number from Python or NumPy. Make both calls do the same."
             )
 
+    def _check_needed_sums(self) -> None:
+        """Requires a sum of sizes, if the source takes other sizes by broadcasting a 1 and the graph then differs."""
+        for total, terms in self._space.needed_sums.items():
+            start = with_sums({total: terms}, self._space.example | dict.fromkeys(terms.factors, 2))
+            ones = [start | {variable: 1} for variable in (total, *terms.factors)]
+            totals = [start | {total: terms.value(sizes)} for sizes in ones]
+            if any(self._trials.outcome(sizes) is Outcome.DIFFERS for sizes in ones + totals[1:]):
+                self._required.append(self._space.claim_of({total: terms}))
+
     def _check_empty_inputs(self) -> None:
         """Tries each dynamic axis at size 0, since PyTorch keeps no record of a test for emptiness."""
         by_variable = {place.axis.variable: (symbol, place) for symbol, place in self._space.input_axes.items()}
         for symbol, place in by_variable.values():
-            sizes = self._space.with_sums(self._space.example | {place.axis.variable: 0}, [place.axis.variable])
+            sizes = with_sums(self._space.sums, self._space.example | {place.axis.variable: 0}, [place.axis.variable])
             is_on_path = min(place.size(sizes), *sizes.values()) >= 0 and self._meets_requirements(sizes)
             if is_on_path and self._trials.outcome(sizes) is Outcome.DIFFERS:
                 condition = Condition(symbol > place.size(sizes))
@@ -133,7 +141,10 @@ class _Search:
                 outcome = self._trials.outcome(sizes)
                 if outcome is Outcome.UNSETTLED and not (rejections and self._trials.is_too_large(sizes)):
                     return False
-                if outcome is Outcome.DIFFERS:
+                needed_sums = self._space.claim_of(self._space.needed_sums)
+                if outcome is Outcome.DIFFERS and not self._space.holds(needed_sums, sizes):
+                    self._required.append(needed_sums)  # The source took these sizes only by broadcasting.
+                elif outcome is Outcome.DIFFERS:
                     self._refuse_if_declared(condition, sizes)
                     self._required.append(condition.claim)
                 rejections += 1
@@ -159,7 +170,7 @@ class _Search:
         Each trace that gives the same graph adds to `regions`. The first that gives another graph ends the search.
         """
         rejections = 0
-        known = [self._elsewhere, *(region.claim for region in regions)]
+        known = [self._elsewhere, ~self._space.claim_of(self._space.named_sums), *(region.claim for region in regions)]
         for sizes in self._space.candidates(condition, start, direction):
             if any(self._space.holds(claim, sizes) for claim in (condition.claim, *known)):
                 continue

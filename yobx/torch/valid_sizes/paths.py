@@ -67,7 +67,8 @@ class Fork:
 def trace_paths(program: TracedProgram) -> Path:
     """Returns the path of the program's own trace, which leads to all others."""
     if not any(_open_axes(program)):
-        return Path(program)
+        # From an empty example, no size of another axis could be tried on data.
+        return Path(program.starting_at_its_trace() if 0 in program.space.example.values() else program)
     return _Tracer().path_of(program.starting_at_its_trace(), sympy.true, frozenset())
 
 
