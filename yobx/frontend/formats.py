@@ -14,9 +14,11 @@ from dataclasses import dataclass, field
 from enum import Enum
 from glob import escape
 from pathlib import Path
+from typing import Any
 
 from yobx._errors import ArgumentError, ConversionError
 from yobx._text import brief, printable
+from yobx.frontend.keras_pairs import architectures_for, read_architecture, release_of, weights_for
 
 
 class Format(Enum):
@@ -38,17 +40,25 @@ class ModelFile:
     path: Path
     #: Whether the file is in protobuf's text format.
     is_text: bool = False
-    needs_keras_2: bool = False
+    #: The version of Keras that wrote a Keras file. It may be as short as "2".
+    keras_version: str | None = None
     #: The weights of a Keras architecture in JSON.
     weights: Path | None = None
     #: The files outside the model that a trusted model names, such as a vocabulary. The loader fills this list.
     named: list[Path] = field(default_factory=list, compare=False)
+
+    @property
+    def needs_keras_2(self) -> bool:
+        """Whether the file is from before Keras 3, whose previews had the versions 0.x."""
+        return self.keras_version is not None and not re.match(r"[03-9]", self.keras_version)
 
     def parts(self) -> list[Path]:
         """Returns the paths of all files that belong to the model."""
         path = self.path
         if path.is_dir():
             return [*path.rglob("*.json"), *path.rglob("*.h5"), *path.glob("assets/**/*")]
+        if self.weights:
+            return [path, self.weights]
         beside = {
             Format.SAVED_MODEL: ["*.pb", "variables/*", "assets/**/*"],
             Format.GRAPH: [f"{escape(path.stem)}.index", f"{escape(path.stem)}.data-*"],
@@ -58,11 +68,22 @@ class ModelFile:
 
 HDF5_SECONDS = 30
 _HEAD = 1 << 16
+_HDF5 = b"\x89HDF"
+_UNPACKED_KERAS = {"config.json", "metadata.json", "model.weights.h5"}
 _LFS = b"version https://git-lfs"
 _ONNX = rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]"
 _WEIGHTS = (
     "holds only weights, and no model: build the model in Python, load the weights into it, and pass it to yobx.to_onnx"
 )
+_NO_ARCHITECTURE = (
+    "holds only weights, and no architecture for them is beside it: give the model's JSON as the source and this file"
+    " with --weights, or build the model in Python, load the weights into it, and pass it to yobx.to_onnx"
+)
+_NO_WEIGHTS = (
+    "holds only a Keras model's layers, and no weights for them are beside it: name the file from model.save_weights"
+    " with --weights or weights="
+)
+_YAML = "is a Keras architecture in YAML: turn it into JSON, or save it again with model.to_json()"
 _NOT_READ = "which yobx does not read: convert the Keras model or SavedModel that it came from"
 _ARCHIVE = "is an archive: unpack it, and give the model inside"
 _POINTER = "is a Git LFS pointer, and not the file itself: fetch that with `git lfs pull`"
@@ -84,7 +105,7 @@ _FOREIGN_TEXT = {
     _LFS: _POINTER,
     rb"(?i)<(!doctype|html|\?xml)": "is a web page, as a failed download leaves: download the model again",
     rb'[{\[].*"(modelTopology|weightsManifest|graph-model|layers-model)"': f"is a TensorFlow.js model, {_NOT_READ}",
-    rb'\{.*"class_name"': "holds only a Keras model's layers, and no weights: save the whole with model.save",
+    rb"(backend: \w+\s+)?class_name: \w+\s+config:": _YAML,
 }
 #: The fields with which a file in protobuf's text format can begin.
 _FIRST_FIELDS = {
@@ -92,24 +113,26 @@ _FIRST_FIELDS = {
     b"saved_model_schema_version|meta_graphs": Format.SAVED_MODEL,
 }
 _UNKNOWN = (
-    "is not a model that yobx reads: give a .keras or .h5 file, a SavedModel, a frozen graph, a checkpoint's .meta"
-    " file or a .pt2 file"
+    "is not a model that yobx reads: give a Keras file (.keras, .h5 or .json), a SavedModel, a frozen graph, a"
+    " checkpoint's .meta file or a .pt2 file"
 )
 
 
 def identify(source: str | os.PathLike[str], weights: str | os.PathLike[str] | None = None) -> ModelFile:
-    """Returns the model at a path. For anything else it raises `ArgumentError`, with the cause and what to do."""
+    """Returns the model at a path. For anything else it raises `ArgumentError`, with the cause and what to do.
+
+    `weights` is the user's choice of weights, which counts only if the path is a Keras architecture.
+    """
     path = Path(source)
     try:
         if path.is_dir():
-            return _identify_folder(path)
+            return _identify_folder(path, weights)
         if (graph := _graph_of_checkpoint(path)) is not None:
             return _identify_file(graph)
-        if not path.is_file():
-            raise _refusal(path, "is not a regular file" if path.exists() else "does not exist")
-        return _identify_file(path)
+        return _identify_file(path, weights)
     except OSError as error:
-        raise ArgumentError(f"cannot read {printable(path)}: {error.strerror or brief(error)}") from error
+        unread = printable(error.filename or path)
+        raise ArgumentError(f"cannot read {unread}: {error.strerror or brief(error)}") from error
 
 
 def check_takes_weights(source: object, weights: str | os.PathLike[str] | None) -> None:
@@ -136,7 +159,7 @@ def require_onnx(path: Path) -> None:
     try:
         complaint = f"is {identify(path).format.value}, and not an ONNX model"
     except ArgumentError as error:
-        if not str(error).endswith((_UNKNOWN, _WEIGHTS, _NOT_READ, _NOT_UTF_8)):
+        if not str(error).endswith((_UNKNOWN, _WEIGHTS, _NO_ARCHITECTURE, _NO_WEIGHTS, _NOT_READ, _NOT_UTF_8)):
             raise
         complaint = "is not an ONNX model"
     raise _refusal(path, complaint)
@@ -164,13 +187,13 @@ def _graph_of_checkpoint(path: Path) -> Path | None:
     return None
 
 
-def _identify_folder(folder: Path) -> ModelFile:
+def _identify_folder(folder: Path, weights: str | os.PathLike[str] | None = None) -> ModelFile:
     files = {path.name.lower(): path for path in folder.iterdir() if path.is_file()}
     for name in ("saved_model.pb", "saved_model.pbtxt", "model.json"):
         if name in files:
-            return _identify_file(files[name])
-    if {"config.json", "metadata.json", "model.weights.h5"} <= files.keys():
-        return ModelFile(Format.KERAS, folder, needs_keras_2=_is_keras_2(folder, files["metadata.json"].read_bytes()))
+            return _identify_file(files[name], weights)
+    if files.keys() >= _UNPACKED_KERAS:
+        return ModelFile(Format.KERAS, folder, keras_version=_version_in(folder, files["metadata.json"].read_bytes()))
     graphs = [path for name, path in files.items() if name.endswith(".meta")]
     if len(graphs) == 1:
         return _identify_file(graphs[0])
@@ -183,13 +206,27 @@ def _identify_folder(folder: Path) -> ModelFile:
     raise _refusal(folder, "holds no saved_model.pb, and no other model")
 
 
-def _identify_file(path: Path) -> ModelFile:
+def _head(path: Path) -> bytes:
+    if not path.is_file():
+        raise _refusal(path, "is not a regular file" if path.exists() else "does not exist")
     with path.open("rb") as file:
-        head = file.read(_HEAD)
+        return file.read(_HEAD)
+
+
+def _identify_file(path: Path, weights: str | os.PathLike[str] | None = None) -> ModelFile:
+    head = _head(path)
+    if not weights and path.name in _UNPACKED_KERAS and all(path.with_name(x).is_file() for x in _UNPACKED_KERAS):
+        return _identify_folder(path.parent)  # The folder may also have assets.
     if head.startswith(b"PK"):
         return _identify_zip(path)
-    if head.startswith(b"\x89HDF"):
+    if head.startswith(_HDF5):
         return _identify_hdf5(path)
+    with reading(path):
+        architecture = read_architecture(path)
+    if architecture is not None:
+        chosen = _only_weights(path) if weights is None else Path(weights)
+        _require_keras_weights(chosen)
+        return ModelFile(Format.KERAS_JSON, path, keras_version=release_of(architecture), weights=chosen)
     text = _TEXT_PREAMBLE.sub(b"", head)
     for fields, found in _FIRST_FIELDS.items():
         if re.match(rb"(%b)\s*[:{<]" % fields, text):
@@ -213,13 +250,63 @@ def _identify_zip(path: Path) -> ModelFile:
         names = archive.namelist()
         if "config.json" in names and "metadata.json" in names:
             with archive.open("metadata.json") as file:
-                return ModelFile(Format.KERAS, path, needs_keras_2=_is_keras_2(path, file.read(_HEAD)))
+                return ModelFile(Format.KERAS, path, keras_version=_version_in(path, file.read(_HEAD)))
     if any(name.endswith(("/archive_format", "/data.pkl")) for name in names) or path.suffix.lower() == ".pt2":
         return ModelFile(Format.PYTORCH, path)
     raise _refusal(path, _WEIGHTS if all(name.endswith(".npy") for name in names) else _ARCHIVE)
 
 
 def _identify_hdf5(path: Path) -> ModelFile:
+    contents = _probe_hdf5(path)
+    if contents["has_model"]:
+        return ModelFile(Format.HDF5, path, keras_version=contents["keras_version"] or "2")
+    if not contents["has_weights"]:
+        raise _refusal(path, _UNKNOWN)
+    architectures = architectures_for(path)
+    if not architectures:
+        raise _refusal(path, _NO_ARCHITECTURE)
+    if len(architectures) > 1:
+        raise _refusal(
+            path,
+            f"holds only weights, which may belong to any of {_names(architectures)}: give the right one as the"
+            " source, and this file with --weights or weights=",
+        )
+    return _identify_file(architectures[0], path)
+
+
+def _only_weights(architecture: Path) -> Path:
+    candidates = weights_for(architecture)
+    if len(candidates) == 2:  # Scripts often save the whole model as well.
+        candidates = [path for path in candidates if not _probe_hdf5(path)["has_model"]] or candidates
+    if not candidates:
+        raise _refusal(architecture, _NO_WEIGHTS)
+    if len(candidates) > 1:
+        raise _refusal(
+            architecture,
+            f"is a Keras architecture whose weights may be any of {_names(candidates)}: choose one with --weights or"
+            " weights=",
+        )
+    return candidates[0]
+
+
+def _names(paths: list[Path]) -> str:
+    return printable(", ".join(map(str, paths)))
+
+
+def _require_keras_weights(path: Path) -> None:
+    is_checkpoint = Path(f"{path}.index").is_file()
+    head = b"" if is_checkpoint else _head(path)
+    if head.startswith(_LFS):
+        raise _refusal(path, _POINTER)
+    if not head.startswith(_HDF5) or not _probe_hdf5(path)["has_weights"]:
+        raise _refusal(
+            path,
+            "is not an HDF5 file of Keras weights: give the .h5 file from model.save_weights, or load other weights"
+            " into the model in Python, and pass that to yobx.to_onnx",
+        )
+
+
+def _probe_hdf5(path: Path) -> dict[str, Any]:
     command = [sys.executable, "-P", str(Path(__file__).with_name("hdf5_probe.py")), str(path.absolute())]
     try:
         probe = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=HDF5_SECONDS)
@@ -227,16 +314,13 @@ def _identify_hdf5(path: Path) -> ModelFile:
         raise damaged(path, "HDF5 does not finish reading it") from None
     if probe.returncode:
         raise damaged(path, probe.stderr.strip().rpartition("\n")[2] or "HDF5 crashes on it")
-    has_model, version = json.loads(probe.stdout.splitlines()[-1])
-    if not has_model:
-        raise _refusal(path, _WEIGHTS)
-    return ModelFile(Format.HDF5, path, needs_keras_2=version[:2] in ("", "1.", "2."))
+    return dict(json.loads(probe.stdout.splitlines()[-1]))
 
 
-def _is_keras_2(path: Path, metadata: bytes) -> bool:
-    """Whether the `metadata.json` of a `.keras` file says that Keras 2 wrote it."""
+def _version_in(path: Path, metadata: bytes) -> str:
+    """Returns the version of Keras in the `metadata.json` of a `.keras` file."""
     with reading(path):
-        return str(json.loads(metadata)["keras_version"]).startswith("2.")
+        return str(json.loads(metadata)["keras_version"])
 
 
 @contextmanager

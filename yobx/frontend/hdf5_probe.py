@@ -1,4 +1,4 @@
-"""A script that prints, as JSON, whether an HDF5 file holds a Keras model, and which version of Keras wrote it.
+"""A script that prints, as JSON, whether an HDF5 file holds a Keras model or weights, and which Keras wrote it.
 
 It runs in a process of its own, since a damaged file can hang or crash libhdf5.
 """
@@ -19,4 +19,10 @@ if __name__ == "__main__":
     with open(sys.argv[1], "rb") as stream, h5py.File(stream) as file:
         attributes = dict(file.attrs)
         file.visititems(_read_attributes)
-    print(json.dumps(["model_config" in attributes, os.fsdecode(attributes.get("keras_version", ""))]))
+        names = {*attributes, *file}
+    contents = {
+        "has_model": "model_config" in attributes,
+        "has_weights": not names.isdisjoint(("layer_names", "layer_names0", "model_weights", "vars", "layers")),
+        "keras_version": os.fsdecode(attributes.get("keras_version", "")),
+    }
+    print(json.dumps(contents))

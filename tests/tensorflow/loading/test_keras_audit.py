@@ -104,9 +104,8 @@ def test_theano_flips_its_kernels(tmp_path, padding):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda layers: layers.Conv2D(2, 3, 2, padding="same"),
-        lambda layers: layers.SeparableConv2D(2, 3),
-        lambda layers: layers.MaxPooling2D(2, padding="same"),
+        lambda layers: layers.Conv2DTranspose(2, 3, 2, padding="same"),
+        lambda layers: layers.UpSampling2D(interpolation="bilinear"),
     ],
 )
 def test_what_theano_computed_in_its_own_way_is_refused(tmp_path, make):

@@ -21,6 +21,7 @@ from google.protobuf import json_format
 
 from yobx._errors import ConversionError
 from yobx.tensorflow.internals import exported_symbol
+from yobx.tensorflow.loading.keras_lambdas import stand_in_name
 from yobx.tensorflow.loading.keras_symbols import EXTENSIONS, find, is_harmless, is_model_part
 from yobx.tensorflow.safety.allowed_ops import only_computes
 from yobx.tensorflow.safety.resource_limits import check_growth
@@ -42,7 +43,6 @@ _PATH_SETTINGS = {
 }
 _ARRAYS = ("__numpy__", "__tensor__", "__tuple__")
 _TRUST = "If you trust the file, pass --trust-code or trust_code=True"
-_HOLDS_CODE = "holds Python code, as a Lambda layer does"
 
 
 def check_weights(file: h5py.File) -> None:
@@ -88,7 +88,7 @@ class ConfigAudit:
     def _check_object(self, item: dict[str, Any], settings: dict[str, Any], layer: str) -> None:
         kind = str(item["class_name"])
         if kind == "__lambda__":
-            raise _needs_trust(layer, _HOLDS_CODE)
+            raise _holds_code(layer)
         if kind == "function":
             name, alias = str(item["config"]), item.get("registered_name")
             self._check_function(str(item.get("module") or "builtins"), name, layer)
@@ -124,7 +124,7 @@ class ConfigAudit:
         for field, module_field in _STORED_FUNCTIONS.get(reader, {}).items():
             form, function = settings.get(f"{field}_type", "raw"), settings.get(field)
             if form not in ("raw", "function"):
-                raise _needs_trust(layer, _HOLDS_CODE)
+                raise _holds_code(layer)
             if form == "function" and isinstance(function, str):
                 self._check_function(str(settings.get(module_field)), function, layer)
         for field in _PATH_SETTINGS.get(reader, ()):
@@ -155,6 +155,13 @@ class ConfigAudit:
 
 def _needs_trust(layer: str, action: str) -> ConversionError:
     return ConversionError(f"the layer {layer!r} {action}, which could do anything when it runs. {_TRUST}")
+
+
+def _holds_code(layer: str) -> ConversionError:
+    return ConversionError(
+        f"{_needs_trust(layer, 'holds Python code')}. For a Lambda layer, you can instead write its function again, as"
+        f" `def {stand_in_name(layer)}(x)`, and name that file with --import, or pass it as custom_objects="
+    )
 
 
 def _framework_bases(found: Any) -> Iterator[str]:

@@ -1,6 +1,7 @@
-"""Loads `.keras` and `.h5` files with the major version of Keras that wrote them.
+"""Loads a `.keras` file, an `.h5` file or an architecture in JSON, with the major version of Keras that wrote it.
 
-Keras 3 computes some layers differently from Keras 2.
+Keras 3 computes some layers differently from Keras 2. The config is brought up to date, then audited, and only then
+does Keras see it.
 """
 
 from __future__ import annotations
@@ -10,39 +11,41 @@ import importlib.util
 import json
 import math
 import os
-import re
 import shutil
 import threading
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
-import h5py
 import tensorflow as tf
 
 from yobx._errors import ConversionError
 from yobx._text import printable
 from yobx.frontend.formats import Format, ModelFile, reading
+from yobx.frontend.keras_pairs import read_architecture
 from yobx.frontend.load_options import LoadOptions
-from yobx.tensorflow.loading.file_access import ScratchFolder, own_files
+from yobx.tensorflow.loading.file_access import ScratchFolder
+from yobx.tensorflow.loading.keras_1 import upgrade_keras_1
+from yobx.tensorflow.loading.keras_archives import CONFIG, WEIGHTS, has_old_paths, parts_of_folder, repack
 from yobx.tensorflow.loading.keras_audit import ConfigAudit, check_weights
+from yobx.tensorflow.loading.keras_behaviors import restore_behavior
+from yobx.tensorflow.loading.keras_calls import repair_call_numbers
+from yobx.tensorflow.loading.keras_configs import Item, Release, decoded, dicts_in
+from yobx.tensorflow.loading.keras_failures import explained_failures, refusing_skipped_layers, unknown_objects_error
+from yobx.tensorflow.loading.keras_lambdas import check_bytecode, use_stand_ins
 from yobx.tensorflow.loading.keras_repairs import ConfigRepair, finish_adapted_layers
-from yobx.tensorflow.loading.theano import convert_theano_weights
+from yobx.tensorflow.loading.keras_upgrades import complete_hdf5_config, upgrade_config
+from yobx.tensorflow.loading.keras_weights import has_tensorflow_names, load_weights, opened, recorded_backend
+from yobx.tensorflow.loading.theano import adapt_theano_layers
 from yobx.tensorflow.safety.resource_limits import check_growth
 from yobx.tensorflow.tracing.keras_sources import is_keras_class, keras_source
 from yobx.tensorflow.tracing.sources import Source
-
-_CONFIG, _WEIGHTS = "config.json", "model.weights.h5"
-_PARTS = ("metadata.json", _WEIGHTS, "model.weights.npz", "assets")
-#: How the versions of Keras report a name that they cannot find.
-_NOT_FOUND = re.compile(
-    r"(?:Unknown [\w ]+: ?|Could not (?:locate \w+|interpret [\w ]+ identifier:) )'?([\w>]+)'?(?!.*Unknown [\w ]+:)"
-)
 
 
 def keras_file_source(file: ModelFile, options: LoadOptions) -> Source:
@@ -53,9 +56,9 @@ def keras_file_source(file: ModelFile, options: LoadOptions) -> Source:
     return _with_built_shapes(source, config.get("build_config") or {}, model.dtype)
 
 
-def _load(file: ModelFile, options: LoadOptions) -> tuple[Any, dict[str, Any]]:
+def _load(file: ModelFile, options: LoadOptions) -> tuple[Any, Item]:
     """Returns the Keras model and the file's config."""
-    keras = _keras_for(file)
+    keras, release = _keras_for(file), Release(str(file.keras_version))
     custom_objects = dict(options.custom_objects or {})
     for name, layer in custom_objects.items():
         if isinstance(layer, type) and is_keras_class(layer) and not issubclass(layer, keras.layers.Layer):
@@ -63,109 +66,121 @@ def _load(file: ModelFile, options: LoadOptions) -> tuple[Any, dict[str, Any]]:
                 f"the file needs {name!r} to be a layer of the package {keras.__name__}, so import that"
             )
     with reading(file.path):
-        config, stored_bytes = _read_config(file)
-    repair = ConfigRepair(keras, file.format is Format.HDF5)
-    repair.apply(config)
-    custom_objects |= repair.objects
-    if options.trust_code:
-        file.named.extend(Path(x) for x in tf.nest.flatten(config) if isinstance(x, str) and os.path.isfile(x))
-    else:
-        audit = ConfigAudit(keras, custom_objects)
-        audit.check(config)
-        if audit.unknown:
-            raise _unknown_objects_error(list(audit.unknown))
-    scratch = ScratchFolder()
-    path = _loadable_path(file, config if repair.has_changed or file.path.is_dir() else None, scratch.path)
-    try:
-        with _bounded_weights(keras, stored_bytes):
-            model = keras.models.load_model(str(path), custom_objects, compile=False, safe_mode=not options.trust_code)
-    except Exception as error:
-        if found := _NOT_FOUND.search(str(error)):
-            raise _unknown_objects_error([found[1]]) from error
-        raise
-    if _backend_of(file) == "theano":
-        convert_theano_weights(model)
-    if file.needs_keras_2:
-        finish_adapted_layers(model, keras)
+        stored_config, stored_bytes = _read_config(file)
+        list(dicts_in(stored_config))  # This refuses a config that nests too deep to be copied.
+    with explained_failures(file, keras):
+        config = deepcopy(stored_config)
+        custom_objects |= _bring_up_to_date(config, file, keras, custom_objects)
+        _vet(config, file, keras, custom_objects, options.trust_code)
+        scratch = ScratchFolder()
+        with _bounded_weights(keras, stored_bytes), refusing_skipped_layers(file):
+            if file.format is Format.KERAS:
+                path = _loadable_archive(file.path, config, config == stored_config, scratch.path)
+                model = keras.models.load_model(path, custom_objects, compile=False, safe_mode=not options.trust_code)
+            else:
+                model = _build(config, keras, custom_objects, options.trust_code)
+                load_weights(model, file, scratch.path)
+        if _is_from_theano(file, release, config):
+            adapt_theano_layers(model)
+        if file.needs_keras_2:
+            finish_adapted_layers(model, keras)
+        restore_behavior(model, release)
     return model, config
 
 
-def _backend_of(file: ModelFile) -> str | None:
-    if file.format is not Format.HDF5:
-        return None
-    with file.path.open("rb") as stream, h5py.File(stream) as contents:
-        return str(tf.compat.as_str(contents.attrs.get("backend", "")))
+def _bring_up_to_date(config: Item, file: ModelFile, keras: ModuleType, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Changes the config so that the installed Keras builds the saved model. Returns the objects that it needs."""
+    release, custom_objects = Release(str(file.keras_version)), {**keras.saving.get_custom_objects(), **given}
+    if release.number < (2, 0):
+        upgrade_keras_1(config, file)
+    upgrade_config(config, release, keras, custom_objects)
+    use_stand_ins(config, custom_objects)
+    repair = ConfigRepair(keras, file.format is not Format.KERAS or release.number < (2, 13), custom_objects)
+    repair.apply(config)
+    if not file.needs_keras_2:
+        repair_call_numbers(config, release)
+        if file.format is not Format.KERAS:
+            complete_hdf5_config(config)
+    return repair.objects
+
+
+def _vet(config: Item, file: ModelFile, keras: ModuleType, custom_objects: Mapping[str, Any], is_trusted: bool) -> None:
+    if is_trusted:
+        check_bytecode(config)
+        file.named.extend(Path(x) for x in tf.nest.flatten(config) if isinstance(x, str) and os.path.isfile(x))
+        return
+    audit = ConfigAudit(keras, custom_objects)
+    audit.check(config)
+    if audit.unknown:
+        raise unknown_objects_error(list(audit.unknown))
+
+
+def _build(config: Item, keras: ModuleType, custom_objects: Mapping[str, Any], is_trusted: bool) -> Any:
+    """Returns the model that a config describes, with fresh weights."""
+    kind = config["class_name"]
+    built_in = {"Sequential": keras.Sequential, "Functional": keras.Model, "Model": keras.Model}
+    if kind in built_in and kind not in custom_objects:
+        custom_objects, kind = {**custom_objects, "keras>model": built_in[kind]}, "keras>model"
+        config = config | {"class_name": kind, "registered_name": kind}
+    return keras.saving.deserialize_keras_object(decoded(config), custom_objects, safe_mode=not is_trusted)
+
+
+def _is_from_theano(file: ModelFile, release: Release, config: Item) -> bool:
+    if file.format is Format.KERAS:
+        return False
+    backend = recorded_backend(file) or config.get("backend")
+    return backend == "theano" if backend else release.number < (2, 0) and not has_tensorflow_names(file)
 
 
 def _keras_for(file: ModelFile) -> ModuleType:
     if file.needs_keras_2 and importlib.util.find_spec("tf_keras") is None:
         raise ConversionError(
             f"{printable(file.path)} was written by Keras 2, so it needs the package tf-keras: install yobx with its"
-            " extra [tf-keras]"
+            " extra [tf-keras], or, beside tensorflow-cpu, run `pip install --no-deps"
+            f" tf-keras~={tf.__version__.rpartition('.')[0]}.0`"
         )
     return importlib.import_module("tf_keras" if file.needs_keras_2 else "keras")
 
 
-def _unknown_objects_error(names: list[str]) -> ConversionError:
-    return ConversionError(
-        f"the model uses the custom layers or functions {names}: name the file or module that defines them with"
-        " --import, or pass them as custom_objects="
-    )
-
-
-def _read_config(file: ModelFile) -> tuple[dict[str, Any], int]:
+def _read_config(file: ModelFile) -> tuple[Any, int]:
     """Checks the file's weights. Returns its config, and the number of bytes that it stores once it is unpacked."""
-    if file.format is Format.HDF5:
-        with file.path.open("rb") as stream, h5py.File(stream) as contents:
+    if file.format is not Format.KERAS:
+        weights = file.weights or file.path
+        with opened(weights) as contents:
             check_weights(contents)
-            return json.loads(contents.attrs["model_config"]), file.path.stat().st_size
+            config = read_architecture(file.path) if file.weights else json.loads(contents.attrs["model_config"])
+        return config, weights.stat().st_size
     root: Any = file.path if file.path.is_dir() else zipfile.Path(file.path)
     if isinstance(root, zipfile.Path):
         stored_bytes = sum(entry.file_size for entry in root.root.infolist())
         check_growth(stored_bytes - file.path.stat().st_size, "the archive")
     else:
-        stored_bytes = sum(part.stat().st_size for part in _parts_of_folder(root))
-    if (root / _WEIGHTS).exists():
-        with (root / _WEIGHTS).open("rb") as stream, h5py.File(stream) as contents:
+        stored_bytes = sum(part.stat().st_size for part in parts_of_folder(root))
+    if (root / WEIGHTS).exists():
+        with opened(root / WEIGHTS) as contents:
             check_weights(contents)
-    return json.loads((root / _CONFIG).read_bytes()), stored_bytes
+    config = json.loads((root / CONFIG).read_bytes())
+    config.pop("compile_config", None)  # Keras skips this one, so the file needs no copy without it.
+    return config, stored_bytes
 
 
-def _loadable_path(file: ModelFile, config: dict[str, Any] | None, folder: Path) -> Path:
-    """Returns a path that Keras can load, which is the file itself or a copy in `folder`.
-
-    A copy is needed if the file lacks the suffix by which Keras tells the format, or if `config` replaces its config.
-    """
-    target = folder / ("model.h5" if file.format is Format.HDF5 else "model.keras")
-    if config is None and file.path.suffix == target.suffix:
-        return file.path.absolute()  # Keras could take a relative path for a URL.
-    if config is None:
-        shutil.copyfile(file.path, target)
-    elif file.format is Format.HDF5:
-        with h5py.File(shutil.copyfile(file.path, target), "r+") as copy:
-            copy.attrs["model_config"] = json.dumps(config)
+def _loadable_archive(path: Path, config: Item, is_own_config: bool, folder: Path) -> str:
+    """Returns the path of a `.keras` file that has `config` and that Keras can load: `path`, or a copy in `folder`."""
+    copy = folder / "model.keras"
+    if path.is_dir() or not is_own_config or _has_old_paths(zipfile.Path(path)):
+        repack(path, config, copy)
+    elif path.suffix == copy.suffix:
+        return str(path.absolute())  # Keras could take a relative path for a URL.
     else:
-        _repack(file.path, config, target)
-    return target
+        shutil.copyfile(path, copy)  # Keras tells the format by the suffix.
+    return str(copy)
 
 
-def _repack(source: Path, config: dict[str, Any], target: Path) -> None:
-    """Writes a `.keras` archive that has `config`, and the other parts of the archive or folder `source`."""
-    root: Any = source if source.is_dir() else zipfile.Path(source)
-    if source.is_dir():
-        names = [part.relative_to(source).as_posix() for part in _parts_of_folder(source)]
-    else:
-        names = [name for name in dict.fromkeys(root.root.namelist()) if name.partition("/")[0] in _PARTS]
-    with zipfile.ZipFile(target, "w") as archive:
-        archive.writestr(_CONFIG, json.dumps(config))
-        for name in names:
-            if not name.endswith("/"):
-                with (root / name).open("rb") as reader, archive.open(name, "w", force_zip64=True) as writer:
-                    shutil.copyfileobj(reader, writer)
-
-
-def _parts_of_folder(folder: Path) -> list[Path]:
-    return [part for name in _PARTS for part in own_files(folder / name, folder / _CONFIG)]
+def _has_old_paths(archive: Any) -> bool:
+    if not (archive / WEIGHTS).exists():
+        return False
+    with opened(archive / WEIGHTS) as contents:
+        return has_old_paths(contents) or any("\\" in name for name in archive.root.namelist())
 
 
 @contextmanager
