@@ -56,6 +56,8 @@ def scatter_rows(
     rest = [size_of(g, x, axis) for axis in range(1, known_rank(g, x))]
     places = g.op.Reshape(as_int64(g, places), [-1])
     shape = vector(g, [g.op.Size(places), *rest])
+    if g.get_rank(updates) is None:  # It may be a scalar, which stands for all updates.
+        updates = g.op.Expand(g.op.Reshape(updates, [-1]), g.op.ReduceProd(shape))
     updates = g.op.Expand(updates, shape) if g.get_rank(updates) == 0 else reshape(g, updates, shape)
     if may_repeat and not reduction:
         places, updates = without_overwritten(g, x, places, updates, 0)
