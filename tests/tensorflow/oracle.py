@@ -41,8 +41,9 @@ class Case:
     atol: float = 1e-6
     #: The lowest opset that can express it.
     opset: int = 13
-    #: False where the op needs some sizes at conversion time.
+    #: False where the op needs some sizes, or its inputs' ranks, at conversion time.
     takes_unknown_sizes: bool = True
+    takes_unknown_ranks: bool = True
     #: True where onnxruntime's optimiser goes wrong without the `guards` pass.
     needs_guards: bool = False
     #: True where TensorFlow before 2.22 gives other values at poles, NaN or underflow.
@@ -154,6 +155,8 @@ def _oldest_opset(case):
 
 def _unknown_ranks(case):
     """Here yobx may refuse, or fix a rank with a warning. A file that takes the feeds must be right."""
+    if not case.takes_unknown_sizes or not case.takes_unknown_ranks:
+        pytest.skip("the case needs more than a dtype")
     signature = [tf.TensorSpec(None, spec.dtype) for spec in signature_of(case.feeds)]
     try:
         converted = yobx.convert_tf_function(case.function, signature)

@@ -22,7 +22,10 @@ test_cases = every_way(
             over_axes(NUMERIC[:4], (1,)), *(ints(*shape, low=0, high=256, dtype=np.uint8) for shape in SHAPES)
         ),
         "large_int64": unary(
-            over_axes(NUMERIC, (1,)), np.int64([[2**62 + 1, 3, -(2**40)]]), np.int64([[3**19, 3**20]])
+            over_axes(NUMERIC, (1,)),
+            np.int64([[2**62 + 1, 3, -(2**40)]]),
+            np.int64([[3**19, 3**20]]),
+            takes_unknown_ranks=False,
         ),
         "int32_wraps": unary(tf.reduce_sum, np.int32([2**31 - 1, 5]), np.int32([-(2**31), -1, -1])),
         "bool": unary(over_axes([tf.reduce_any, tf.reduce_all]), *(ints(*shape) > 0 for shape in SHAPES)),

@@ -51,8 +51,9 @@ def generated_samples(
         if not starts and start.run is not None and start.run.tape.rejected is None:
             on_first_tape(start.sample, start.run.tape)
         explorer = Explorer(runner, start)
-        yield from _explore(explorer)
-        seen += explorer.accepted
+        for sample in _explore(explorer):
+            seen.append(_sizes_in(sample, ports))
+            yield sample
         report.notes += [*explorer.notes, *runner.coverage.notes()]
         if (starts := starts + 1) == _RANKS_TO_COVER:
             break
@@ -64,6 +65,16 @@ def generated_samples(
     for axis, sizes in report.sizes.items():
         if len(sizes) == 1:
             report.notes.append(f"could not vary axis {axis}: of the sizes tried, the source accepts only {sizes[0]}")
+
+
+def _sizes_in(sample: Sample, ports: list[Port]) -> Sizes:
+    """Returns the sizes that a feed has. The source may have changed those that were drawn, to make them fit."""
+    pairs = (
+        pair
+        for port, x in zip(ports, sample.feed, strict=True)
+        for pair in zip(port.shape or (), x.shape, strict=False)
+    )
+    return {axis: size for axis, size in pairs if isinstance(axis, str)}
 
 
 def _explore(explorer: Explorer) -> Iterator[Sample]:

@@ -17,7 +17,6 @@ from yobx.tensorflow.analysis.nested_functions import BRANCHES, LOOPS, NESTING, 
 _Copies: TypeAlias = dict[str, tf.Tensor]
 #: A tensor with at most this many elements may hold sizes, axes or a condition.
 _SMALL = 16
-_TO_CONDITION = ("Squeeze", "ToBool")
 
 
 class Rejected(Exception):
@@ -66,7 +65,7 @@ def _infer(graph: tf.Graph, inputs: Sequence[tf.Tensor | None]) -> _Copies:
 
 def _tells_more(copy: tf.Tensor, own: tf.Tensor) -> bool:
     """Whether the ops that read a tensor can learn something from its copy."""
-    is_opaque = own.dtype == tf.variant or own.op.type in _TO_CONDITION
+    is_opaque = own.dtype == tf.variant or own.op.type == "Squeeze"
     return is_opaque or _may_hold_sizes(copy) or not own.shape.is_subtype_of(copy.shape)
 
 
@@ -110,10 +109,10 @@ def _nested_results(op: tf.Operation, copies: _Copies) -> Sequence[tf.Tensor | N
 
 def _require_scalar(op: tf.Operation, condition: tf.Tensor, copies: _Copies) -> None:
     """`tf.cond` and `tf.while_loop` squeeze a condition of unknown rank, which is meant to be a scalar."""
-    while (condition := before_identities(condition)).op.type in _TO_CONDITION:
+    while (condition := before_identities(condition)).op.type == "Squeeze":
         condition = condition.op.inputs[0]
-    if condition.name in copies and copies[condition.name].shape.rank:
-        raise Rejected(op)
+        if condition.name in copies and copies[condition.name].shape.rank:
+            raise Rejected(op)
 
 
 def _either(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:

@@ -62,6 +62,6 @@ def graph_source(
 
 def chosen_inputs(ends: Endpoints, inputs: NamedInputs | None) -> NamedInputs:
     """Returns the user's inputs, or the graph's own if the user gave none, or only specs with new names for them."""
-    if inputs and (None in inputs.values() or all(map(ends.find_input, inputs))):
+    if inputs is not None and (None in inputs.values() or all(map(ends.find_input, inputs))):
         return inputs
     return dict.fromkeys(ends.default_inputs())

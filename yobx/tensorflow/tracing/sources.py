@@ -68,7 +68,7 @@ def named_inputs(inputs: Any) -> NamedInputs | None:
         return inputs
     entries = inputs if isinstance(inputs, list | tuple) else [inputs]
     if all(isinstance(entry, str) for entry in entries):
-        return dict.fromkeys(entries) or None
+        return dict.fromkeys(entries)
     has_names = all(isinstance(entry, tf.TensorSpec) and entry.name for entry in entries)
     return {spec.name: spec for spec in entries} if has_names else None
 

@@ -28,15 +28,16 @@ def convert_at_any_rank(
         return convert(g)
     except UnknownRank as error:
         unknown = [x for x in step.inputs if isinstance(sts[x.name], str) and g.get_rank(sts[x.name]) is None]
+        refusal = ConversionError(f"{error}: state it with tf.ensure_shape, or cut the graph there")
         if not unknown or depth == _MAX_OPERANDS or not _can_run_in_branch(step):
-            raise
+            raise refusal from error
         tensor = next((x for x in unknown if sts[x.name] == error.value), unknown[0])
         needed = [index for index, y in enumerate(step.op.outputs) if y.name in sts.plan.needed]
         lower = partial(_with_operand, sts, step, convert, depth, tensor, needed)
         try:
             results = for_each_rank(g, sts[tensor.name], _accepted_ranks(g, sts, step, tensor), lower)
         except ConversionError:
-            raise error from None
+            raise refusal from error
     return [dict(zip(needed, results, strict=True)).get(index) for index in range(len(step.op.outputs))]
 
 
@@ -61,7 +62,7 @@ def _with_operand(
     original, sts[tensor.name] = sts[tensor.name], value
     try:
         results = convert_at_any_rank(g, sts, step, convert, depth + 1)
-    except (IndexError, ValueError) as error:  # TensorFlow's kernel may need a rank that its shape function does not.
+    except (ArithmeticError, IndexError, ValueError) as error:  # A kernel may need more than its shape function.
         raise ConversionError(str(error)) from error
     finally:
         sts[tensor.name] = original
