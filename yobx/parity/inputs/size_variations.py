@@ -91,7 +91,7 @@ class SizeVariations:
         size = start.sizes[axes[0]]
         larger, smaller = [2 * size, size + 1, size + 8], [size // 2, size - 1]
         if size == 1 and not explorer.is_heavy and axes != explorer.runner.groups.get(0):
-            larger.insert(0, 16)  # From 1 to 2, the work of a decoding step does not show that it grows as a square.
+            larger.insert(0, 8)  # From 1 to 2, the work of a decoding step does not show that it grows as a square.
         margins = margins_of(start.run) if start.run else {}
         # Recording a heavy model takes long, and is of little use for a batch that no op compares with anything.
         is_plain_batch = explorer.is_heavy and not margins and axes == explorer.runner.groups.get(0)
