@@ -64,7 +64,11 @@ class Conversion:
         with _garbage_collector_paused():
             g = self.build_graph()
             model = export(g)
-            return CheckedModel(model, editor.warnings(g) + check_model(model, self.target))
+            try:
+                return CheckedModel(model, editor.warnings(g) + check_model(model, self.target))
+            except ConversionError as error:
+                advice = "Unless a converter of your own wrote that node, this is a fault of yobx: please report it."
+                raise ConversionError(f"{error}\n{advice}") from error
 
     def build_graph(self, skip: Collection[str] = (), probes: list[ProbePoint] | None = None) -> GraphBuilder:
         """Translates the model and runs the passes, except those in `skip`, which may name required ones too."""

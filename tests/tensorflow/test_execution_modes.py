@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import yobx
-from tests.support import ROOT, assert_same, floats, run
+from tests.support import ROOT, assert_same, floats, run, texts
 from tests.tensorflow.oracle import chain
 from tests.tensorflow.tf1.support import frozen, network, old_session, v1, weight
 from yobx import tf2onnx
@@ -51,6 +51,27 @@ def test_a_function_gets_the_values_of_its_variables_from_the_session(route):
             assert converted.verify().ok
         proto = converted.proto if route == "yobx" else tf2onnx.convert.from_function(function, [SPEC])[0]
     assert_same(run(proto, floats(4, 3)), [floats(4, 3) @ floats(3, 2) + np.float32([2, 4])])
+
+
+def test_a_frozen_table_gets_its_contents_from_the_session_that_filled_it(tmp_path):
+    (tmp_path / "words.txt").write_text("oak\nelm\n")
+    lines = tf.lookup.TextFileIndex
+    with old_session() as session:
+        words = tf.lookup.TextFileInitializer(
+            str(tmp_path / "words.txt"), tf.string, lines.WHOLE_LINE, tf.int64, lines.LINE_NUMBER
+        )
+        graph_def = frozen(session, v1.lookup.StaticHashTable(words, -1).lookup(v1.placeholder(tf.string, [None])))
+        with pytest.raises(yobx.ConversionError, match="no contents"):
+            yobx.to_onnx(graph_def)
+        session.run(v1.tables_initializer())
+        converted = yobx.to_onnx(graph_def)
+    assert_same(run(converted.proto, texts("elm", "ash")), [np.int64([1, -1])])
+    assert converted.verify().ok
+    with old_session() as session:  # Another model's table has the same name, and other words.
+        v1.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["elm"], np.int64([7]), name="other"), -1)
+        session.run(v1.tables_initializer())
+        with pytest.raises(yobx.ConversionError, match="no contents"):
+            yobx.to_onnx(graph_def)
 
 
 SCRIPT = """

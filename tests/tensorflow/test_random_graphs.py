@@ -1,8 +1,9 @@
 """Small graphs, composed at random, which meet the passes in combinations that no written case does."""
 
 import numpy as np
+import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 
 from tests.support import NEWEST_OPSET, floats
@@ -104,3 +105,28 @@ def test_a_random_graph_gives_tensorflows_answer(steps, axes, opset):
 
     feeds = [[floats(*(size + run * growth for size, growth in axes))] for run in (0, 1)]
     check(Case(function, feeds, rtol=1e-3, atol=1e-3), opset=opset)
+
+
+#: TensorFlow's Python code needs the rank for the steps that are left out, or they fill a TensorArray.
+AT_ANY_RANK = [name for name in STEPS if name not in ("gradient", "loop", "map", "reshape", "resize", "stretch")]
+
+
+@pytest.mark.slow
+@given(
+    st.lists(st.tuples(st.sampled_from(AT_ANY_RANK), EARLIER, EARLIER, st.integers(-4, 3)), min_size=2, max_size=5),
+    st.lists(st.integers(2, 4), min_size=4, max_size=4),
+)
+def test_a_random_graph_whose_ranks_are_unknown(steps, sizes):
+    @tf.autograph.experimental.do_not_convert
+    def function(x):
+        values = [tf.squeeze(x)] * 3
+        for name, first, second, axis in steps:
+            values.append(STEPS[name](values[-first], values[-second], axis))
+        return values[-3:]
+
+    case = Case(function, [[floats(*(size + run for size in sizes))] for run in (0, 1)], rtol=1e-3, atol=1e-3)
+    try:
+        case.answers  # noqa: B018
+    except (ValueError, TypeError):  # TensorFlow cannot trace it.
+        reject()
+    check(case)

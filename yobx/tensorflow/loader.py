@@ -58,7 +58,9 @@ def _as_source(given: Any, options: LoadOptions, named: NamedInputs | None) -> S
         return load(given, options, named)
     options.refuse_signatures()
     if isinstance(given, tf.compat.v1.GraphDef):
-        return graph_source(StoredGraph(given), options.trusts, named, options.outputs)
+        return graph_source(
+            StoredGraph(given, session=tf.compat.v1.get_default_session()), options.trusts, named, options.outputs
+        )
     return keras_source(given) if is_keras_class(type(given)) else function_source(given)
 
 

@@ -13,6 +13,7 @@ from yobx._text import brief
 from yobx.frontend.port_names import distinct_names, key_name
 from yobx.tensorflow.internals import flatten_with_paths
 from yobx.tensorflow.tracing.keras_sources import is_keras_2, keras_source
+from yobx.tensorflow.tracing.traced_function import TRACING_ADVICE
 from yobx.tf2onnx.jobs import Job, Tensor, result_tensors
 
 
@@ -74,7 +75,7 @@ def _traced(function: Any, signature: Sequence[Any], shapes: Mapping[str, Any] |
     try:
         return function.get_concrete_function(*tf.nest.map_structure(as_spec, entries))
     except Exception as error:
-        raise ConversionError(f"TensorFlow cannot trace the model: {brief(error)}") from error
+        raise ConversionError(f"TensorFlow cannot trace the model: {brief(error)}\n{TRACING_ADVICE}") from error
 
 
 def _node_names(concrete: Any) -> set[str]:

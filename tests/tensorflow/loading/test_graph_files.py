@@ -129,6 +129,14 @@ def test_a_frozen_graph_with_a_table_and_an_input_of_unknown_rank():
     assert_same(run(converted.proto, texts("elm", "ash")), [np.int32([5, -1])])
 
 
+def test_a_graph_that_tensorflow_rejects_is_refused_with_what_to_do():
+    with old_session() as session:
+        graph_def = frozen(session, network()[2])
+    next(node for node in graph_def.node if node.op == "Conv2D").attr["padding"].s = b"FULL"
+    with pytest.raises(yobx.ConversionError, match=r"cannot import the graph.*FULL.*cut that node off"):
+        yobx.to_onnx(graph_def)
+
+
 def test_a_graph_of_constants_alone():
     with old_session() as session:
         pooled = tf.nn.max_pool1d(weight("signal", 1, 6, 2), 2, 1, "SAME", name="pooled")
@@ -196,7 +204,7 @@ def test_a_checkpoint_that_was_moved(tmp_path, part, is_resource):
 
 def test_a_checkpoint_needs_its_outputs_named_and_its_variables(tmp_path):
     trained_checkpoint(tmp_path / "model")
-    with pytest.raises(yobx.ConversionError, match=r"name them with --outputs.*'loss'"):
+    with pytest.raises(yobx.ConversionError, match=rr"(?s)name them with --outputs.*likely: \['scores'\].*'loss'"):
         yobx.to_onnx(tmp_path)
     meta_graph = v1.MetaGraphDef.FromString((tmp_path / "model-7.meta").read_bytes())
     with pytest.raises(yobx.ConversionError, match=r"no contents for its variable or table '(filters|dense)'"):

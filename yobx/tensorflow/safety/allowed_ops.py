@@ -93,7 +93,8 @@ def refusal_reason(node: Any, own_inputs: Collection[int], trusts: Trust) -> str
     if any(value.WhichOneof("value") == "placeholder" for value in node.attr.values()):
         return "one of its attributes is filled in only when it runs"
     if node.op in _READERS:
-        return None if _READERS[node.op] in own_inputs else "it reads a file that is not the model's own"
+        advice = "; save a SavedModel that has it as an asset" if "Table" in node.op else ""
+        return None if _READERS[node.op] in own_inputs else f"it reads a file that is not the model's own{advice}"
     if node.op in _PATH_ATTRIBUTES:
         name, allowed = _PATH_ATTRIBUTES[node.op]
         text = node.attr[name].s if name in node.attr else b""

@@ -34,9 +34,9 @@ def default_outputs(nodes: Nodes) -> list[str]:
     if 0 < len(ends) <= (MAX_NAMES_SHOWN if is_pruned else 0 if is_for_training else 1):
         return [tensor for name in ends for tensor in _results(nodes[name])]
     likely = ends if is_pruned else _predictions(nodes) or ends
-    others = [name for name in ends if name not in likely]
-    found = f". Likely ones are {_listed(likely)}" if likely else ""
-    found += f", and {_listed(others)} go unused too" if others else ""
+    others = [x for x in ends if x not in likely and not _BACKWARD_PASS.fullmatch(x) and nodes[x].op != "Shape"]
+    found = f"\n  likely: {_listed(likely)}" if likely else ""
+    found += f"\n  also unused: {_listed(others)}" if others else ""
     error = ArgumentError(f"cannot tell the graph's outputs, so name them with --outputs or outputs={found}")
     raise error.with_remedy(outputs=likely) if likely else error
 

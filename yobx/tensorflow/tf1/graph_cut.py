@@ -7,7 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from yobx._errors import ArgumentError, Refusal, UnsupportedOpsError
+from yobx._errors import ArgumentError, ConversionError, Refusal, UnsupportedOpsError
+from yobx._text import brief
 from yobx.frontend.port_names import distinct_names
 from yobx.tensorflow.internals import op_definition
 from yobx.tensorflow.safety.graph_audit import functions_of, node_name, pin_calls
@@ -125,7 +126,13 @@ class GraphCut:
 
 def _import(graph_def: Any) -> tf.Graph:
     with tf.Graph().as_default() as graph:
-        tf.graph_util.import_graph_def(graph_def, name="")
+        try:
+            tf.graph_util.import_graph_def(graph_def, name="")
+        except (ValueError, tf.errors.OpError) as error:
+            raise ConversionError(
+                f"TensorFlow {tf.__version__} cannot import the graph ({brief(error)}). The file is damaged, or comes"
+                " from a version whose ops differ: export it again, or cut that node off with --inputs or --outputs"
+            ) from error
     return graph
 
 

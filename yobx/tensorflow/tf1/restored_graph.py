@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -33,7 +34,8 @@ class RestoredGraph:
     def __init__(self, stored: StoredGraph, cut: GraphCut, trusts: Trust) -> None:
         needed = [node for node in cut.nodes.values() if node.name in cut.needed]
         resources = [node.name for node in needed if node.op in (*VARIABLES, *_TABLES) and stored.load_captured is None]
-        steps = _set_up_steps(stored, cut, resources)
+        filled = _tables_in_session(stored.session, needed)
+        steps = _set_up_steps(stored, cut, [name for name in resources if name not in filled])
         set_up = cut.ancestors([root for roots, _ in steps.values() for root in roots])
         self.graph, arrays = cut.import_nodes(cut.needed | set_up)
         _audit(cut, steps, cut.needed | set_up, trusts)
@@ -47,6 +49,10 @@ class RestoredGraph:
             feed = {tensor: os.fsencode(path) for tensor, path in paths.items() if node_name(tensor) in set_up}
             self._session.run(list(map(node_name, roots)), self._weight_feed() | feed)
         operation = self.graph.get_operation_by_name
+        with self.graph.as_default():
+            for name, (keys, values) in filled.items():
+                handle = operation(name).outputs[0]
+                self._session.run(tf.raw_ops.LookupTableImportV2(table_handle=handle, keys=keys, values=values))
         #: Maps the op of each weight, variable and table to an eager variable or table with the same contents.
         self.values = {operation(name): [weight] for name, weight in self._weights.items()}
         self.values |= self._read_resources(list(map(operation, resources)))
@@ -92,6 +98,18 @@ class RestoredGraph:
             ]
             for op in reversed(resources)
         }
+
+
+def _tables_in_session(session: Any, nodes: Sequence[Any]) -> dict[str, Any]:
+    """Returns the keys and values of each table that the session has filled. A table's shared name identifies it."""
+    contents = {}
+    for node in nodes if session is not None else ():
+        if node.op == "HashTableV2" and "shared_name" in node.attr and (shared_name := node.attr["shared_name"].s):
+            with suppress(KeyError, RuntimeError, tf.errors.OpError), session.graph.as_default():
+                op = session.graph.get_operation_by_name(node.name)
+                if op.type == node.op and op.get_attr("shared_name") == shared_name:
+                    contents[node.name] = session.run(_add_read_op(op))
+    return contents
 
 
 def _audit(cut: GraphCut, steps: _SetUpSteps, imported: set[str], trusts: Trust) -> None:

@@ -18,6 +18,8 @@ class StoredGraph:
     meta_graph: Any = field(default_factory=tf.compat.v1.MetaGraphDef)
     checkpoint: Path | None = None
     assets: Path | None = None
+    #: For a GraphDef in memory, the script's default session, which may have filled the graph's tables.
+    session: Any = None
     #: These map the keys of a SavedModel's signature to tensors.
     inputs: Mapping[str, str] = field(default_factory=dict)
     outputs: Mapping[str, str] = field(default_factory=dict)

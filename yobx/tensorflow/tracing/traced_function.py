@@ -44,6 +44,7 @@ from yobx.tensorflow.translation.bindings import as_pairs, is_plain, numpy_dtype
 
 #: Where sizes may run away, no op may be asked for more elements than this, and this multiple of an input's.
 _MAX_ELEMENTS, _MAX_GROWTH = 2**16, 16
+TRACING_ADVICE = "Check the dtypes and shapes of the inputs, and that the model runs inside a tf.function."
 
 
 class TracedFunction:
@@ -269,7 +270,7 @@ def _trace(source: Source, arguments: list[Any], tensors: list[Input]) -> Any:
     except Exception as error:
         inputs = ", ".join(f"{printable(x.name)}: {x.dtype.name}{format_shape(x.shape)}" for x in tensors)
         raise ConversionError(
-            f"TensorFlow cannot trace the model on ({inputs}): {brief(_without_library_frames(error))}"
+            f"TensorFlow cannot trace the model on ({inputs}): {brief(_without_library_frames(error))}\n{TRACING_ADVICE}"
         ) from error
 
 
