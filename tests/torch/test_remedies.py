@@ -145,6 +145,14 @@ def test_a_program_needs_no_axes():
     assert pasted(program, dynamic_shapes=({0: Dim("batch")},))[0] == "dynamic_shapes=None"
 
 
+def test_a_squeeze_inside_a_branch_takes_static_axes():
+    def function(x, y):
+        return torch.cond(x.sum() > 0, lambda x: x.squeeze() + 1, lambda x: x.squeeze() - 1, (x,)), y * 2
+
+    line, _ = pasted(function, (rand(2, 3), rand(4)), dynamic_shapes=({0: "batch"}, {0: "n"}))
+    assert line == "dynamic_shapes={'y': {0: 'n'}}"
+
+
 class Opaque:
     pass
 

@@ -18,6 +18,7 @@ from yobx.frontend.tape import Tape
 from yobx.torch import ops  # noqa: F401  (Importing it registers the built-in converters.)
 from yobx.torch.program_conversion import ProgramConversion
 from yobx.torch.registry import Converter
+from yobx.torch.trace_comparison import is_same_graph
 from yobx.torch.tracing.arguments import Arguments
 from yobx.torch.tracing.inventory import inventory
 from yobx.torch.tracing.threads import pytorch_lock
@@ -26,7 +27,6 @@ from yobx.torch.translation.walk import PyTorchWalk
 from yobx.torch.valid_sizes.assumptions import valid_sizes
 from yobx.torch.valid_sizes.paths import Path, trace_paths
 from yobx.torch.valid_sizes.size_checks import with_size_check
-from yobx.torch.valid_sizes.trace_comparison import is_same_graph
 from yobx.torch.valid_sizes.trials import Trials
 
 

@@ -139,7 +139,7 @@ def test_a_field_is_audited_by_its_place_whatever_a_value_is_called(name, tmp_pa
         content["graph_module"]["graph"]["tensor_values"][name]["sizes"] = [size]
         return json.dumps(content)
 
-    with pytest.raises(yobx.ConversionError, match="--trust-code"):
+    with pytest.raises(yobx.ConversionError, match=r"(?s)--trust-code.*\n +trust_code=True$"):
         yobx.to_onnx(changed(path, tmp_path / "other.pt2", {"models/model.json": change}))
     assert not (tmp_path / "ran").exists()
 

@@ -3,6 +3,7 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pack_sequence, pad_packed_sequence
 
+import yobx
 from tests.support import fails, op_counts
 from tests.torch.oracle import Module, check, rand, spoiled, whole
 
@@ -83,6 +84,16 @@ def test_a_model_that_works_on_the_packed_data():
     module = Module(forward, table=nn.Embedding(9, 3), layer=nn.GRU(3, 4), head=nn.Linear(4, 2))
     feeds = [whole(*x.shape[:2], low=1, high=9) * (torch.arange(x.shape[1]) < n[:, None]) for x, n in batches()]
     assert_verified(check(module, *feeds))
+
+
+@pytest.mark.parametrize("given", [lambda n: n.tolist(), lambda n: n.cpu().numpy(), lambda n: n.data.int()])
+def test_lengths_as_older_code_passes_them(given):
+    check(lambda x, lengths: pack_padded_sequence(x, given(lengths), True, False).data, *batches())
+
+
+def test_a_packed_input_is_refused():
+    with pytest.raises(yobx.ConversionError, match="take a padded batch and its lengths"):
+        yobx.to_onnx(nn.GRU(3, 4), (pack_sequence([rand(2, 3)]),))
 
 
 @pytest.mark.slow

@@ -31,8 +31,8 @@ def common_nodes(
     own_sizes = {symbol: symbol for size in sizes.values() for symbol in size.free_symbols}
     numbers: dict[Hashable, int] = {}
     by_number = {n: node for node, n in _numbered(first, sizes, can_share, numbers).items()}
-    pairs = ((node, by_number.get(n)) for node, n in _numbered(second, own_sizes, can_share, numbers).items())
-    return {node: other for node, other in pairs if other is not None and node.op == "call_function"}
+    matches = ((node, by_number.get(n)) for node, n in _numbered(second, own_sizes, can_share, numbers).items())
+    return {node: other for node, other in matches if other is not None and node.op == "call_function"}
 
 
 def _numbered(

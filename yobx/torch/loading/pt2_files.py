@@ -41,7 +41,10 @@ def load(path: Path, trust_code: bool) -> ExportedProgram:
     except ConversionError:
         raise
     except Exception as error:
-        raise ConversionError(f"PyTorch cannot load {printable(path)}: {brief(error.__cause__ or error)}") from error
+        raise ConversionError(
+            f"PyTorch cannot load {printable(path)}: {brief(error.__cause__ or error)}\nExport the module again with"
+            f" PyTorch {torch.__version__}, or pass the module itself to yobx.to_onnx."
+        ) from error
     disable_guards(program)  # They are Python source from the file, which yobx only parses.
     return program
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.export import AdditionalInputs, ShapesCollection
+from torch.nn.utils.rnn import PackedSequence
 
 from yobx._errors import ArgumentError
 from yobx.frontend.port_names import axis_requests, key_name, request_at, requested_size
@@ -93,6 +94,8 @@ def resolve_arguments(module: torch.nn.Module, inputs: Any, dynamic_shapes: Any)
     """Matches the user's `inputs` and `dynamic_shapes` with the parameters of `forward`, and names each leaf."""
     parameters = inspect.signature(module.forward).parameters
     args, kwargs = _args_and_kwargs(parameters, inputs)
+    if any(isinstance(argument, PackedSequence) for argument in (*args, *kwargs.values())):
+        raise ArgumentError("a PackedSequence cannot be an input: take a padded batch and its lengths, and pack those")
     if isinstance(dynamic_shapes, ShapesCollection | AdditionalInputs):
         dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
     names = argument_names(module, inputs)

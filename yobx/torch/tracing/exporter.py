@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from itertools import count
 from typing import Any
 from unittest.mock import patch
@@ -20,7 +21,7 @@ from yobx.torch.tracing.arguments import Arguments, Sizes, example_sizes, resize
 from yobx.torch.tracing.export_errors import explanation
 from yobx.torch.tracing.library_branches import without_library_branches
 from yobx.torch.tracing.module_attributes import restoring_attributes
-from yobx.torch.tracing.packed_sequences import traceable_packing
+from yobx.torch.tracing.packed_sequences import lengths_as_tensors, may_come_from_lengths, traceable_packing
 from yobx.torch.tracing.ports import frozen_variables
 from yobx.torch.tracing.settings import tracing
 from yobx.torch.tracing.size_sums import named_sums, possible_sums, with_sums
@@ -69,6 +70,19 @@ def export_at(
     `ones` is as for `tracing`. The result's `graph_module.meta["sets_attributes"]` says whether `forward` changed an
     attribute of a layer.
     """
+    trace = partial(_export_once, module, arguments, values, min_dynamic_size, ones)
+    try:
+        return trace()
+    except Exception as error:
+        if may_come_from_lengths(error):
+            with suppress(Exception), lengths_as_tensors():
+                return trace()
+        raise ConversionError(explanation(error)) from error
+
+
+def _export_once(
+    module: torch.nn.Module, arguments: Arguments, values: Sequence[Any], min_dynamic_size: int, ones: Collection[Any]
+) -> ExportedProgram:
     shapes = ShapesCollection()
     for leaf, value in zip(arguments.leaves, values, strict=True):
         if leaf.axes:  # With AUTO and no bounds, export records each assumption, and rejects none.
@@ -82,24 +96,21 @@ def export_at(
         changes.append(has_changed())
         return arguments.plain_results(results)
 
-    try:
-        with (
-            tracing(ones),
-            inference_paths(),
-            without_library_branches(),
-            traceable_packing(),
-            _taking_plain_arguments(module, arguments, len(args), kwargs),
-            restoring_attributes(module) as has_changed,
-            # Export undoes some changes to attributes, so they are noted as `forward` returns. The hook is global,
-            # since a hook on the module itself could make the module take another path.
-            register_module_forward_hook(after_forward),
-        ):
-            has_axes = any(leaf.axes for leaf in arguments.leaves)
-            program = torch.export.export(module, args, kwargs, dynamic_shapes=shapes if has_axes else None)
-        program.graph_module.meta["sets_attributes"] = any(changes)
-        return program
-    except Exception as error:
-        raise ConversionError(explanation(error)) from error
+    with (
+        tracing(ones),
+        inference_paths(),
+        without_library_branches(),
+        traceable_packing(),
+        _taking_plain_arguments(module, arguments, len(args), kwargs),
+        restoring_attributes(module) as has_changed,
+        # Export undoes some changes to attributes, so they are noted as `forward` returns. The hook is global,
+        # since a hook on the module itself could make the module take another path.
+        register_module_forward_hook(after_forward),
+    ):
+        has_axes = any(leaf.axes for leaf in arguments.leaves)
+        program = torch.export.export(module, args, kwargs, dynamic_shapes=shapes if has_axes else None)
+    program.graph_module.meta["sets_attributes"] = any(changes)
+    return program
 
 
 def _taking_plain_arguments(

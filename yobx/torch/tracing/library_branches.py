@@ -6,7 +6,7 @@ The module itself still runs the library's own code, so the trials and `verify` 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import reduce
 from typing import Any
@@ -60,7 +60,7 @@ def _symbolic_length(item: Any) -> Any:
 
 
 #: The replacement for each function, by its module and its name there.
-_REPLACEMENTS = {
+_REPLACEMENTS: dict[tuple[str, str], Callable[..., Any]] = {
     ("transformers.masking_utils", "prepare_padding_mask"): _padding_mask,
     # In an export it returns False, after a branch on the mask's length.
     ("transformers.masking_utils", "_ignore_causal_mask_sdpa"): lambda original, *arguments, **options: False,

@@ -6,6 +6,7 @@ each step has. Two ops of yobx's own pack and pad it, and take symbolic sizes.
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -17,6 +18,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from yobx.torch.internals.modules import PACK_SEQUENCES
 from yobx.torch.internals.symbolic import assume
+from yobx.torch.internals.tensors import FakeTensor
 from yobx.torch.tracing.threads import patched, redirected
 
 PACK, PAD = "yobx.pack_padded_sequence.default", "yobx.pad_packed_sequence.default"
@@ -42,6 +44,35 @@ def _pad(data: Tensor, batch_sizes: Tensor, steps: int, batch: int, value: float
 @_pad.register_fake
 def _(data: Tensor, batch_sizes: Tensor, steps: int, batch: int, value: float) -> tuple[Tensor, Tensor]:
     return data.new_empty(steps, batch, *data.shape[1:]), batch_sizes.new_empty(batch)
+
+
+class _Lengths:
+    """Stands for `tensor.tolist()` or `tensor.numpy()`. Packing takes it, and any other use fails."""
+
+    __bool__ = __eq__ = __ne__ = None  # type: ignore[assignment]
+
+    def __init__(self, original: Any, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+
+def _pack_with_tensor(original: Any, input: Tensor, lengths: Any, *more: Any, **options: Any) -> PackedSequence:
+    return original(input, lengths.tensor if isinstance(lengths, _Lengths) else lengths, *more, **options)
+
+
+def may_come_from_lengths(error: BaseException) -> bool:
+    """Whether a trace may have failed because the model turns its lengths into a list or an array, to pack by them."""
+    names = (frame.name for frame in traceback.extract_tb(error.__traceback__))
+    return ".numpy()" in str(error) or rnn.pack_padded_sequence.__name__ in names
+
+
+@contextmanager
+def lengths_as_tensors() -> Iterator[None]:
+    with (
+        patched(FakeTensor, "tolist", _Lengths),
+        patched(FakeTensor, "numpy", _Lengths),
+        redirected(rnn.pack_padded_sequence, _pack_with_tensor),
+    ):
+        yield
 
 
 class _Packing:

@@ -119,7 +119,7 @@ class _AsConverted(Interpreter):
         result = super().run_node(n) if n in self._needed or n.op == "placeholder" else None
         if n.op == "call_function" and isinstance(result, list) and len(result) != len(n.meta.get("val") or result):
             raise ResultCountChanged(n.name)
-        if torch.is_tensor(result) and squeezed_axes(n) and result.ndim != n.meta["val"].ndim and self._is_main:
+        if self._is_main and result is not None and squeezed_axes(n) and result.ndim != n.meta["val"].ndim:
             raise RankChanged(n.name)
         return result
 

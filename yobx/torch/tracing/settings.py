@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
 from yobx.torch.internals.dispatch import replacing_kernels, size_oblivious, without_logged_errors
 from yobx.torch.internals.symbolic import assume
-from yobx.torch.internals.tensors import is_fake
+from yobx.torch.internals.tensors import FakeTensor, is_fake
 
 _aten = torch.ops.aten
 
@@ -89,6 +90,12 @@ def _fake_only_kernel(op: Any) -> Callable[..., Any]:
     return run
 
 
+def _data_as_detach() -> AbstractContextManager[Any]:
+    """Makes `x.data` an op. Export does not see the attribute being read, and takes its result for a constant."""
+    attribute: Any = torch.Tensor.data
+    return patch.object(FakeTensor, "data", property(torch.Tensor.detach, attribute.__set__))
+
+
 @contextmanager
 def tracing(ones: Collection[Any] = ()) -> Iterator[None]:
     """Applies this module's settings, and hides the warnings of PyTorch's that a user cannot act on.
@@ -97,7 +104,13 @@ def tracing(ones: Collection[Any] = ()) -> Iterator[None]:
     """
     kernels = {op: _fake_only_kernel(op) for op in _KERNELS}
     kernels |= dict.fromkeys((_aten.squeeze.default, _aten.squeeze.dim, _aten.squeeze.dims), partial(_squeeze, ones))
-    with size_oblivious(), replacing_kernels(kernels), without_logged_errors(), warnings.catch_warnings():
+    with (
+        size_oblivious(),
+        _data_as_detach(),
+        replacing_kernels(kernels),
+        without_logged_errors(),
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("ignore", FutureWarning)
         warnings.filterwarnings("ignore", "The tensor attributes? .*_flat_weights")
         yield

@@ -24,7 +24,7 @@ Sums = dict[Hashable, Sum]
 
 def named_sums(leaves: Sequence[Leaf]) -> Sums:
     """Reads the axes whose names are sums of other axes' names and of numbers, such as "past+new" or "past+1"."""
-    sizes, sums = example_sizes(leaves), {}
+    sizes, sums = example_sizes(leaves), Sums()
     for name in (variable for variable in sizes if isinstance(variable, str) and "+" in variable):
         terms = [term.strip() for term in name.split("+")]
         variables = [term for term in terms if not term.isdecimal()]
@@ -32,7 +32,7 @@ def named_sums(leaves: Sequence[Leaf]) -> Sums:
             sums[name] = Sum({v: variables.count(v) for v in variables}, sum(int(n) for n in terms if n.isdecimal()))
             if sums[name].value(sizes) != sizes[name]:
                 raise ArgumentError(f"the axis {name!r} has size {sizes[name]} in the example, which is not that sum")
-    return {**sums}
+    return sums
 
 
 def sum_in(difference: Any, symbols: Mapping[Hashable, Any]) -> Sums:

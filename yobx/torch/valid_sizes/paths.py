@@ -115,9 +115,11 @@ class _Tracer:
             with suppress(ConversionError):
                 return program.traced_at(sizes, ones)
         origin = origin_of(node, "")
-        reason = "yobx cannot trace the model at the other rank" if self._count <= _MOST_PATHS else "too many sizes do"
+        reason = (
+            "yobx cannot trace the model at the other rank" if self._count <= _MOST_PATHS else "it has too many cases"
+        )
         message = (
-            f"the rank that {printable(origin.line() or origin.path)} gets from squeeze depends on a size, and"
+            f"the rank after the squeeze at {printable(origin.line() or origin.path)} depends on a size, and"
             f" {reason}. Name the axes that always have size 1, as in squeeze(1), or use reshape or flatten."
         )
         raise ConversionError(message) if claim is None else SizeRefusal(message, program.space, claim)
