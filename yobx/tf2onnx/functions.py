@@ -13,7 +13,7 @@ from yobx._text import brief
 from yobx.frontend.port_names import distinct_names, key_name
 from yobx.tensorflow.internals import flatten_with_paths
 from yobx.tensorflow.tracing.keras_sources import is_keras_2, keras_source
-from yobx.tensorflow.tracing.traced_function import TRACING_ADVICE
+from yobx.tensorflow.tracing.tracer import TRACING_ADVICE
 from yobx.tf2onnx.jobs import Job, Tensor, result_tensors
 
 

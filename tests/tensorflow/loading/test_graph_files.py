@@ -204,7 +204,7 @@ def test_a_checkpoint_that_was_moved(tmp_path, part, is_resource):
 
 def test_a_checkpoint_needs_its_outputs_named_and_its_variables(tmp_path):
     trained_checkpoint(tmp_path / "model")
-    with pytest.raises(yobx.ConversionError, match=rr"(?s)name them with --outputs.*likely: \['scores'\].*'loss'"):
+    with pytest.raises(yobx.ConversionError, match=r"(?s)name them with --outputs.*likely: \['scores'\].*'loss'"):
         yobx.to_onnx(tmp_path)
     meta_graph = v1.MetaGraphDef.FromString((tmp_path / "model-7.meta").read_bytes())
     with pytest.raises(yobx.ConversionError, match=r"no contents for its variable or table '(filters|dense)'"):

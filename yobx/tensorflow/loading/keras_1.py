@@ -56,11 +56,11 @@ def _keras_1_error(file: ModelFile, layers: list[str]) -> ConversionError:
         load = f"m = keras.models.model_from_json(open({path!r}).read()); m.load_weights({file.weights.as_posix()!r})"
     packages, choice = 'tensorflow==1.15.5 "protobuf<3.21"', ""
     if not has_tensorflow_names(file):  # Keras would not flip the kernels for TensorFlow.
-        packages, choice = 'theano==1.0.5 "numpy<1.19"', "import os; os.environ['KERAS_BACKEND'] = 'theano'; "
+        packages, choice = "theano==1.0.5", "import os; os.environ['KERAS_BACKEND'] = 'theano'; "
     return ConversionError(
         f"{printable(file.path)} was saved by Keras 1, of which yobx reads only plain dense and convolutional models,"
         f" and not the layers {printable(layers)}. Save it again with Keras 2.1, in an environment with Python 3.7, and"
         " convert upgraded.h5:\n"
-        f'  pip install keras==2.1.6 "h5py<3" {packages}\n'
+        f'  pip install keras==2.1.6 "h5py<3" "numpy<1.19" {packages}\n'
         f"  python -c \"{choice}import keras; {printable(load)}; m.save('upgraded.h5')\""
     )

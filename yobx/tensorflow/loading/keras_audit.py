@@ -42,7 +42,6 @@ _PATH_SETTINGS = {
     **dict.fromkeys(EXTENSIONS, ("vocabulary", "merges", "proto")),
 }
 _ARRAYS = ("__numpy__", "__tensor__", "__tuple__")
-_TRUST = "If you trust the file, pass --trust-code or trust_code=True"
 
 
 def check_weights(file: h5py.File) -> None:
@@ -129,7 +128,7 @@ class ConfigAudit:
                 self._check_function(str(settings.get(module_field)), function, layer)
         for field in _PATH_SETTINGS.get(reader, ()):
             if not _holds_values(settings.get(field)):
-                raise ConversionError(f"the layer {layer!r} reads its {field} from a file outside the model. {_TRUST}")
+                raise _needs_trust(layer, f"reads its {field} from a file outside the model", ", which may be private")
         if reader in ("TFOpLambda", "SlicingOpLambda", "ClassMethod"):
             name = str(settings.get("cls_symbol" if reader == "ClassMethod" else "function"))
             if not _HARMLESS_NAMES.fullmatch(name) and not is_harmless(exported_symbol(name)):
@@ -153,15 +152,16 @@ class ConfigAudit:
             raise _needs_trust(layer, f"calls {f'{module}.{name}'!r}")
 
 
-def _needs_trust(layer: str, action: str) -> ConversionError:
-    return ConversionError(f"the layer {layer!r} {action}, which could do anything when it runs. {_TRUST}")
+def _needs_trust(layer: str, action: str, risk: str = ", which could do anything when it runs") -> ConversionError:
+    message = f"the layer {layer!r} {action}{risk}. --trust-code overrides this."
+    return ConversionError(message).with_remedy(trust_code=True)
 
 
 def _holds_code(layer: str) -> ConversionError:
     return ConversionError(
-        f"{_needs_trust(layer, 'holds Python code')}. For a Lambda layer, you can instead write its function again, as"
-        f" `def {stand_in_name(layer)}(x)`, and name that file with --import, or pass it as custom_objects="
-    )
+        f"{_needs_trust(layer, 'holds Python code').reason} For a Lambda layer, you can instead write its function"
+        f" again, as `def {stand_in_name(layer)}(x)`, and name that file with --import, or pass it as custom_objects="
+    ).with_remedy(trust_code=True)
 
 
 def _framework_bases(found: Any) -> Iterator[str]:

@@ -25,12 +25,12 @@ from unittest.mock import patch
 
 import tensorflow as tf
 
-from yobx._errors import ConversionError
+from yobx._errors import ConversionError, UndeclaredInputs
 from yobx._text import printable
 from yobx.frontend.formats import Format, ModelFile, reading
 from yobx.frontend.keras_pairs import read_architecture
 from yobx.frontend.load_options import LoadOptions
-from yobx.tensorflow.loading.file_access import ScratchFolder
+from yobx.tensorflow.loading.file_access import ScratchFolder, own_files
 from yobx.tensorflow.loading.keras_1 import upgrade_keras_1
 from yobx.tensorflow.loading.keras_archives import CONFIG, WEIGHTS, has_old_paths, parts_of_folder, repack
 from yobx.tensorflow.loading.keras_audit import ConfigAudit, check_weights
@@ -65,6 +65,8 @@ def _load(file: ModelFile, options: LoadOptions) -> tuple[Any, Item]:
             raise ConversionError(
                 f"the file needs {name!r} to be a layer of the package {keras.__name__}, so import that"
             )
+    if file.weights is not None and options.weights is None:  # The user did not choose them, so a link may mislead.
+        own_files(file.weights, file.path)
     with reading(file.path):
         stored_config, stored_bytes = _read_config(file)
         list(dicts_in(stored_config))  # This refuses a config that nests too deep to be copied.
@@ -79,6 +81,8 @@ def _load(file: ModelFile, options: LoadOptions) -> tuple[Any, Item]:
                 model = keras.models.load_model(path, custom_objects, compile=False, safe_mode=not options.trust_code)
             else:
                 model = _build(config, keras, custom_objects, options.trust_code)
+                if isinstance(model, keras.Sequential) and not model.built:
+                    model.build(_given_input_shape(options))
                 load_weights(model, file, scratch.path)
         if _is_from_theano(file, release, config):
             adapt_theano_layers(model)
@@ -123,6 +127,17 @@ def _build(config: Item, keras: ModuleType, custom_objects: Mapping[str, Any], i
         custom_objects, kind = {**custom_objects, "keras>model": built_in[kind]}, "keras>model"
         config = config | {"class_name": kind, "registered_name": kind}
     return keras.saving.deserialize_keras_object(decoded(config), custom_objects, safe_mode=not is_trusted)
+
+
+def _given_input_shape(options: LoadOptions) -> tuple[int | None, ...]:
+    """Returns the shape to build a Sequential on, if its file has none. Such a model has no weights until then."""
+    given = tf.nest.flatten(options.inputs) if options.inputs is not None else options.fallback_inputs
+    if not given or (shape := getattr(given[0], "shape", None)) is None:
+        raise UndeclaredInputs(
+            "the file does not record the shape of the model's input. Give it with inputs=, such as"
+            " [tf.TensorSpec([None, 28, 28])], or by example with --feeds"
+        )
+    return None, *(size if isinstance(size, int) else None for size in shape[1:])
 
 
 def _is_from_theano(file: ModelFile, release: Release, config: Item) -> bool:

@@ -20,14 +20,15 @@ def stand_in_name(layer: str) -> str:
 
 
 def use_stand_ins(config: Item, custom_objects: Mapping[str, Any]) -> None:
-    """Replaces the function of each Lambda layer for which the user gave one."""
+    """Points each Lambda layer at the function that the user gave for it, under the layer's name or the function's."""
     for settings in _lambdas(config):
-        if (name := stand_in_name(str(settings.get("name")))) not in custom_objects:
+        names = (stand_in_name(str(settings.get("name"))), str(settings.get("function")))
+        if (name := next(filter(custom_objects.__contains__, names), None)) is None:
             continue
-        settings["function"] = name
+        settings["function"] = {"module": "builtins", "class_name": "function", "config": name, "registered_name": name}
         if "function_type" in settings:
             settings["function_type"] = "function"
-        if _bytecode(settings, "output_shape"):  # Keras infers the shape instead.
+        if name == names[0] and _bytecode(settings, "output_shape"):  # Keras infers the shape instead.
             settings |= {"output_shape": None} | ({"output_shape_type": "raw"} if "function_type" in settings else {})
 
 

@@ -111,8 +111,9 @@ def _is_built_in(item: Any, module: ModuleType) -> bool:
     if not isinstance(item, dict) or not isinstance(item.get("config"), dict):
         return item is None
     found = getattr(module, str(item.get("class_name")), None)
-    is_own = isinstance(found, type) and str(item.get("module", "keras.")).startswith(("keras.", "tf_keras."))
-    return is_own and item["config"].keys() <= inspect.signature(found).parameters.keys()
+    if not isinstance(found, type) or not str(item.get("module", "keras.")).startswith(("keras.", "tf_keras.")):
+        return False
+    return item["config"].keys() <= inspect.signature(found).parameters.keys()
 
 
 def _make_names_valid(config: Item) -> None:

@@ -38,4 +38,7 @@ def _as_conversion_errors(path: Path) -> Iterator[None]:
     except (tf.errors.DataLossError, tf.errors.OutOfRangeError, IndexError) as error:  # A truncated data file.
         raise damaged(path, getattr(error, "message", error)) from error
     except Exception as error:  # The frameworks raise many kinds of exception for a file that they cannot use.
-        raise ConversionError(f"cannot load {printable(path)}: {brief(error)}") from error
+        raise ConversionError(
+            f"cannot load {printable(path)}: {brief(error)}\nCheck that TensorFlow {tf.__version__} itself loads the"
+            " file. If it does not, save the model again with that version, or pass the live model to yobx.to_onnx."
+        ) from error

@@ -54,7 +54,7 @@ class Endpoints:
         return None if tensor is None else Feature("dense", (tensor,))
 
     def inputs(self, names: Sequence[str]) -> dict[str, Feature]:
-        """Returns the tensors of each input. It raises if the outputs need more."""
+        """Returns the tensors of each input."""
         found = {
             name: self.find_input(name) or Feature("dense", (self._refuse(name, "inputs", names),)) for name in names
         }

@@ -1,50 +1,45 @@
-"""Traces a source into a concrete function. yobx converts that function, and compares the result with it."""
+"""The concrete function of a source. yobx converts it, and runs it to compare the result with."""
 
 from __future__ import annotations
 
-import inspect
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from functools import cached_property, partial
-from inspect import Parameter
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from yobx._errors import ConversionError
-from yobx._text import brief, format_shape, printable
+from yobx._text import brief
 from yobx._timeouts import interrupting_after, stopping_after
 from yobx.builder.protocol import Shape
 from yobx.frontend.capabilities import LIKELY_RANKS, Traits
 from yobx.frontend.fixed_draws import FixedDraws
-from yobx.frontend.port_names import distinct_names, key_name
+from yobx.frontend.port_names import distinct_names
 from yobx.frontend.runs import Sample, SourceError, SourceTimeout, perturbed
 from yobx.frontend.signature import Signature
 from yobx.frontend.tape import Tape
-from yobx.frontend.user_lines import YOBX_FOLDER
 from yobx.tensorflow.analysis.input_shapes import possible_shapes
 from yobx.tensorflow.analysis.loop_analysis import LoopAnalysis
 from yobx.tensorflow.analysis.nested_functions import LOOPS, Aliases, all_operations
-from yobx.tensorflow.analysis.op_paths import FRAMEWORK_FOLDERS, Place
+from yobx.tensorflow.analysis.op_paths import Place
 from yobx.tensorflow.analysis.seeds import SPLIT_AMONG_THREADS, on_one_thread
-from yobx.tensorflow.internals import CancellationManager, call_flat, flatten_with_paths
+from yobx.tensorflow.internals import CancellationManager, call_flat
 from yobx.tensorflow.registry import RANDOM
-from yobx.tensorflow.tracing.arguments import Composite, Input, tensors_in
+from yobx.tensorflow.tracing.arguments import tensors_in
 from yobx.tensorflow.tracing.channels_first import is_channels_first
-from yobx.tensorflow.tracing.composite_tensors import COMPOSITES, as_plain, as_tensor, part_names, with_valid_composites
+from yobx.tensorflow.tracing.composite_tensors import as_plain, as_tensor, with_valid_composites
 from yobx.tensorflow.tracing.recorder import record
 from yobx.tensorflow.tracing.session_captures import with_eager_captures
 from yobx.tensorflow.tracing.sources import Source
 from yobx.tensorflow.tracing.state import GENERATOR_STATES, AssignedVariable, Assignments
+from yobx.tensorflow.tracing.tracer import names_of_outputs, trace
 from yobx.tensorflow.translation.bindings import as_pairs, is_plain, numpy_dtype, stored_type
 
 #: Where sizes may run away, no op may be asked for more elements than this, and this multiple of an input's.
 _MAX_ELEMENTS, _MAX_GROWTH = 2**16, 16
-TRACING_ADVICE = "Check the dtypes and shapes of the inputs, and that the model runs inside a tf.function."
 
 
 class TracedFunction:
@@ -56,10 +51,10 @@ class TracedFunction:
         tensors = tensors_in(self._leaves)
         inputs = [tensor.port() for tensor in tensors]
         self.examples = [tensor.example for tensor in tensors]
-        self.function = with_eager_captures(_trace(source, arguments, tensors))
+        self.function = with_eager_captures(trace(source, arguments, tensors))
         self.place = Place(source.numbered_layers())
         input_names = [port.name for port in inputs]
-        output_names = distinct_names(_output_names(source, self.function), input_names)
+        output_names = distinct_names(names_of_outputs(source, self.function), input_names)
         self.assignments = Assignments(self.function, [*input_names, *output_names])
         self.signature = Signature(inputs, output_names, list(self.assignments.state.values()))
         #: These are set only in the copies that `with_fixed_draws` and `with_seed` return.
@@ -249,48 +244,3 @@ def _as_source_errors() -> Iterator[None]:
 def _holds_arrays(item: Any) -> bool:
     """Whether an item of a feed is a nest of inputs, as opposed to one input, which may be written as lists."""
     return tf.nest.is_nested(item) and (isinstance(item, dict) or any(np.ndim(x) for x in tf.nest.flatten(item)))
-
-
-def _trace(source: Source, arguments: list[Any], tensors: list[Input]) -> Any:
-    specs = [tensor.spec() for tensor in tensors]
-    if source.concrete is not None and specs == [tf.TensorSpec(own.shape, own.dtype) for own in source.inputs or ()]:
-        return source.concrete
-
-    # The partial gets a new signature, since under the source's own a default argument that is an array would become
-    # an input. AutoGraph looks through a partial, while it would have to rewrite a wrapper function.
-    model: Any = partial(source.call)
-    model.__signature__ = inspect.Signature([Parameter("given", Parameter.VAR_POSITIONAL)])
-    try:
-        nests = tf.nest.map_structure(
-            lambda leaf: leaf.spec() if isinstance(leaf, Input | Composite) else leaf, arguments
-        )
-        return tf.function(model, autograph=source.needs_autograph).get_concrete_function(*nests)
-    except ConversionError:
-        raise
-    except Exception as error:
-        inputs = ", ".join(f"{printable(x.name)}: {x.dtype.name}{format_shape(x.shape)}" for x in tensors)
-        raise ConversionError(
-            f"TensorFlow cannot trace the model on ({inputs}): {brief(_without_library_frames(error))}\n{TRACING_ADVICE}"
-        ) from error
-
-
-def _without_library_frames(error: Exception) -> str:
-    """Returns the message without the frames of yobx and the frameworks, which AutoGraph lists beside the user's."""
-    libraries = "|".join(map(re.escape, (YOBX_FOLDER, *FRAMEWORK_FOLDERS)))
-    return re.sub(rf'in user code:|File "({libraries}).*\n.*', "", str(error)) or type(error).__name__
-
-
-def _output_names(source: Source, function: Any) -> list[str]:
-    leaves = [(path, y) for path, y in flatten_with_paths(function.structured_outputs) if y is not None]
-    own = source.output_names if len(source.output_names or ()) == len(leaves) else None
-    names = []
-    for index, (path, leaf) in enumerate(leaves):
-        name = key_name(path) or (own[index] if own else f"output_{index}")
-        if not isinstance(leaf, tf.Tensor | tf.TensorSpec | tf.Variable) and not isinstance(leaf, COMPOSITES):
-            raise ConversionError(
-                f"output {name!r} is a {type(leaf).__name__}, and not a dense, ragged or sparse tensor"
-            )
-        names += part_names(name, leaf)
-    if not names:
-        raise ConversionError("the model returns no tensor, so there is nothing to convert")
-    return names

@@ -1,0 +1,67 @@
+"""Traces a source into a concrete function, and names that function's outputs."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from functools import partial
+from inspect import Parameter
+from typing import Any
+
+import tensorflow as tf
+
+from yobx._errors import ConversionError
+from yobx._text import brief, format_shape, printable
+from yobx.frontend.port_names import key_name
+from yobx.frontend.user_lines import YOBX_FOLDER
+from yobx.tensorflow.analysis.op_paths import FRAMEWORK_FOLDERS
+from yobx.tensorflow.internals import flatten_with_paths
+from yobx.tensorflow.tracing.arguments import Composite, Input
+from yobx.tensorflow.tracing.composite_tensors import COMPOSITES, part_names
+from yobx.tensorflow.tracing.sources import Source
+
+TRACING_ADVICE = "Check the dtypes and shapes of the inputs, and that the model runs inside a tf.function."
+
+
+def trace(source: Source, arguments: list[Any], tensors: list[Input]) -> Any:
+    specs = [tensor.spec() for tensor in tensors]
+    if source.concrete is not None and specs == [tf.TensorSpec(own.shape, own.dtype) for own in source.inputs or ()]:
+        return source.concrete
+
+    # The partial gets a new signature, since under the source's own a default argument that is an array would become
+    # an input. AutoGraph looks through a partial, while it would have to rewrite a wrapper function.
+    model: Any = partial(source.call)
+    model.__signature__ = inspect.Signature([Parameter("given", Parameter.VAR_POSITIONAL)])
+    try:
+        nests = tf.nest.map_structure(
+            lambda leaf: leaf.spec() if isinstance(leaf, Input | Composite) else leaf, arguments
+        )
+        return tf.function(model, autograph=source.needs_autograph).get_concrete_function(*nests)
+    except ConversionError:
+        raise
+    except Exception as error:
+        inputs = ", ".join(f"{printable(x.name)}: {x.dtype.name}{format_shape(x.shape)}" for x in tensors)
+        cause = brief(_without_library_frames(error))
+        raise ConversionError(f"TensorFlow cannot trace the model on ({inputs}): {cause}\n{TRACING_ADVICE}") from error
+
+
+def _without_library_frames(error: Exception) -> str:
+    """Returns the message without the frames of yobx and the frameworks, which AutoGraph lists beside the user's."""
+    libraries = "|".join(map(re.escape, (YOBX_FOLDER, *FRAMEWORK_FOLDERS)))
+    return re.sub(rf'in user code:|File "({libraries}).*\n.*', "", str(error)) or type(error).__name__
+
+
+def names_of_outputs(source: Source, function: Any) -> list[str]:
+    leaves = [(path, y) for path, y in flatten_with_paths(function.structured_outputs) if y is not None]
+    own = source.output_names if len(source.output_names or ()) == len(leaves) else None
+    names = []
+    for index, (path, leaf) in enumerate(leaves):
+        name = key_name(path) or (own[index] if own else f"output_{index}")
+        if not isinstance(leaf, tf.Tensor | tf.TensorSpec | tf.Variable) and not isinstance(leaf, COMPOSITES):
+            raise ConversionError(
+                f"output {name!r} is a {type(leaf).__name__}, and not a dense, ragged or sparse tensor"
+            )
+        names += part_names(name, leaf)
+    if not names:
+        raise ConversionError("the model returns no tensor, so there is nothing to convert")
+    return names
