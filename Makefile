@@ -37,6 +37,7 @@ benchmark: $(VENV)/.installed-benchmark
 	$(BIN)/python -m benchmarks.pytorch
 	$(BIN)/python -m benchmarks.optimizing
 	$(BIN)/python -m benchmarks.verdicts
+	$(BIN)/python -m benchmarks.tf2onnx_tests
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

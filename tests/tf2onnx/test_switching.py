@@ -153,6 +153,14 @@ def test_from_graph_def(convert, net):
     assert_same(run(proto, IMAGE), [net[1][1].transpose(0, 3, 1, 2)], atol=1e-5)
 
 
+def test_a_graph_without_inputs():
+    with old_session() as session:
+        y = tf.identity(v1.placeholder_with_default(X, X.shape, "x") * 2, "y")
+        proto, _ = tf2onnx.convert.from_graph_def(session.graph_def, input_names=[], output_names=["y:0"])
+        assert names(proto) == ([], ["y:0"])
+        assert_same(run(proto), [session.run(y)])
+
+
 def test_the_flags_for_a_graph(command, net, tmp_path):
     (path := tmp_path / "graph.pb").write_bytes(net[0].SerializeToString())
     tensors = "--inputs", "image:0[-1,6,6,3]", "--outputs", "scaled:0,features:0"

@@ -96,7 +96,7 @@ def from_graph_def(
     output_path: _Path = None,
 ) -> _Result:
     """Converts the part of a `GraphDef` between the named input and output tensors."""
-    if not input_names or not output_names:
+    if input_names is None or not output_names:
         raise ArgumentError("from_graph_def needs input_names= and output_names=")
     _check_arguments(custom_op_handlers, custom_rewriter, output_path, extra_opset=extra_opset, target=target)
     job = Job(

@@ -69,10 +69,11 @@ class Job:
                 ]
         channels_first = [find_tensor(self.inputs, name).name for name in _listed(inputs_as_nchw)]
         channels_first += [find_tensor(self.outputs, name).name for name in _listed(outputs_as_nchw)]
+        keys = [tensor.key for tensor in self.inputs if tensor.key]
         run = partial(
             yobx.to_onnx,
             self.source,
-            [tensor.key for tensor in self.inputs if tensor.key] or None,
+            keys if keys or self.nodes else None,  # A graph may have no inputs.
             dynamic_shapes=shapes if shape_override else None,
             extra_converters={op_type: _custom_op_converter(domain) for op_type, domain in (custom_ops or {}).items()},
             outputs=[tensor.key for tensor in self.outputs if tensor.key] or None,
