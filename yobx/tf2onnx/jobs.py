@@ -70,10 +70,11 @@ class Job:
         channels_first = [find_tensor(self.inputs, name).name for name in _listed(inputs_as_nchw)]
         channels_first += [find_tensor(self.outputs, name).name for name in _listed(outputs_as_nchw)]
         keys = [tensor.key for tensor in self.inputs if tensor.key]
+        has_no_inputs = self.nodes and not self.inputs  # Without a graph to go by, yobx finds the inputs itself.
         run = partial(
             yobx.to_onnx,
             self.source,
-            keys if keys or self.nodes else None,  # A graph may have no inputs.
+            [] if has_no_inputs else keys or None,
             dynamic_shapes=shapes if shape_override else None,
             extra_converters={op_type: _custom_op_converter(domain) for op_type, domain in (custom_ops or {}).items()},
             outputs=[tensor.key for tensor in self.outputs if tensor.key] or None,
