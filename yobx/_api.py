@@ -14,7 +14,7 @@ import onnx
 
 from yobx._errors import ArgumentError, ConversionError
 from yobx._pipeline import Conversion, check_skipped_passes, load_source, verify_file
-from yobx._remedies import completing_remedies, try_converting
+from yobx._remedies import completing_remedies
 from yobx._result import ConvertedModel
 from yobx.builder.onnx_io.importer import opsets_of
 from yobx.builder.protocol import CONVERTER_OPSET
@@ -99,9 +99,12 @@ def to_onnx(
         extra_converters=extra_converters or {},
     )
 
-    with completing_remedies(source, options, partial(try_converting, source, target, opset)):
+    def convert(options: LoadOptions) -> ConvertedModel:
         loaded = RemappedSource(load_source(source, options), input_names, output_names, channels_first)
         return ConvertedModel(loaded, Conversion.of(loaded, target, opset, skip_passes), source_files(source))
+
+    with completing_remedies(source, options, convert):
+        return convert(options)
 
 
 def convert_tf_function(

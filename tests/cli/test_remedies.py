@@ -183,6 +183,50 @@ def test_a_training_checkpoint_gets_its_prediction_and_its_input_at_once(data, h
     assert_same(run(pasted("trained.meta"), floats(4, 3)), [want])
 
 
+def normalised(x):
+    is_training = v1.placeholder(tf.bool, name="is_training")
+    y, mean = x @ weight("kernel", 3, 2), weight("mean", 2)
+    own_mean = tf.reduce_mean(y, 0)
+    tf.identity(own_mean * 2, "statistic")
+    tf.cond(is_training, lambda: mean.assign(own_mean), lambda: tf.identity(mean))
+    return y - tf.cond(is_training, lambda: own_mean, lambda: tf.identity(mean)), {is_training: np.bool_(False)}
+
+
+def recurrent(x):
+    kernel = weight("kernel", 3, 3)
+    tf.shape(x)[0], tf.reduce_min(x)  # A dynamic_rnn leaves such nodes unread.
+    return tf.while_loop(lambda i, _: i < 2, lambda i, h: (i + 1, tf.tanh(h @ kernel)), [0, x])[1], {}
+
+
+@pytest.mark.parametrize("model", [normalised, recurrent])
+def test_the_proposed_outputs_include_the_prediction(model):
+    with old_session() as session:
+        x = v1.placeholder(tf.float32, [None, 3], "x")
+        y, settings = model(x)
+        y = tf.identity(y, "y")
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver().save(session, "./model")
+        want = session.run(y, {x: floats(4, 3), **settings})
+    proto = pasted("model.meta")
+    assert [port.name for port in proto.graph.output] == ["statistic", "y"][model is recurrent :]
+    assert_same(run(proto, floats(4, 3), *settings.values())[-1:], [want])
+
+
+@pytest.mark.parametrize("first", [lambda data: next(iter(data)), lambda data: data.take(1).get_single_element()])
+def test_the_cut_lies_behind_an_iterator_in_a_signature(first):
+    def model(w, x):
+        return first(tf.data.Dataset.from_tensor_slices(x).batch(4)) @ w
+
+    proto = pasted(signature_model(model, tf.TensorSpec([None, 3], name="x")))
+    assert_same(run(proto, floats(4, 3)), [floats(4, 3) @ W])
+
+
+def test_a_cut_that_other_options_rule_out_is_not_offered():
+    path = signature_model(lambda w, text: tf.io.decode_png(text) // 2, tf.TensorSpec([], tf.string, "text"))
+    with pytest.raises(yobx.ConversionError, match=r"Even with inputs=.*has no input 'text'"):
+        yobx.to_onnx(path, input_names={"text": "image"})
+
+
 def test_a_signature_is_chosen_and_cut_in_one_command():
     spec = tf.TensorSpec([None], tf.string, "examples")
     assert len(pasted(signature_model(features_model, spec, predict=True, regress=True)).graph.input) == 5

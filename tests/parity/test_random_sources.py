@@ -1,6 +1,7 @@
 """A random model is compared on the same draws, or by its distribution where the draws cannot be fixed."""
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 import torch
@@ -10,6 +11,8 @@ import yobx
 from tests.parity.support import against, assert_tells_apart, spec, written
 from tests.support import floats
 from tests.torch.oracle import Module
+from yobx.parity.comparison import Tolerance
+from yobx.parity.distributions import compare_distributions
 
 ROWS, WEIGHTS = [spec(None, 8, name="x")], floats(8, 5)
 KERAS_DROPOUT = keras.layers.Dropout(0.4)
@@ -103,6 +106,16 @@ def test_other_draws_are_compared_by_their_distribution(sampler):
     report = assert_tells_apart(sampler(1), sampler(-1), ROWS)
     assert not report.outputs[0].compared_by_value
     assert "roughly its distribution" in str(report)
+
+
+def test_rounding_behind_a_dropout_is_no_other_distribution():
+    x, rng = floats(3, 6), np.random.default_rng(0)
+
+    def dropped(values):
+        return {0: [values * (rng.random(x.shape) > 0.52) for _ in range(300)]}
+
+    assert not compare_distributions(dropped(np.nextafter(x, 9)), dropped(x), Tolerance())
+    assert compare_distributions(dropped(x * 1.1), dropped(x), Tolerance())
 
 
 def test_pytorchs_other_draws_too():

@@ -32,7 +32,9 @@ def compare_distributions(
         if not table.size or (np.ptp(table[:runs], 0).any() and not np.ptp(table[runs:], 0).any()):
             continue
         centre = np.median(table, 0)
-        slack = 10 * tolerance.default_rtol(FLOAT32) * (np.abs(centre) + np.median(np.abs(table)))
+        # Zeros do not count towards the size of a rounding error, since a dropout makes most values zero.
+        sizes = np.ma.masked_equal(np.abs(table), 0)
+        slack = 10 * tolerance.default_rtol(FLOAT32) * np.ma.filled(np.ma.median(sizes, 0) + np.ma.median(sizes), 0)
         # Each element in units of its own spread. Their mean and spread show a fault that is small in each of them.
         scores = np.tanh((table - centre) / (table.std(0) + slack + 1e-30))
         columns = [*zip(table.T, slack, strict=True), (scores.mean(1), 0.1), (np.abs(scores).mean(1), 0.02)]

@@ -86,9 +86,16 @@ def test_a_model_that_works_on_the_packed_data():
     assert_verified(check(module, *feeds))
 
 
-@pytest.mark.parametrize("given", [lambda n: n.tolist(), lambda n: n.cpu().numpy(), lambda n: n.data.int()])
-def test_lengths_as_older_code_passes_them(given):
+@pytest.mark.parametrize(
+    "given", [lambda n: n.tolist(), lambda n: n.cpu().numpy(), lambda n: n.numpy().tolist(), lambda n: n.data.int()]
+)
+def test_lengths_as_older_code_passes_them(given, capsys):
     check(lambda x, lengths: pack_padded_sequence(x, given(lengths), True, False).data, *batches())
+    assert not capsys.readouterr().err
+
+
+def test_lengths_as_a_list_of_tensors():
+    check(lambda x, lengths: pack_padded_sequence(x, list(lengths.data), True, False).data, next(batches()))
 
 
 def test_a_packed_input_is_refused():

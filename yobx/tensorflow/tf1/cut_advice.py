@@ -13,7 +13,9 @@ from yobx.tensorflow.safety.resource_limits import callees, reachable_functions
 from yobx.tensorflow.tf1.endpoints import Endpoints
 from yobx.tensorflow.tf1.nodes import Nodes, data_inputs, output_index
 
-_READERS = re.compile(r"(Parse|Decode|Deserialize|IteratorGetNext|QueueDequeue|ReaderRead).*|ReadFile|.*Unstage.*")
+_READERS = re.compile(
+    r"(Parse|Decode|Deserialize|QueueDequeue|ReaderRead).*|ReadFile|DatasetToSingleElement|.*(Iterator|Unstage).*"
+)
 _ENCODERS = re.compile(r"Encode.*|Serialize.*")
 _HANDLES = (tf.resource.as_datatype_enum, tf.variant.as_datatype_enum)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+import tensorflow as tf
+
 from yobx._errors import ArgumentError
 from yobx.tensorflow.internals import op_definition
 from yobx.tensorflow.safety.graph_audit import node_name
@@ -69,10 +71,12 @@ def _predictions(nodes: Nodes) -> list[str]:
     """Returns the last nodes of the forward pass that need no labels.
 
     They lie behind the longest chain of layers, and depend on the fewest sources of data. A loss depends on more.
+    A flag or a scalar, such as a dropout's rate, is no source of data.
     """
     layers, sources = _layers_and_sources(nodes)
-    deepest = max(layers.values(), default=0)
-    candidates = [name for name in layers if layers[name] == deepest > 0 and nodes.depths[name] <= 0]
+    computed = [name for name in sources if sources[name] and nodes.depths[name] <= 0]
+    deepest = max((layers[name] for name in computed), default=0)
+    candidates = [name for name in computed if layers[name] == deepest]
     fewest = min((sources[name] for name in candidates), key=len, default=None)
     names = [name for name in candidates if sources[name] == fewest]
     if unread := [name for name in names if not nodes.readers[name] and nodes[name].op != "Exit"]:
@@ -88,18 +92,26 @@ def _layers_and_sources(nodes: Nodes) -> tuple[dict[str, int], dict[str, frozens
     layers: dict[str, int] = {}
     sources: dict[str, frozenset[str]] = {}
     backward = nodes.descendants(filter(_BACKWARD_PASS.fullmatch, nodes))
-    for name in nodes.depths:
+    for name in [*nodes.depths, *nodes.depths]:  # The second round carries the layers in a loop to its results.
         node = nodes[name]
         inputs = data_inputs(node)
-        if name in backward or (_is_housekeeping(nodes, node) and not _DATA_SOURCES.fullmatch(node.op)):
+        if name in backward or (_is_housekeeping(nodes, node) and not _gives_data(node)):
             continue
-        if _DATA_SOURCES.fullmatch(node.op):
+        if _gives_data(node):
             layers[name], sources[name] = 0, frozenset()
         elif fed := [x for x in inputs if node_name(x) in layers]:
             is_layer = bool(_LAYER_OPS.fullmatch(node.op)) and len(fed) < len(inputs)
+            is_layer |= node.op.endswith("While") and any(nodes[node_name(x)].op in VARIABLES for x in inputs)
             layers[name] = max(layers[node_name(x)] for x in fed) + is_layer
             sources[name] = frozenset().union(*(sources[node_name(x)] or {x} for x in fed))
     return layers, sources
+
+
+def _gives_data(node: Any) -> bool:
+    if not node.op.startswith("Placeholder"):
+        return bool(_DATA_SOURCES.fullmatch(node.op))
+    dtype, shape = tf.as_dtype(node.attr["dtype"].type), tf.TensorShape(node.attr["shape"].shape)
+    return not (shape.rank is None and dtype.is_bool) and not (shape.rank == 0 and (dtype.is_bool or dtype.is_floating))
 
 
 def _is_housekeeping(nodes: Nodes, node: Any) -> bool:

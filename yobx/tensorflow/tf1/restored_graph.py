@@ -87,10 +87,13 @@ class RestoredGraph:
         try:
             contents = self._session.run(reads)
         except (tf.errors.FailedPreconditionError, tf.errors.AbortedError, tf.errors.NotFoundError) as error:
-            name = error.op.inputs[0].op.name if error.op is not None and error.op.inputs else resources[0].name
+            empty = error.op.inputs[0].op if error.op is not None and error.op.inputs else resources[0]
+            step = "keep its initialiser among the outputs of the freezing"
+            if empty.type in VARIABLES:
+                step = "freeze the graph with tf.compat.v1.graph_util.convert_variables_to_constants"
             raise ConversionError(
-                f"the graph has no contents for its variable or table {name!r}: convert the checkpoint's .meta file or"
-                " the SavedModel, or freeze the graph first"
+                f"the graph has no contents for its variable or table {empty.name!r}: convert the checkpoint's .meta"
+                f" file or the SavedModel, or {step}"
             ) from error
         return {
             op: [

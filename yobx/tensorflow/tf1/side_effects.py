@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -11,15 +12,18 @@ from yobx.tensorflow.safety.graph_audit import functions_of, node_name
 from yobx.tensorflow.safety.resource_limits import callees, reachable_functions
 from yobx.tensorflow.tf1.nodes import Nodes
 
+_INPUT_PIPELINE = re.compile(r".*(Iterator|Dataset).*")
+
 
 def fit_effects(graph_def: Any, nodes: Nodes, inputs: Collection[str], outputs: Sequence[str]) -> list[str]:
     """Changes the graph, and returns the tensors to use as its `outputs`.
 
-    Nothing waits any more for an op that needs a placeholder which is cut off. The outputs wait for all assignments
-    that remain, so that a cut model keeps its state.
+    Nothing waits any more for an op that needs a placeholder or an iterator which is cut off. The outputs wait for all
+    assignments that remain, so that a cut model keeps its state.
     """
     unfed = [name for name in nodes.placeholders if f"{name}:0" not in inputs]
-    cut_off = nodes.descendants(unfed, lambda tensor: tensor not in inputs and not tensor.startswith("^"))
+    unfed += (name for name in nodes.ancestors(inputs, _is_data) if _INPUT_PIPELINE.fullmatch(nodes[name].op))
+    cut_off = nodes.descendants(unfed, lambda tensor: tensor not in inputs and _is_data(tensor))
     # A branch of TensorFlow 1 waits for a copy of its predicate, which is no side effect.
     dropped = {f"^{name}" for name in cut_off if nodes.depths[name] <= 0}
     for node in nodes.values():
@@ -32,6 +36,10 @@ def fit_effects(graph_def: Any, nodes: Nodes, inputs: Collection[str], outputs: 
     nodes[name] = graph_def.node.add(name=name, op="Identity", input=[outputs[0], *waits])
     nodes[name].attr["T"].type = nodes.dtype(outputs[0])
     return [f"{name}:0", *outputs[1:]]
+
+
+def _is_data(reference: str) -> bool:
+    return not reference.startswith("^")
 
 
 def _assigns(node: Any, functions: dict[str, Any]) -> bool:

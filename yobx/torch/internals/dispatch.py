@@ -9,6 +9,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
+import torch.export._trace
 import torch.fx.experimental._config
 from torch._decomp import global_decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
@@ -46,9 +47,14 @@ def replacing_kernels(kernels: Mapping[OpOverload, Callable[..., Any]]) -> Itera
         yield
 
 
-def without_logged_errors() -> AbstractContextManager[Any]:
-    """Keeps fake tensors from logging each error that they raise. Many traces are only attempts."""
-    return patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True)
+@contextmanager
+def without_logged_errors() -> Iterator[None]:
+    """Keeps fake tensors from logging each error, and export from printing its graph. Many traces are only attempts."""
+    with (
+        patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True),
+        patch.object(torch.export._trace, "print", lambda *_, **__: None, create=True),
+    ):
+        yield
 
 
 def size_oblivious() -> AbstractContextManager[Any]:

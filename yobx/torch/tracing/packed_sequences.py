@@ -54,8 +54,13 @@ class _Lengths:
     def __init__(self, original: Any, tensor: Tensor) -> None:
         self.tensor = tensor
 
+    def tolist(self) -> _Lengths:
+        return self
+
 
 def _pack_with_tensor(original: Any, input: Tensor, lengths: Any, *more: Any, **options: Any) -> PackedSequence:
+    if isinstance(lengths, list | tuple) and any(map(torch.is_tensor, lengths)):
+        lengths = torch.stack([*map(torch.as_tensor, lengths)])
     return original(input, lengths.tensor if isinstance(lengths, _Lengths) else lengths, *more, **options)
 
 
