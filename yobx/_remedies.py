@@ -10,8 +10,9 @@ from typing import Any
 from yobx._errors import ConversionError, UnsupportedOpsError, as_arguments
 from yobx._pipeline import Conversion, load_source
 from yobx.frontend.load_options import LoadOptions
-from yobx.frontend.protocols import CutsGraphs
+from yobx.frontend.protocols import CutsGraphs, SourceModel
 from yobx.frontend.registry import frontend_for
+from yobx.parity.onnx_file import OnnxFile
 from yobx.targets import Target
 
 _MAX_STEPS = 6
@@ -38,6 +39,23 @@ def completing_remedies(source: Any, options: LoadOptions, attempt: Callable[[Lo
 
 def try_converting(source: Any, target: Target, opset: int, options: LoadOptions) -> None:
     Conversion.of(load_source(source, options), target, opset).run()
+
+
+def cut_behind(file: OnnxFile, loaded: SourceModel, source: Any, options: LoadOptions) -> dict[str, list[str]]:
+    """Returns the `inputs` and `outputs` of the cut that a file seems to be, going by its names."""
+    frontend, signature = frontend_for(source, options.inputs), loaded.signature
+    inner: set[str] = set()
+    with suppress(ConversionError):
+        if isinstance(frontend, CutsGraphs):
+            inner = {port.name.removesuffix(":0") for _, port in frontend.inner_tensors(source, options)}
+    cut = {}
+    for role, own, names in (
+        ("inputs", {port.name for port in signature.inputs}, [port.name for port in file.inputs]),
+        ("outputs", set(signature.output_names), list(file.output_names)),
+    ):
+        if (others := {name.removesuffix(":0") for name in names} - own) and others <= inner:
+            cut[role] = names
+    return cut
 
 
 def _follow(

@@ -227,6 +227,25 @@ def test_a_cut_that_other_options_rule_out_is_not_offered():
         yobx.to_onnx(path, input_names={"text": "image"})
 
 
+def test_verify_names_the_cut_that_a_file_was_made_from():
+    with old_session() as session:
+        path = graph_file(session, network()[2])
+    yobx.to_onnx(path, outputs=["features"]).save("cut.onnx")
+    flags = yobx.verify(path, "cut.onnx", locate=False).notes[-1].partition("give ")[2]
+    assert flags == "--outputs features"
+    assert CliRunner().invoke(app, ["verify", path, "cut.onnx", *flags.split()]).exit_code == 0
+
+
+def test_a_function_that_freezing_has_damaged():
+    with tf.Graph().as_default(), v1.Session() as session:
+        flag, w = v1.placeholder(tf.bool, []), weight("w", 3, is_resource=True)
+        graph_def = frozen(session, tf.identity(tf.cond(flag, lambda: w + 1, lambda: w + 2)))
+    for function in graph_def.library.function:
+        function.ret.update(dict.fromkeys(function.ret, "ReadVariableOp:value:0"))
+    with pytest.raises(yobx.ConversionError, match=r"damaged.*convert the checkpoint"):
+        yobx.to_onnx(graph_def)
+
+
 def test_a_signature_is_chosen_and_cut_in_one_command():
     spec = tf.TensorSpec([None], tf.string, "examples")
     assert len(pasted(signature_model(features_model, spec, predict=True, regress=True)).graph.input) == 5

@@ -27,6 +27,8 @@ from tensorflow.python.saved_model.nested_structure_coder import decode_proto as
 from tensorflow.python.util import nest
 from tensorflow.python.util.tf_export import get_symbol_from_name as exported_symbol
 
+from yobx._errors import ConversionError
+
 __all__ = [
     "CancellationManager",
     "SavedModel",
@@ -58,8 +60,14 @@ def function_graph(graph: tf.Graph, name: str) -> tf.Graph:
         graph = graph.outer_graph
     if isinstance(function, _DefinedFunction):  # TensorFlow 1's kind, as in `tf.nn.ctc_loss`, keeps only a definition.
         if function not in _REBUILT:
-            with graph.as_default():
-                _REBUILT[function] = function_def_to_graph(_with_plain_calls(graph, function.definition))
+            try:
+                with graph.as_default():
+                    _REBUILT[function] = function_def_to_graph(_with_plain_calls(graph, function.definition))
+            except KeyError as error:
+                raise ConversionError(
+                    f"the graph is damaged: its function {name!r} reads {error}, which it lacks. Freezing can do that"
+                    " to a branch or a loop, so convert the checkpoint or the SavedModel instead"
+                ) from error
         return _REBUILT[function]
     return function.graph
 
