@@ -118,6 +118,27 @@ def test_keras_3_2_lost_the_calls_of_a_shared_layer(tmp_path):
     refused(path, "calls the layer 'd' 2 times, and Keras 3.2.1 did not save")
 
 
+@pytest.mark.parametrize("layer", [lambda: keras.layers.RandomFlip(), lambda: keras.layers.BatchNormalization()])
+def test_inference_overrode_a_recorded_training_before_keras_3_16(tmp_path, layer):
+    layer, images = layer(), floats(8, 3, 4, 2)
+    model = functional(keras, lambda x: layer(x, training=True), shape=(3, 4, 2))
+    path = rewrite_archive(saved(model, tmp_path / "m.keras"), "3.15.1")
+    gives(path, images, layer(images, training=False))
+
+
+def test_an_architecture_that_calls_a_layer_in_training_needs_its_version(tmp_path):
+    def pair(layer, **version):
+        model = functional(keras, lambda x: layer(x, training=True), shape=(3, 4, 2))
+        model.save_weights(tmp_path / "m.weights.h5")
+        (tmp_path / "m.json").write_text(json.dumps(json.loads(model.to_json()) | version))
+        return tmp_path / "m.json"
+
+    images, layer = floats(8, 3, 4, 2), keras.layers.BatchNormalization()
+    gives(pair(keras.layers.RandomFlip()), images, images)
+    refused(pair(layer), "training=True.*keras_version")
+    gives(pair(layer, keras_version="3.15"), images, layer(images, training=False))
+
+
 def test_a_merge_of_keras_3_3_ends_a_mask(tmp_path):
     table, rnn = keras.layers.Embedding(5, 3, name="table"), keras.layers.SimpleRNN(2)
     model = randomised(functional(keras, table, lambda x: keras.layers.Add()([x, x]), rnn, shape=(4,), dtype="int32"))

@@ -1,10 +1,13 @@
-"""Checks which call of a shared layer each tensor of a Keras 3 model comes from. Early releases saved that wrongly."""
+"""Brings the calls of layers that a Keras 3 model has recorded up to date: their numbers, and their `training`."""
 
 from __future__ import annotations
 
+import inspect
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
+
+import keras
 
 from yobx._errors import ConversionError
 from yobx.tensorflow.loading.keras_configs import Item, Release, dicts_in, objects_in
@@ -16,6 +19,28 @@ def repair_call_numbers(config: Item, release: Release) -> None:
     for _, settings in objects_in(config):
         if {"layers", "output_layers"} <= settings.keys():
             _repair_model(settings, release)
+
+
+def drop_training_arguments(config: Item, release: Release) -> None:
+    """Before Keras 3.16, inference overrode a call's `training=True`. Augmentation layers recorded that unasked."""
+    for layer, _ in objects_in(config) if release.number < (3, 16) else ():
+        for call in layer.get("inbound_nodes") or ():
+            if not isinstance(call, dict) or call.get("kwargs", {}).get("training") is not True:
+                continue
+            if not release.is_recorded and not _trains_by_default(layer["class_name"]):
+                raise ConversionError(
+                    f"the model calls the layer {layer['name']!r} with training=True, which counts in inference only"
+                    " from Keras 3.16. The JSON does not say which Keras wrote it, so add an entry such as"
+                    ' "keras_version": "3.15" beside its outermost "class_name"'
+                )
+            del call["kwargs"]["training"]
+
+
+def _trains_by_default(kind: str) -> bool:
+    """Whether a layer may have recorded `training=True` by itself. Any class of the user's may."""
+    layer = getattr(keras.layers, kind, None)
+    training = inspect.signature(layer.call).parameters.get("training") if isinstance(layer, type) else None
+    return training is None or training.default is True
 
 
 def _repair_model(settings: dict[str, Any], release: Release) -> None:

@@ -32,6 +32,11 @@ class Release:
         return {"1": (1, 2), "3": (3, 4)}.get(self.text, (2, 15))
 
     @property
+    def is_recorded(self) -> bool:
+        """Whether the file gives its version, or at least its settings show the release."""
+        return "." in self.text
+
+    @property
     def is_standalone(self) -> bool:
         """Whether it is the Keras for several back ends, which ended at 2.3, and not the one within TensorFlow."""
         return self.number < (2, 4) and not self.text.endswith("-tf")

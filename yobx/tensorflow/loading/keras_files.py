@@ -35,7 +35,7 @@ from yobx.tensorflow.loading.keras_1 import upgrade_keras_1
 from yobx.tensorflow.loading.keras_archives import CONFIG, WEIGHTS, has_old_paths, parts_of_folder, repack
 from yobx.tensorflow.loading.keras_audit import ConfigAudit, check_weights
 from yobx.tensorflow.loading.keras_behaviors import restore_behavior
-from yobx.tensorflow.loading.keras_calls import repair_call_numbers
+from yobx.tensorflow.loading.keras_calls import drop_training_arguments, repair_call_numbers
 from yobx.tensorflow.loading.keras_configs import Item, Release, decoded, dicts_in
 from yobx.tensorflow.loading.keras_failures import explained_failures, refusing_skipped_layers, unknown_objects_error
 from yobx.tensorflow.loading.keras_lambdas import check_bytecode, use_stand_ins
@@ -103,6 +103,7 @@ def _bring_up_to_date(config: Item, file: ModelFile, keras: ModuleType, given: M
     repair.apply(config)
     if not file.needs_keras_2:
         repair_call_numbers(config, release)
+        drop_training_arguments(config, release)
         if file.format is not Format.KERAS:
             complete_hdf5_config(config)
     return repair.objects
