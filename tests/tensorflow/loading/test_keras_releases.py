@@ -139,6 +139,11 @@ def test_an_architecture_that_calls_a_layer_in_training_needs_its_version(tmp_pa
     gives(pair(layer, keras_version="3.15"), images, layer(images, training=False))
 
 
+def test_the_bins_of_keras_3_11_are_int64(tmp_path):
+    model = functional(keras, keras.layers.Discretization([-0.5, 0.5]))
+    gives(rewrite_archive(saved(model, tmp_path / "m.keras"), "3.11.3"), X, np.int64(model(X)))
+
+
 def test_a_merge_of_keras_3_3_ends_a_mask(tmp_path):
     table, rnn = keras.layers.Embedding(5, 3, name="table"), keras.layers.SimpleRNN(2)
     model = randomised(functional(keras, table, lambda x: keras.layers.Add()([x, x]), rnn, shape=(4,), dtype="int32"))

@@ -40,6 +40,8 @@ def restore_behavior(model: Any, release: Release) -> None:
             layer.call = partial(_upsample_from_top_left, layer)
         elif kind in _MERGES and (3, 0) <= release.number < (3, 4):  # A mask ended at such a layer.
             layer.call, layer.compute_mask = partial(_without_masks, layer.call), lambda *_, **__: None
+        elif kind == "Discretization" and (3, 0) <= release.number < (3, 12) and release.is_recorded:
+            layer.call = partial(_with_int64_bins, layer.call)
         elif kind == "RandomCrop" and (release.number < (2, 7) or (3, 0) <= release.number < _INSTALLED_KERAS_3):
             raise ConversionError(
                 f"the RandomCrop layer {layer.name!r} of {printable(release)} may cut images in another way than"
@@ -63,6 +65,11 @@ def _without_masks(call: Callable[..., Any], *arguments: Any, mask: Any = None, 
     """Calls a layer on copies of its tensors, since Keras attaches a mask to the tensor itself."""
     copies, options = tf.nest.map_structure(lambda x: tf.identity(x) if tf.is_tensor(x) else x, (arguments, options))
     return call(*copies, **options)
+
+
+def _with_int64_bins(call: Callable[[tf.Tensor], tf.Tensor], inputs: tf.Tensor) -> tf.Tensor:
+    bins = call(inputs)
+    return tf.cast(bins, tf.int64) if bins.dtype == tf.int32 else bins
 
 
 def _upsample_from_top_left(layer: Any, images: tf.Tensor) -> tf.Tensor:
