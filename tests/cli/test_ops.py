@@ -29,7 +29,7 @@ def test_aten_ops_are_listed_too():
     for name, line in (
         ("aten.hann_window", "aten.hann_window +converts"),
         ("aten::relu_", "aten.relu_ +converts"),
-        ("aten.squeeze.dim", "aten.squeeze +converts +not an axis that is dynamic.*"),
+        ("aten.squeeze.dim", "aten.squeeze +converts +a dynamic axis gives an If.*"),
         ("cosine_similarity", "aten.cosine_similarity +converts +by PyTorch's decomposition.*"),
         ("linalg_eig", "aten.linalg_eig +refused +the order.*"),
     ):

@@ -167,9 +167,14 @@ def test_axes_that_share_a_name_by_mistake_stay_apart(tmp_path):
 
 
 def test_a_file_that_runs_though_the_checker_refuses_it(tmp_path):
-    model = parsed("(float[n] x) => (float[] y) { o = Optional <type = float[]> (x) y = OptionalGetElement (o) }")
+    model = parsed("(float[n, 3] x) => (float[n, 3] y) { y = SimplifiedLayerNormalization (x, k) }", k=floats(3))
     result = optimized(model, tmp_path, says="As with the input, the result fails the ONNX checker")
-    assert_same(run(result, floats(3)), [floats(3)])
+    assert_same(run(result, floats(2, 3)), run(model, floats(2, 3)))
+
+
+def test_an_output_without_a_shape(tmp_path):
+    model = parsed("(float[n] x) => (float[] y) { o = Optional <type = float[]> (x) y = OptionalGetElement (o) }")
+    assert_same(run(optimized(model, tmp_path), floats(3)), [floats(3)])
 
 
 def test_half_precision_and_packed_weights_stay(tmp_path):

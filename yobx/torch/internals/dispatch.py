@@ -9,7 +9,6 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-import torch.export._trace
 import torch.fx.experimental._config
 from torch._decomp import global_decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
@@ -52,7 +51,7 @@ def without_logged_errors() -> Iterator[None]:
     """Keeps fake tensors from logging each error, and export from printing its graph. Many traces are only attempts."""
     with (
         patch.object(logging.getLogger("torch._subclasses.fake_tensor"), "disabled", True),
-        patch.object(torch.export._trace, "print", lambda *_, **__: None, create=True),
+        patch("torch.export._trace.print", lambda *_, **__: None, create=True),
     ):
         yield
 
