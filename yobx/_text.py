@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import os
+import shlex
+import subprocess
+from collections.abc import Iterable, Sequence
 
 
 def printable(text: object) -> str:
     """Escapes control characters, so that a name cannot move the cursor or forge a line."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def shell_line(words: Sequence[str]) -> str:
+    """Returns a command that is safe to paste into this system's shell."""
+    return printable(subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words))
 
 
 def format_shape(shape: Iterable[object] | None) -> str:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import shlex
-import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +9,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
-from yobx._text import printable
+from yobx._text import shell_line
 
 #: The flag for each argument of `to_onnx` that a remedy may have. `dynamic_shapes` comes only with `inputs`.
 FLAGS = {
@@ -54,7 +51,7 @@ class CommandLine:
             values["inputs"] = [_with_sizes(name, shapes.get(name.removesuffix(":0"))) for name in remedy["inputs"]]
         added = [word for name, value in values.items() for word in _words(self.flags[name], value)]
         words = [*self.program, *_without(replaced, self.arguments), *added]
-        return printable(subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words))
+        return shell_line(words)
 
 
 def _without(flags: set[str], arguments: Sequence[str]) -> Iterator[str]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
+
 from yobx._errors import ConversionError
-from yobx._text import printable
+from yobx._text import printable, shell_line
 from yobx.frontend.formats import ModelFile
 from yobx.tensorflow.loading.keras_configs import Item, dicts_in
 from yobx.tensorflow.loading.keras_weights import has_tensorflow_names
@@ -50,17 +52,18 @@ def _is_plain(layer: Item) -> bool:
 
 
 def _keras_1_error(file: ModelFile, layers: list[str]) -> ConversionError:
-    path = file.path.as_posix()
-    load = f"m = keras.models.load_model({path!r}, compile=False)"
+    path, weights = (json.dumps(str(x), ensure_ascii=False) for x in (file.path, file.weights))
+    load = f"m = keras.models.load_model({path}, compile=False)"
     if file.weights is not None:
-        load = f"m = keras.models.model_from_json(open({path!r}).read()); m.load_weights({file.weights.as_posix()!r})"
+        load = f"m = keras.models.model_from_json(open({path}).read()); m.load_weights({weights})"
     packages, choice = 'tensorflow==1.15.5 "protobuf<3.21"', ""
     if not has_tensorflow_names(file):  # Keras would not flip the kernels for TensorFlow.
-        packages, choice = "theano==1.0.5", "import os; os.environ['KERAS_BACKEND'] = 'theano'; "
+        packages, choice = "theano==1.0.5", 'import os; os.environ["KERAS_BACKEND"] = "theano"; '
+    command = shell_line(["python", "-c", f'{choice}import keras; {load}; m.save("upgraded.h5")'])
     return ConversionError(
         f"{printable(file.path)} was saved by Keras 1, of which yobx reads only plain dense and convolutional models,"
         f" and not the layers {printable(layers)}. Save it again with Keras 2.1, in an environment with Python 3.7, and"
         " convert upgraded.h5:\n"
         f'  pip install keras==2.1.6 "h5py<3" "numpy<1.19" {packages}\n'
-        f"  python -c \"{choice}import keras; {printable(load)}; m.save('upgraded.h5')\""
+        f"  {command}"
     )
