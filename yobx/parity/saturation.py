@@ -39,8 +39,10 @@ class OutputWatch:
         self._values: dict[int, set[Any]] = defaultdict(set)
         #: For each output, whether each position of its last axis has been saturated in every run.
         self._saturated: dict[int, np.ndarray] = {}
+        self._all_feeds_are_special = True
 
     def add(self, sample: Sample) -> None:
+        self._all_feeds_are_special &= any(not x.size or (x != x).any() for x in sample.feed)
         for index, y in enumerate(sample.expected):
             if len(self._values[index]) < 2:
                 numbers = y[y == y]
@@ -53,11 +55,12 @@ class OutputWatch:
                     now = now & known if known.shape == now.shape else np.array([now.all() & known.all()])
                 self._saturated[index] = now
 
-    def note_outputs_that_show_little(self, report: Report) -> None:
-        """If no output ever held a value, nothing was compared, and that is a problem."""
+    def note_outputs_that_show_little(self, report: Report, has_own_feeds: bool) -> None:
+        """If no output ever held a value, that is a problem, unless the user's feeds are a test of just that case."""
         counts = [len(self._values[index]) for index in range(len(report.outputs))]
-        if not any(counts):
-            report.problems.append("the source's outputs were all empty or NaN, so nothing was compared: give feeds")
+        if not any(counts) and not (has_own_feeds and self._all_feeds_are_special):
+            step = "give other feeds" if has_own_feeds else "give feeds"
+            report.problems.append(f"the source's outputs were all empty or NaN, so nothing was compared: {step}")
         elif max(counts) == 1 and report.runs > 1:
             report.notes.append(
                 "the source's outputs were empty, constant or not finite, so this shows little; give feeds"

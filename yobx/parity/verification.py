@@ -60,7 +60,7 @@ class Verification:
         for sample in samples:
             self._check(sample)
         if report.runs:
-            self._watch.note_outputs_that_show_little(report)
+            self._watch.note_outputs_that_show_little(report, has_own_feeds=feeds is not None)
         if self._plain_trial is not None:
             look_behind_saturated_outputs(self._plain_trial, self._watch, report, self._files)
         report.notes = list(dict.fromkeys(report.notes))
