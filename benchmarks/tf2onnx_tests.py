@@ -33,7 +33,7 @@ from yobx._text import brief
 from yobx.cli.summaries import print_table
 from yobx.parity.engines.onnxruntime_sessions import open_session, run_session
 
-_MODULES = ("test_backend", "test_cond", "test_const_fold", "test_loops")
+_TOPICS = ("backend", "cond", "const_fold", "loops", "gru", "lstm", "stacked_lstm", "custom_rnncell", "string_ops")
 #: The tests read these when they are imported.
 _SETTINGS = {"TF_USE_LEGACY_KERAS": "1", "TF2ONNX_TEST_OPSET": "18"}
 _Feed = dict[str, np.ndarray]
@@ -60,7 +60,9 @@ def _function_case(model: Any, feed: _Feed, is_static: bool) -> _Case:
     import tensorflow as tf
 
     function, specs = tf.function(model), _specs(feed, is_static)
-    results = function.get_concrete_function(*specs)(*map(tf.constant, feed.values()))
+    tensors = list(map(tf.constant, feed.values()))
+    model(*tensors)  # Recurrent cells make their variables in an eager call.
+    results = function.get_concrete_function(*specs)(*tensors)
     return [y.numpy() for y in tf.nest.flatten(results)], partial(tf2onnx.convert.from_function, function, specs)
 
 
@@ -135,7 +137,7 @@ def main() -> None:
         sys.argv[1:] = []  # The tests parse it too.
         base = importlib.import_module("backend_test_base").Tf2OnnxBackendTestBase
         with patch.object(base, "run_test_case", lambda *args, **options: tally.run_case(*args, **options)):
-            loader.loadTestsFromNames(_MODULES).run(unittest.TestResult())
+            loader.loadTestsFromNames(f"test_{topic}" for topic in _TOPICS).run(unittest.TestResult())
     rows = []
     for is_static, tests in tally.faults.items():
         sizes, failed = "static" if is_static else "unknown", {name: x for name, x in tests.items() if x}
