@@ -59,7 +59,7 @@ def _loads(opset: int) -> bool:
 def cpu_kernels() -> dict[tuple[str, str], list[Any]]:
     """Returns the definitions of the CPU provider's kernels, by domain and op type."""
     table = defaultdict(list)
-    for kernel in onnxruntime_pybind11_state.get_all_opkernel_def():
-        if kernel.provider == CPU:
-            table[kernel.domain, kernel.op_name].append(kernel)
+    # `get_all_opkernel_def` crashes in a GPU build that cannot load CUDA or TensorRT.
+    for kernel in onnxruntime_pybind11_state.get_registered_ep_kernel_defs(CPU):
+        table[kernel.domain, kernel.op_name].append(kernel)
     return table

@@ -20,7 +20,7 @@ from yobx.tensorflow.tracing.sources import NamedInputs, Source
 
 def load(file: ModelFile, options: LoadOptions, inputs: NamedInputs | None) -> Source:
     """Loads a file of any TensorFlow or Keras format. `inputs` are the inputs that the user chose by name, if any."""
-    with _as_conversion_errors(file.path):
+    with as_conversion_errors(file.path):
         if file.format is Format.SAVED_MODEL:
             return saved_model_source(file, options, inputs)
         options.refuse_signatures()
@@ -30,7 +30,7 @@ def load(file: ModelFile, options: LoadOptions, inputs: NamedInputs | None) -> S
 
 
 @contextmanager
-def _as_conversion_errors(path: Path) -> Iterator[None]:
+def as_conversion_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except ConversionError:

@@ -14,6 +14,7 @@ from yobx.frontend.load_options import LoadOptions
 from yobx.frontend.signature import Port
 from yobx.tensorflow.internals import op_definition
 from yobx.tensorflow.loading.graph_files import read_graph_file
+from yobx.tensorflow.loading.model_files import as_conversion_errors
 from yobx.tensorflow.loading.saved_models import saved_model_graph
 from yobx.tensorflow.tf1.cut_advice import advise_cut
 from yobx.tensorflow.tf1.endpoints import Endpoints
@@ -60,8 +61,7 @@ def _may_give_data(node: Any, stored: StoredGraph) -> bool:
 def _read(source: Any, options: LoadOptions) -> StoredGraph | None:
     if isinstance(source, tf.compat.v1.GraphDef):
         return StoredGraph(source)
-    if isinstance(source, ModelFile) and source.format is Format.GRAPH:
-        return read_graph_file(source)
-    if isinstance(source, ModelFile) and source.format is Format.SAVED_MODEL:
-        return saved_model_graph(source, options)
-    return None
+    if not isinstance(source, ModelFile) or source.format not in (Format.GRAPH, Format.SAVED_MODEL):
+        return None
+    with as_conversion_errors(source.path):
+        return read_graph_file(source) if source.format is Format.GRAPH else saved_model_graph(source, options)
