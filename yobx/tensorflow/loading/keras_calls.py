@@ -38,8 +38,8 @@ def drop_training_arguments(config: Item, release: Release) -> None:
 
 def _trains_by_default(kind: str) -> bool:
     """Whether a layer may have recorded `training=True` by itself. Any class of the user's may."""
-    layer = getattr(keras.layers, kind, None)
-    training = inspect.signature(layer.call).parameters.get("training") if isinstance(layer, type) else None
+    call = getattr(getattr(keras.layers, kind, None), "call", None)
+    training = inspect.signature(call).parameters.get("training") if call else None
     return training is None or training.default is True
 
 
