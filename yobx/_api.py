@@ -99,8 +99,11 @@ def to_onnx(
         extra_converters=extra_converters or {},
     )
 
-    def convert(options: LoadOptions) -> ConvertedModel:
-        loaded = RemappedSource(load_source(source, options), input_names, output_names, channels_first)
+    def convert(tried: LoadOptions) -> ConvertedModel:
+        names = input_names
+        if tried is not options and isinstance(names, Mapping):  # A cut may drop an input that only keeps its name.
+            names = {old: new for old, new in names.items() if old != new}
+        loaded = RemappedSource(load_source(source, tried), names, output_names, channels_first)
         return ConvertedModel(loaded, Conversion.of(loaded, target, opset, skip_passes), source_files(source))
 
     with completing_remedies(source, options, convert):

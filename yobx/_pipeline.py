@@ -125,15 +125,16 @@ def verify_file(
     tolerance: Tolerance,
     locate: bool | None,
     conversion: Conversion | None,
+    allows_special_feeds: bool = False,
 ) -> Verification:
     """Compares a file with its source. It also compares them op by op if `locate` is true, or if the check fails.
 
     `locate=False` prevents that. `conversion` is how yobx would convert the source. It is None for a file that
-    another converter wrote.
+    another converter wrote. `allows_special_feeds` lets feeds pass that are all empty or NaN, and so compare no value.
     """
     with ExitStack() as files:
         verification = Verification(source, file, tolerance, explain_if_harmless, files)
-        verification.run(feeds)
+        verification.run(feeds, allows_special_feeds)
         if locate is None:
             locate = not verification.report.ok and verification.trial is not None and bool(verification.trial.failing)
         if locate and (trial := verification.smallest_trial()) is not None:

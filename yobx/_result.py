@@ -68,4 +68,5 @@ class ConvertedModel:
         tolerance, runner = Tolerance(rtol, atol), choose_engine(engine, provider, self._conversion.target.engine)
         with temporary_model() as path:
             self.save(path)
-            return verify_file(self._source, OnnxFile(path, runner), feeds, tolerance, locate, self._conversion).report
+            compared = self._source, OnnxFile(path, runner), feeds, tolerance, locate, self._conversion
+            return verify_file(*compared, allows_special_feeds=feeds is not None).report

@@ -55,11 +55,11 @@ class OutputWatch:
                     now = now & known if known.shape == now.shape else np.array([now.all() & known.all()])
                 self._saturated[index] = now
 
-    def note_outputs_that_show_little(self, report: Report, has_own_feeds: bool) -> None:
-        """If no output ever held a value, that is a problem, unless the user's feeds are a test of just that case."""
+    def note_outputs_that_show_little(self, report: Report, allows_special_feeds: bool) -> None:
+        """If no output ever held a value, that is a problem, unless the feeds may be a test of just that case."""
         counts = [len(self._values[index]) for index in range(len(report.outputs))]
-        if not any(counts) and not (has_own_feeds and self._all_feeds_are_special):
-            step = "give other feeds" if has_own_feeds else "give feeds"
+        if not any(counts) and not (allows_special_feeds and self._all_feeds_are_special):
+            step = "give feeds on which it computes numbers"
             report.problems.append(f"the source's outputs were all empty or NaN, so nothing was compared: {step}")
         elif max(counts) == 1 and report.runs > 1:
             report.notes.append(

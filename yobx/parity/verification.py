@@ -46,7 +46,7 @@ class Verification:
         #: For each output, the last run in which it differed. A run on fixed draws has several verdicts.
         self._last_failure: dict[int, int] = {}
 
-    def run(self, feeds: Feeds | None) -> None:
+    def run(self, feeds: Feeds | None, allows_special_feeds: bool) -> None:
         """Compares the two sides on the user's `feeds`, or on generated inputs if that is None."""
         source, report = self._source, self.report
         report.problems = list(_structural_problems(source, self._file))
@@ -60,7 +60,7 @@ class Verification:
         for sample in samples:
             self._check(sample)
         if report.runs:
-            self._watch.note_outputs_that_show_little(report, has_own_feeds=feeds is not None)
+            self._watch.note_outputs_that_show_little(report, allows_special_feeds)
         if self._plain_trial is not None:
             look_behind_saturated_outputs(self._plain_trial, self._watch, report, self._files)
         report.notes = list(dict.fromkeys(report.notes))

@@ -57,8 +57,8 @@ def test_feeds_may_test_an_empty_batch_or_nan_alone():
     converted = yobx.to_onnx(lambda x: tf.math.log(x), [spec(None, 3)])
     assert converted.verify([A[:0]]).ok
     assert converted.verify([A * np.nan]).ok
-    assert "give other feeds" in converted.verify([-1 - np.abs(A)]).problems[0]
-    assert not yobx.verify(lambda x: x[:, :2], converted.proto, feeds=[A[:0]], locate=False).ok
+    assert "nothing was compared" in converted.verify([-1 - np.abs(A)]).problems[0]
+    assert not yobx.verify(lambda x: tf.math.log(x), converted.proto, feeds=[A[:0]]).ok
 
 
 def test_an_empty_iterable_is_no_pass(one):
