@@ -32,7 +32,7 @@ def test_a_right_conversion_of_a_deep_network_passes(deep):
         assert {size % 2 for size in sizes if size > 1} == {0, 1}
 
 
-@pytest.mark.parametrize("position", [0, 15, -1])
+@pytest.mark.parametrize("position", [15, *(pytest.param(x, marks=pytest.mark.slow) for x in (0, -1))])
 def test_one_dropped_bias_fails(deep, position):
     bias = [weight for weight in deep.weights if weight.name == "bias"][position]
     kept = bias.numpy()

@@ -124,7 +124,9 @@ def test_masks(library, kind, return_sequences, options):
 
 
 @both_keras
-@pytest.mark.parametrize("mode", ["concat", "sum", "ave", "mul", None])
+@pytest.mark.parametrize(
+    "mode", ["concat", *(pytest.param(x, marks=pytest.mark.slow) for x in ("sum", "ave", "mul", None))]
+)
 @pytest.mark.parametrize("return_sequences", [True, False])
 def test_bidirectional_after_masking(library, mode, return_sequences):
     x = library.Input((None, 3))

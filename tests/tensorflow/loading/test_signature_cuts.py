@@ -83,6 +83,7 @@ def test_the_names_are_those_that_tf2onnx_takes(tmp_path, monkeypatch):
         assert_same(run(tmp_path / "out.onnx", X), [X @ W + 1])
 
 
+@pytest.mark.slow
 def test_a_cut_keeps_tables_constants_loops_and_state(tmp_path):
     table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a", "b"], [2, 0]), 1)
     offset = tf.constant(floats(100, 3))

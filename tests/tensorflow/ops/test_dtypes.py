@@ -119,7 +119,10 @@ def test_each_kernel_of_tensorflow(dtype, opset):
     check(Case(lambda x, y: [f(x, y) for f in functions.values()], feeds, tolerance, tolerance), opset=opset)
 
 
-@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16", "float16", "float64"])
+@pytest.mark.parametrize(
+    "policy",
+    ["mixed_float16", "float64", *(pytest.param(x, marks=pytest.mark.slow) for x in ("mixed_bfloat16", "float16"))],
+)
 def test_precision_policies(policy):
     layers, options = keras.layers, {"dtype": policy}
     model = chain(
