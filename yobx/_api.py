@@ -14,7 +14,7 @@ import onnx
 
 from yobx._errors import ArgumentError, ConversionError
 from yobx._pipeline import Conversion, check_skipped_passes, load_source, verify_file
-from yobx._remedies import completing_remedies, cut_behind
+from yobx._remedies import completing_remedies, cut_implied_by
 from yobx._result import ConvertedModel
 from yobx.builder.onnx_io.importer import opsets_of
 from yobx.builder.protocol import CONVERTER_OPSET
@@ -101,7 +101,7 @@ def to_onnx(
 
     def convert(tried: LoadOptions) -> ConvertedModel:
         names = input_names
-        if tried is not options and isinstance(names, Mapping):  # A cut may drop an input that only keeps its name.
+        if tried is not options and isinstance(names, Mapping):  # A cut may remove an input with its name unchanged.
             names = {old: new for old, new in names.items() if old != new}
         loaded = RemappedSource(load_source(source, tried), names, output_names, channels_first)
         return ConvertedModel(loaded, Conversion.of(loaded, target, opset, skip_passes), source_files(source))
@@ -188,7 +188,7 @@ def verify(
         opset = opsets_of(file.proto).get("", CONVERTER_OPSET)
         conversion = Conversion.of(loaded, ONNXRUNTIME, opset) if file.is_from_yobx else None
         verification = verify_file(loaded, file, feeds, tolerance, locate, conversion)
-        if not verification.report.ok and (cut := cut_behind(file, loaded, source, options)):
+        if not verification.report.ok and (cut := cut_implied_by(file, loaded, source, options)):
             flags = " ".join(f"--{role} {','.join(names)}" for role, names in cut.items())
             verification.report.notes.append(f"the file is named after inner tensors; if it is a cut, give {flags}")
         verification.report.compared_files = [*source_files(source), path.absolute()]

@@ -130,7 +130,7 @@ def verify_file(
     """Compares a file with its source. It also compares them op by op if `locate` is true, or if the check fails.
 
     `locate=False` prevents that. `conversion` is how yobx would convert the source. It is None for a file that
-    another converter wrote. `allows_special_feeds` lets feeds pass that are all empty or NaN, and so compare no value.
+    another converter wrote. With `allows_special_feeds`, feeds that are empty or hold NaN pass with no value compared.
     """
     with ExitStack() as files:
         verification = Verification(source, file, tolerance, explain_if_harmless, files)

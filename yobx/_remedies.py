@@ -41,7 +41,7 @@ def try_converting(source: Any, target: Target, opset: int, options: LoadOptions
     Conversion.of(load_source(source, options), target, opset).run()
 
 
-def cut_behind(file: OnnxFile, loaded: SourceModel, source: Any, options: LoadOptions) -> dict[str, list[str]]:
+def cut_implied_by(file: OnnxFile, loaded: SourceModel, source: Any, options: LoadOptions) -> dict[str, list[str]]:
     """Returns the `inputs` and `outputs` of the cut that a file seems to be, going by its names."""
     frontend, signature = frontend_for(source, options.inputs), loaded.signature
     inner: set[str] = set()

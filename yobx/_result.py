@@ -68,5 +68,8 @@ class ConvertedModel:
         tolerance, runner = Tolerance(rtol, atol), choose_engine(engine, provider, self._conversion.target.engine)
         with temporary_model() as path:
             self.save(path)
-            compared = self._source, OnnxFile(path, runner), feeds, tolerance, locate, self._conversion
-            return verify_file(*compared, allows_special_feeds=feeds is not None).report
+            file, has_own_feeds = OnnxFile(path, runner), feeds is not None
+            verification = verify_file(
+                self._source, file, feeds, tolerance, locate, self._conversion, allows_special_feeds=has_own_feeds
+            )
+            return verification.report

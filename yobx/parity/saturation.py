@@ -39,10 +39,12 @@ class OutputWatch:
         self._values: dict[int, set[Any]] = defaultdict(set)
         #: For each output, whether each position of its last axis has been saturated in every run.
         self._saturated: dict[int, np.ndarray] = {}
+        #: Whether each feed so far had an input that is empty or holds a NaN.
         self._all_feeds_are_special = True
 
     def add(self, sample: Sample) -> None:
-        self._all_feeds_are_special &= any(not x.size or (x != x).any() for x in sample.feed)
+        if self._all_feeds_are_special:
+            self._all_feeds_are_special = any(not x.size or (x != x).any() for x in sample.feed)
         for index, y in enumerate(sample.expected):
             if len(self._values[index]) < 2:
                 numbers = y[y == y]
@@ -56,7 +58,7 @@ class OutputWatch:
                 self._saturated[index] = now
 
     def note_outputs_that_show_little(self, report: Report, allows_special_feeds: bool) -> None:
-        """If no output ever held a value, that is a problem, unless the feeds may be a test of just that case."""
+        """If no output ever held a value, that is a problem, unless empty or NaN feeds are allowed and explain it."""
         counts = [len(self._values[index]) for index in range(len(report.outputs))]
         if not any(counts) and not (allows_special_feeds and self._all_feeds_are_special):
             step = "give feeds on which it computes numbers"

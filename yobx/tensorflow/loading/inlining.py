@@ -16,7 +16,7 @@ from yobx.tensorflow.analysis.nested_functions import CALLS
 from yobx.tensorflow.internals import op_definition
 from yobx.tensorflow.safety.graph_audit import functions_of
 from yobx.tensorflow.safety.resource_limits import check_graph, reachable_functions
-from yobx.tensorflow.tf1.nodes import results_of
+from yobx.tensorflow.tf1.nodes import is_data, results_of
 
 
 def inlined_graph(meta_graph: Any, name: str) -> tuple[Any, list[str], list[str]]:
@@ -56,7 +56,7 @@ class _Inliner:
             return given.get(reference, f"{path}{reference}")
 
         for node in function.node_def:
-            data = [outer(reference) for reference in node.input if not reference.startswith("^")]
+            data = [outer(reference) for reference in node.input if is_data(reference)]
             controls = [outer(x) for x in node.input if x.startswith("^") and x[1:] not in given]
             callee = self._functions.get(node.attr["f"].func.name if node.op in CALLS else node.op)
             if callee is None:

@@ -9,9 +9,8 @@ from typing import Any
 import tensorflow as tf
 
 from yobx.tensorflow.safety.graph_audit import functions_of, node_name
-from yobx.tensorflow.safety.resource_limits import callees, reachable_functions
 from yobx.tensorflow.tf1.endpoints import Endpoints
-from yobx.tensorflow.tf1.nodes import Nodes, data_inputs, output_index
+from yobx.tensorflow.tf1.nodes import Nodes, data_inputs, is_data, op_types_within, output_index
 
 _READERS = re.compile(
     r"(Parse|Decode|Deserialize|QueueDequeue|ReaderRead).*|ReadFile|DatasetToSingleElement|.*(Iterator|Unstage).*"
@@ -46,8 +45,7 @@ def advise_cut(ends: Endpoints, input_names: Sequence[str], refused: Collection[
 
 def _prepares_input(nodes: Nodes, node: Any, functions: dict[str, Any], refused: Collection[str]) -> bool:
     """Whether the node is a reader, has one inside it, or is a refused op on text, such as a tokenizer."""
-    inside = reachable_functions(callees([node], functions), functions).values()
-    op_types = {node.op, *(inner.op for function in inside for inner in function.node_def)}
+    op_types = op_types_within(node, functions)
     takes_text = any(nodes.dtype(tensor) == tf.string.as_datatype_enum for tensor in data_inputs(node))
     return any(map(_READERS.fullmatch, op_types)) or (takes_text and not op_types.isdisjoint(refused))
 
@@ -64,7 +62,7 @@ def _with_followers(nodes: Nodes, inputs: Sequence[str], readers: Sequence[str],
         front.add(name)
         waiting += (node_name(tensor) for tensor in data_inputs(nodes[name]) if tensor not in inputs)
         for reader, tensor in nodes.readers[name] if is_later(name) else ():
-            is_handle = not tensor.startswith("^") and nodes.dtype(tensor) in _HANDLES
+            is_handle = is_data(tensor) and nodes.dtype(tensor) in _HANDLES
             is_flow = nodes[reader].op.startswith("TensorArray") and nodes[name].op == "Exit"
             if nodes.depths[name] > 0 or is_handle or is_flow:
                 waiting.append(reader)

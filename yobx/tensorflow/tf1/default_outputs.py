@@ -33,7 +33,8 @@ def default_outputs(nodes: Nodes) -> list[str]:
     """
     ends, is_pruned = unread_results(nodes)
     is_for_training = any(_OPTIMIZER_OPS.fullmatch(node.op) for node in nodes.values())
-    if 0 < len(ends) <= (MAX_NAMES_SHOWN if is_pruned else 0 if is_for_training else 1):
+    are_unambiguous = 0 < len(ends) <= MAX_NAMES_SHOWN if is_pruned else len(ends) == 1 and not is_for_training
+    if are_unambiguous:
         return [tensor for name in ends for tensor in _results(nodes[name])]
     likely = ends if is_pruned else _predictions(nodes) or ends
     others = [x for x in ends if x not in likely and not _BACKWARD_PASS.fullmatch(x) and nodes[x].op != "Shape"]
@@ -88,7 +89,7 @@ def _predictions(nodes: Nodes) -> list[str]:
 
 
 def _layers_and_sources(nodes: Nodes) -> tuple[dict[str, int], dict[str, frozenset[str]]]:
-    """Returns, for each node of the forward pass that depends on data, the layers before it and those data."""
+    """Maps each node of the forward pass to the number of layers before it, and to the data tensors that feed it."""
     layers: dict[str, int] = {}
     sources: dict[str, frozenset[str]] = {}
     backward = nodes.descendants(filter(_BACKWARD_PASS.fullmatch, nodes))
@@ -111,7 +112,9 @@ def _gives_data(node: Any) -> bool:
     if not node.op.startswith("Placeholder"):
         return bool(_DATA_SOURCES.fullmatch(node.op))
     dtype, shape = tf.as_dtype(node.attr["dtype"].type), tf.TensorShape(node.attr["shape"].shape)
-    return not (shape.rank is None and dtype.is_bool) and not (shape.rank == 0 and (dtype.is_bool or dtype.is_floating))
+    is_flag = dtype.is_bool and shape.rank in (None, 0)
+    is_rate = dtype.is_floating and shape.rank == 0
+    return not (is_flag or is_rate)
 
 
 def _is_housekeeping(nodes: Nodes, node: Any) -> bool:

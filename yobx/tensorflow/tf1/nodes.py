@@ -12,6 +12,7 @@ from typing import Any
 from yobx._errors import ConversionError
 from yobx.tensorflow.internals import op_definition
 from yobx.tensorflow.safety.graph_audit import node_name
+from yobx.tensorflow.safety.resource_limits import callees, reachable_functions
 
 VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
@@ -99,8 +100,19 @@ def output_index(tensor: str) -> int:
     return int(full_name(tensor).rpartition(":")[2])
 
 
+def is_data(reference: str) -> bool:
+    """Whether an input reference names a tensor, as opposed to a control input."""
+    return not reference.startswith("^")
+
+
 def data_inputs(node: Any) -> list[str]:
-    return [full_name(reference) for reference in node.input if not reference.startswith("^")]
+    return [full_name(reference) for reference in node.input if is_data(reference)]
+
+
+def op_types_within(node: Any, functions: dict[str, Any]) -> set[str]:
+    """Returns the op type of a node, and those in all functions that it reaches."""
+    bodies = reachable_functions(callees([node], functions), functions).values()
+    return {node.op, *(inner.op for body in bodies for inner in body.node_def)}
 
 
 def public_attributes(node: Any) -> dict[str, Any]:

@@ -9,8 +9,7 @@ from typing import Any
 from yobx.frontend.port_names import distinct_names
 from yobx.tensorflow.analysis.nested_functions import ASSIGNMENT
 from yobx.tensorflow.safety.graph_audit import functions_of, node_name
-from yobx.tensorflow.safety.resource_limits import callees, reachable_functions
-from yobx.tensorflow.tf1.nodes import Nodes
+from yobx.tensorflow.tf1.nodes import Nodes, is_data, op_types_within
 
 _INPUT_PIPELINE = re.compile(r".*(Iterator|Dataset).*")
 
@@ -22,8 +21,8 @@ def fit_effects(graph_def: Any, nodes: Nodes, inputs: Collection[str], outputs: 
     assignments that remain, so that a cut model keeps its state.
     """
     unfed = [name for name in nodes.placeholders if f"{name}:0" not in inputs]
-    unfed += (name for name in nodes.ancestors(inputs, _is_data) if _INPUT_PIPELINE.fullmatch(nodes[name].op))
-    cut_off = nodes.descendants(unfed, lambda tensor: tensor not in inputs and _is_data(tensor))
+    unfed += (name for name in nodes.ancestors(inputs, is_data) if _INPUT_PIPELINE.fullmatch(nodes[name].op))
+    cut_off = nodes.descendants(unfed, lambda tensor: tensor not in inputs and is_data(tensor))
     # A branch of TensorFlow 1 waits for a copy of its predicate, which is no side effect.
     dropped = {f"^{name}" for name in cut_off if nodes.depths[name] <= 0}
     for node in nodes.values():
@@ -38,10 +37,5 @@ def fit_effects(graph_def: Any, nodes: Nodes, inputs: Collection[str], outputs: 
     return [f"{name}:0", *outputs[1:]]
 
 
-def _is_data(reference: str) -> bool:
-    return not reference.startswith("^")
-
-
 def _assigns(node: Any, functions: dict[str, Any]) -> bool:
-    inside = reachable_functions(callees([node], functions), functions).values()
-    return any(ASSIGNMENT.fullmatch(x.op) for x in (node, *(inner for body in inside for inner in body.node_def)))
+    return any(map(ASSIGNMENT.fullmatch, op_types_within(node, functions)))
