@@ -39,13 +39,16 @@ def converter(tool: str) -> Callable[[Subject, Path], object]:
     return from_function if tool == "tf2onnx" else peer_from_saved_model
 
 
-def peer_from_saved_model(subject: Subject, path: Path) -> None:
-    function, archive = tf.function(subject.call, input_signature=subject.signature), keras.export.ExportArchive()
+def peer_from_saved_model(
+    subject: Subject, path: Path, signature: list[tf.TensorSpec] | None = None, opset: int = PEER_OPSET
+) -> None:
+    function = tf.function(subject.call, input_signature=signature or subject.signature)
+    archive = keras.export.ExportArchive()
     if isinstance(subject.source, keras.Model):
         archive.track(subject.source)
     archive.add_endpoint("serve", function)
     archive.write_out(saved := str(path.with_name("saved_model")))
-    sys.argv[1:] = ["--saved-model", saved, "--output", str(path), "--opset", str(PEER_OPSET)]
+    sys.argv[1:] = ["--saved-model", saved, "--output", str(path), "--opset", str(opset)]
     runpy.run_module("tf2onnx.convert", run_name="__main__")
 
 

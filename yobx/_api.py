@@ -12,10 +12,11 @@ from typing import Any
 
 import onnx
 
-from yobx._errors import ArgumentError, ConversionError
+from yobx._errors import ArgumentError, ConversionError, Refusal, UnsupportedOpsError
 from yobx._pipeline import Conversion, check_skipped_passes, load_source, verify_file
 from yobx._remedies import completing_remedies, cut_implied_by
 from yobx._result import ConvertedModel
+from yobx.builder.metadata import as_metadata
 from yobx.builder.onnx_io.importer import opsets_of
 from yobx.builder.protocol import CONVERTER_OPSET
 from yobx.frontend import LoadOptions, SourceModel, register_frontend
@@ -28,9 +29,11 @@ from yobx.output.protection import source_files
 from yobx.parity import Report
 from yobx.parity.comparison import Tolerance
 from yobx.parity.engines.engine import choose_engine
+from yobx.parity.inputs.generated_feeds import NO_INPUTS
 from yobx.parity.inputs.given_feeds import Feeds
 from yobx.parity.onnx_file import OnnxFile
-from yobx.targets import ONNXRUNTIME, Target, find_target
+from yobx.targets import ONNXRUNTIME, Target, find_target, target_of
+from yobx.targets.fitting import ADVICE
 from yobx.tensorflow.frontend import TensorFlowFrontend
 from yobx.torch.frontend import PyTorchFrontend
 
@@ -58,6 +61,8 @@ def to_onnx(
     custom_objects: Mapping[str, Any] | None = None,
     skip_passes: Collection[str] = (),
     trust_code: bool = False,
+    metadata: Mapping[str, Any] | None = None,
+    verify_in_runtime: bool = True,
 ) -> ConvertedModel:
     """Converts a model, or raises `ConversionError`.
 
@@ -67,8 +72,9 @@ def to_onnx(
         inputs: One entry per positional argument, or per input of a Keras model: a `tf.TensorSpec`, an example
             array or tensor, or a nest of those. Optional where the source knows its own. For a file or a `GraphDef`,
             names will do, and cut a graph at those tensors.
-        target: The runtime that the file is for, by its name or as a `yobx.targets.Target`.
-        opset: The ONNX opset to write. By default it is the target's own, which is 20 for onnxruntime.
+        target: The runtime that the file is for: "onnxruntime", "portable", "openvino", "opencv", "tract", "tensorrt"
+            or a `yobx.targets.Target`.
+        opset: The ONNX opset to write. By default it is the target's own: 20 for onnxruntime, and 17 for the others.
         dynamic_shapes: Makes axes dynamic and names them, as in `({0: "batch", 1: "time"},)`.
         extra_converters: Converters for this call, by op type. They replace registered ones.
         signature: Which of a SavedModel's signatures to convert.
@@ -81,7 +87,11 @@ def to_onnx(
         custom_objects: The classes and functions that a Keras file names, by name.
         skip_passes: Names of optimisation passes to leave out.
         trust_code: Lets the Python code in a Keras or `.pt2` file run.
+        metadata: Keys and values to store in the file, such as labels. A value that is no string is stored as JSON.
+        verify_in_runtime: If the target's runtime is OpenVINO, OpenCV or tract and is installed, runs `verify` in it,
+            and refuses a model that differs there.
     """
+    metadata = as_metadata(metadata)
     target = find_target(target)
     opset = target.choose_opset(opset)
     skip_passes = [skip_passes] if isinstance(skip_passes, str) else skip_passes
@@ -104,10 +114,25 @@ def to_onnx(
         if tried is not options and isinstance(names, Mapping):  # A cut may remove an input with its name unchanged.
             names = {old: new for old, new in names.items() if old != new}
         loaded = RemappedSource(load_source(source, tried), names, output_names, channels_first)
-        return ConvertedModel(loaded, Conversion.of(loaded, target, opset, skip_passes), source_files(source))
+        return ConvertedModel(loaded, Conversion.of(loaded, target, opset, skip_passes), source_files(source), metadata)
 
     with completing_remedies(source, options, convert):
-        return convert(options)
+        converted = convert(options)
+    if verify_in_runtime and target.installed_engine.is_external:
+        converted.warnings += _refuse_if_wrong(converted.verify())
+    return converted
+
+
+def _refuse_if_wrong(report: Report) -> list[str]:
+    """Raises if a runtime has shown a fault. Returns a warning if there were no inputs to try it on."""
+    if report.ok:
+        return []
+    if report.divergence is None and not report.runs and all(text.startswith(NO_INPUTS) for text in report.problems):
+        return [f"The file loads in {report.engine}, but was not run: {NO_INPUTS}."]
+    if (found := report.divergence) is not None and found.op_type and found.path:
+        reason = f"in {report.engine}, the file does not give the source's answer"
+        raise UnsupportedOpsError([Refusal(found.op_type, found.path, reason, found.line)], ADVICE, str(report))
+    raise ConversionError(f"the file does not give the source's answer in its runtime\n{report}\n{ADVICE}")
 
 
 def convert_tf_function(
@@ -119,6 +144,8 @@ def convert_tf_function(
     dynamic_shapes: Any = None,
     extra_converters: Mapping[str, Callable[..., Any]] | None = None,
     skip_passes: Collection[str] = (),
+    metadata: Mapping[str, Any] | None = None,
+    verify_in_runtime: bool = True,
 ) -> ConvertedModel:
     """`to_onnx` under TensorFlow's names for its arguments."""
     return to_onnx(
@@ -129,6 +156,8 @@ def convert_tf_function(
         dynamic_shapes=dynamic_shapes,
         extra_converters=extra_converters,
         skip_passes=skip_passes,
+        metadata=metadata,
+        verify_in_runtime=verify_in_runtime,
     )
 
 
@@ -162,7 +191,7 @@ def verify(
         feeds: An iterable, such as a list or a `tf.data.Dataset`, with each run's inputs: a list, a dict by name, or
             one array. A bare dict is one run. By default they are generated.
         rtol, atol: As in `numpy.allclose`. By default they follow the dtype and the size of the values.
-        engine: "onnxruntime", which is the default, or "reference" for `onnx.reference`.
+        engine: "onnxruntime", which is the default, "openvino", "opencv", "tract", or "reference" for `onnx.reference`.
         provider: onnxruntime's execution provider, by default the CPU's.
         locate: Whether to compare the values inside the model too. By default that is done if the check fails.
 
@@ -186,7 +215,7 @@ def verify(
         with completing_remedies(source, options, partial(_load_to_match, file, source)):
             loaded = RemappedSource(_load_to_match(file, source, options), None, None, channels_first)
         opset = opsets_of(file.proto).get("", CONVERTER_OPSET)
-        conversion = Conversion.of(loaded, ONNXRUNTIME, opset) if file.is_from_yobx else None
+        conversion = Conversion.of(loaded, target_of(file.proto), opset) if file.is_from_yobx else None
         verification = verify_file(loaded, file, feeds, tolerance, locate, conversion)
         if not verification.report.ok and (cut := cut_implied_by(file, loaded, source, options)):
             flags = " ".join(f"--{role} {','.join(names)}" for role, names in cut.items())

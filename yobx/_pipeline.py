@@ -11,19 +11,20 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import onnx
 
-from yobx._errors import ArgumentError, ConversionError
+from yobx._errors import ArgumentError, ConversionError, UnsupportedOpsError
 from yobx._text import brief
 from yobx.builder import editor
 from yobx.builder.export import ExportedModel, export
 from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.metadata import add_metadata
 from yobx.builder.provenance import ProbePoint
-from yobx.diagnosis import diagnose, explain_if_harmless
+from yobx.diagnosis import diagnose, diagnose_loading, explain_if_harmless
 from yobx.frontend.load_options import LoadOptions
 from yobx.frontend.protocols import RunnableModel, SourceModel
 from yobx.frontend.registry import frontend_for
@@ -64,8 +65,11 @@ class Conversion:
         with _garbage_collector_paused():
             g = self.build_graph()
             model = export(g)
+            add_metadata(model.skeleton, self.target.metadata)
             try:
                 return CheckedModel(model, editor.warnings(g) + check_model(model, self.target))
+            except UnsupportedOpsError:
+                raise
             except ConversionError as error:
                 advice = "Unless a converter of your own wrote that node, this is a fault of yobx: please report it."
                 raise ConversionError(f"{error}\n{advice}") from error
@@ -83,7 +87,8 @@ class Conversion:
 
 
 def passes_for(target: Target, opset: int, skip: Collection[str] = ()) -> list[Pass]:
-    listed = pass_list(opset, target.workarounds(opset))
+    added = target.workarounds(opset)
+    listed = (replace(step, run=added.replacements.get(step.name, step.run)) for step in pass_list(opset, added))
     return [step for step in listed if step.name not in skip and step.min_opset <= opset]
 
 
@@ -104,7 +109,7 @@ def check_model(model: ExportedModel, target: Target) -> list[str]:
         _run_checker(model.with_weights_as_inputs())
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise ConversionError(f"the result fails the ONNX checker: {brief(error)}") from error
-    return target.check_load(model)
+    return [*target.caveats, *target.check_load(model)]
 
 
 def _run_checker(model: onnx.ModelProto) -> None:
@@ -135,6 +140,8 @@ def verify_file(
     with ExitStack() as files:
         verification = Verification(source, file, tolerance, explain_if_harmless, files)
         verification.run(feeds, allows_special_feeds)
+        if locate is not False and not verification.is_loaded:
+            diagnose_loading(verification.report, file)
         if locate is None:
             locate = not verification.report.ok and verification.trial is not None and bool(verification.trial.failing)
         if locate and (trial := verification.smallest_trial()) is not None:

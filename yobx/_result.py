@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import onnx
 
 from yobx._pipeline import Conversion, verify_file
 from yobx.builder.dtypes import as_texts
+from yobx.builder.metadata import add_metadata
 from yobx.frontend.capabilities import current_state
 from yobx.frontend.protocols import SourceModel
 from yobx.frontend.registry import frameworks_prepared
@@ -27,9 +28,12 @@ from yobx.parity.onnx_file import OnnxFile
 class ConvertedModel:
     """A model that ONNX's checker accepts and its target loads. Training the source further does not change it."""
 
-    def __init__(self, source: SourceModel, conversion: Conversion, source_files: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, source: SourceModel, conversion: Conversion, source_files: Sequence[Path], metadata: Mapping[str, str]
+    ) -> None:
         self._source, self._conversion = source, conversion
         checked = conversion.run()
+        add_metadata(checked.model.skeleton, metadata)
         #: Every way in which the model knowingly differs from its source.
         self.warnings = checked.warnings
         #: For each variable that the source assigns to, the name of its input and its value at conversion.
@@ -65,7 +69,8 @@ class ConvertedModel:
 
         The arguments are as for `yobx.verify`.
         """
-        tolerance, runner = Tolerance(rtol, atol), choose_engine(engine, provider, self._conversion.target.engine)
+        tolerance = Tolerance(rtol, atol)
+        runner = choose_engine(engine, provider, self._conversion.target.installed_engine)
         with temporary_model() as path:
             self.save(path)
             file, has_own_feeds = OnnxFile(path, runner), feeds is not None

@@ -12,7 +12,7 @@ from yobx._errors import UndeclaredInputs
 from yobx._text import printable
 from yobx.cli import options
 from yobx.cli.command_lines import CommandLine
-from yobx.cli.option_values import parse_names, parse_new_names, read_feeds
+from yobx.cli.option_values import parse_metadata, parse_names, parse_new_names, read_feeds
 from yobx.cli.options import Repeated, option
 from yobx.cli.output_steps import NOT_CHECKED, FilesRead, require_parity, save
 from yobx.cli.terminal import running_command
@@ -20,13 +20,15 @@ from yobx.frontend.registry import source_at
 from yobx.output.model_writer import save_model
 from yobx.output.protection import source_files
 from yobx.parity.comparison import Tolerance
+from yobx.targets import ONNXRUNTIME, find_target
 
 
 def convert(
     ctx: typer.Context,
     source: options.Source,
     output: options.Output,
-    opset: Annotated[int, typer.Option(help="The ONNX opset to write.")] = 20,
+    target: options.Target = None,
+    opset: Annotated[int | None, option("--opset", "N", "The opset: by default 20, or 17 for other targets.")] = None,
     signature: options.Signature = None,
     tag: options.Tag = None,
     weights: options.Weights = None,
@@ -36,6 +38,7 @@ def convert(
     rename_inputs: Annotated[Repeated, option("--rename-inputs", "NAMES", "New names, in order or as OLD=NEW.")] = None,
     rename_outputs: Annotated[Repeated, option("--rename-outputs", "NAMES", "The same for the outputs.")] = None,
     channels_first: options.ChannelsFirst = None,
+    metadata: options.Metadata = None,
     imports: options.Imports = None,
     trust_code: options.TrustCode = False,
     verify: options.Verify = True,
@@ -47,11 +50,13 @@ def convert(
     skip_pass: options.SkipPasses = None,
     verbose: options.Verbose = False,
 ) -> None:
-    """Convert a model to ONNX, and check the result in onnxruntime."""
+    """Convert a model to ONNX, and check the result against it."""
     io_arguments = options.input_output_arguments(inputs, shape, outputs)
     io_arguments["input_names"] = parse_new_names(rename_inputs, "--rename-inputs")
     io_arguments["output_names"] = parse_new_names(rename_outputs, "--rename-outputs")
+    entries = parse_metadata(metadata)
     with running_command(verbose, CommandLine.of(ctx)) as show:
+        runtime = find_target(target or ONNXRUNTIME)
         file = source_at(source, weights)
         feed_arrays = read_feeds(feeds)
         Tolerance(rtol, atol)  # This refuses a bad tolerance, before the slow conversion.
@@ -61,7 +66,10 @@ def convert(
         conversion = partial(
             to_onnx,
             file,
+            target=runtime,
             opset=opset,
+            metadata=entries,
+            verify_in_runtime=False,  # The command runs that check itself, with the user's feeds and tolerances.
             signature=signature,
             tag=tag,
             weights=weights,
@@ -76,7 +84,7 @@ def convert(
             if not feed_arrays:
                 raise
             converted = conversion(**_by_example(feed_arrays[0], io_arguments["dynamic_shapes"]))
-        show("Comparing onnxruntime with the source")
+        show(f"Comparing {runtime.installed_engine} with the source")
         check = partial(converted.verify, feed_arrays, rtol=rtol, atol=atol, locate=locate or None)
         parity = require_parity(check()) if verify else NOT_CHECKED
         show(f"Writing {printable(output)}")

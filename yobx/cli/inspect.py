@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -25,6 +25,7 @@ from yobx.builder.onnx_io.reader import files_of, read_model
 from yobx.cli import options
 from yobx.cli.command_lines import CommandLine
 from yobx.cli.summaries import input_output_lines, op_counts, port_line, print_table
+from yobx.cli.target_lines import lines_for_file, lines_for_source
 from yobx.cli.terminal import message_of, running_command
 from yobx.frontend.capabilities import inventory
 from yobx.frontend.formats import Format, ModelFile, is_onnx
@@ -32,7 +33,7 @@ from yobx.frontend.load_options import LoadOptions
 from yobx.frontend.protocols import CutsGraphs
 from yobx.frontend.registry import frontend_for, source_at
 from yobx.output.protection import source_files
-from yobx.targets import ONNXRUNTIME
+from yobx.targets import ONNXRUNTIME, TARGETS, Target, find_target
 
 
 @dataclass
@@ -47,7 +48,10 @@ class _Section:
 def inspect(
     ctx: typer.Context,
     file: Annotated[Path, options.argument(f"An ONNX file, or a source. {options.SOURCES}")],
-    opset: Annotated[int, typer.Option(help="The ONNX opset to try a source on.")] = 20,
+    target: Annotated[
+        str | None, options.option("--target", "NAME", "Try only this target, and load it there.")
+    ] = None,
+    opset: Annotated[int | None, options.option("--opset", "N", "The opset to try a source on.")] = None,
     signature: options.Signature = None,
     tag: options.Tag = None,
     weights: options.Weights = None,
@@ -59,22 +63,24 @@ def inspect(
     trust_code: options.TrustCode = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Show a model's inputs, outputs, ops and size. For a source, also whether it converts."""
+    """Show a model's inputs, outputs, ops and size. Also whether it converts, and for which targets."""
     io_arguments = options.input_output_arguments(inputs, shape, outputs)
     with running_command(verbose, CommandLine.of(ctx)) as show:
         show(f"Reading {printable(file)}")
+        chosen = None if target is None else find_target(target)
         if is_onnx(file):
-            sections = [_onnx_section(file)]
+            sections = _onnx_sections(file, chosen)
         else:
             source = source_at(file, weights)
-            opset = ONNXRUNTIME.choose_opset(opset)
+            (chosen or ONNXRUNTIME).choose_opset(opset)
             loading = options.loading_arguments(source, imports, trust_code)
             sections = [_Section([f"{file}: {_kind_and_size(source)}"])]
             load_options = LoadOptions(signature=signature, tag=tag, weights=weights, **io_arguments, **loading)
             if tensors:
                 sections.append(_tensor_section(source, load_options))
             else:
-                sections += _source_sections(source, load_options, opset, CommandLine.of(ctx))
+                describe = partial(_function_section, source, chosen, opset, CommandLine.of(ctx))
+                sections += _source_sections(source, load_options, describe)
     for section in sections:
         typer.echo("\n".join(map(printable, section.lines)))
         if section.ops:
@@ -87,7 +93,7 @@ def _size(parts: Iterable[Path]) -> str:
     return decimal(sum(part.stat().st_size for part in set(parts) if part.is_file()))
 
 
-def _onnx_section(path: Path) -> _Section:
+def _onnx_sections(path: Path, target: Target | None) -> list[_Section]:
     model = read_model(path)
     proto = model.skeleton
     opsets = ", ".join(f"{domain or 'ai.onnx'} {version}" for domain, version in opsets_of(proto).items())
@@ -99,7 +105,10 @@ def _onnx_section(path: Path) -> _Section:
         *input_output_lines(model),
         f"Parameters: {_parameters(model):,}",
     ]
-    return _Section(lines, op_counts(model))
+    return [
+        _Section(lines, op_counts(model)),
+        _Section([*lines_for_file(model, [target] if target else TARGETS.values())]),
+    ]
 
 
 def _parameters(model: ExportedModel) -> int:
@@ -131,11 +140,11 @@ def _tensor_section(source: Path | ModelFile, load_options: LoadOptions) -> _Sec
 
 
 def _source_sections(
-    source: Path | ModelFile, load_options: LoadOptions, opset: int, typed: CommandLine
+    source: Path | ModelFile, load_options: LoadOptions, describe: Callable[[LoadOptions, list[str]], _Section]
 ) -> Iterator[_Section]:
     """Yields a source's sections. A SavedModel shows the signature that `convert` would choose, or else all of them."""
     if not isinstance(source, ModelFile) or source.format is not Format.SAVED_MODEL:
-        yield _function_section(source, load_options, opset, [], typed)
+        yield describe(load_options, [])
         return
     from yobx.tensorflow.loading.saved_models import entries_of
 
@@ -145,20 +154,27 @@ def _source_sections(
     shown = names if names and not chosen else [chosen]
     for name in shown:
         heading = [f"Signature {name}:"] if name else []
-        yield _function_section(source, replace(load_options, signature=name), opset, heading, typed)
+        yield describe(replace(load_options, signature=name), heading)
 
 
 def _function_section(
-    source: Path | ModelFile, load_options: LoadOptions, opset: int, heading: list[str], typed: CommandLine
+    source: Path | ModelFile,
+    chosen: Target | None,
+    requested_opset: int | None,
+    typed: CommandLine,
+    load_options: LoadOptions,
+    heading: list[str],
 ) -> _Section:
-    """Describes one function of a source, and tries to convert it."""
-    convert = partial(try_converting, source, ONNXRUNTIME, opset)
+    """Describes one function of a source, and tries to convert it for the chosen target, or else for each."""
+    target = chosen or ONNXRUNTIME
+    opset = target.choose_opset(requested_opset)
+    convert = partial(try_converting, source, target, opset)
     with completing_remedies(source, load_options, convert):
         loaded = load_source(source, load_options)
     contents = inventory(loaded)
     try:
         with completing_remedies(source, load_options, convert):
-            model, warnings = Conversion.of(loaded, ONNXRUNTIME, opset).run()
+            model, warnings = Conversion.of(loaded, target, opset).run()
     except ConversionError as error:
         lines = [port_line("input", port) for port in loaded.signature.inputs]
         if contents is None:
@@ -169,7 +185,9 @@ def _function_section(
         verdict = f"Does not convert: {listing or message_of(error, typed)}"
     else:
         lines = list(input_output_lines(model))
-        verdict = "\n".join([f"Converts at opset {opset}.", *(printable(f"Warning: {text}") for text in warnings)])
+        fits = ["Targets:", f"  {chosen.name}: fits"] if chosen else lines_for_source(loaded, requested_opset)
+        notes = [*(f"Warning: {text}" for text in warnings), *fits]
+        verdict = "\n".join([f"Converts at opset {opset}.", *map(printable, notes)])
     if contents is None:
         return _Section([*heading, *lines], verdict=verdict)
     return _Section([*heading, *lines, f"Parameters: {contents.parameters:,}"], contents.ops, verdict)

@@ -12,25 +12,28 @@ from yobx import optimizer
 from yobx._pipeline import check_skipped_passes
 from yobx._text import printable
 from yobx.builder.export import ExportedModel
+from yobx.builder.metadata import add_metadata, as_metadata
 from yobx.builder.onnx_io.importer import opsets_of
 from yobx.builder.onnx_io.reader import files_of, read_model
 from yobx.cli import options
 from yobx.cli.command_lines import CommandLine
-from yobx.cli.option_values import read_feeds
+from yobx.cli.option_values import parse_metadata, read_feeds
 from yobx.cli.output_steps import NOT_CHECKED, FilesRead, require_parity, written_file_lines
 from yobx.cli.summaries import op_counts, print_table
 from yobx.cli.terminal import running_command
 from yobx.frontend.formats import require_onnx
 from yobx.output.model_writer import save_model
 from yobx.parity.comparison import Tolerance
-from yobx.targets import ONNXRUNTIME
+from yobx.targets import find_target, target_of
 
 
 def optimize(
     ctx: typer.Context,
     model: Annotated[Path, options.argument("An ONNX file, from any converter.")],
     output: options.Output,
+    target: options.Target = None,
     opset: Annotated[int | None, options.option("--opset", "N", "The opset to write. By default the file's.")] = None,
+    metadata: options.Metadata = None,
     skip_pass: options.SkipPasses = None,
     verify: options.Verify = True,
     feeds: options.Feeds = None,
@@ -40,17 +43,20 @@ def optimize(
     verbose: options.Verbose = False,
 ) -> None:
     """Run the passes on any ONNX file, and check the result."""
+    entries = parse_metadata(metadata)
     with running_command(verbose, CommandLine.of(ctx)) as show:
         require_onnx(model)
         feed_arrays = read_feeds(feeds)
         tolerance = Tolerance(rtol, atol)
         FilesRead([*files_of(model), *(feeds or ())]).check_outputs(output)
-        check_skipped_passes(skip_pass or (), ONNXRUNTIME)
-        if opset is not None:
-            ONNXRUNTIME.choose_opset(opset)
         show(f"Optimising {printable(model)}")
         original = read_model(model)
-        optimized = optimizer.optimize(original, ONNXRUNTIME, opset, skip_pass or ())
+        runtime = find_target(target or target_of(original.skeleton))
+        check_skipped_passes(skip_pass or (), runtime)
+        if opset is not None:
+            runtime.choose_opset(opset)
+        optimized = optimizer.optimize(original, runtime, opset, skip_pass or ())
+        add_metadata(optimized.model.skeleton, as_metadata(entries))
         parity = NOT_CHECKED
         if verify:
             from yobx.optimizer.comparison import compare_with_original  # It loads the reference engine.

@@ -48,6 +48,13 @@ def _sizes(text: str) -> Sizes:
     return [int(word) if re.fullmatch(r"-?\d+", word) else word for word in words]
 
 
+def parse_metadata(values: Sequence[str] | None) -> dict[str, str]:
+    entries = [value.partition("=") for value in values or ()]
+    if not all(key and sign for key, sign, _ in entries):
+        raise typer.BadParameter("give a key and its value, as in labels=cat,dog", param_hint="--metadata")
+    return {key: value for key, _, value in entries}
+
+
 def parse_new_names(values: Sequence[str] | None, option: str) -> list[str] | dict[str, str]:
     """Parses `a,b` into a list, or `old=a,other=b` into a dict. `option` is the flag that an error names."""
     names = parse_names(values)

@@ -11,6 +11,7 @@ import typer
 from yobx.cli.option_values import parse_names, parse_shapes, parse_tensors
 from yobx.cli.user_code import import_all, prepare_keras
 from yobx.frontend.formats import ModelFile
+from yobx.targets import TARGETS
 
 
 def option(name: str, metavar: str, text: str) -> Any:
@@ -27,6 +28,8 @@ SOURCES = "A Keras file (.keras, .h5 or .json), a SavedModel, a frozen graph, a 
 
 Source = Annotated[Path, argument(SOURCES)]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The ONNX file to write.", readable=False)]
+Target = Annotated[str | None, option("--target", "NAME", f"The runtime that the file is for: {', '.join(TARGETS)}.")]
+Metadata = Annotated[Repeated, option("--metadata", "KEY=VALUE", "Store labels, a version or the like.")]
 Signature = Annotated[str | None, option("--signature", "NAME", "Which signature of a SavedModel.")]
 Tag = Annotated[str | None, option("--tag", "TAGS", "Which graph of a SavedModel, as in serve,gpu.")]
 Weights = Annotated[Path | None, option("--weights", "FILE", "The weights for a Keras architecture in JSON.")]

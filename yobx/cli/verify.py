@@ -32,6 +32,9 @@ _STANDARD_OUTPUT = Path("-")
 class _Engine(StrEnum):
     onnxruntime = "onnxruntime"
     reference = "reference"
+    openvino = "openvino"
+    opencv = "opencv"
+    tract = "tract"
 
 
 class VerifyCommand(RememberingCommand):

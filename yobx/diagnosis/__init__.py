@@ -12,6 +12,7 @@ The source runs op by op, and the ONNX graph node by node, on the same inputs. T
 Start at `root_cause`, which asks the questions in turn. `alignment` compares the two sides, `error_kinds` tells a fault
 from rounding, `reconversion` tests the converters and the passes, and `causes` puts the answer into words.
 `harmless_differences` asks only whether there is a fault at all, which decides whether the check passes.
+`runtime_faults` searches in a runtime that cannot run a file node by node.
 """
 
 from __future__ import annotations
@@ -21,15 +22,20 @@ from yobx._text import brief
 from yobx.diagnosis.harmless_differences import explain_if_harmless
 from yobx.diagnosis.reconversion import RepeatableConversion
 from yobx.diagnosis.root_cause import RootCauseSearch
+from yobx.diagnosis.runtime_faults import load_fault, runtime_fault
+from yobx.parity.onnx_file import OnnxFile
 from yobx.parity.report import Report
 from yobx.parity.trial import Trial
 
-__all__ = ["diagnose", "explain_if_harmless"]
+__all__ = ["diagnose", "diagnose_loading", "explain_if_harmless"]
 
 
 def diagnose(report: Report, trial: Trial, conversion: RepeatableConversion | None) -> None:
     """Compares the values inside the model on the trial's inputs, and adds what it finds to the report."""
     try:
+        if trial.failing and trial.file.engine.is_external and (fault := runtime_fault(trial)):
+            report.divergence = fault
+            return
         report.divergence, report.layers = RootCauseSearch(trial, conversion).conclude()
     except Exception as error:  # The report is valid without a diagnosis, and must not be lost.
         cause = brief(error) if isinstance(error, ConversionError) else f"{type(error).__name__}: {brief(error)}"
@@ -37,3 +43,9 @@ def diagnose(report: Report, trial: Trial, conversion: RepeatableConversion | No
     else:
         if report.divergence is None and not trial.failing:
             report.notes.append(f"compared {len(report.layers)} ops one by one, and none is wrong")
+
+
+def diagnose_loading(report: Report, file: OnnxFile) -> None:
+    """Adds to the report the node that keeps an external engine from loading the file. Their errors often name none."""
+    if file.engine.is_external:
+        report.divergence = load_fault(file)

@@ -31,7 +31,7 @@ def wrong_kernel(mismatch: Mismatch, trial: Trial) -> Cause | None:
 
     If that engine gets the source's result, the cause is the kernel of the first node on which the engines differ.
     """
-    pair, engine = mismatch.pair, trial.file.engine
+    pair, engine = mismatch.pair, trial.file.engine.for_single_nodes
     other = NodeRunner(engine.other)
     data: dict[Value, Any] = {}
     op_type = None

@@ -82,7 +82,7 @@ class NodeRunner:
     """Runs single nodes in an engine. It keeps one session for each distinct node and combination of input types."""
 
     def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+        self.engine = engine.for_single_nodes
         self._sessions: dict[Hashable, Runner] = {}
 
     def run(self, node: IsolatedNode, data: list[Any]) -> list[Any]:

@@ -38,6 +38,12 @@ class Sample:
         filled = [y for y in self.expected if y.size]
         return bool(filled) and all(np.isfinite(y).any() for y in filled if is_float(y.dtype))
 
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether the inputs are finite and not empty, and no output holds NaN."""
+        finite = all(x.size and (not is_float(x.dtype) or np.isfinite(x).all()) for x in self.feed)
+        return finite and not any(np.isnan(y).any() for y in self.expected if is_float(y.dtype))
+
 
 def perturbed(array: np.ndarray, epsilon: float, rng: np.random.Generator) -> np.ndarray:
     """Scales each float by up to `1 ± epsilon`, as if it had been rounded another way.

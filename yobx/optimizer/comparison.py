@@ -45,7 +45,8 @@ def compare_with_original(
             if replaced:
                 return None
             raise
-        verification = verify_file(source, OnnxFile(after_path, Engine()), feeds, tolerance, None, optimized.conversion)
+        file = OnnxFile(after_path, optimized.conversion.target.installed_engine)
+        verification = verify_file(source, file, feeds, tolerance, None, optimized.conversion)
     if replaced:
         verification.report.notes.append(f"Identity stood in for {', '.join(replaced)} on both sides")
     return None if replaced and verification.trial is None else verification.report

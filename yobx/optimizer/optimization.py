@@ -11,6 +11,7 @@ from yobx.builder import editor
 from yobx.builder.dtypes import BFLOAT16, FLOAT16
 from yobx.builder.export import ExportedModel
 from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.metadata import add_metadata
 from yobx.builder.onnx_io.importer import import_model, opsets_of
 from yobx.builder.protocol import CONVERTER_OPSET
 from yobx.builder.provenance import ProbePoint
@@ -19,7 +20,7 @@ from yobx.optimizer.aten import lower_aten
 from yobx.optimizer.file_details import export_like_original
 from yobx.optimizer.loop_invariants import remove_invariant_state
 from yobx.passes.opset.retarget import OLDEST_OPSET
-from yobx.targets import Target
+from yobx.targets import ONNXRUNTIME, Target
 
 #: The opset for a model that is older than any that yobx writes. Below it, a pass's Reshape takes a dozen nodes.
 _RAISED_OPSET = 14
@@ -39,25 +40,30 @@ def optimize(
     """Runs the passes, except those in `skip`.
 
     Without an `opset`, the model keeps its own, provided that yobx writes that opset and the optimised graph fits it.
+    A target for older runtimes lowers it to the target's own, on the same condition.
     """
-    unused_graphs = [_import(original)]
+    unused_graphs = [imported(original)]
     skipped = (*skip, *_passes_to_leave_out(unused_graphs[0], target))
 
     def translate(probes: list[ProbePoint] | None) -> GraphBuilder:
         # The passes change a graph in place, so each build after the first needs a new import.
-        return unused_graphs.pop() if unused_graphs else _import(original)
+        return unused_graphs.pop() if unused_graphs else imported(original)
 
     own_opset = opsets_of(original.skeleton).get("", CONVERTER_OPSET)
     default_opset = own_opset if own_opset >= OLDEST_OPSET else _RAISED_OPSET
+    if not target.is_exact:
+        default_opset = min(default_opset, target.default_opset)
     conversion = Conversion(translate, target, opset or default_opset, skipped)
     try:
         g = conversion.build_graph()
     except UnsupportedOpsError:
-        if opset or conversion.opset >= CONVERTER_OPSET:
+        newer = min(max(own_opset, CONVERTER_OPSET), target.opsets()[-1])
+        if opset or conversion.opset >= newer:
             raise
-        conversion = replace(conversion, opset=CONVERTER_OPSET)
+        conversion = replace(conversion, opset=newer)
         g = conversion.build_graph()
     model = export_like_original(g, original)
+    add_metadata(model.skeleton, target.metadata)
     return Optimized(model, editor.warnings(g) + _check_leniently(model, original, target), conversion)
 
 
@@ -76,15 +82,17 @@ def _check_leniently(model: ExportedModel, original: ExportedModel, target: Targ
     """
     try:
         return check_model(model, target)
+    except UnsupportedOpsError:  # The target's own runtime does not load the model.
+        raise
     except ConversionError as error:
         try:
-            check_model(original, target)
+            check_model(original, ONNXRUNTIME)
         except ConversionError:
             return [f"As with the input, {error}"]
         raise
 
 
-def _import(model: ExportedModel) -> GraphBuilder:
+def imported(model: ExportedModel) -> GraphBuilder:
     """Imports a model without the names of its dynamic axes, since files often give one name to different sizes."""
     declared = {info.name: read_type(info.type)[1] for info in model.skeleton.graph.input}
     shapes = {name: shape and [n if isinstance(n, int) else None for n in shape] for name, shape in declared.items()}

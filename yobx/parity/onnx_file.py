@@ -14,6 +14,7 @@ import onnx
 from yobx._errors import ArgumentError
 from yobx.builder.dtypes import element_type
 from yobx.builder.export import PRODUCER, ExportedModel
+from yobx.builder.metadata import TARGET_KEY, metadata_of
 from yobx.builder.onnx_io.reader import read_model
 from yobx.builder.shape_inference import read_type
 from yobx.frontend.signature import Port
@@ -37,6 +38,8 @@ class OnnxFile:
         stored = {*self.settings, *(tensor.name for tensor in (*graph.initializer, *model.weights))}
         self.inputs = [_port(info) for info in graph.input if info.name not in stored]
         self.is_from_yobx = self.proto.producer_name == PRODUCER
+        #: Whether the file and its engine are both meant for NaN, infinity and empty inputs too.
+        self.is_exact = TARGET_KEY not in metadata_of(self.proto) and not engine.is_external
         self.output_names = [info.name for info in graph.output]
         self._runners: list[Runner] = []
 

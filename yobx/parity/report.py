@@ -47,6 +47,8 @@ class Report:
     outputs: list[OutputReport] = field(default_factory=list)
     #: How many sets of inputs were compared.
     runs: int = 0
+    #: The name and version of the runtime that ran the file. Empty if it could not load the file.
+    engine: str = ""
     #: For each dynamic axis, the sizes at which it was compared. Empty where the caller gave the inputs.
     sizes: dict[str, list[int]] = field(default_factory=dict)
     #: What kept the comparison from being made.
@@ -71,7 +73,7 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """Returns the report as data for JSON, in which a number that is not finite becomes None."""
         divergence = self.divergence and {k: v for k, v in vars(self.divergence).items() if k != "case"}
-        members = {name: getattr(self, name) for name in ("ok", "runs", "sizes", "problems", "notes")}
+        members = {name: getattr(self, name) for name in ("ok", "runs", "engine", "sizes", "problems", "notes")}
         members["outputs"] = [{**vars(output), "ok": output.ok} for output in self.outputs]
         members |= {"divergence": divergence, "layers": [*map(vars, self.layers)]}
         return json.loads(json.dumps(members), parse_constant=lambda name: None)
@@ -137,6 +139,7 @@ class Report:
                 lines += [f"    {problem}" for problem in output.problems[:3]]
         lines += [f"  {line}" for line in (self.divergence.lines() if self.divergence else ())]
         lines += [f"  axis {axis}: sizes {', '.join(map(str, sizes))}" for axis, sizes in self.sizes.items() if sizes]
+        lines += [f"  checked in {self.engine}"] if self.engine else []
         lines += [f"  note: {note}" for note in self.notes]
         return "\n".join(map(printable, lines))
 

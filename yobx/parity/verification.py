@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
@@ -38,6 +38,7 @@ class Verification:
         self._source, self._file, self._tolerance, self._files = source, file, tolerance, files
         self._judge, self._watch = Judge(explain), OutputWatch()
         self.report = Report([OutputReport(name) for name in source.signature.all_output_names])
+        self.is_loaded = False
         #: The run that is best to diagnose, or None if nothing was run.
         self.trial: Trial | None = None
         self._rank_of_trial: tuple[int, ...] = ()
@@ -48,13 +49,22 @@ class Verification:
 
     def run(self, feeds: Feeds | None, allows_special_feeds: bool) -> None:
         """Compares the two sides on the user's `feeds`, or on generated inputs if that is None."""
-        source, report = self._source, self.report
-        report.problems = list(_structural_problems(source, self._file))
+        source, file, report = self._source, self._file, self.report
+        try:
+            report.engine = file.engine.title(file.runner)
+        except RunError as error:
+            report.problems.append(f"{file.engine} cannot load the file: {error}")
+            return
+        self.is_loaded = True
+        report.problems += mismatched_counts(source, file)
         if report.problems:
             return
         self._prepare()
         if feeds is None:
-            samples = generated_samples(source, self._pairing.inputs, report, self._timeout, self._judge.paths.learn)
+            ports, learn = self._pairing.inputs, self._judge.paths.learn
+            samples = generated_samples(source, ports, report, self._timeout, learn, only_ordinary=not file.is_exact)
+            if not file.is_exact:
+                report.notes.append("only finite inputs that are not empty were compared")
         else:
             samples = given_samples(source, self._pairing.inputs, feeds, report, self._timeout)
         for sample in samples:
@@ -155,13 +165,3 @@ class Verification:
         rank = not is_new_failure, sample.is_extreme, not trial.failing, not sample.is_meaningful, size
         if self.trial is None or rank < self._rank_of_trial:
             self.trial, self._rank_of_trial = trial, rank
-
-
-def _structural_problems(source: RunnableModel, file: OnnxFile) -> Iterator[str]:
-    """Yields the reasons why the file cannot be compared at all."""
-    try:
-        file.runner  # noqa: B018
-    except RunError as error:
-        yield f"{file.engine} cannot load the file: {error}"
-        return
-    yield from mismatched_counts(source, file)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from yobx._errors import ConversionError
 from yobx.builder import editor
@@ -34,6 +34,8 @@ class TargetPasses:
     after_optimization: Sequence[Pass] = ()
     #: These see the graph in the file's own opset.
     last: Sequence[Pass] = ()
+    #: For the name of an optimisation, the function that runs in its place.
+    replacements: Mapping[str, Callable[[GraphBuilder], None]] = field(default_factory=dict)
 
 
 def run_passes(g: GraphBuilder, passes: Iterable[Pass]) -> None:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from yobx._errors import ArgumentError
+from yobx._errors import ArgumentError, Refusal
 from yobx.builder.export import ExportedModel
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.metadata import TARGET_KEY
 from yobx.parity.engines.engine import Engine
 from yobx.passes.runner import TargetPasses
 
@@ -21,8 +23,27 @@ class Target:
     workarounds: Callable[[int], TargetPasses]
     #: Raises `ConversionError` unless the runtime loads the model. Returns warnings.
     check_load: Callable[[ExportedModel], list[str]]
-    #: What `verify` runs the file on by default.
+    #: What `verify` runs the file on by default, if it is installed.
     engine: Engine
+    #: Whether its files are right for NaN, infinity and empty inputs too.
+    is_exact: bool = True
+    #: Returns the nodes of a graph that the runtime lacks, or that the target would rewrite. It may change the graph.
+    find_misfits: Callable[[GraphBuilder], list[Refusal]] | None = None
+
+    @property
+    def installed_engine(self) -> Engine:
+        return self.engine if self.engine.is_installed else Engine()
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """What a file stores about its target, so that `verify` and `optimize` know what it promises."""
+        return {} if self.is_exact else {TARGET_KEY: self.name}
+
+    @property
+    def caveats(self) -> list[str]:
+        """What the user gives up by choosing this target."""
+        caveat = f"With the target {self.name}, the file is right for finite inputs that are not empty."
+        return [] if self.is_exact else [caveat]
 
     def choose_opset(self, requested: int | None) -> int:
         if requested is None or requested == self.default_opset:

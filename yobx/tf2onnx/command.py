@@ -23,6 +23,7 @@ from yobx.frontend.load_options import LoadOptions
 from yobx.output.atomic import make_folder_for
 from yobx.output.model_writer import save_model
 from yobx.output.protection import source_files
+from yobx.targets import TARGETS
 from yobx.targets.onnxruntime.runtime import custom_domains
 from yobx.tf2onnx.jobs import TENSORFLOW_DOMAIN, Job, Tensor, named_tensors
 from yobx.tf2onnx.large_models import save_large
@@ -51,7 +52,6 @@ _REPLACED = {
     "--use-graph-names": "use --rename-inputs and --rename-outputs",
     "--extra_opset": "leave it out; the domains of --custom-ops and of your converters are imported by themselves",
     "--load_op_libraries": "use --import with a Python file that calls tf.load_op_library",
-    "--target": "leave it out, and choose an --opset that the runtime has",
     "--continue_on_error": "leave it out; every op in the way is listed, and --custom-ops keeps one as it is",
     "--debug": "use --verbose",
     "--output_frozen_graph": "yobx freezes nothing; use TensorFlow's convert_variables_to_constants_v2 for that",
@@ -67,6 +67,7 @@ def _parser() -> argparse.ArgumentParser:
         parser.add_argument(flag, metavar="TEXT", help=text)
     parser.add_argument("--concrete_function", type=int, metavar="N", help="Which trace of a SavedModel's __call__.")
     parser.add_argument("--opset", type=int, help="15 by default, or 20 if the model needs more.")
+    parser.add_argument("--target", choices=TARGETS, help="The runtime that the file is for.")
     parser.add_argument("--large_model", action="store_true", help="Keep the weights apart; zip all for OUT.zip.")
     parser.add_argument("--verbose", "-v", action="count", help="Show TensorFlow's logs, and tracebacks.")
     parser.add_argument("--import", dest="imports", action="append", metavar="FILE", help="Load layers and converters.")
@@ -122,10 +123,10 @@ def _convert(args: argparse.Namespace, inputs: dict[str, list[int | str] | None]
                 tensor.name = name
         custom_ops = _custom_ops(args.custom_ops)
         converted = job.convert(
-            args.opset, custom_ops, _names(args.inputs_as_nchw), _names(args.outputs_as_nchw), shapes
+            args.opset, custom_ops, _names(args.inputs_as_nchw), _names(args.outputs_as_nchw), shapes, args.target
         )
         is_checked = not args.no_verify and not custom_domains(converted.exported_model)
-        show("Comparing onnxruntime with the source")
+        show("Comparing the result with the source")
         parity = require_parity(converted.verify()) if is_checked else NOT_CHECKED
         write = save_large if args.large_model else save_model
         summary = save(converted, output, files_read, write) if output else "The model converts. --output writes it."

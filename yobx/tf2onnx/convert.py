@@ -47,9 +47,11 @@ def from_keras(
     """Converts a Keras model. `input_signature` is needed only if the model does not declare its inputs."""
     from yobx.tf2onnx.functions import keras_job
 
-    _check_arguments(custom_op_handlers, custom_rewriter, output_path, extra_opset=extra_opset, target=target)
+    _check_arguments(custom_op_handlers, custom_rewriter, output_path, extra_opset=extra_opset)
     job = keras_job(model, input_signature, shape_override)
-    return _run(job, large_model, output_path, opset, custom_ops, inputs_as_nchw, outputs_as_nchw, shape_override)
+    return _run(
+        job, large_model, output_path, opset, custom_ops, inputs_as_nchw, outputs_as_nchw, shape_override, target
+    )
 
 
 def from_function(
@@ -72,9 +74,11 @@ def from_function(
 
     if input_signature is None:
         raise ArgumentError("from_function needs input_signature=")
-    _check_arguments(custom_op_handlers, custom_rewriter, output_path, extra_opset=extra_opset, target=target)
+    _check_arguments(custom_op_handlers, custom_rewriter, output_path, extra_opset=extra_opset)
     job = function_job(function, input_signature, shape_override)
-    return _run(job, large_model, output_path, opset, custom_ops, inputs_as_nchw, outputs_as_nchw, shape_override)
+    return _run(
+        job, large_model, output_path, opset, custom_ops, inputs_as_nchw, outputs_as_nchw, shape_override, target
+    )
 
 
 def from_graph_def(
@@ -98,14 +102,16 @@ def from_graph_def(
     """Converts the part of a `GraphDef` between the named input and output tensors."""
     if input_names is None or not output_names:
         raise ArgumentError("from_graph_def needs input_names= and output_names=")
-    _check_arguments(custom_op_handlers, custom_rewriter, output_path, extra_opset=extra_opset, target=target)
+    _check_arguments(custom_op_handlers, custom_rewriter, output_path, extra_opset=extra_opset)
     job = Job(
         graph_def, named_tensors(input_names), named_tensors(output_names), nodes={node.name for node in graph_def.node}
     )
     for tensor in (*job.inputs, *job.outputs):
         tensor.name = (tensors_to_rename or {}).get(tensor.name, tensor.name)
     try:
-        return _run(job, large_model, output_path, opset, custom_ops, inputs_as_nchw, outputs_as_nchw, shape_override)
+        return _run(
+            job, large_model, output_path, opset, custom_ops, inputs_as_nchw, outputs_as_nchw, shape_override, target
+        )
     except ConversionError as error:
         error.remedy = {_GRAPH_ARGUMENTS.get(name, name): value for name, value in error.remedy.items()}
         raise

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,6 +11,7 @@ from typing import Any
 
 import yobx
 from yobx._errors import ArgumentError
+from yobx.targets import ONNXRUNTIME, TARGETS
 
 #: tf2onnx's default opset.
 _DEFAULT_OPSET = 15
@@ -59,6 +61,7 @@ class Job:
         inputs_as_nchw: str | Sequence[str] | None,
         outputs_as_nchw: str | Sequence[str] | None,
         shape_override: Mapping[str, Sequence[int | str | None]] | None,
+        platforms: str | Sequence[str] | None = None,
     ) -> yobx.ConvertedModel:
         """Converts with tf2onnx's options. Without `opset`, it tries tf2onnx's default and then a newer opset."""
         shapes: list[Any] = [None] * len(self.inputs)
@@ -81,6 +84,7 @@ class Job:
             input_names=self._new_input_names(),
             output_names=[tensor.name for tensor in self.outputs],
             channels_first=channels_first,
+            target=target_for(platforms),
             **self.options,
         )
         try:
@@ -101,6 +105,14 @@ class Job:
         inputs = {spelling for tensor in self.inputs for spelling in tensor.spellings}
         is_known = name.partition(":")[0] in self.nodes or name in (tensor.name for tensor in self.outputs)
         return is_known and inputs.isdisjoint((name, f"{name}:0"))
+
+
+def target_for(platforms: str | Sequence[str] | None) -> str:
+    """Returns yobx's target for tf2onnx's list of platforms. It warns of those that yobx has no target for."""
+    names = _listed(platforms)
+    if ignored := [name for name in names if name not in TARGETS]:
+        warnings.warn(f"yobx ignores the target {', '.join(ignored)}: it has {', '.join(TARGETS)}", stacklevel=5)
+    return next((name for name in names if name in TARGETS), ONNXRUNTIME.name)
 
 
 def _listed(names: str | Sequence[str] | None) -> Sequence[str]:

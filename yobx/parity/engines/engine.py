@@ -1,4 +1,4 @@
-"""One interface to the engines that run an ONNX model: onnxruntime with one of its providers, or `onnx.reference`."""
+"""One interface to the engines that run an ONNX model: onnxruntime, `onnx.reference`, OpenVINO, OpenCV and tract."""
 
 from __future__ import annotations
 
@@ -11,14 +11,16 @@ from typing import Any, TypeAlias
 import onnx
 import onnxruntime
 
-from yobx._errors import ArgumentError
+from yobx._errors import ArgumentError, MissingFramework
 from yobx._text import brief
 from yobx._timeouts import interrupting_after
 from yobx.builder.export import ExportedModel
 from yobx.builder.onnx_io.reader import read_model
 from yobx.parity.engines.onnxruntime_sessions import CPU, open_session, run_session
+from yobx.parity.engines.runtime_process import RUNTIMES, RuntimeProcess
 
 ONNXRUNTIME, REFERENCE = "onnxruntime", "reference"
+ENGINES = (ONNXRUNTIME, REFERENCE, *RUNTIMES)
 #: Runs a loaded model. It takes the inputs by name and a time limit in seconds, and raises `RunError`.
 Runner: TypeAlias = Callable[[Mapping[str, Any], float | None], list[Any]]
 
@@ -35,7 +37,31 @@ class Engine:
     def __str__(self) -> str:
         if self.name == REFERENCE:
             return "onnx.reference"
+        if self.is_external:
+            return RUNTIMES[self.name].title
         return self.name if self.provider == CPU else f"{self.name}'s {self.provider}"
+
+    @property
+    def is_external(self) -> bool:
+        """Whether this is an optional runtime, which runs in a process of its own."""
+        return self.name in RUNTIMES
+
+    @property
+    def is_installed(self) -> bool:
+        return not self.is_external or RUNTIMES[self.name].is_installed
+
+    @property
+    def for_single_nodes(self) -> Engine:
+        """The engine that runs a file node by node. An external one needs weights and sizes to be constants."""
+        return Engine() if self.is_external else self
+
+    def title(self, runner: Runner) -> str:
+        """Returns the engine's name with its version. `runner` is a file that it has opened."""
+        if isinstance(runner, _ExternalRunner):
+            return runner.process.title
+        if self.name == REFERENCE:
+            return f"{self} {onnx.__version__}"
+        return f"{self.name} {onnxruntime.__version__}{'' if self.provider == CPU else f', {self.provider}'}"
 
     @property
     def other(self) -> Engine:
@@ -45,6 +71,8 @@ class Engine:
     def open_file(self, path: Path) -> Runner:
         if self.name == REFERENCE:
             return reference_runner(read_model(path))
+        if self.is_external:
+            return _ExternalRunner(self.name, path)
         with _as_run_errors():
             return _session_runner(open_session(str(path), provider=self.provider))
 
@@ -63,12 +91,14 @@ def choose_engine(name: str | None, provider: str | None, default: Engine) -> En
     """
     if name is None and provider is None:
         return default
-    name = name or default.name
-    if name not in (ONNXRUNTIME, REFERENCE):
-        raise ArgumentError(f"there is no engine {name!r}; choose {ONNXRUNTIME} or {REFERENCE}")
+    name = name or ONNXRUNTIME
+    if name not in ENGINES:
+        raise ArgumentError(f"there is no engine {name!r}; choose one of {', '.join(ENGINES)}")
+    if not (engine := Engine(name)).is_installed:
+        raise MissingFramework(f"this needs {engine}, which is not installed: install yobx with its extra [{name}]")
     if provider is None:
-        return Engine(name)
-    if name == REFERENCE:
+        return engine
+    if name != ONNXRUNTIME:
         raise ArgumentError("only onnxruntime has execution providers")
     available = onnxruntime.get_available_providers()
     for full in available:
@@ -93,6 +123,17 @@ def reference_runner(model: ExportedModel, extra: Sequence[Any] = (), *, strict:
             return evaluate({**weights, **feed})
 
     return run
+
+
+class _ExternalRunner:
+    def __init__(self, runtime: str, path: Path) -> None:
+        model = read_model(path)
+        with _as_run_errors():
+            self.process = RuntimeProcess(runtime, path, model.skeleton.graph.output, model.nbytes)
+
+    def __call__(self, feed: Mapping[str, Any], seconds: float | None) -> list[Any]:
+        with _as_run_errors():
+            return self.process(feed, seconds)
 
 
 def _session_runner(session: Any) -> Runner:

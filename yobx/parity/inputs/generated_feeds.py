@@ -25,6 +25,7 @@ from yobx.parity.report import Report
 _FEWEST_CALLS, _MOST_CALLS, _CALLS_WORK = 4, 130, 1e8
 #: Inputs that have no shape are checked at this many choices of their ranks.
 _RANKS_TO_COVER = 3
+NO_INPUTS = "found no inputs that the source accepts, so give your own as feeds"
 
 
 def generated_samples(
@@ -33,10 +34,12 @@ def generated_samples(
     report: Report,
     timeout: AdaptiveTimeout,
     on_first_tape: Callable[[Sample, Tape], None],
+    only_ordinary: bool = False,
 ) -> Iterator[Sample]:
     """Yields the samples, and then adds to the report the sizes covered and any gaps in the check.
 
-    `file_inputs` are in the source's order. Their declared shapes are all that the file contributes.
+    `file_inputs` are in the source's order. Their declared shapes are all that the file contributes. With
+    `only_ordinary`, the samples after the first have no empty input, infinity or NaN.
     """
     seen: list[Sizes] = []
     starts, rejection = 0, ""
@@ -52,6 +55,8 @@ def generated_samples(
             on_first_tape(start.sample, start.run.tape)
         explorer = Explorer(runner, start)
         for sample in _explore(explorer):
+            if only_ordinary and seen and not sample.is_ordinary:
+                continue
             seen.append(_sizes_in(sample, ports))
             yield sample
         report.notes += [*explorer.notes, *runner.coverage.notes()]
@@ -59,7 +64,7 @@ def generated_samples(
             break
     if not seen:
         reason = rejection or "no size that was tried fits its windows"
-        report.problems.append(f"found no inputs that the source accepts, so give your own as feeds: {reason}")
+        report.problems.append(f"{NO_INPUTS}: {reason}")
     axes = [axis for axis in dict.fromkeys(chain(runner.axes, *seen)) if not seen or any(axis in x for x in seen)]
     report.sizes = {axis: sorted({sizes[axis] for sizes in seen if axis in sizes}) for axis in axes}
     for axis, sizes in report.sizes.items():

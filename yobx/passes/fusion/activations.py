@@ -14,8 +14,9 @@ The pass writes no PRelu, since onnxruntime runs Keras's two Relus faster.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import partial
 
 from yobx.builder import editor
 from yobx.builder.dtypes import FLOAT32
@@ -30,12 +31,13 @@ _GELU_ARGUMENTS = {"Erf": {"x": math.sqrt(0.5)}, "Tanh": {"x": _SLOPE, "xxx": 0.
 _LONGEST_ARGUMENT = 5
 
 
-def fuse_activations(g: GraphBuilder) -> None:
-    sweep_ahead(g, _plan)
+def fuse_activations(g: GraphBuilder, gates: Collection[str] = ("Erf", "Tanh", "Clip")) -> None:
+    """Fuses the activations that are built around one of the operators in `gates`."""
+    sweep_ahead(g, partial(_plan, gates))
 
 
-def _plan(g: GraphBuilder, node: Node) -> Plan | None:
-    if node.kind not in ("Erf", "Tanh", "Clip") or editor.fact(g, node.results[0]).dtype != FLOAT32:
+def _plan(gates: Collection[str], g: GraphBuilder, node: Node) -> Plan | None:
+    if node.kind not in gates or editor.fact(g, node.results[0]).dtype != FLOAT32:
         return None
     match = _plan_hard_activation if node.kind == "Clip" else _plan_gelu
     for x in _candidate_inputs(g, node.operands[0]):

@@ -31,7 +31,7 @@ _Binding = tuple[tuple[str, DType], ...]
 _NO_END = 2**31 - 1
 #: For each dtype, the wider dtypes that hold all of its values.
 _WIDER = {
-    "bool": "uint8 int32 int64",
+    "bool": "int32 int64",
     "int8": "int32 int64",
     "uint8": "int32 int64",
     "int16": "int32 int64",

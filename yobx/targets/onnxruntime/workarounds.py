@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from yobx.passes.runner import Pass, TargetPasses
+from yobx.targets.misread import avoid_misread_forms
 from yobx.targets.onnxruntime.float64 import lower_float64
 from yobx.targets.onnxruntime.kernel_dtypes import bridge_kernel_dtypes
 from yobx.targets.onnxruntime.marked_nodes.recurrent import guard_recurrent_nodes
@@ -37,6 +38,7 @@ def workarounds(opset: int) -> TargetPasses:
             Pass("empty_images", guard_empty_images, required=True),
         ],
         last=[
+            Pass("misread_forms", avoid_misread_forms),
             Pass("kernel_dtypes", bridge_kernel_dtypes, required=True),
             Pass("guards", guard_nodes, required=True),
         ],

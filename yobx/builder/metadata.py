@@ -1,0 +1,39 @@
+"""The keys and values that a file stores beside its graph."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import onnx
+
+from yobx._errors import ArgumentError
+
+#: A file whose target gives up exactness stores that target's name under this key.
+TARGET_KEY = "yobx.target"
+
+
+def as_metadata(given: Mapping[str, Any] | None) -> dict[str, str]:
+    """Checks the user's metadata. ONNX stores only text, so any other value becomes JSON."""
+    if not isinstance(given, Mapping | None):
+        raise ArgumentError(f"metadata must be a dict, not a {type(given).__name__}")
+    entries = {}
+    for key, value in (given or {}).items():
+        if not isinstance(key, str) or not key or key == TARGET_KEY:
+            raise ArgumentError(f"{key!r} cannot be a key of the metadata: a key is any text but {TARGET_KEY!r}")
+        try:
+            entries[key] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            (key + entries[key]).encode()
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"the metadata {key!r} is neither valid text nor data for JSON: {error}") from error
+    return entries
+
+
+def metadata_of(model: onnx.ModelProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in model.metadata_props}
+
+
+def add_metadata(model: onnx.ModelProto, entries: Mapping[str, str]) -> None:
+    """Adds the entries. One whose key the model has already replaces the old one."""
+    onnx.helper.set_model_props(model, metadata_of(model) | dict(entries))

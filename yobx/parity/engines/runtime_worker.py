@@ -1,0 +1,111 @@
+"""The program that holds one model in OpenVINO, OpenCV or tract: `python runtime_worker.py RUNTIME`.
+
+It reads pickled requests from its standard input, and pickles a reply to each: first to the arguments of the runtime's
+loader, and then to each feed. A reply is a pair of a result and an error message, of which one is None.
+It imports nothing of yobx, so that it starts quickly.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+Feed = dict[str, np.ndarray]
+#: The name of the dtype and the rank that the file declares for each output.
+Outputs = dict[str, tuple[str | None, int | None]]
+#: A loader takes the file's path and its outputs. It returns the runtime's name and version, and a
+#: function that runs the file.
+Loaded = tuple[str, Callable[[Feed], list[np.ndarray]]]
+
+
+def load_in_openvino(path: str, outputs: Outputs) -> Loaded:
+    # Importing OpenVINO reports to Intel through this package. Without the package, OpenVINO uses a stub.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    # By default OpenVINO computes in half precision on the CPUs that have it.
+    model = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    used = {name for port in model.inputs for name in port.names}
+
+    def run(feed: Feed) -> list[np.ndarray]:
+        return list(model({name: x for name, x in feed.items() if name in used}).to_tuple())
+
+    return f"OpenVINO {openvino.__version__.partition('-')[0]}", run
+
+
+def load_in_opencv(path: str, outputs: Outputs) -> Loaded:
+    import cv2
+
+    net = cv2.dnn.readNetFromONNX(path)
+
+    def run(feed: Feed) -> list[np.ndarray]:
+        for name, x in feed.items():
+            net.setInput(x, name)
+        results = net.forward(list(outputs))
+        return list(map(as_declared, results, outputs.values()) if cv2.getVersionMajor() < 5 else results)
+
+    def as_declared(y: np.ndarray, declared: tuple[str | None, int | None]) -> np.ndarray:
+        """OpenCV 4 returns each result as float32, and a scalar or a vector as a matrix."""
+        dtype, rank = declared
+        if rank in (0, 1) and y.size == max(y.shape) ** rank:
+            y = y.reshape([-1] * rank)
+        return y.astype(dtype) if dtype and np.array_equal(y, y.astype(dtype)) else y
+
+    return f"OpenCV {cv2.__version__}", run
+
+
+def load_in_tract(path: str, outputs: Outputs) -> Loaded:
+    """tract compiles a model for the sizes of its inputs, so loading only parses the file."""
+    import tract
+
+    parsed = tract.onnx().load(path)
+    names = [parsed.input_name(index) for index in range(parsed.input_count())]
+
+    @lru_cache(maxsize=1)
+    def compiled_for(*facts: str) -> Any:
+        model = tract.onnx().load(path)
+        for index, fact in enumerate(facts):
+            model.set_input_fact(index, fact)
+        for index in range(model.output_count()):
+            model.set_output_fact(index, None)
+        return model.into_model().into_runnable()
+
+    def fact_of(x: np.ndarray) -> str:
+        return ",".join([*map(str, x.shape), "bool" if x.dtype == bool else f"{x.dtype.kind}{8 * x.itemsize}"])
+
+    def run(feed: Feed) -> list[np.ndarray]:
+        inputs = [feed[name] for name in names]
+        return [y.to_numpy() for y in compiled_for(*map(fact_of, inputs)).run(inputs)]
+
+    return f"tract {tract.version()}", run
+
+
+def serve(load: Callable[..., Loaded]) -> None:
+    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What the runtime prints must not end up among the replies.
+    run = None
+    while True:
+        request = pickle.load(requests)
+        result: object = None
+        message = None
+        try:
+            if run is None:
+                result, run = load(*request)
+            else:
+                result = run(request)
+        except Exception as error:  # The runtimes' errors share no narrower base class.
+            message = str(error) or type(error).__name__
+        pickle.dump((result, message), replies)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    with suppress(EOFError):
+        serve({"openvino": load_in_openvino, "opencv": load_in_opencv, "tract": load_in_tract}[sys.argv[1]])

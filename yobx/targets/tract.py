@@ -1,0 +1,16 @@
+"""The `tract` target."""
+
+from __future__ import annotations
+
+import onnx
+
+from yobx.parity.engines.engine import Engine
+from yobx.targets.fitting import RuntimeTable, fitted_target
+
+_TABLE = RuntimeTable(
+    title="tract",
+    newest_opset=20,
+    operators={schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain},
+    dtypes={"bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8"},
+)
+TRACT = fitted_target("tract", _TABLE, Engine("tract"))
