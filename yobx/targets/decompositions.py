@@ -1,0 +1,208 @@
+"""Rules that write an ONNX operator in simpler ones. A runtime's table takes those that the runtime needs:
+
+    rewrites={**decompositions("Trilu", "Xor"), ...}
+
+They are written in the converters' opset, and are right for finite operands. A rule keeps a node that it cannot write,
+so the table must still refuse that node.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from yobx._errors import ConversionError
+from yobx.builder import editor
+from yobx.builder.dtypes import is_float
+from yobx.builder.facts import Node
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.lowering.terms import Term, arange, minimum, names, node, where
+
+#: Takes a node's operands as terms, with None for one that is left out, and its attributes as keywords. It returns the
+#: node's results, or None to keep the node.
+Formula = Callable[..., Term | list[Term] | None]
+
+
+def as_rule(formula: Formula) -> editor.Rule:
+    """The rule also keeps the node if the formula needs a rank or a constant that is not known."""
+
+    def rule(g: GraphBuilder, source: Node) -> list[str] | None:
+        try:
+            results = formula(*(Term(g, name) if name else None for name in source.operands), **source.settings)
+        except ConversionError:
+            return None
+        if results is None:
+            return None
+        return list(names(results if isinstance(results, list) else [results])[: len(source.results)])
+
+    return rule
+
+
+def decompositions(*op_types: str) -> dict[str, editor.Rule]:
+    return {op_type: DECOMPOSITIONS[op_type] for op_type in op_types}
+
+
+def positions(x: Term, axis: int) -> Term:
+    """Returns the indices along one axis of `x`, in a shape that broadcasts against `x`."""
+    return arange(x.size(axis))[(slice(None), *[None] * (x.rank - 1 - axis % x.rank))]
+
+
+def from_start(indices: Term, size: Term) -> Term:
+    """Returns the indices with each negative one counted from the start of an axis of this size."""
+    if indices.known is not None and (indices.known >= 0).all():
+        return indices
+    return where(indices < 0, indices + size.cast(indices.dtype), indices)
+
+
+def flat_places(x: Term, indices: Term, axis: int) -> Term:
+    """Returns the place in the flattened `x` of each element that a GatherElements or ScatterElements addresses."""
+    chosen = from_start(indices.int64(), x.size(axis))
+    first, *rest = (chosen if each == axis % x.rank else positions(indices, each) for each in range(x.rank))
+    for size, coordinate in zip(x.sizes[1:], rest, strict=True):
+        first = first * size + coordinate
+    return first
+
+
+def _gather_elements(x: Term, indices: Term, axis: int = 0) -> Term:
+    return x.flat().take(flat_places(x, indices, axis))
+
+
+def _reverse_sequence(x: Term, lengths: Term, batch_axis: int = 1, time_axis: int = 0) -> Term:
+    steps, rows = arange(x.size(time_axis)), arange(x.size(batch_axis))
+    steps, rows, lengths = (steps, rows[:, None], lengths[:, None]) if time_axis else (steps[:, None], rows, lengths)
+    steps = where(steps < lengths, lengths - 1 - steps, steps)
+    first, second = (rows, steps) if time_axis else (steps, rows)
+    return x.reshape(x.size(0) * x.size(1), *x.sizes[2:]).take(first * x.size(1) + second)
+
+
+def _trilu(x: Term, offset: Term | None = None, upper: int = 1) -> Term:
+    diagonals, limit = arange(x.size(-1)) - arange(x.size(-2))[:, None], 0 if offset is None else offset
+    return where(diagonals >= limit if upper else diagonals <= limit, x, 0)
+
+
+def _pad(x: Term, pads: Term, value: Term | None = None, axes: Term | None = None, mode: str = "constant") -> Any:
+    """Writes the modes that repeat elements as a Gather along each padded axis."""
+    if mode == "constant":
+        return None
+    padded = range(x.rank) if axes is None else axes.known_ints("its axes")
+    for index, axis in enumerate(padded):
+        before, after, size = pads[index], pads[index + len(padded)], x.size(axis)
+        if before.known == 0 and after.known == 0:
+            continue
+        places = node("Range", -before, size + after, 1)
+        if mode == "reflect":
+            places = size - 1 - abs(size - 1 - abs(places))
+        elif mode == "wrap":
+            places = (places + size * abs(before)) % size
+        x = x.take(places.clip(0, size - 1) if mode == "edge" else places, axis)
+    return x
+
+
+def _cumulative_sum(x: Term, axis: Term, exclusive: int = 0, reverse: int = 0) -> Term:
+    """Multiplies by a triangle of ones, whose size is the square of the axis's. Integers are exact up to 2**24."""
+    (along,) = axis.known_ints("its axis")
+    steps = arange(x.size(along))
+    earlier, later = (steps, steps[:, None]) if reverse else (steps[:, None], steps)
+    rows = (x if is_float(x.dtype) else x.float32()).move(along, -1)
+    sums = rows[None] @ (earlier < later if exclusive else earlier <= later).cast(rows.dtype)
+    return sums[0].move(-1, along).cast(x.dtype)
+
+
+def _space_to_depth(x: Term, blocksize: int) -> Term:
+    batch, channels, height, width = x.sizes
+    rows, columns = height / blocksize, width / blocksize
+    blocks = x.reshape(batch, channels, rows, blocksize, columns, blocksize)
+    return blocks.transpose(0, 3, 5, 1, 2, 4).reshape(batch, channels * blocksize**2, rows, columns)
+
+
+def _depth_to_space(x: Term, blocksize: int, mode: str = "DCR") -> Term:
+    batch, depth, height, width = x.sizes
+    channels = depth / blocksize**2
+    if mode == "DCR":
+        blocks = x.reshape(batch, blocksize, blocksize, channels, height, width).transpose(0, 3, 4, 1, 5, 2)
+    else:
+        blocks = x.reshape(batch, channels, blocksize, blocksize, height, width).transpose(0, 1, 4, 2, 5, 3)
+    return blocks.reshape(batch, channels, height * blocksize, width * blocksize)
+
+
+def _standardized(x: Term, axes: range, epsilon: float) -> Term:
+    centred = x - node("ReduceMean", x, list(axes))
+    return centred / (node("ReduceMean", centred * centred, list(axes)) + epsilon).sqrt()
+
+
+def _instance_norm(x: Term, scale: Term, bias: Term, epsilon: float = 1e-5) -> Term:
+    per_channel = (..., *[None] * (x.rank - 2))
+    return _standardized(x, range(2, x.rank), epsilon) * scale[per_channel] + bias[per_channel]
+
+
+def _layer_norm(g: GraphBuilder, source: Node) -> list[str] | None:
+    def formula(x: Term, scale: Term, bias: Term | None = None, axis: int = -1, **settings: Any) -> Term:
+        y = _standardized(x, range(axis % x.rank, x.rank), settings.get("epsilon", 1e-5)) * scale
+        return y if bias is None else y + bias
+
+    return as_rule(formula)(g, source) if len(source.results) == 1 else None  # type: ignore[return-value]
+
+
+def _log_softmax(x: Term, axis: int = -1) -> Term:
+    shifted = x - x.max(axis, keepdims=True)
+    return shifted - shifted.exp().sum(axis, keepdims=True).log()
+
+
+def _mod(x: Term, y: Term, fmod: int = 0) -> Term:
+    """For floats, the error grows with the quotient."""
+    quotient = x / y
+    rest = x - y * (quotient.sign() * abs(quotient).floor() if is_float(x.dtype) else quotient)
+    return rest if fmod or x.dtype.kind == "u" else where(rest * y.sign() < 0, rest + y, rest)
+
+
+def _round(x: Term) -> Term:
+    """Rounds a half to the even neighbour."""
+    low = x.floor()
+    is_odd = (low * 0.5).floor() * 2 < low
+    return low + ((x - low > 0.5) | ((x - low).equals(0.5) & is_odd)).cast(x.dtype)
+
+
+def _is_inf(x: Term, detect_negative: int = 1, detect_positive: int = 1) -> Term:
+    largest = np.finfo(x.dtype).max
+    return (x < (-largest if detect_negative else -np.inf)) | (x > (largest if detect_positive else np.inf))
+
+
+def _elu(x: Term, alpha: float = 1.0) -> Term:
+    return node("Relu", x) + alpha * (minimum(x, 0).exp() - 1)
+
+
+_FORMULAS: dict[str, Formula] = {
+    "CumSum": _cumulative_sum,
+    "DepthToSpace": _depth_to_space,
+    "Elu": _elu,
+    "GatherElements": _gather_elements,
+    "GreaterOrEqual": lambda x, y: (x > y) | x.equals(y),
+    "InstanceNormalization": _instance_norm,
+    "IsInf": _is_inf,
+    "IsNaN": lambda x: ~x.equals(x),
+    "LessOrEqual": lambda x, y: (x < y) | x.equals(y),
+    "LogSoftmax": _log_softmax,
+    "Mod": _mod,
+    "PRelu": lambda x, slope: where(x < 0, x * slope, x),
+    "Pad": _pad,
+    "Reciprocal": partial(operator.truediv, 1),
+    "ReduceL2": lambda x, axes=None, **settings: node("ReduceSum", x * x, axes, **settings).sqrt(),
+    "ReverseSequence": _reverse_sequence,
+    "Round": _round,
+    "Selu": lambda x, alpha=1.6732632, gamma=1.050701: gamma * _elu(x, alpha),
+    "Sign": lambda x: (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype),
+    "Size": lambda x: x.shape.prod(),
+    "SpaceToDepth": _space_to_depth,
+    "Sum": lambda *terms: reduce(operator.add, terms),
+    "Tan": lambda x: x.sin() / x.cos(),
+    "Trilu": _trilu,
+    "Xor": lambda x, y: (x | y) & ~(x & y),
+}
+DECOMPOSITIONS: dict[str, editor.Rule] = {
+    **{op_type: as_rule(formula) for op_type, formula in _FORMULAS.items()},
+    "LayerNormalization": _layer_norm,
+}
