@@ -43,7 +43,11 @@ class RuntimeTable:
     rewrites: Mapping[str, editor.Rule] = field(default_factory=dict)
     #: The same for the graph in the file's own opset.
     late_rewrites: Mapping[str, editor.Rule] = field(default_factory=dict)
+    #: Passes for what a rule cannot do node by node. They run once, as soon as the graph is in the file's own opset.
+    passes: Sequence[Pass] = ()
     limits: Mapping[str, Limit] = field(default_factory=dict)
+    #: Limits that hold for every operator.
+    general_limits: Sequence[Limit] = ()
 
     def obstacle(self, g: GraphBuilder, node: Node) -> str | None:
         """Returns why the runtime cannot run a node, or None if it can."""
@@ -52,7 +56,8 @@ class RuntimeTable:
         for name in filter(None, (*node.operands, *node.results)):
             if (dtype := editor.fact(g, name).dtype) is not None and dtype_name(dtype) not in self.dtypes:
                 return f"{self.title} has no {dtype_name(dtype)} values"
-        reason = self.limits[node.kind](g, node) if node.kind in self.limits else None
+        limits = filter(None, (*self.general_limits, self.limits.get(node.kind)))
+        reason = next(filter(None, (limit(g, node) for limit in limits)), None)
         return reason and f"{self.title} {reason}"
 
 
@@ -75,6 +80,7 @@ def _workarounds(table: RuntimeTable, opset: int) -> TargetPasses:
         portable,
         after_optimization=[*portable.after_optimization, Pass("fitting", partial(_rewrite, table.rewrites), True)],
         last=[
+            *table.passes,
             *portable.last,
             Pass("fitting", partial(_rewrite, table.late_rewrites), required=True),
             Pass("runtime_limits", partial(_refuse_what_does_not_fit, table), required=True),
@@ -122,7 +128,18 @@ def _obstacles(table: RuntimeTable, g: GraphBuilder) -> list[Refusal]:
     # A node that only computes a weight is not written.
     written = [(part, node) for part, node in nodes if not editor.fact(part, node.results[0]).is_constant]
     refusals = [refusal(node, reason) for part, node in written if (reason := table.obstacle(part, node))]
-    return list(dict.fromkeys(refusals))
+    return list(dict.fromkeys(refusals)) or _unfit_ports(table, g)
+
+
+def _unfit_ports(table: RuntimeTable, g: GraphBuilder) -> list[Refusal]:
+    """Finds a dtype that no node shows: that of an input which is unused or passed on, or of a constant output."""
+    ports = [("Input", name, editor.fact(g, name)) for name in editor.inputs(g)]
+    ports += [("Output", name, fact) for fact, name in g.graph_state.outputs.items()]
+    return [
+        Refusal(kind, name, f"{table.title} has no {dtype_name(fact.dtype)} values")
+        for kind, name, fact in ports
+        if fact.dtype is not None and dtype_name(fact.dtype) not in table.dtypes
+    ]
 
 
 def _check_load(table: RuntimeTable, engine: Engine | None, model: ExportedModel) -> list[str]:
