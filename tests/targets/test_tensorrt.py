@@ -215,6 +215,7 @@ def test_refusals_name_op_and_layer():
         assert line in found
 
 
+@pytest.mark.slow
 def test_a_float64_module_is_refused():
     module = torch.nn.Sequential(torch.nn.Linear(2, 2)).double().eval()
     with pytest.raises(UnsupportedOpsError, match=r"aten\.linear.*no float64"):
