@@ -88,8 +88,8 @@ class Conversion:
 
 def passes_for(target: Target, opset: int, skip: Collection[str] = ()) -> list[Pass]:
     added = target.workarounds(opset)
-    listed = (replace(step, run=added.replacements.get(step.name, step.run)) for step in pass_list(opset, added))
-    return [step for step in listed if step.name not in skip and step.min_opset <= opset]
+    listed = (step for step in pass_list(opset, added) if step.name not in skip and step.min_opset <= opset)
+    return [replace(step, run=run) for step in listed if (run := added.replacements.get(step.name, step.run))]
 
 
 def check_skipped_passes(names: Collection[str], target: Target) -> None:

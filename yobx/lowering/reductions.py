@@ -36,12 +36,12 @@ def reduce_extreme(g: Builder, op_type: str, x: str, axes: str, keepdims: bool) 
 
 
 def reduce_any(g: Builder, x: str, axes: str, keepdims: bool) -> str:
-    """ReduceMax takes booleans only from opset 20, so they pass through it as uint8."""
-    return g.op.Cast(_reduce(g, "ReduceMax", g.op.Cast(x, to=np.uint8), axes, keepdims), to=np.bool_)
+    """ReduceMax takes booleans only from opset 20, so they pass through it as int32. Some runtimes have no uint8."""
+    return g.op.Greater(_reduce(g, "ReduceMax", g.op.Cast(x, to=np.int32), axes, keepdims), 0)
 
 
 def reduce_all(g: Builder, x: str, axes: str, keepdims: bool) -> str:
-    return g.op.Cast(_reduce(g, "ReduceMin", g.op.Cast(x, to=np.uint8), axes, keepdims), to=np.bool_)
+    return g.op.Greater(_reduce(g, "ReduceMin", g.op.Cast(x, to=np.int32), axes, keepdims), 0)
 
 
 def reduced_count(g: Builder, x: str, axes: str) -> str:

@@ -55,7 +55,7 @@ def length(x: Term, in_bytes: bool) -> Term:
     total = x.constant(0, np.int64)
     for modulus in _MODULI:
         padded = append(x.flat()[:, None], literal(x, ["x" * (-rest % modulus) for rest in range(modulus)]))
-        remainder = matches(padded, f"(?s)(?:{unit}{{{modulus}}})*").cast(np.uint8).argmax(1)
+        remainder = matches(padded, f"(?s)(?:{unit}{{{modulus}}})*").cast(np.int32).argmax(1)
         total = total + remainder * (span // modulus * pow(span // modulus, -1, modulus))
     return (total % span).reshape(x.shape)
 

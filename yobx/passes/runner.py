@@ -34,8 +34,8 @@ class TargetPasses:
     after_optimization: Sequence[Pass] = ()
     #: These see the graph in the file's own opset.
     last: Sequence[Pass] = ()
-    #: For the name of an optimisation, the function that runs in its place.
-    replacements: Mapping[str, Callable[[GraphBuilder], None]] = field(default_factory=dict)
+    #: For the name of an optimisation, the function that runs in its place, or None to leave it out.
+    replacements: Mapping[str, Callable[[GraphBuilder], None] | None] = field(default_factory=dict)
 
 
 def run_passes(g: GraphBuilder, passes: Iterable[Pass]) -> None:

@@ -54,13 +54,13 @@ _EPSILON = 2.0**-10
 _Step = tuple[np.ndarray, np.ndarray]
 
 
-def fold_weights(g: GraphBuilder) -> None:
+def fold_weights(g: GraphBuilder, writes_batch_norm: bool = True) -> None:
     taken: set[Node] = set()
 
     def plan(g: GraphBuilder, node: Node) -> Plan | None:
         if node in taken or (node.kind not in _CHANNEL_AXES and node.kind not in _STEP_KINDS) or len(node.outputs) > 1:
             return None
-        if editor.fact(g, node.results[0]).dtype != FLOAT32:
+        if editor.fact(g, node.results[0]).dtype != FLOAT32 or not (writes_batch_norm or node.kind in _CHANNEL_AXES):
             return None
         chain, write = _into_weights(g, node) if node.kind in _CHANNEL_AXES else _into_batch_norm(g, node)
         taken.update(chain.nodes)  # Even if the chain is not folded, so that no node is followed twice.

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
+from functools import partial
 from itertools import product
 
 from yobx.builder import editor
@@ -23,11 +24,11 @@ _LONGEST_SIDE = 256
 _LONGEST_SUM = 16
 
 
-def pool_globally(g: GraphBuilder) -> None:
-    editor.sweep(g, _rule)
+def pool_globally(g: GraphBuilder, in_steps: bool = True) -> None:
+    editor.sweep(g, partial(_rule, in_steps))
 
 
-def _rule(g: GraphBuilder, node: Node) -> str | None:
+def _rule(in_steps: bool, g: GraphBuilder, node: Node) -> str | None:
     if node.kind != "ReduceMean":
         return None
     x = editor.fact(g, node.operands[0])
@@ -37,7 +38,7 @@ def _rule(g: GraphBuilder, node: Node) -> str | None:
     with suppress(NoMatch):
         if constant_axes(g, node) == [2, 3] and max(height, width) <= _LONGEST_SIDE:
             image = x.name
-            for window in _pooling_windows(height, width)[:-1]:
+            for window in _pooling_windows(height, width)[:-1] if in_steps else ():
                 image = g.op.AveragePool(image, kernel_shape=window, strides=window)
             pooled = g.op.GlobalAveragePool(image)
             return pooled if node.settings.get("keepdims", 1) else g.op.Squeeze(pooled, [2, 3])

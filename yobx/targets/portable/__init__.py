@@ -9,11 +9,17 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from yobx.passes.cleanup.casts import cancel_casts
 from yobx.passes.fusion.activations import fuse_activations
+from yobx.passes.fusion.weights import fold_weights
+from yobx.passes.layout.global_pools import pool_globally
 from yobx.passes.runner import Pass, TargetPasses
 from yobx.targets.onnxruntime import ONNXRUNTIME
 from yobx.targets.portable.common_operators import use_common_operators
-from yobx.targets.portable.nan_tests import drop_nan_tests
+from yobx.targets.portable.guards import remove_guards
+from yobx.targets.portable.plain_forms import use_plain_forms
+from yobx.targets.portable.recurrent import simplify_recurrent_nodes
+from yobx.targets.portable.single_precision import use_single_precision
 
 _KEPT_WORKAROUNDS = ("offsets", "float64", "strings")
 
@@ -21,14 +27,26 @@ _KEPT_WORKAROUNDS = ("offsets", "float64", "strings")
 def workarounds(opset: int) -> TargetPasses:
     inherited = ONNXRUNTIME.workarounds(opset)
     return TargetPasses(
-        before_optimization=[Pass("nan_tests", drop_nan_tests)],
-        after_optimization=[
+        before_optimization=[
+            Pass("unguarding", remove_guards),
+            Pass("single_precision", use_single_precision),
             Pass("common_operators", use_common_operators, required=True),
+            Pass("plain_recurrence", simplify_recurrent_nodes),
+        ],
+        after_optimization=[
+            Pass("unguarding", remove_guards),
+            Pass("plain_forms", use_plain_forms),
+            Pass("casts", cancel_casts),
             *(step for step in inherited.after_optimization if step.name in _KEPT_WORKAROUNDS),
         ],
         last=inherited.last,
-        # NNAPI and Core ML's older format lack HardSigmoid and HardSwish, and have the arithmetic that they replace.
-        replacements={"activations": partial(fuse_activations, gates=("Erf", "Tanh"))},
+        # NNAPI or Core ML lacks HardSigmoid, HardSwish and BatchNormalization, and both have the source's arithmetic.
+        replacements={
+            "activations": partial(fuse_activations, gates=("Erf", "Tanh")),
+            "weights": partial(fold_weights, writes_batch_norm=False),
+            "pooling": partial(pool_globally, in_steps=False),
+            "softmaxes": None,
+        },
     )
 
 

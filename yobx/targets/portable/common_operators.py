@@ -43,7 +43,7 @@ def _transform_by_constant_matrix(g: GraphBuilder, dft: Node) -> str | None:
     waves = np.exp(2j * np.pi * turns) / length if dft.settings.get("inverse") else np.exp(-2j * np.pi * turns)
     # The axes are the sample, its part, the frequency and its part.
     matrix = np.stack([np.stack([x.real, x.imag], -1) for x in (waves, 1j * waves)[:parts]], 1)
-    flat = node("Flatten", rows) @ rows.constant(matrix.reshape(length * parts, 2 * length))
+    flat = node("Reshape", rows, [-1, length * parts]) @ rows.constant(matrix.reshape(length * parts, 2 * length))
     return node("Reshape", flat, [-1, length, 2]).name
 
 

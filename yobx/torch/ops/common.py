@@ -137,8 +137,8 @@ def squeezed(x: Term, axes: Sequence[int]) -> Term:
 
 
 def numeric(x: Term) -> Term:
-    """Casts booleans to uint8, for ONNX operators that take only numbers. Other dtypes stay as they are."""
-    return x.cast(np.uint8) if x.dtype == BOOL else x
+    """Casts booleans to int32, for ONNX operators that take only numbers. Other dtypes stay as they are."""
+    return x.cast(np.int32) if x.dtype == BOOL else x
 
 
 def scaled(at: OpContext, x: Term, factor: Number) -> Term:

@@ -59,7 +59,7 @@ def _max_and_index(x: Term, places: Term) -> list[Term]:
     """Returns each window's maximum and its index in the flattened image. The last NaN wins, else the first maximum."""
     # Raising -inf to the lowest finite value lets every real element beat the padding.
     keys = _gather_windows(maximum(x.float64(), np.finfo(np.float64).min), places, -math.inf)
-    last_nan = node("ArgMax", keys.is_nan().cast(np.uint8), axis=keys.rank - 1, select_last_index=1)
+    last_nan = node("ArgMax", keys.is_nan().cast(np.int32), axis=keys.rank - 1, select_last_index=1)
     choice = where(keys.is_nan().any(-1, keepdims=True), last_nan, keys.argmax(-1, keepdims=True))
     return [y.pick(choice, -1)[..., 0] for y in (_gather_windows(x, places, 0), places.expand(keys.shape))]
 

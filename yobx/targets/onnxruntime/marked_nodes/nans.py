@@ -22,8 +22,8 @@ def extreme(g: GraphBuilder, node: Node) -> str | None:
     if not is_float(g.get_type(x)):
         return None
     result = reduce_like(g, node, x)
-    has_nan = reduce_like(g, node, g.op.Cast(g.op.IsNaN(x), to=np.uint8), "ReduceMax")
-    return g.op.Where(g.op.Cast(has_nan, to=np.bool_), np.nan, result)
+    has_nan = reduce_like(g, node, g.op.Cast(g.op.IsNaN(x), to=np.float32), "ReduceMax")
+    return g.op.Where(g.op.Greater(has_nan, 0), np.nan, result)
 
 
 def arg_extreme(g: GraphBuilder, node: Node) -> list[str] | None:

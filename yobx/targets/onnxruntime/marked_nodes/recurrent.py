@@ -1,6 +1,6 @@
 """The `recurrent_guards` pass: makes a marked LSTM, GRU or RNN right for empty inputs and for NaN.
 
-    LSTM(x, h, c)    becomes   Slice(LSTM(Pad(x), Pad(h), Pad(c)) + If(any NaN) { the NaNs } else { 0 })
+    LSTM(x, h, c)    becomes   y = LSTM(Pad(x), Pad(h), Pad(c)), and Slice(If(any NaN) { y + the NaNs } else { y })
 
 onnxruntime's kernels abort the process on an empty input, and clip a NaN to a number.
 """
@@ -71,9 +71,9 @@ def _guarded(g: GraphBuilder, node: Node) -> list[str]:
     operands = [x, *weights, limits and g.op.Cast(limits, to=np.int32), *starts]
     y, *finals = editor.repeat_node(g, node, operands, clip=clip)
     y = g.op.Squeeze(y, [1])
-    lost, lost_in_states = _lost_nans(g, _PaddedRun(node, x, starts, limits, y))
-    y = g.op.Slice(g.op.Add(y, lost), [0, 0], vector(g, [steps, batch]))
-    finals = [g.op.Slice(g.op.Add(g.op.Squeeze(s, [0]), lost_in_states), [0], vector(g, [batch])) for s in finals]
+    y, *finals = _with_lost_nans(g, _PaddedRun(node, x, starts, limits, y), [g.op.Squeeze(s, [0]) for s in finals])
+    y = g.op.Slice(y, [0, 0], vector(g, [steps, batch]))
+    finals = [g.op.Slice(final, [0], vector(g, [batch])) for final in finals]
     if lengths or g.get_constant(steps):
         return [y, *finals]
     pairs = zip(finals, node.operands[5:], strict=True)
@@ -92,21 +92,25 @@ def _without_directions(g: GraphBuilder, state: str) -> str:
     return unsqueeze.operands[0] if unsqueeze else g.op.Squeeze(state, [0])
 
 
-def _lost_nans(g: Builder, run: _PaddedRun) -> tuple[str, str]:
-    """Returns what to add to the outputs and to the last states: NaN where they must be NaN, and otherwise 0.
+def _with_lost_nans(g: GraphBuilder, run: _PaddedRun, finals: list[str]) -> list[str]:
+    """Returns the outputs and the last states, with NaN where they must be NaN.
 
-    One sum shows whether any value is NaN or infinite. Only then does a branch work out where the NaNs belong.
+    One sum shows whether any value is NaN or infinite. Only then does a branch work out where the NaNs belong. Both
+    branches give the same shapes, which other runtimes and onnxruntime's own tools need.
     """
     watched = [run.x, *run.starts] if is_bounded(run.node.settings) else [run.x, *run.starts, run.y]
     total = reduce(g.op.Add, [g.op.ReduceSum(value, keepdims=0) for value in watched])
     rare, usual = g.make_subgraph(), g.make_subgraph()
-    lost, dtype = _nans_by_step(rare, run), g.get_type(run.x)
+    lost = _nans_by_step(rare, run)
+    additions = [lost, *[rare.op.ReduceSum(lost, [0], keepdims=0)] * len(finals)]
     pairs = [
-        (lost, g.constant(np.zeros((1, 1, 1), dtype))),
-        (rare.op.ReduceSum(lost, [0], keepdims=0), g.constant(np.zeros((1, 1), dtype))),
+        (rare.op.Add(value, addition) if editor.consumers(g, result) else value, value)
+        for value, addition, result in zip([run.y, *finals], additions, run.node.results, strict=True)
     ]
     joined = join_branches(g, g.op.IsNaN(g.op.Sub(total, total)), rare, usual, pairs)
-    return joined[pairs[0]], joined[pairs[1]]
+    for pair in pairs:
+        editor.fact(g, joined[pair]).shape = editor.fact(g, pair[1]).shape
+    return [joined[pair] for pair in pairs]
 
 
 def _nans_by_step(g: Builder, run: _PaddedRun) -> str:
