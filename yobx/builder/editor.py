@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
+import numpy as np
+
 from yobx._errors import UnknownDtype
 from yobx.builder import node_insertion
-from yobx.builder.facts import Call, Fact, Node
+from yobx.builder.facts import Call, Fact, Node, Variable
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.liveness import live_nodes, nodes_of
 from yobx.builder.provenance import ProbePoint
@@ -98,11 +100,20 @@ def refold(g: GraphBuilder, node: Node) -> list[str]:
 
 
 def repeat_node(g: GraphBuilder, node: Node, operands: Sequence[Any], **attributes: Any) -> list[str]:
-    """Adds a copy of `node` that reads `operands`, and returns all its results. `attributes` override the node's."""
+    """Adds a copy of `node` that reads `operands`, and returns all its results. `attributes` override the node's.
+
+    The copy has the node's origin, so a Conv that has absorbed its neighbours is still named after the convolution.
+    """
     settings = node.settings | attributes
-    return node_insertion.add_node(
-        g.graph_state, node.op_type, operands, len(node.outputs), node.domain, node.given_name, settings
-    )
+    with g.originating_from(node.origin or g.graph_state.model.origin):
+        return node_insertion.add_node(
+            g.graph_state, node.op_type, operands, len(node.outputs), node.domain, node.given_name, settings
+        )
+
+
+def weight(g: GraphBuilder, array: np.ndarray, variable: Variable | None) -> str:
+    """Adds a constant that a pass has computed from `variable`, after which the file names it."""
+    return g.graph_state.model.values.constant(array, variable).name
 
 
 def add_node(

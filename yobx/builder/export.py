@@ -9,8 +9,9 @@ from __future__ import annotations
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import onnx
@@ -18,11 +19,14 @@ import onnx_ir as ir
 
 from yobx._errors import ConversionError
 from yobx._version import VERSION
+from yobx.builder.certain_shapes import certain_shapes, without_symbols
 from yobx.builder.dtypes import INT64, DType, element_type, is_streamable
 from yobx.builder.facts import SMALL_CONSTANT_SIZE, Fact, Node
+from yobx.builder.file_names import node_names, value_names
 from yobx.builder.graph_state import GraphOwner, GraphState, subgraphs
 from yobx.builder.liveness import live_nodes
 from yobx.builder.operands import ir_tensor
+from yobx.builder.protocol import Shape
 from yobx.builder.symbols import Size, Sizes, is_anonymous
 from yobx.builder.value_table import Names
 
@@ -103,24 +107,31 @@ class ExportedModel:
         return model
 
 
-def export(g: GraphOwner) -> ExportedModel:
-    """Returns the model that a builder holds, without its dead nodes. The builder stays usable."""
-    return _Exporter(g.graph_state).export()
+def export(g: GraphOwner, keeps_names: bool = False) -> ExportedModel:
+    """Returns the model that a builder holds, without its dead nodes. The builder stays usable.
+
+    With `keeps_names`, the nodes and their results have the builder's names, and not the tidier ones of `file_names`.
+    """
+    return _Exporter(g.graph_state, keeps_names).export()
 
 
 class _Exporter:
-    def __init__(self, main: GraphState) -> None:
+    def __init__(self, main: GraphState, keeps_names: bool) -> None:
         self._main = main
         self._values = main.model.values
         live = live_nodes(main)
-        self._nodes_to_write = set(live) - self._precomputed_nodes(live)
-        #: ONNX's checker rejects a Resize unless it knows how many sizes there are. In a subgraph it cannot work that
-        #: out, since it does not read outer constants. So the file states the type of these values.
-        self._typed = {name for node in live if node.kind == "Resize" for name in node.operands[3:]}
+        graphs = [main, *(body for node in live for body in subgraphs(node))]
+        computed = set(live) - self._precomputed_nodes(live)
+        #: Maps a graph's output to the result that takes its place, where the output's Identity is redundant.
+        self._direct_outputs = {y: x for graph in graphs for x, y in self._find_direct_outputs(graph, computed).items()}
+        nodes = [node for node in live if node in computed and node.results[0] not in self._direct_outputs]
+        self._nodes_to_write = set(nodes)
         #: The constants that the written nodes read, in order of first use. All of them are stored in the main graph.
-        self._constants: dict[Fact, None] = {}
-        #: Maps a value's name in the builder to its name in the file, where the two may differ.
-        self._renamed: dict[str, str] = {}
+        operands = (self._values[name] for node in nodes for name in node.operands if name)
+        self._constants = [x for x in dict.fromkeys(operands) if x.is_constant and x.value.producer() not in computed]
+        self._node_names = {node: node.name or "" for node in nodes} if keeps_names else node_names(nodes)
+        #: Maps a value's name in the builder to its name in the file.
+        self._value_names = self._name_values(graphs, nodes, keeps_names)
         #: The domains that the written nodes use, as an ordered set.
         self._domains = {"": None}
         #: Maps each anonymous symbol to the name that it has in the file.
@@ -129,13 +140,25 @@ class _Exporter:
         for graph_input in main.inputs:
             for size in graph_input.declared_shape or ():
                 self._taken_dim_names.reserve(str(size))
+        self._inner_shapes = certain_shapes(main, self._nodes_to_write)
+        #: ONNX's checker rejects a Resize unless it knows how many sizes there are. In a subgraph it cannot work that
+        #: out, since it does not read outer constants. So the file always states the builder's shape for these values.
+        self._resize_sizes = {name for node in nodes if node.kind == "Resize" for name in node.operands[3:]}
 
     def export(self) -> ExportedModel:
+        model = self._write_model()
+        if self._inner_shapes and _fails_inference(model):
+            # With more shapes known, ONNX may reject a node in a branch that is never taken for those shapes.
+            self._inner_shapes = {}
+            model = self._write_model()
+        return model
+
+    def _write_model(self) -> ExportedModel:
         model = onnx.ModelProto(producer_name=PRODUCER, producer_version=VERSION)
         self._write_graph(model.graph, self._main, "main")
         weights = []
         for fact in self._constants:
-            name = self._file_name(fact.name)
+            name = self._value_names[fact.name]
             if fact.dtype is None or not is_streamable(fact.dtype) or _stays_in_skeleton(fact):
                 ir.serde.serialize_tensor_into(model.graph.initializer.add(), ir_tensor(fact.reader()(), name))
             else:
@@ -173,8 +196,23 @@ class _Exporter:
                 precomputed.add(node)
         return precomputed
 
-    def _file_name(self, name: str) -> str:
-        return self._renamed.get(name, name)
+    def _find_direct_outputs(self, graph: GraphState, computed: set[Node]) -> dict[str, str]:
+        """Maps each result that its node can give as an output directly, without an Identity, to that output."""
+        direct: dict[str, str] = {}
+        for output, name in zip(graph.outputs, graph.returned_values(), strict=True):
+            if self._values[name].value.producer() in computed and graph.defines(self._values[name]):
+                direct.setdefault(name, output.name)
+        return direct
+
+    def _name_values(self, graphs: list[GraphState], nodes: list[Node], keeps_names: bool) -> dict[str, str]:
+        """Only the main graph's outputs have fixed names. A body's outputs are matched by position."""
+        direct = self._direct_outputs
+        names = {direct.get(fact.name, fact.name): name for fact, name in self._main.outputs.items()}
+        inputs = (graph_input.fact for graph in graphs for graph_input in graph.inputs)
+        results = (self._values[name] for node in nodes for name in node.results if name not in names)
+        producer_names = None if keeps_names else self._node_names
+        names |= value_names([*inputs, *self._constants, *results], producer_names, set(names.values()))
+        return names | {output: names[result] for output, result in direct.items()}
 
     def _write_graph(self, proto: onnx.GraphProto, graph: GraphState, name: str, depth: int = 0) -> None:
         if depth > _MAX_SUBGRAPH_DEPTH:
@@ -182,50 +220,23 @@ class _Exporter:
                 f"loops and branches are nested more than {_MAX_SUBGRAPH_DEPTH} deep, which protobuf cannot read"
             )
         proto.name = name
-        redundant = self._name_outputs(graph)
         for fact, declared_shape in graph.inputs:
-            self._write_type(proto.input.add(name=fact.name), fact.dtype, declared_shape, graph)
+            self._write_info(proto.input.add(), fact, self._port_shape(fact.name, declared_shape, graph))
+        returned = {self._direct_outputs.get(fact.name, fact.name) for fact in graph.outputs}
         for node in graph.nodes():
-            if node in self._nodes_to_write and node not in redundant:
+            if node in self._nodes_to_write:
                 self._write_node(proto.node.add(), node, depth)
-                for fact in (self._values[y] for y in node.results if y in self._typed and y not in self._renamed):
-                    self._write_type(proto.value_info.add(name=fact.name), fact.dtype, fact.shape, graph)
+                self._write_inner_types(proto, (self._values[y] for y in node.results if y not in returned))
         for fact in graph.outputs:
-            self._write_type(proto.output.add(name=self._file_name(fact.name)), fact.dtype, fact.shape, graph)
-
-    def _name_outputs(self, graph: GraphState) -> set[Node]:
-        """Chooses the outputs' names in the file, and returns the Identity nodes that need not be written.
-
-        An output's Identity is redundant if the node that computes its operand can produce the output directly.
-        """
-        redundant = set()
-        for fact, name in graph.outputs.items():
-            if graph is not self._main:
-                name = fact.name  # A body's outputs are matched by position, and must not shadow outer values.
-            identity = fact.value.producer()
-            assert isinstance(identity, Node)
-            operand = self._values[identity.operands[0]]
-            self._renamed[fact.name] = name
-            is_computed_here = operand.value.producer() in self._nodes_to_write and graph.defines(operand)
-            if is_computed_here and operand.name not in self._renamed:
-                self._renamed[operand.name] = name
-                redundant.add(identity)
-        if graph is self._main:
-            for name in graph.outputs.values():
-                if name in self._values and name not in self._renamed:  # Another value has this output's name.
-                    self._renamed[name] = self._values.names.unique(name)
-        return redundant
+            self._write_info(proto.output.add(), fact, self._port_shape(fact.name, fact.shape, graph))
 
     def _write_node(self, proto: onnx.NodeProto, node: Node, depth: int) -> None:
-        proto.op_type, proto.name = node.op_type, node.name or ""
+        proto.op_type, proto.name = node.op_type, self._node_names[node]
         if node.domain:
             proto.domain = node.domain
             self._domains[node.domain] = None
-        for name in node.operands:
-            if name and (fact := self._values[name]).is_constant and fact.value.producer() not in self._nodes_to_write:
-                self._constants[fact] = None
-            proto.input.append(self._file_name(name))
-        proto.output.extend(map(self._file_name, node.results))
+        proto.input.extend(name and self._value_names[name] for name in node.operands)
+        proto.output.extend(self._value_names[name] for name in node.results)
         bodies = iter(subgraphs(node))
         for name, attribute in node.attributes.items():
             if attribute.type == ir.AttributeType.GRAPH:
@@ -233,17 +244,26 @@ class _Exporter:
             else:
                 ir.serde.serialize_attribute_into(proto.attribute.add(), attribute)
 
-    def _write_type(
-        self, proto: onnx.ValueInfoProto, dtype: DType | None, shape: Sizes | None, graph: GraphState
-    ) -> None:
-        if dtype is None:
-            return
-        dims: list[Size | None] | None = None if shape is None else list(shape)
-        for axis, size in enumerate(shape or ()):
-            if dims is not None and isinstance(size, str):
-                # In a body a size may change from one iteration to the next, so it gets no name.
-                dims[axis] = self._dim_name(size, f"{proto.name}_dim{axis}") if graph is self._main else None
-        proto.type.CopyFrom(onnx.helper.make_tensor_type_proto(element_type(dtype), dims))
+    def _write_inner_types(self, proto: onnx.GraphProto, facts: Iterable[Fact]) -> None:
+        for fact in facts:
+            if fact.name in self._resize_sizes:
+                self._write_info(proto.value_info.add(), fact, without_symbols(fact.shape))
+            elif fact.name in self._inner_shapes and fact.dtype is not None:
+                self._write_info(proto.value_info.add(), fact, self._inner_shapes[fact.name])
+
+    def _write_info(self, proto: onnx.ValueInfoProto, fact: Fact, shape: Shape | None) -> None:
+        proto.name = self._value_names[fact.name]
+        if fact.dtype is not None:
+            proto.type.CopyFrom(_tensor_type(fact.dtype, shape))
+
+    def _port_shape(self, name: str, shape: Sizes | None, graph: GraphState) -> Shape | None:
+        """Returns the shape that the file declares for an input or an output."""
+        if shape is None or graph is not self._main:
+            return without_symbols(shape)  # In a body a size may change from one iteration to the next.
+        return tuple(
+            size if isinstance(size, int) else self._dim_name(size, f"{self._value_names[name]}_dim{axis}")
+            for axis, size in enumerate(shape)
+        )
 
     def _dim_name(self, symbol: str, readable: str) -> str:
         """Returns the file's name for a symbol. An anonymous symbol is named `readable` where it is first written."""
@@ -252,6 +272,19 @@ class _Exporter:
         if symbol not in self._dim_names:
             self._dim_names[symbol] = self._taken_dim_names.unique(readable)
         return self._dim_names[symbol]
+
+
+@lru_cache(maxsize=256)
+def _tensor_type(dtype: DType, shape: Shape | None) -> onnx.TypeProto:
+    return onnx.helper.make_tensor_type_proto(element_type(dtype), shape)
+
+
+def _fails_inference(model: ExportedModel) -> bool:
+    try:
+        onnx.shape_inference.infer_shapes(model.with_weights_as_inputs(), strict_mode=True)
+    except onnx.shape_inference.InferenceError:
+        return True
+    return False
 
 
 def _stays_in_skeleton(fact: Fact) -> bool:

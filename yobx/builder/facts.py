@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -25,6 +25,17 @@ MAX_TRACKED_ELEMENTS = 64
 PROBE = "yobx::Probe"
 
 
+class Variable(NamedTuple):
+    """The source's variable that a constant derives from. `variables` says how it is tracked."""
+
+    name: str
+    #: How many arithmetic operators lead from the variable to the constant.
+    steps: int = 0
+
+    def after_arithmetic(self) -> Variable:
+        return Variable(self.name, self.steps + 1)
+
+
 @dataclass(slots=True, eq=False)
 class Fact:
     """What is known of a value at build time: dtype, shape and constant contents."""
@@ -41,6 +52,10 @@ class Fact:
     symbolic: Sizes | None = None
     #: The value that a pass replaced this value with.
     successor: Fact | None = None
+    #: The variable that a constant derives from, or None for a literal.
+    variable: Variable | None = None
+    #: Whether the builder made the name up, so that the file may have a better one.
+    has_generated_name: bool = False
 
     @property
     def is_constant(self) -> bool:

@@ -152,7 +152,7 @@ class GraphBuilder(GraphOwner):
 
     def to_onnx(self) -> onnx.ModelProto:
         """Returns the model as built so far, without the nodes and initializers that no output needs."""
-        return export(self).to_proto()
+        return export(self, keeps_names=True).to_proto()
 
     @property
     def _values(self) -> Values:

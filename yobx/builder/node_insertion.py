@@ -22,6 +22,7 @@ from yobx.builder.schemas import RANDOM, find_schema
 from yobx.builder.shape_inference import ValueType, infer
 from yobx.builder.symbols import Sizes
 from yobx.builder.value_table import Values
+from yobx.builder.variables import variable_of_result
 
 #: The version of "ai.onnx.ml" that a model gets unless one was set. Any other new domain gets version 1.
 _ML_OPSET = 3
@@ -87,7 +88,7 @@ def resolve_call(
         facts[0].symbolic = folded
         reusable[sizes_key] = facts
     elif folded is not None:
-        facts[0].deferred = folded
+        facts[0].deferred, facts[0].variable = folded, variable_of_result(call)
     if key is not None:
         reusable[key] = facts
     return facts
@@ -155,7 +156,7 @@ def _fold(values: Values, call: Call, result: ValueType) -> Fact | Sizes | Calla
         return operand
     constant = constant_folds.constant_result(call, result)
     if constant is not None:
-        return values.constant(constant) if isinstance(constant, np.ndarray) else constant
+        return values.constant(constant, variable_of_result(call)) if isinstance(constant, np.ndarray) else constant
     elements = constant_folds.symbolic_result(call, result)
     if elements is None or any(isinstance(element, str) for element in elements):
         return elements
@@ -169,8 +170,10 @@ def _insert_node(
     """Creates the node at the graph's insertion point, and returns its results. Missing names are generated."""
     model, origin = graph.model, graph.model.origin
     node_name = model.node_names.unique(given_name or (origin.path if origin else call.op_type))
-    names = [name or model.values.names.unique(node_name) for name in names or [""] * call.count]
-    facts = [model.values.define(name, dtype, shape) for name, (dtype, shape) in zip(names, types, strict=True)]
+    facts = []
+    for name, (dtype, shape) in zip(names or [""] * call.count, types, strict=True):
+        facts.append(model.values.define(name or model.values.names.unique(node_name), dtype, shape))
+        facts[-1].has_generated_name = not name
     attributes = [
         ir.AttrGraph(key, value.graph_state.ir_graph)
         if isinstance(value, GraphOwner)

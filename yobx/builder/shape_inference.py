@@ -75,10 +75,14 @@ def _result_dtypes(call: Call, schema: Schema) -> list[DType | None]:
 
 
 def _common_type(one: Fact, other: Fact) -> _PartialType:
-    """Returns the type of a value that may be either of the two: a size is known only where both agree on it."""
-    if one.shape is None or other.shape is None or len(one.shape) != len(other.shape):
-        return one.dtype, None
-    return one.dtype, [a if a == b else None for a, b in zip(one.shape, other.shape, strict=True)]
+    return one.dtype, common_shape(one.shape, other.shape)
+
+
+def common_shape(one: Sizes | None, other: Sizes | None) -> list[Size | None] | None:
+    """Returns the shape of a value that may have either of the two: a size is known only where both agree on it."""
+    if one is None or other is None or len(one) != len(other):
+        return None
+    return [a if a == b else None for a, b in zip(one, other, strict=True)]
 
 
 def _loop_types(call: Call) -> list[_PartialType]:

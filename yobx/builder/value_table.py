@@ -9,9 +9,12 @@ import onnx_ir as ir
 
 from yobx._errors import ArgumentError
 from yobx.builder.dtypes import DType, element_type
-from yobx.builder.facts import SMALL_CONSTANT_SIZE, Fact
+from yobx.builder.facts import SMALL_CONSTANT_SIZE, Fact, Variable
 from yobx.builder.operands import fingerprint
 from yobx.builder.symbols import Sizes, Symbols
+
+#: The name of a constant that derives from no variable.
+LITERAL_NAME = "const"
 
 
 class Names:
@@ -41,6 +44,8 @@ class Values:
         self.symbols = Symbols()
         self._facts: dict[str, Fact] = {}
         self._small_constants: dict[Hashable, Fact] = {}
+        #: The variable of each vector that has one, by its memory. It stays allocated, since `_facts` holds it.
+        self._variables_of_vectors: dict[Hashable, Variable] = {}
 
     def __getitem__(self, name: str) -> Fact:
         try:
@@ -65,17 +70,38 @@ class Values:
         self._facts[name] = fact
 
     def initializer(self, name: str, array: np.ndarray) -> Fact:
-        """Creates a constant that holds `array` without copying it. Its name gets a suffix if `name` is taken."""
-        element_type(array.dtype)  # This raises an error for a dtype that ONNX lacks.
-        fact = self.define(self.names.unique(name) if name in self else name, array.dtype, array.shape)
-        fact.array = array
+        """Creates a variable that holds `array` without copying it. Its name gets a suffix if `name` is taken."""
+        name = self.names.unique(name) if name in self else name
+        return self._store(name, array, Variable(name))
+
+    def constant(self, array: np.ndarray, variable: Variable | None = None) -> Fact:
+        """Returns a constant with these contents, which derive from `variable`.
+
+        Small arrays are copied, and equal ones of one variable share one initializer. A reshaped view of a vector
+        keeps the vector's variable.
+        """
+        if variable is None and array.ndim > 1 and array.base is not None:
+            variable = self._variables_of_vectors.get(_memory_of(array))
+        if array.size > SMALL_CONSTANT_SIZE:
+            return self._store_unnamed(array, variable)
+        key = fingerprint(array), variable
+        if key not in self._small_constants:
+            self._small_constants[key] = self._store_unnamed(array.copy(), variable)
+        return self._small_constants[key]
+
+    def _store_unnamed(self, array: np.ndarray, variable: Variable | None) -> Fact:
+        fact = self._store(self.names.unique(LITERAL_NAME), array, variable)
+        fact.has_generated_name = True
         return fact
 
-    def constant(self, array: np.ndarray, name: str = "const") -> Fact:
-        """Returns a constant with these contents. Small arrays are copied, and equal ones share one initializer."""
-        if array.size > SMALL_CONSTANT_SIZE:
-            return self.initializer(self.names.unique(name), array)
-        key = fingerprint(array)
-        if key not in self._small_constants:
-            self._small_constants[key] = self.initializer(self.names.unique(name), array.copy())
-        return self._small_constants[key]
+    def _store(self, name: str, array: np.ndarray, variable: Variable | None) -> Fact:
+        element_type(array.dtype)  # This raises an error for a dtype that ONNX lacks.
+        fact = self.define(name, array.dtype, array.shape)
+        fact.array, fact.variable = array, variable
+        if variable is not None and array.ndim == 1 and array.size:
+            self._variables_of_vectors.setdefault(_memory_of(array), variable)
+        return fact
+
+
+def _memory_of(array: np.ndarray) -> Hashable:
+    return array.ctypes.data, array.nbytes

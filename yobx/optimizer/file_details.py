@@ -14,18 +14,17 @@ from yobx.builder.onnx_io.importer import LEFT_OUT, UNKNOWN, all_graphs, all_nod
 
 def export_like_original(g: GraphBuilder, original: ExportedModel) -> ExportedModel:
     """Exports `g` into a copy of the original model, so that the details which the passes did not touch stay."""
-    new = export(g)
+    new = export(g, keeps_names=True)
     model = original.copy_of_skeleton()
     graph, old = model.graph, original.skeleton.graph
     _restore_nodes(g, new.skeleton.graph, old)
-    _restore_values(g, new.skeleton.graph, old)
+    _restore_values(g, new, old)
     inputs = set(editor.inputs(g))
-    present = {name for node in new.skeleton.graph.node for name in node.output}
     contents = {
         "node": new.skeleton.graph.node,
         "initializer": [*(x for x in old.initializer if x.name in inputs), *new.skeleton.graph.initializer],
         "input": [info for info in old.input if info.name in inputs],
-        "value_info": [info for info in old.value_info if info.name in present],
+        "value_info": _merged_value_info(new.skeleton.graph, old),
     }
     for field, entries in contents.items():
         graph.ClearField(field)
@@ -58,13 +57,34 @@ def _restore_nodes(g: GraphBuilder, graph: onnx.GraphProto, old: onnx.GraphProto
         node.output[:] = ["" if name.startswith(LEFT_OUT) else name for name in node.output]
 
 
-def _restore_values(g: GraphBuilder, graph: onnx.GraphProto, old: onnx.GraphProto) -> None:
+def _restore_values(g: GraphBuilder, model: ExportedModel, old: onnx.GraphProto) -> None:
     """Gives each value that a pass wrote the name of the old value that it replaces."""
+    graph = model.skeleton.graph
+    stored = {tensor.name for tensor in (*graph.initializer, *model.weights)}
     names = [name for node in all_nodes(old) for name in node.output if name]
     present = {name for node in all_nodes(graph) for name in node.output}
     keep = {*names, *(info.name for info in graph.output)}
-    old_names = {editor.successor(g, name): name for name in names if name not in present}
+    old_names = {editor.successor(g, name): name for name in names if name not in present and name not in stored}
     _rename(graph, {new: name for new, name in old_names.items() if new in present and new not in keep})
+
+
+def _merged_value_info(graph: onnx.GraphProto, old: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Returns the types of the new graph's inner values, with what only the original knows about them."""
+    present = {name for node in graph.node for name in node.output}
+    infos = {info.name: info for info in graph.value_info if info.name in present}
+    for original in old.value_info:
+        if original.name in present:
+            infos[original.name] = _with_details_of(original, infos.get(original.name))
+    return list(infos.values())
+
+
+def _with_details_of(original: onnx.ValueInfoProto, inferred: onnx.ValueInfoProto | None) -> onnx.ValueInfoProto:
+    """Returns the original entry, with the inferred type if that has a shape. After a custom operator it has none."""
+    info = onnx.ValueInfoProto()
+    info.CopyFrom(original)
+    if inferred is not None and inferred.type.tensor_type.HasField("shape"):
+        info.type.CopyFrom(inferred.type)
+    return info
 
 
 def _rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
@@ -72,5 +92,5 @@ def _rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
         for node in part.node:
             for field in (node.input, node.output):
                 field[:] = [names.get(name, name) for name in field]
-        for info in part.output:
+        for info in (*part.output, *part.value_info):
             info.name = names.get(info.name, info.name)

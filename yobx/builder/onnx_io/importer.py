@@ -115,7 +115,7 @@ class _Importer:
             scope[sparse.values.name] = g.make_tensor_input(name, sparse.values.data_type, sparse.dims)
         for name, read in stored.items():
             if name not in scope.maps[0]:
-                scope[name] = g.make_initializer(g.unique_name(name), read())
+                scope[name] = _add_constant(g, g.unique_name(name), read())
         declared = {info.name: info.type for info in (*graph.value_info, *graph.output)}
         for node in graph.node:
             try:
@@ -143,7 +143,7 @@ class _Importer:
         pending = OldNode(node.op_type, inputs, [g.unique_name(name or LEFT_OUT) for name in node.output], attributes)
         if is_standard and not domain:
             if node.op_type == "Constant":
-                return [g.make_initializer(pending.outputs[0], as_array(*attributes.values()))]
+                return [_add_constant(g, pending.outputs[0], as_array(*attributes.values()))]
             upgrade(g, pending, self._opsets[""])
         if not is_standard and not domain:
             domain = UNKNOWN
@@ -161,6 +161,14 @@ class _Importer:
             return ir.serde.deserialize_attribute(attribute)
         value = onnx.helper.get_attribute_value(attribute)
         return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def _add_constant(g: GraphBuilder, name: str, contents: Any) -> str:
+    """Adds an initializer. Sizes and axes do not count as variables, so that equal folds of them stay one value."""
+    fact = editor.fact(g, g.make_initializer(name, contents))
+    if fact.elements() is not None:
+        fact.variable = None
+    return fact.name
 
 
 def _look_up(scope: _Scope, name: str) -> str:

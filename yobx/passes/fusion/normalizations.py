@@ -16,21 +16,41 @@ The pass writes no GroupNormalization, since onnxruntime has no kernel for it an
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
 from yobx.builder import editor
 from yobx.builder.dtypes import FLOAT32
-from yobx.builder.facts import Node
+from yobx.builder.facts import Node, Variable
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.lowering.terms import Term, node, product
 from yobx.passes.analysis.patterns import Plan, number, sole_consumer, sweep_ahead, vector_along
 from yobx.passes.analysis.polynomials import Polynomial, PolynomialReader
 from yobx.passes.fusion.moments import Moments
+from yobx.passes.fusion.naming import fused_name, scale_variable, shift_variable
 
 RMS_OPSET = 23
-#: The scale and the bias that follow a normalisation.
-_Affine = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class _Norm:
+    """The settings of a matched normalisation, with the scale and the bias that follow it."""
+
+    #: The square root, whose layer the fused node is named after.
+    root: Node
+    epsilon: float
+    scale: np.ndarray
+    bias: np.ndarray
+    scale_variable: Variable | None = None
+    bias_variable: Variable | None = None
+
+    def without_affine(self) -> _Norm:
+        return _Norm(self.root, self.epsilon, np.ones(()), np.zeros(()))
+
+    def add_node(self, op_type: str, *operands: Any, **attributes: Any) -> Term:
+        return node(op_type, *operands, epsilon=self.epsilon, name=fused_name(self.root, op_type), **attributes)
 
 
 def fuse_normalizations(g: GraphBuilder) -> None:
@@ -46,26 +66,26 @@ def _plan(g: GraphBuilder, root: Node) -> Plan | None:
     x, axes, epsilon = Term(g, moments.x), moments.axes, moments.epsilon
     if not 0 < epsilon < math.inf:
         return None
-    last, affine = _match_affine(g, root, moments, is_inverse=exponent < 0)
+    last, norm = _match_affine(g, root, moments, is_inverse=exponent < 0)
     shape = g.get_shape(x.name) or ()
     is_over_last_axis = axes == [len(shape) - 1] and x.static_size(-1)
     if moments.mean is None:
-        return (last, lambda: _rms_norm(x, epsilon, *affine, g.opset).name) if is_over_last_axis else None
+        return (last, lambda: _rms_norm(x, norm, g.opset).name) if is_over_last_axis else None
 
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     if len(kept) == 2 and kept[0] == 0 and (groups := x.static_size(kept[1])):
-        if (grouped := _plan_group_norm(g, x, kept[1], epsilon, last, affine)) is not None:
+        if (grouped := _plan_group_norm(g, x, kept[1], last, norm)) is not None:
             return grouped
         if not is_over_last_axis:
-            return last, lambda: _scale_and_shift(_group_norm(x, kept[1], groups, epsilon), *affine).name
+            return last, lambda: _scale_and_shift(_group_norm(x, kept[1], groups, norm), norm).name
 
     # LayerNormalization covers the axes after the last kept axis. Any other reduced axis must have size 1.
     trailing = list(range(max(kept, default=-1) + 1, len(shape)))
     if not trailing or not all(map(x.static_size, trailing)) or any(shape[a] != 1 for a in axes if a < trailing[0]):
         return None
-    if (stacked := _plan_stacked_rows(g, x, trailing, epsilon, last, affine)) is not None:
+    if (stacked := _plan_stacked_rows(g, x, trailing, last, norm)) is not None:
         return stacked
-    return last, lambda: _layer_norm(x, trailing, epsilon, *affine).name
+    return last, lambda: _layer_norm(x, trailing, norm).name
 
 
 def _exponent(g: GraphBuilder, power: Node) -> float | None:
@@ -75,8 +95,8 @@ def _exponent(g: GraphBuilder, power: Node) -> float | None:
     return number(g, power.operands[1]) if power.kind == "Pow" else None
 
 
-def _match_affine(g: GraphBuilder, root: Node, moments: Moments, is_inverse: bool) -> tuple[Node, _Affine]:
-    """Returns the last node that gives the normalised tensor times a scale plus a bias, with that scale and bias.
+def _match_affine(g: GraphBuilder, root: Node, moments: Moments, is_inverse: bool) -> tuple[Node, _Norm]:
+    """Returns the last node that gives the normalised tensor times a scale plus a bias, with the settings.
 
     In the polynomial, `x` is the input, `m` is its mean and `r` is the inverse square root. `is_inverse` says whether
     `root` computes `r` itself or its reciprocal.
@@ -89,7 +109,7 @@ def _match_affine(g: GraphBuilder, root: Node, moments: Moments, is_inverse: boo
     else:
         reader = PolynomialReader(g, variables, inverses={root.results[0]: "r"})
 
-    def accept(result: Polynomial, name: str) -> _Affine | None:
+    def accept(result: Polynomial, name: str) -> tuple[np.ndarray, np.ndarray] | None:
         if result.keys() - {""} != ({"rx", "mr"} if moments.mean else {"rx"}):
             return None
         if moments.mean and not np.array_equal(result["rx"], -result["mr"]):
@@ -98,7 +118,10 @@ def _match_affine(g: GraphBuilder, root: Node, moments: Moments, is_inverse: boo
             return None
         return result["rx"], result.get("", np.zeros(()))
 
-    return reader.last_match(root, {root, *moments.nodes}, accept)
+    last, (scale, bias) = reader.last_match(root, {root, *moments.nodes}, accept)
+    _, arithmetic = reader.read(last.results[0])
+    steps = sorted(arithmetic, key=lambda step: step.results)  # A set's order would vary from run to run.
+    return last, _Norm(root, moments.epsilon, scale, bias, scale_variable(g, steps), shift_variable(g, steps))
 
 
 def _between_reshapes(g: GraphBuilder, x: Term, last: Node) -> tuple[Term, Node] | None:
@@ -111,72 +134,76 @@ def _between_reshapes(g: GraphBuilder, x: Term, last: Node) -> tuple[Term, Node]
     return (Term(g, split.operands[0]), join) if is_restored else None
 
 
-def _plan_stacked_rows(
-    g: GraphBuilder, x: Term, axes: list[int], epsilon: float, last: Node, affine: _Affine
-) -> Plan | None:
+def _plan_stacked_rows(g: GraphBuilder, x: Term, axes: list[int], last: Node, norm: _Norm) -> Plan | None:
     """Matches a layer normalisation in which `x` is another tensor with its rows stacked along one axis.
 
     Keras 2 reshapes the tensor in this way to use its batch normalisation kernel.
     """
-    if (around := _between_reshapes(g, x, last)) is None or any(c.size > 1 for c in affine):
+    if (around := _between_reshapes(g, x, last)) is None or norm.scale.size > 1 or norm.bias.size > 1:
         return None
     whole, join = around
     if not whole.rank or whole.static_size(-1) != product([x.static_size(axis) for axis in axes]):
         return None
-    scale, bias = (c.reshape(()) for c in affine)
-    return join, lambda: _layer_norm(whole, [whole.rank - 1], epsilon, scale, bias).name
+    norm = replace(norm, scale=norm.scale.reshape(()), bias=norm.bias.reshape(()))
+    return join, lambda: _layer_norm(whole, [whole.rank - 1], norm).name
 
 
-def _plan_group_norm(g: GraphBuilder, x: Term, axis: int, epsilon: float, last: Node, affine: _Affine) -> Plan | None:
+def _plan_group_norm(g: GraphBuilder, x: Term, axis: int, last: Node, norm: _Norm) -> Plan | None:
     """Matches a group normalisation, in which `x` has its channels split into (groups, members) at `axis`."""
     if (around := _between_reshapes(g, x, last)) is None or axis + 1 == x.rank:
         return None
     whole, join = around
     split_shape, whole_shape = g.get_shape(x.name) or (), g.get_shape(whole.name) or ()
     groups = x.static_size(axis) or 0
-    scale, bias = (vector_along(c, split_shape, (axis, axis + 1)) for c in affine)
+    scale, bias = (vector_along(c, split_shape, (axis, axis + 1)) for c in (norm.scale, norm.bias))
     if scale is None or bias is None:
         return None
     # The batch size is not compared: a -1 may have hidden it, and it follows from the other sizes.
     if whole_shape[1:] != (*split_shape[1:axis], scale.size, *split_shape[axis + 2 :]):
         return None
     channel_shape = [-1] + [1] * (len(whole_shape) - axis - 1)
-    scale, bias = scale.reshape(channel_shape), bias.reshape(channel_shape)
-    return join, lambda: _scale_and_shift(_group_norm(whole, axis, groups, epsilon), scale, bias).name
+    norm = replace(norm, scale=scale.reshape(channel_shape), bias=bias.reshape(channel_shape))
+    return join, lambda: _scale_and_shift(_group_norm(whole, axis, groups, norm), norm).name
 
 
-def _group_norm(x: Term, axis: int, groups: int, epsilon: float) -> Term:
+def _group_norm(x: Term, axis: int, groups: int, norm: _Norm) -> Term:
     """Normalises each of `groups` groups of the channels along `axis`, with no scale or bias."""
     grouped = image = x.move(axis, 1)
     if groups != image.static_size(1):
         grouped = image.reshape(image.size(0), groups, image.size(1) / groups * product(image.sizes[2:]))
-    y = node("InstanceNormalization", grouped, np.ones(groups, FLOAT32), np.zeros(groups, FLOAT32), epsilon=epsilon)
+    y = norm.add_node("InstanceNormalization", grouped, np.ones(groups, FLOAT32), np.zeros(groups, FLOAT32))
     return y.reshape(image.shape).move(1, axis)
 
 
-def _layer_norm(x: Term, axes: list[int], epsilon: float, scale: np.ndarray, bias: np.ndarray) -> Term:
+def _layer_norm(x: Term, axes: list[int], norm: _Norm) -> Term:
     """Adds a LayerNormalization over the trailing `axes`. A scale or a bias that varies along other axes follows it."""
     shape = x.g.get_shape(x.name) or ()
     sizes = [x.static_size(axis) or 0 for axis in axes]
-    flat_scale, flat_bias = vector_along(scale, shape, axes), vector_along(bias, shape, axes)
+    flat_scale, flat_bias = vector_along(norm.scale, shape, axes), vector_along(norm.bias, shape, axes)
     if flat_scale is None or flat_bias is None:
-        return _scale_and_shift(_layer_norm(x, axes, epsilon, np.ones(()), np.zeros(())), scale, bias)
-    weights = (c.reshape(sizes).astype(FLOAT32) for c in (flat_scale, flat_bias))
-    return node("LayerNormalization", x, *weights, axis=-len(axes), epsilon=epsilon)
+        return _scale_and_shift(_layer_norm(x, axes, norm.without_affine()), norm)
+    scale = _weight(x, flat_scale.reshape(sizes), norm.scale_variable)
+    bias = _weight(x, flat_bias.reshape(sizes), norm.bias_variable)
+    return norm.add_node("LayerNormalization", x, scale, bias, axis=-len(axes))
 
 
-def _rms_norm(x: Term, epsilon: float, scale: np.ndarray, bias: np.ndarray, opset: int) -> Term:
+def _rms_norm(x: Term, norm: _Norm, opset: int) -> Term:
     """Adds an RMS normalisation over the last axis. The bias, and a scale that varies along other axes, follow it."""
-    flat_scale = vector_along(scale, x.g.get_shape(x.name) or (), [x.rank - 1])
+    flat_scale = vector_along(norm.scale, x.g.get_shape(x.name) or (), [x.rank - 1])
     if flat_scale is None:
-        return _scale_and_shift(_rms_norm(x, epsilon, np.ones(()), np.zeros(()), opset), scale, bias)
+        return _scale_and_shift(_rms_norm(x, norm.without_affine(), opset), norm)
+    scale = _weight(x, flat_scale, norm.scale_variable)
     if opset >= RMS_OPSET:
-        y = node("RMSNormalization", x, flat_scale.astype(FLOAT32), epsilon=epsilon)
+        y = norm.add_node("RMSNormalization", x, scale)
     else:
-        y = x / (node("ReduceMean", x**2.0, [-1]) + epsilon).sqrt() * flat_scale.astype(FLOAT32)
-    return _scale_and_shift(y, np.ones(()), bias)
+        y = x / (node("ReduceMean", x**2.0, [-1]) + norm.epsilon).sqrt() * scale
+    return _scale_and_shift(y, replace(norm, scale=np.ones(())))
 
 
-def _scale_and_shift(y: Term, scale: np.ndarray, bias: np.ndarray) -> Term:
-    y = y if (scale == 1).all() else y * scale.astype(FLOAT32)
-    return y + bias.astype(FLOAT32) if bias.any() else y
+def _scale_and_shift(y: Term, norm: _Norm) -> Term:
+    y = y if (norm.scale == 1).all() else y * _weight(y, norm.scale, norm.scale_variable)
+    return y + _weight(y, norm.bias, norm.bias_variable) if norm.bias.any() else y
+
+
+def _weight(like: Term, array: np.ndarray, variable: Variable | None) -> Term:
+    return Term(like.g, editor.weight(cast(GraphBuilder, like.g), array.astype(FLOAT32), variable))

@@ -17,8 +17,9 @@ import numpy as np
 
 from yobx.builder import editor
 from yobx.builder.dtypes import FLOAT32
-from yobx.builder.facts import SMALL_CONSTANT_SIZE, Node
+from yobx.builder.facts import SMALL_CONSTANT_SIZE, Node, Variable
 from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.variables import bias_beside
 from yobx.passes.analysis.patterns import (
     LARGEST_MOVED_OFFSET,
     NoMatch,
@@ -28,6 +29,7 @@ from yobx.passes.analysis.patterns import (
     sweep_ahead,
     vector_along,
 )
+from yobx.passes.fusion.naming import fused_name, scale_variable, shift_variable
 
 #: The channel axis of each operator's result, and that of its weights. The weights are operand 1 and the bias is 2.
 _CHANNEL_AXES = {
@@ -202,14 +204,28 @@ def _into_weights(g: GraphBuilder, head: Node) -> tuple[_Chain, Callable[[], str
 
     def write() -> str:
         scale_shape = [-1 if index == weight_axis else 1 for index in range(len(fact.shape or ()))]
-        scaled = g.op.Mul(weights, chain.scale.astype(FLOAT32).reshape(scale_shape)) if is_scaled else weights
-        shift = chain.shift.astype(FLOAT32)
+        scale = editor.weight(g, chain.scale.astype(FLOAT32).reshape(scale_shape), scale_variable(g, chain.nodes))
+        scaled = g.op.Mul(weights, scale) if is_scaled else weights
+        shift = editor.weight(g, chain.shift.astype(FLOAT32), _bias_variable(g, head, chain))
         if not is_matmul:
             return editor.repeat_node(g, head, [x, scaled, shift, *rest[1:]])[0]
-        y = g.op.Add(g.op.MatMul(x, scaled), shift) if shift.any() else g.op.MatMul(x, scaled)
+        (y,) = editor.repeat_node(g, head, [x, scaled])
+        y = g.op.Add(y, shift) if chain.shift.astype(FLOAT32).any() else y
         return y if chain.reshape is None else editor.repeat_node(g, chain.reshape, [y, chain.reshape.operands[1]])[0]
 
     return chain, write
+
+
+def _bias_variable(g: GraphBuilder, head: Node, chain: _Chain) -> Variable | None:
+    """Returns the variable that the folded bias is named after, which belongs to the layer of `head` if it can."""
+    _, weights, *rest = head.operands
+    if any(rest[:1]) and (own := editor.fact(g, rest[0]).variable):
+        return own
+    first = next(node for node in chain.nodes if node is not chain.reshape)
+    if first.kind == "Add" and (own := shift_variable(g, [first])):
+        return own
+    variable = editor.fact(g, weights).variable
+    return bias_beside(variable) if variable else shift_variable(g, chain.nodes)
 
 
 def _stays_in_range(weights: np.ndarray, scale: np.ndarray) -> bool:
@@ -260,6 +276,12 @@ def _into_batch_norm(g: GraphBuilder, first: Node) -> tuple[_Chain, Callable[[],
     chain.follow(first)
     if len(chain.nodes) < 2 or chain.largest_moved_shift > _LARGEST_EXACT_OFFSET or not np.ptp(chain.scale):
         return chain, None
-    mean, variance = 0 * chain.scale, np.full(chain.scale.size, 1 - _EPSILON)
-    operands = [vector.astype(FLOAT32) for vector in (chain.scale, chain.shift, mean, variance)]
-    return chain, lambda: g.op.BatchNormalization(x, *operands, epsilon=_EPSILON)
+
+    def write() -> str:
+        scale = editor.weight(g, chain.scale.astype(FLOAT32), scale_variable(g, chain.nodes))
+        shift = editor.weight(g, chain.shift.astype(FLOAT32), shift_variable(g, chain.nodes))
+        mean, variance = (0 * chain.scale).astype(FLOAT32), np.full(chain.scale.size, 1 - _EPSILON, FLOAT32)
+        name = fused_name(first, "BatchNormalization")
+        return g.op.BatchNormalization(x, scale, shift, mean, variance, epsilon=_EPSILON, name=name)
+
+    return chain, write

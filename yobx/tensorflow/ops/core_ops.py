@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from yobx.builder.axes import filled
+from yobx.builder.facts import MAX_TRACKED_ELEMENTS
 from yobx.tensorflow.ops.common import Builder, State, operands
 from yobx.tensorflow.registry import built_in
 from yobx.tensorflow.translation.bindings import as_pairs, stored_type
@@ -18,12 +19,14 @@ def convert_const(g: Builder, sts: State, outputs: list[str], op: tf.Operation) 
     proto = op.get_attr("value")
     shape = [dim.size for dim in proto.tensor_shape.dim]
     stored = [values for field, values in proto.ListFields() if field.name.endswith(("_val", "_content"))]
-    if math.prod(shape) > 1 and all(len(values) == 1 for values in stored):  # TensorFlow stored one value for all.
+    is_uniform = math.prod(shape) > 1 and all(len(values) == 1 for values in stored)
+    if is_uniform:  # TensorFlow stored one value for all.
         proto.ClearField("tensor_shape")
-        return filled(
-            g, g.constant(stored_type(op.outputs[0].dtype, shape)[1]), g.constant(as_pairs(tf.make_ndarray(proto)))
-        )
-    return g.constant(as_pairs(tf.make_ndarray(proto)))
+    array, dtype = as_pairs(tf.make_ndarray(proto)), op.outputs[0].dtype
+    # A frozen graph's variables are constants, so any that may be a weight keeps its name.
+    may_be_weight = math.prod(shape) > MAX_TRACKED_ELEMENTS or (shape and dtype.is_floating)
+    value = g.make_initializer(g.unique_name(sts.path(op)), array) if may_be_weight else g.constant(array)
+    return filled(g, g.constant(stored_type(dtype, shape)[1]), value) if is_uniform else value
 
 
 @built_in("Identity", "StopGradient", "PreventGradient", "Snapshot", "GuaranteeConst", "EnsureShape", "DeepCopy")
