@@ -271,3 +271,20 @@ def test_nodes_that_are_not_sorted(tmp_path):
     assert_same(run(optimized(parsed(text), tmp_path), x, True), [-np.tanh(-x) - x])
     cyclic = invoke(parsed("(float[N] x) => (float[N] y) { y = Add(x, z) z = Neg(y) }"), tmp_path)
     assert (cyclic.exit_code, "depends on its own result" in cyclic.output) == (1, True)
+
+
+def test_a_fused_node_keeps_the_originals_names_and_stale_shapes_are_corrected(tmp_path):
+    model = parsed(
+        """(float[n, 2, 4] x) => (float[n, 3, 4] y) <float[1, 3, 4] scaled> {
+            [conv] product = Conv(x, kernel)
+            [mul] scaled = Mul(product, scale)
+            [relu] y = Relu(scaled)
+        }""",
+        kernel=floats(3, 2, 1),
+        scale=floats(3, 1),
+    )
+    graph = optimized(model, tmp_path).graph
+    assert (graph.node[0].name, graph.node[0].input[1], *graph.node[0].output) == ("conv", "kernel", "scaled")
+    assert list(graph.value_info) == [
+        onnx.helper.make_tensor_value_info("scaled", onnx.TensorProto.FLOAT, [None, 3, 4])
+    ]

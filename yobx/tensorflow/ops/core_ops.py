@@ -23,10 +23,15 @@ def convert_const(g: Builder, sts: State, outputs: list[str], op: tf.Operation) 
     if is_uniform:  # TensorFlow stored one value for all.
         proto.ClearField("tensor_shape")
     array, dtype = as_pairs(tf.make_ndarray(proto)), op.outputs[0].dtype
-    # A frozen graph's variables are constants, so any that may be a weight keeps its name.
-    may_be_weight = math.prod(shape) > MAX_TRACKED_ELEMENTS or (shape and dtype.is_floating)
-    value = g.make_initializer(g.unique_name(sts.path(op)), array) if may_be_weight else g.constant(array)
+    value = g.make_initializer(g.unique_name(sts.path(op)), array) if _keeps_name(op, shape) else g.constant(array)
     return filled(g, g.constant(stored_type(dtype, shape)[1]), value) if is_uniform else value
+
+
+def _keeps_name(constant: tf.Operation, shape: list[int]) -> bool:
+    """Whether a constant may be a weight, as a frozen graph's variables are, and has a name that is worth keeping."""
+    may_be_weight = math.prod(shape) > MAX_TRACKED_ELEMENTS or (bool(shape) and constant.outputs[0].dtype.is_floating)
+    # An eager tensor that was captured by value is named by a counter of the whole process.
+    return may_be_weight and not constant.name.rpartition("/")[2].isdigit()
 
 
 @built_in("Identity", "StopGradient", "PreventGradient", "Snapshot", "GuaranteeConst", "EnsureShape", "DeepCopy")
