@@ -282,7 +282,7 @@ def _tensor_type(dtype: DType, shape: Shape | None) -> onnx.TypeProto:
 def _fails_inference(model: ExportedModel) -> bool:
     try:
         onnx.shape_inference.infer_shapes(model.with_weights_as_inputs(), strict_mode=True)
-    except onnx.shape_inference.InferenceError:
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         return True
     return False
 

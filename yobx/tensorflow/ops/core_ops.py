@@ -8,10 +8,12 @@ from typing import Any
 import tensorflow as tf
 
 from yobx.builder.axes import filled
-from yobx.builder.facts import MAX_TRACKED_ELEMENTS
 from yobx.tensorflow.ops.common import Builder, State, operands
 from yobx.tensorflow.registry import built_in
 from yobx.tensorflow.translation.bindings import as_pairs, stored_type
+
+#: A constant of integers with no more elements than this is likely to hold sizes or axes.
+_MOST_LITERAL_ELEMENTS = 64
 
 
 @built_in("Const")
@@ -29,7 +31,7 @@ def convert_const(g: Builder, sts: State, outputs: list[str], op: tf.Operation) 
 
 def _keeps_name(constant: tf.Operation, shape: list[int]) -> bool:
     """Whether a constant may be a weight, as a frozen graph's variables are, and has a name that is worth keeping."""
-    may_be_weight = math.prod(shape) > MAX_TRACKED_ELEMENTS or (bool(shape) and constant.outputs[0].dtype.is_floating)
+    may_be_weight = math.prod(shape) > _MOST_LITERAL_ELEMENTS or (bool(shape) and constant.outputs[0].dtype.is_floating)
     # An eager tensor that was captured by value is named by a counter of the whole process.
     return may_be_weight and not constant.name.rpartition("/")[2].isdigit()
 
