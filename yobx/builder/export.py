@@ -24,6 +24,7 @@ from yobx.builder.dtypes import INT64, DType, element_type, is_streamable
 from yobx.builder.facts import SMALL_CONSTANT_SIZE, Fact, Node
 from yobx.builder.file_names import node_names, value_names
 from yobx.builder.graph_state import GraphOwner, GraphState, subgraphs
+from yobx.builder.inference_check import fails_inference
 from yobx.builder.liveness import live_nodes
 from yobx.builder.operands import ir_tensor
 from yobx.builder.protocol import Shape
@@ -147,7 +148,7 @@ class _Exporter:
 
     def export(self) -> ExportedModel:
         model = self._write_model()
-        if self._inner_shapes and _fails_inference(model):
+        if self._inner_shapes and fails_inference(model.with_weights_as_inputs()):
             # With more shapes known, ONNX may reject a node in a branch that is never taken for those shapes.
             self._inner_shapes = {}
             model = self._write_model()
@@ -277,14 +278,6 @@ class _Exporter:
 @lru_cache(maxsize=256)
 def _tensor_type(dtype: DType, shape: Shape | None) -> onnx.TypeProto:
     return onnx.helper.make_tensor_type_proto(element_type(dtype), shape)
-
-
-def _fails_inference(model: ExportedModel) -> bool:
-    try:
-        onnx.shape_inference.infer_shapes(model.with_weights_as_inputs(), strict_mode=True)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        return True
-    return False
 
 
 def _stays_in_skeleton(fact: Fact) -> bool:
