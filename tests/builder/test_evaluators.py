@@ -24,6 +24,31 @@ CALLS = [
         for kind in ("Max", "Min", "Sum", "Prod")
         for x in (X, I)
     ),
+    *((name, [SPECIAL], {}) for name in ("Cos", "Erf", "IsInf", "IsNaN", "Round", "Sigmoid", "Sin", "Tanh")),
+    *((name, [SPECIAL[1:]], {}) for name in ("Relu", "Sign", "Softplus")),
+    *((f"Bitwise{kind}", INT_PAIR, {}) for kind in ("And", "Or", "Xor")),
+    *((name, [X, np.int64([0, -1])], {"keepdims": 0}) for name in ("ReduceL2", "ReduceMean")),
+    *(("Pad", [X, np.int64([1, 0, 2, 0, 0, 3])], {"mode": mode}) for mode in ("constant", "edge", "reflect", "wrap")),
+    *(("CumSum", [I, np.int64(-1)], {"exclusive": e, "reverse": r}) for e in (0, 1) for r in (0, 1)),
+    *(
+        ("ScatterElements", [I, np.int64([[0, -4], [1, 2]]), I[1:, 2:]], {"axis": -1, "reduction": reduction})
+        for reduction in ("add", "mul", "max", "min")
+    ),
+    ("ArgMax", [I // 5], {"axis": -1, "keepdims": 0}),
+    ("ArgMin", [X], {}),
+    ("Clip", [SPECIAL[1:], np.float32(-1), np.float32(2)], {}),
+    ("Clip", [I, np.int64(2), np.int64(1)], {}),
+    ("Flatten", [X], {"axis": -1}),
+    ("GatherElements", [I, np.int64([[0, -1], [2, 1]])], {}),
+    ("GatherND", [I, np.int64([[0, -1], [2, 1]])], {}),
+    ("GatherND", [X, np.int64([[[0, 1]], [[0, -1]]])], {"batch_dims": 1}),
+    ("Gemm", [X[:, 0], X[:, 0], X[0, 0]], {"transA": 1, "alpha": 2.0, "beta": 0.5}),
+    ("IsInf", [SPECIAL], {"detect_negative": 0}),
+    ("MatMul", [X, X[0, 0]], {}),
+    ("Pad", [I, np.int64([1, 2]), np.int64(7), np.int64([-1])], {}),
+    ("Range", np.float32([5, -4, -3]), {}),
+    ("ScatterND", [I, np.int64([[2], [-3]]), I[:2]], {}),
+    ("Softmax", [X], {"axis": 0}),
     ("Cast", [np.int64([300, -1])], {"to": np.uint8}),
     ("Concat", [X, X], {"axis": -2}),
     ("ConstantOfShape", [np.int64([2, 0, 3])], {}),
@@ -73,7 +98,13 @@ def test_every_evaluator_is_tested():
 
 @pytest.mark.parametrize(
     ("op_type", "arrays", "attributes"),
-    [("Div", np.int32([1, 0]), {}), ("Cast", [SPECIAL], {"to": np.int32}), ("Gather", [X, np.int64(9)], {})],
+    [
+        ("ScatterND", [I, np.int64([[0], [-3]]), I[:2]], {}),
+        ("ArgMax", [SPECIAL], {}),
+        ("Div", np.int32([1, 0]), {}),
+        ("Cast", [SPECIAL], {"to": np.int32}),
+        ("Gather", [X, np.int64(9)], {}),
+    ],
 )
 def test_an_undefined_result_is_left_to_the_runtime(op_type, arrays, attributes):
     assert op_counts(model_of(op_type, arrays, attributes, as_inputs=False)) == {op_type: 1}

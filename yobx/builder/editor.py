@@ -68,6 +68,19 @@ def _replace(g: GraphBuilder, node: Node, replacements: Sequence[str]) -> None:
     _remove(g, node)
 
 
+def replace_value(g: GraphBuilder, name: str, replacement: str) -> None:
+    """Redirects every use of a value, and gives the outputs that return it the replacement's shape."""
+    old, new = fact(g, name), fact(g, replacement)
+    if old is new:
+        return
+    for reader in consumers(g, name):
+        if is_output(reader) and new.shape is not None:
+            fact(g, reader.results[0]).shape = new.shape
+    old.value.replace_all_uses_with(new.value)
+    old.successor = new
+    g.graph_state.model.is_pruned = False
+
+
 def _remove(g: GraphBuilder, node: Node) -> None:
     for index in range(len(node.inputs)):
         node.replace_input_with(index, None)

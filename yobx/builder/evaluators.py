@@ -12,6 +12,7 @@ Slice gives the same result whether or not it was folded.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -20,6 +21,7 @@ import numpy as np
 
 from yobx.builder.dtypes import STRING, as_dtype, is_float, is_integer
 from yobx.builder.facts import Unknown
+from yobx.builder.index_evaluators import INDEX_EVALUATORS, without_nan
 from yobx.builder.marks import Mark
 from yobx.builder.shape_rules import slice_indices
 
@@ -88,7 +90,8 @@ def _slice(x: Array, starts: Array, ends: Array, axes: Array | None = None, step
 
 
 def _range(start: Array, limit: Array, step: Array) -> Array:
-    if not is_integer(start.dtype):
+    # Runtimes round a range of floats in different ways, unless every sum is exact.
+    if not is_integer(start.dtype) and not all(x % 1 == 0 and abs(x) < 2**22 for x in (start, limit, step)):
         raise Unknown
     return np.array(range(int(start), int(limit), int(step)), start.dtype)
 
@@ -135,6 +138,53 @@ def _reduction(ufunc: np.ufunc) -> Callable[..., Array]:
     return run
 
 
+def _in_float64(function: Callable[..., Any]) -> Callable[..., Array]:
+    """Returns an evaluator for floats alone. Its result is rounded once, so it is as accurate as any runtime's."""
+
+    def run(x: Array, *others: Array | None, **attributes: Any) -> Array:
+        if not is_float(x.dtype) or not x.size:
+            raise Unknown
+        wide = (y.astype(np.float64) if y is not None and is_float(y.dtype) else y for y in (x, *others))
+        return function(*wide, **attributes)
+
+    return run
+
+
+def _gemm(a: Array, b: Array, c: Array | None = None, alpha: float = 1, beta: float = 1, **transposed: int) -> Array:
+    product = alpha * ((a.T if transposed.get("transA") else a) @ (b.T if transposed.get("transB") else b))
+    return product if c is None or not beta else product + beta * c
+
+
+def _mean(x: Array, *axes: Any, **attributes: Any) -> Array:
+    total = _reduce(np.add, x, *axes, **attributes)
+    return total / (x.size // total.size)
+
+
+def _softmax(x: Array, axis: int = -1) -> Array:
+    if not np.isfinite(x).all():
+        raise Unknown
+    powers = np.exp(x - x.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+def _cumulative_sum(x: Array, axis: Array, exclusive: int = 0, reverse: int = 0) -> Array:
+    rows = np.moveaxis(x, axis.item(), 0)[:: -1 if reverse else 1]
+    if exclusive:
+        rows = np.concatenate([np.zeros_like(rows[:1]), rows[:-1]])
+    return np.moveaxis(np.cumsum(rows, 0, x.dtype)[:: -1 if reverse else 1], 0, axis.item())
+
+
+def _clip(x: Array, low: Array | None = None, high: Array | None = None) -> Array:
+    if (low is None or high is None) and np.isinf(x).any():
+        raise Unknown  # A bound that is left out is the largest finite number.
+    x = without_nan(x) if low is None else np.where(without_nan(x) < without_nan(low), low, x)
+    return x if high is None else np.where(x > without_nan(high), high, x)
+
+
+def _is_inf(x: Array, detect_negative: int = 1, detect_positive: int = 1) -> Array:
+    return np.isinf(x) & np.where(x < 0, bool(detect_negative), bool(detect_positive))
+
+
 def _axes(axes: Any) -> tuple[int, ...]:
     return () if axes is None else tuple(np.ravel(axes).tolist())
 
@@ -154,21 +204,34 @@ DATA_MOVEMENT: dict[str, Callable[..., Any]] = {
 
 EVALUATORS: dict[str, Callable[..., Any]] = {
     **DATA_MOVEMENT,
+    **INDEX_EVALUATORS,
     "Abs": np.abs,
     "Add": np.add,
     "And": np.logical_and,
+    "BitwiseAnd": np.bitwise_and,
+    "BitwiseOr": np.bitwise_or,
+    "BitwiseXor": np.bitwise_xor,
     "Cast": _cast,
     "Ceil": np.ceil,
+    "Clip": _clip,
     "ConstantOfShape": _constant_of_shape,
+    "Cos": _in_float64(np.cos),
+    "CumSum": _cumulative_sum,
     "Div": _div,
     "Equal": np.equal,
+    "Erf": _in_float64(np.vectorize(math.erf)),
     "Exp": np.exp,
+    "Flatten": lambda x, axis=1: x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])),
     "Floor": np.floor,
+    "Gemm": _in_float64(_gemm),
     "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
+    "IsInf": _is_inf,
+    "IsNaN": np.isnan,
     "Less": np.less,
     "LessOrEqual": np.less_equal,
     "Log": np.log,
+    "MatMul": _in_float64(np.matmul),
     "Max": lambda *xs: reduce(np.maximum, xs),
     "Min": lambda *xs: reduce(np.minimum, xs),
     "Mod": _mod,
@@ -179,12 +242,22 @@ EVALUATORS: dict[str, Callable[..., Any]] = {
     "Pow": _pow,
     "Range": _range,
     "Reciprocal": np.reciprocal,
+    "ReduceL2": _in_float64(lambda x, *axes, **attributes: np.sqrt(_reduce(np.add, x * x, *axes, **attributes))),
     "ReduceMax": _reduction(np.maximum),
+    "ReduceMean": _in_float64(_mean),
     "ReduceMin": _reduction(np.minimum),
     "ReduceProd": _reduction(np.multiply),
     "ReduceSum": _reduction(np.add),
+    "Relu": lambda x: np.where(without_nan(x) < 0, x.dtype.type(0), x),
+    "Round": np.rint,
+    "Sigmoid": _in_float64(lambda x: 1 / (1 + np.exp(-x))),
+    "Sign": lambda x: np.sign(without_nan(x)),
+    "Sin": _in_float64(np.sin),
+    "Softmax": _in_float64(_softmax),
+    "Softplus": _in_float64(lambda x: np.logaddexp(x, 0)),
     "Sqrt": np.sqrt,
     "Sub": np.subtract,
+    "Tanh": _in_float64(np.tanh),
     "Trilu": _trilu,
     "Where": np.where,
     "Xor": np.logical_xor,

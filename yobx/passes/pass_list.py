@@ -7,9 +7,12 @@ from functools import partial
 from yobx.passes.cleanup.branches import remove_branches
 from yobx.passes.cleanup.broadcasts import drop_expands
 from yobx.passes.cleanup.casts import cancel_casts
+from yobx.passes.cleanup.constants import fold_constants
 from yobx.passes.cleanup.duplicates import merge_duplicates
 from yobx.passes.cleanup.reshapes import simplify_reshapes
 from yobx.passes.cleanup.sizes import share_sizes
+from yobx.passes.cleanup.stacks import bypass_stacks
+from yobx.passes.cleanup.unrolling import unroll_loops
 from yobx.passes.fusion.activations import fuse_activations
 from yobx.passes.fusion.attention import fuse_attention
 from yobx.passes.fusion.dilations import dilate_convolutions
@@ -31,6 +34,8 @@ def pass_list(opset: int, target: TargetPasses) -> list[Pass]:
     """A name may stand twice. Skipping it then skips both runs."""
     return [
         Pass("recurrent", fuse_recurrent_loops),  # It comes first, since the target guards the nodes that it writes.
+        Pass("unrolling", unroll_loops),  # It keeps marks, so the target sees the static sizes that it finds.
+        Pass("stacks", bypass_stacks),
         *target.before_optimization,
         Pass("branches", remove_branches),
         Pass("casts", cancel_casts),
@@ -54,6 +59,8 @@ def pass_list(opset: int, target: TargetPasses) -> list[Pass]:
         # These two write operators that the converters' opset lacks, so they must follow the change of opset.
         Pass("normalizations", fuse_normalizations, min_opset=RMS_OPSET),
         Pass("attention", fuse_attention, min_opset=23),
+        Pass("unrolling", unroll_loops),  # The target and the change of opset have added Loops and Ifs.
+        Pass("constants", fold_constants),  # It comes late, since the fusions match the nodes that compute masks.
         Pass("conformance", conform_to_specification, required=True),
         *target.last,
     ]

@@ -18,6 +18,7 @@ from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.liveness import nodes_of
 from yobx.passes.analysis.patterns import number
 from yobx.passes.analysis.value_ranges import MagnitudeBounds
+from yobx.passes.copying import Copier
 
 #: These operators cannot fail, so they may run even if their branch is not taken.
 _HARMLESS = {"Identity", "Not", "And", "Or", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Add", "Sub"}
@@ -45,11 +46,10 @@ def _without_if(g: GraphBuilder, node: Node) -> Sequence[str] | None:
     condition = node.operands[0]
     then_branch, else_branch = node.settings["then_branch"], node.settings["else_branch"]
     if (known := g.get_constant(condition)) is not None:
-        taken = then_branch if known else else_branch
-        return None if any(inner.bodies for inner in nodes_of(taken)) else _inline(g, taken)
+        return Copier().inline(g, then_branch if known else else_branch, [], {})
     if g.get_shape(condition) != () or not (_is_cheap(then_branch) and _is_cheap(else_branch)):
         return None
-    pairs = zip(_inline(g, then_branch), _inline(g, else_branch), strict=True)
+    pairs = zip(*(Copier().inline(g, branch, [], {}) for branch in (then_branch, else_branch)), strict=True)
     return [_select(g, condition, if_true, if_false) for if_true, if_false in pairs]
 
 
@@ -62,18 +62,6 @@ def _is_cheap(body: GraphBuilder) -> bool:
     facts = [editor.fact(body, node.results[0]) for node in nodes_of(body)]
     are_scalars = all(fact.shape == () and fact.dtype in (np.bool_, np.int32, np.int64) for fact in facts)
     return are_scalars and len(steps) <= _MOST_NODES and all(node.kind in _HARMLESS for node in steps)
-
-
-def _inline(g: GraphBuilder, body: GraphBuilder) -> list[str]:
-    """Copies the nodes of `body` into `g`, and returns the copies of its outputs."""
-    copies: dict[str, str] = {}
-    for node in nodes_of(body):
-        with g.originating_from(node.origin):
-            results = editor.repeat_node(g, node, [copies.get(name, name) for name in node.operands])
-        for old, new in zip(node.results, results, strict=True):
-            g.annotate(new, dtype=editor.fact(g, old).dtype)
-            copies[old] = new
-    return [copies.get(name, name) for name in editor.outputs(body)]
 
 
 def _select(g: GraphBuilder, condition: str, if_true: str, if_false: str) -> str:

@@ -49,7 +49,9 @@ def _rule(g: GraphBuilder, node: Node) -> str | None:
             return source.name
         if source.shape is not None and (target := _constant_target(source.shape, result.shape)) is not None:
             return g.op.Reshape(source.name, target)
-    if node.kind == "Transpose" or (node.kind == "Reshape" and not editor.fact(g, node.operands[1]).is_constant):
+    is_computed = node.kind == "Reshape" and not editor.fact(g, node.operands[1]).is_constant
+    # Before opset 14, `allowzero` takes a dozen nodes, and some converters set it on every Reshape.
+    if node.kind == "Transpose" or is_computed or node.settings.get("allowzero"):
         target = _constant_target(x.shape, result.shape)
         return None if target is None else g.op.Reshape(x.name, target)
     return None

@@ -5,13 +5,14 @@ from __future__ import annotations
 from functools import reduce
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from yobx._errors import ConversionError
-from yobx.builder.axes import as_int64
+from yobx.builder.axes import END, as_int64
 from yobx.builder.dtypes import DType
 from yobx.lowering.control_flow import LoopBody, OuterSizes
-from yobx.tensorflow.analysis.loop_analysis import LoopAnalysis
+from yobx.tensorflow.analysis.loop_analysis import Limit, LoopAnalysis
 from yobx.tensorflow.ops.branch_ops import as_condition
 from yobx.tensorflow.ops.common import Builder, State
 from yobx.tensorflow.registry import built_in
@@ -164,10 +165,24 @@ class _Loop:
     def _trip_count(self, condition: State) -> str | None:
         """Returns the number of iterations, or None unless it can be computed before the loop starts."""
         g, limits = self._g, self._counting.limits
-        if limits is None or any(self._steps.get(position) != 1 for position, _ in limits):
+        spans = [self._steps_within(limit, condition[limit.bound.name]) for limit in limits or ()]
+        return g.op.Max(reduce(g.op.Min, spans), 0) if spans and None not in spans else None
+
+    def _steps_within(self, limit: Limit, bound: str) -> str | None:
+        """Returns for how many iterations a counter keeps to its limit, which may come out negative, or None."""
+        g, start, step = self._g, self._initial[limit.position], self._steps.get(limit.position, 0)
+        if step * limit.direction <= 0:
             return None
-        spans = [g.op.Sub(as_int64(g, condition[limit.name]), as_int64(g, self._initial[p])) for p, limit in limits]
-        return g.op.Max(reduce(g.op.Min, spans), 0)
+        if step == 1 and not limit.is_inclusive:
+            return g.op.Sub(as_int64(g, bound), as_int64(g, start))
+        first, last = g.get_constant(start), g.get_constant(bound)
+        if first is None or last is None:
+            return None
+        count = -((int(first) - int(last) - limit.direction * limit.is_inclusive) // step)
+        # A counter that wraps around before it passes the bound does not end the loop.
+        dtype = np.iinfo(first.dtype)
+        ends = dtype.min <= int(first) + count * step <= dtype.max
+        return g.constant(min(max(count, 0), END)) if ends else None
 
     def _counter(self, g: Builder, position: int, iterations: str) -> str:
         """Returns the value that a counter with a step of 1 has after this many iterations."""

@@ -201,7 +201,7 @@ class TracedFunction:
         """The loops that only their data ends."""
         aliases = Aliases()
         loops = (LoopAnalysis(op, aliases) for op in all_operations(self.function.graph) if op.type in LOOPS)
-        return [loop for loop in loops if not loop.limits]
+        return [loop for loop in loops if not loop.counts_up]
 
     @cached_property
     def _sizes_may_run_away(self) -> bool:
