@@ -101,12 +101,13 @@ def test_it_says_so_when_unknown_nodes_prevent_the_check(tmp_path):
     assert op_counts(optimized(model, tmp_path, says="Parity: not checked")) == {"Thing": 1, "Sin": 1}
 
 
-def test_functions_sequences_loops_and_onnxruntimes_own_ops(tmp_path):
+@pytest.mark.parametrize(("steps", "loops"), [("3", 0), ("12", 1)])
+def test_functions_sequences_loops_and_onnxruntimes_own_ops(steps, loops, tmp_path):
     text = """(float[n, 4] x) => (seq(float[?, 4]) all, float[n, 4] last, float[n, 4] x) {
         none = SequenceEmpty ()
-        three = Constant <value_int = 3> ()
+        count = Constant <value_int = STEPS> ()
         g = com.microsoft.Gelu (x)
-        last, all = Loop (three, , g, none) <body = b (int64 i, bool c, float[?, 4] v, seq(float[?, 4]) s)
+        last, all = Loop (count, , g, none) <body = b (int64 i, bool c, float[?, 4] v, seq(float[?, 4]) s)
             => (bool c, float[?, 4] u, seq(float[?, 4]) t) {
                 p = Transpose <perm = [1, 0]> (v)
                 q = Transpose <perm = [1, 0]> (p)
@@ -115,8 +116,9 @@ def test_functions_sequences_loops_and_onnxruntimes_own_ops(tmp_path):
         }>
     }
     <domain: "local", opset_import: ["": 17]> Twice (a) => (b) { b = Add (a, a) }"""
-    model = parsed(text, 17, domains=', "com.microsoft": 1, "local": 1')
+    model = parsed(text.replace("STEPS", steps), 17, domains=', "com.microsoft": 1, "local": 1')
     result = optimized(model, tmp_path)
+    assert op_counts(result)["Loop"] == loops
     assert "Transpose" not in nested_op_counts(result)
     got, want = (run(file, floats(2, 4)) for file in (result, model))
     assert_same([*got[0], *got[1:]], [*want[0], *want[1:]])

@@ -57,7 +57,10 @@ class Copier:
 
     def inline(self, g: GraphBuilder, body: GraphBuilder, arguments: Sequence[str], copies: Copies) -> list[str]:
         """Copies the nodes of `body` into `g`, with `arguments` for its inputs. Returns the copies of its outputs."""
-        copies.update(zip(editor.inputs(body), arguments, strict=True))
+        for name, argument in zip(editor.inputs(body), arguments, strict=True):
+            copies[name] = argument
+            if (rank := g.get_rank(name)) is not None and g.get_rank(argument) is None:
+                g.annotate(argument, dtype=editor.fact(g, name).dtype, shape=[None] * rank)
         for node in nodes_of(body):
             if not editor.is_output(node):
                 self.copy(g, node, copies)

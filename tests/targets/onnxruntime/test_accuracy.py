@@ -21,7 +21,7 @@ def dense(g, x):
 
 def in_loop(g, x, step):
     body = LoopBody(g)
-    return body.close(g.constant(3), None, [step(body.g, body.carry(x, g.get_shape(x)))])[0]
+    return body.close(g.constant(30), None, [step(body.g, body.carry(x, g.get_shape(x)))])[0]
 
 
 ABSORBED = {

@@ -77,8 +77,8 @@ class _Unroller(Copier):
                 seed = zlib.crc32(repr((node.settings["seed"], self._steps)).encode()) % 2**24
                 return editor.repeat_node(g, node, operands, seed=seed)
         if node.kind == "Loop" and node not in self._kept and _may_be_short(g, node, operands):
-            owns_budget = not any(self._steps)
-            with suppress(*MISFITS, *[_OverBudgetError] * owns_budget):
+            failures = MISFITS if any(self._steps) else (*MISFITS, _OverBudgetError)
+            with suppress(*failures):
                 if (results := self._unrolled(g, node, operands, copies)) is not None:
                     return results
             self._kept.add(node)
