@@ -48,6 +48,8 @@ CALLS = [
     ("Pad", [I, np.int64([1, 2]), np.int64(7), np.int64([-1])], {}),
     ("Range", np.float32([5, -4, -3]), {}),
     ("ScatterND", [I, np.int64([[2], [-3]]), I[:2]], {}),
+    ("ScatterND", [I[:0], np.zeros((0, 1), np.int64), I[:0]], {}),
+    ("ScatterND", [I, np.int64([2, 1]), np.int64(5)], {}),
     ("Softmax", [X], {"axis": 0}),
     ("Cast", [np.int64([300, -1])], {"to": np.uint8}),
     ("Concat", [X, X], {"axis": -2}),

@@ -171,7 +171,9 @@ def _cumulative_sum(x: Array, axis: Array, exclusive: int = 0, reverse: int = 0)
     rows = np.moveaxis(x, axis.item(), 0)[:: -1 if reverse else 1]
     if exclusive:
         rows = np.concatenate([np.zeros_like(rows[:1]), rows[:-1]])
-    return np.moveaxis(np.cumsum(rows, 0, x.dtype)[:: -1 if reverse else 1], 0, axis.item())
+    return np.moveaxis(
+        np.cumsum(rows, 0, np.float64 if is_float(x.dtype) else x.dtype)[:: -1 if reverse else 1], 0, axis.item()
+    )
 
 
 def _clip(x: Array, low: Array | None = None, high: Array | None = None) -> Array:

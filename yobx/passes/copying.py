@@ -18,6 +18,7 @@ from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.index_evaluators import LIST_EVALUATORS
 from yobx.builder.liveness import nodes_of
 from yobx.builder.protocol import Shape
+from yobx.builder.symbols import is_anonymous
 from yobx.passes.analysis.constant_nodes import has_evaluator, results_of
 
 #: Maps the values of the original nodes to their copies. A value that is missing stands for itself.
@@ -98,6 +99,8 @@ def propagate(main: GraphBuilder, copier: Copier, is_start: Callable[[GraphBuild
         except MISFITS:
             return
         replaced.extend(node.results)
+        for name in node.results:
+            _keep_symbols(g, name, copies[name])
         changed.update(name for name in node.results if _known_of(g, name) != _known_of(g, copies[name]))
 
     editor.sweep(main, visit)
@@ -141,6 +144,17 @@ def _keep_stated_type(g: GraphBuilder, old: str, new: str) -> None:
     fact, rank = editor.fact(g, old), g.get_rank(new)
     has_same_rank = fact.shape is not None and rank in (None, len(fact.shape))
     g.annotate(new, dtype=fact.dtype, shape=_static_sizes(fact.shape) if has_same_rank else None)
+
+
+def _keep_symbols(g: GraphBuilder, old: str, new: str) -> None:
+    """Gives a new value the symbols of the one that it replaces, by which other values know that they have its sizes.
+
+    A number, or the name of an input's axis, says more and so stays.
+    """
+    before, after = editor.fact(g, old).shape, editor.fact(g, new)
+    is_new = editor.producer(g, new) is not None and not after.value.uses()
+    if is_new and before and after.shape and len(before) == len(after.shape):
+        after.shape = tuple(a if is_anonymous(b) else b for a, b in zip(before, after.shape, strict=True))
 
 
 def _carried_shape(inner: Shape | None, initial: Shape | None, new_initial: Shape | None) -> Shape | None:

@@ -3,7 +3,7 @@ import pytest
 
 from tests.passes.support import optimised
 from tests.support import assert_same, floats, ints, op_counts, run, run_passes
-from yobx.builder import GraphBuilder
+from yobx.builder import GraphBuilder, editor
 
 
 def graph(shape, build):
@@ -58,3 +58,15 @@ def test_a_constant_shape_needs_no_allowzero_in_an_old_opset():
     assert op_counts(g.to_onnx()) == {"Reshape": 1}
     for x in (floats(0, 6), floats(2, 6)):
         assert_same(run(g.to_onnx(), x), [x.reshape(-1, 2, 3)])
+
+
+def test_a_reader_of_a_folded_value_keeps_the_names_of_its_sizes():
+    def build(g, x):
+        table = g.op.Sin(g.op.Expand(0.5, [2000]))
+        y = g.op.Mul(g.op.Compress(x, g.op.IsNaN(g.op.Gather(x, 0, axis=1)), axis=0), table)
+        editor.fact(g, y).shape = ("found", 2000)
+        return y
+
+    model = optimised(graph(("n", 1), build), np.float32([[np.nan], [1]]))
+    assert "Sin" not in op_counts(model)
+    assert model.graph.output[0].type.tensor_type.shape.dim[0].dim_param == "found"

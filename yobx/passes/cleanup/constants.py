@@ -31,12 +31,13 @@ def fold_constants(g: GraphBuilder) -> None:
     spare = _SPARE_BYTES + _SPARE_SHARE * sum(_nbytes(fact) for fact in read if fact.array is not None)
     computed: dict[str, np.ndarray] = {}
     for nodes in _constant_groups(g):
-        growth = _shrink_to_fit(g, nodes, spare)
         # The builder has folded a weight's Transpose and the like already, and computes it only when it is written.
-        if not all(editor.fact(g, node.results[0]).is_constant for node in nodes):
-            with suppress(Unknown, *MISFITS):
-                computed |= _compute(g, nodes)
-                spare -= max(growth, 0)
+        if all(editor.fact(g, node.results[0]).is_constant for node in nodes):
+            continue
+        growth = _shrink_to_fit(g, nodes, spare)
+        with suppress(Unknown, *MISFITS):
+            computed |= _compute(g, nodes)
+            spare -= max(growth, 0)
     propagate(g, _Storing(computed), lambda g, node: is_decided(g, node) or node.results[0] in computed)
 
 
