@@ -36,8 +36,8 @@ def reduce_extreme(g: Builder, op_type: str, x: str, axes: str, keepdims: bool) 
 
 
 def reduce_any(g: Builder, x: str, axes: str, keepdims: bool) -> str:
-    """ReduceMax takes booleans only from opset 20, so they pass through it as int32. Some runtimes have no uint8."""
-    return g.op.Greater(_reduce(g, "ReduceMax", g.op.Cast(x, to=np.int32), axes, keepdims), 0)
+    """Counts the true elements. ReduceMax takes booleans only from opset 20, and few runtimes take them there."""
+    return g.op.Greater(_reduce(g, "ReduceSum", g.op.Cast(x, to=np.int32), axes, keepdims), 0)
 
 
 def reduce_all(g: Builder, x: str, axes: str, keepdims: bool) -> str:

@@ -231,7 +231,7 @@ class Term:
         return self._reduce("ReduceMin", over, keepdims)
 
     def any(self, *over: int, keepdims: bool = False) -> Term:
-        return self.cast(np.int32).max(*over, keepdims=keepdims) > 0
+        return self.cast(np.int32).sum(*over, keepdims=keepdims) > 0
 
     def argmax(self, axis: int, keepdims: bool = False) -> Term:
         return node("ArgMax", self, axis=self._axis(axis), keepdims=keepdims)

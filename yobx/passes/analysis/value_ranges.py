@@ -8,24 +8,29 @@ from __future__ import annotations
 import math
 
 from yobx.builder import editor
-from yobx.builder.dtypes import FLOAT32
+from yobx.builder.dtypes import BOOL, FLOAT32, is_integer
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.schemas import REARRANGING
 from yobx.lowering.recurrent import is_bounded
+from yobx.passes.analysis.patterns import number
 
 #: No tensor is assumed to have more elements than this.
 _MAX_ELEMENTS = 2.0**40
 #: A larger bound counts as infinite. This is far enough below float32's maximum that rounding does not matter.
 _MAX_BOUND = 2.0**100
 _MAX_DEPTH = 100
-#: Operators whose result holds only zeros and elements of some operands, each with the positions of those operands.
+#: Operators whose result is no larger in magnitude than some operands, each with the positions of those operands.
 _COPIED_OPERANDS = {
-    **dict.fromkeys((*REARRANGING, "Relu"), slice(1)),
+    **dict.fromkeys((*REARRANGING, "Abs", "Neg", "Relu"), slice(1)),
+    **dict.fromkeys(("Clip", "Max", "Min"), slice(None)),
     "Concat": slice(None),
     "Pad": slice(0, 3, 2),
     "Where": slice(1, 3),
 }
+#: For a finite operand, these operators give results between -1 and 1.
+_SQUASHING = ("Cos", "Erf", "HardSigmoid", "Sigmoid", "Sin", "Softmax", "Tanh")
+_PRODUCTS = ("Conv", "ConvTranspose", "MatMul")
 
 
 class MagnitudeBounds:
@@ -44,6 +49,8 @@ class MagnitudeBounds:
 
     def _find(self, name: str, depth: int) -> float:
         fact, node = editor.fact(self._g, name), editor.producer(self._g, name)
+        if fact.dtype is not None and (fact.dtype == BOOL or is_integer(fact.dtype)):
+            return 2.0 ** (8 * fact.dtype.itemsize)
         if fact.dtype != FLOAT32 or depth > _MAX_DEPTH:
             return math.inf
         if fact.is_constant:
@@ -55,6 +62,15 @@ class MagnitudeBounds:
         def bounds(names: list[str]) -> list[float]:
             return [self.of(operand, depth) for operand in names]
 
+        if node.kind in _SQUASHING:
+            return 1 if self.of(node.operands[0], depth) < math.inf else math.inf
+        if node.kind == "Cast" or (node.kind in ("AveragePool", "MaxPool") and "dilations" not in node.settings):
+            return self.of(node.operands[0], depth)
+        if node.kind in _PRODUCTS and (of_input := self.of(node.operands[0], depth)) < math.inf:
+            terms = editor.fact(self._g, node.operands[1]).size or _MAX_ELEMENTS
+            return of_input * self.of(node.operands[1], depth) * terms + sum(bounds(node.operands[2:]))
+        if node.kind == "Div" and (divisor := number(self._g, node.operands[1])):
+            return self.of(node.operands[0], depth) / abs(divisor)
         if node.kind in _COPIED_OPERANDS:
             return max(bounds(node.operands[_COPIED_OPERANDS[node.kind]]))
         if node.kind in ("Add", "Sub"):

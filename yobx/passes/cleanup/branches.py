@@ -16,7 +16,6 @@ from yobx.builder import editor
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.liveness import nodes_of
-from yobx.passes.analysis.patterns import number
 from yobx.passes.analysis.value_ranges import MagnitudeBounds
 from yobx.passes.copying import Copier
 
@@ -31,9 +30,6 @@ def remove_branches(g: GraphBuilder) -> None:
     def rule(g: GraphBuilder, node: Node) -> str | Sequence[str] | None:
         if node.kind == "IsNaN" and g.get_shape(node.results[0]) == ():
             return g.constant(False) if bounds.of(node.operands[0]) < math.inf else None
-        if node.kind == "Add" and number(g, node.operands[1]) == 0:
-            # The zero came out of an If, which hid its shape. Adding the node again lets the builder fold it.
-            return editor.repeat_node(g, node, node.operands)
         if node.kind == "Not":
             return _not(g, node.operands[0]) if editor.producer(g, node.operands[0], "Not") else None
         return _without_if(g, node) if node.kind == "If" else None

@@ -169,7 +169,7 @@ def _plan_group_norm(g: GraphBuilder, x: Term, axis: int, last: Node, norm: _Nor
 def _group_norm(x: Term, axis: int, groups: int, norm: _Norm) -> Term:
     """Normalises each of `groups` groups of the channels along `axis`, with no scale or bias."""
     grouped = image = x.move(axis, 1)
-    if groups != image.static_size(1):
+    if groups != image.static_size(1) or image.rank < 3:
         grouped = image.reshape(image.size(0), groups, image.size(1) / groups * product(image.sizes[2:]))
     y = norm.add_node("InstanceNormalization", grouped, np.ones(groups, FLOAT32), np.zeros(groups, FLOAT32))
     return y.reshape(image.shape).move(1, axis)

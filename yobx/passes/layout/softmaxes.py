@@ -1,6 +1,6 @@
 """The `softmaxes` pass computes a Softmax over an image's few channels in the channels-first layout, which is faster.
 
-    Softmax(Transpose(x))    becomes   Transpose(e / ReduceSum(e, [1])), for e = Exp(x - ReduceMax(x, [1]))
+    Softmax(Transpose(x))    becomes   Transpose(e / ReduceSum(e, [1])), for e = Exp(x - Max(x's channels))
 
 onnxruntime's Softmax spends most of its time on starting each row, and a segmentation has a short row for each pixel.
 """
@@ -29,5 +29,7 @@ def _rule(g: GraphBuilder, node: Node) -> str | None:
     channels = (g.get_shape(x) or [None] * 4)[1]
     if g.get_type(x) != FLOAT32 or not isinstance(channels, int) or not 0 < channels <= _MOST_CHANNELS:
         return None
-    weights = g.op.Exp(g.op.Sub(x, g.op.ReduceMax(x, [1])))
+    # onnxruntime's `quant_pre_process` loses the shape of a ReduceMax.
+    largest = g.op.Max(*g.op.Split(x, axis=1, num_outputs=channels)) if channels > 1 else x
+    weights = g.op.Exp(g.op.Sub(x, largest))
     return g.op.Transpose(g.op.Div(weights, g.op.ReduceSum(weights, [1])), perm=[0, 2, 3, 1])

@@ -72,7 +72,7 @@ def _standardise_in_float64(x: Term, first_axis: int, epsilon: float) -> Term:
     count = product(x.sizes[first_axis:]).float64()
     wide = x.float64()
     centred = wide - wide.sum(*axes, keepdims=True) / count
-    deviation = (node("ReduceSumSquare", centred, axes) / count + epsilon).sqrt()
+    deviation = ((centred * centred).sum(*axes, keepdims=True) / count + epsilon).sqrt()
     return centred.float32() * (1 / deviation).float32()
 
 

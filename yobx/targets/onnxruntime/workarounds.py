@@ -18,6 +18,7 @@ from yobx.targets.onnxruntime.sigmoids import sharpen_sigmoids
 from yobx.targets.onnxruntime.signed_zeros import keep_signed_zeros
 from yobx.targets.onnxruntime.strings import move_strings
 from yobx.targets.onnxruntime.sums import widen_sums
+from yobx.targets.onnxruntime.tool_forms import use_tool_forms
 
 
 def workarounds(opset: int) -> TargetPasses:
@@ -36,6 +37,7 @@ def workarounds(opset: int) -> TargetPasses:
             Pass("float64", lower_float64, required=True),
             Pass("strings", move_strings, required=True, corrects_kernel=True),
             Pass("empty_images", guard_empty_images, required=True),
+            Pass("tool_forms", use_tool_forms),
         ],
         last=[
             Pass("misread_forms", avoid_misread_forms),

@@ -8,6 +8,7 @@ the length of (a, b), safe from overflow          becomes   Sqrt(a * a + b * b)
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from yobx.builder import editor
@@ -102,7 +103,7 @@ def _passed_check(g: GraphBuilder, gather: Node) -> str:
     return value
 
 
-_REWRITES = {
+_REWRITES: dict[str, list[Callable[[GraphBuilder, Node], str]]] = {
     "Add": [_gemm],
     "Gather": [_gather_with_negative_indices, _passed_check],
     "Where": [_cast_of_condition, _plain_magnitude],

@@ -62,7 +62,7 @@ def _guarded(g: GraphBuilder, node: Node) -> list[str]:
     """Returns the node's results, without their axis of directions."""
     x, *weights, lengths = node.operands[:5]
     steps, batch = size_of(g, x, 0), size_of(g, x, 1)
-    extra_step, extra_row = (as_int64(g, g.op.Equal(size, 0)) for size in (steps, batch))
+    extra_step, extra_row = (g.op.Max(g.op.Sub(1, size), 0) for size in (steps, batch))
     x = g.op.Pad(x, vector(g, [0, 0, 0, extra_step, extra_row, 0]))
     starts = [g.op.Pad(start, vector(g, [0, 0, 0, 0, extra_row, 0])) for start in node.operands[5:]]
     limits = g.op.Max(g.op.Pad(_in_int64(g, lengths), vector(g, [0, extra_row])), 1) if lengths else None
@@ -128,8 +128,9 @@ def _nans_by_step(g: Builder, run: _PaddedRun) -> str:
     gates = g.op.Transpose(gates, perm=[0, 2, 1])
     by_gate = g.op.Reshape(only_nans(gates), [0, 0, _GATE_COUNTS[node.kind], node.settings["hidden_size"]])
     own = reduce(g.op.Add, map(only_nans, starts[1:]), g.op.ReduceSum(by_gate, [2], keepdims=0))
-    # One unit that is NaN spoils all units in the next step.
-    earlier = g.op.CumSum(g.op.ReduceSum(own, [2]), 0, exclusive=1)
+    # One unit that is NaN spoils all units in the next step. onnxruntime's float16 tool breaks on a CumSum of floats.
+    count = g.op.CumSum(as_int64(g, g.op.IsNaN(g.op.ReduceSum(own, [2]))), 0, exclusive=1)
+    earlier = g.op.Where(g.op.Greater(count, 0), g.constant(np.nan, g.get_type(own)), 0)
     lost = g.op.Add(own, g.op.Add(earlier, g.op.ReduceSum(only_nans(starts[0]), [2])))
     lost = lost if lengths is None else within_lengths(g, lost, lengths)
     # Inside these kernels, 0 times infinity gives a NaN that is dropped again, and no later node can tell where.

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from functools import partial
 
 from yobx.builder import editor
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.marks import Mark
+from yobx.passes.analysis.value_ranges import MagnitudeBounds
 from yobx.targets.onnxruntime.marked_nodes import empty_tensors, integers, nans
 
 #: For each mark, the guard of each operator. A guard returns None where the kernel is right as it is.
@@ -41,16 +44,25 @@ _GUARDS: dict[Mark, dict[str, editor.Rule]] = {
         "Resize": empty_tensors.resize,
     },
 }
+_ABOUT_NAN = Mark.PROPAGATES_NAN | Mark.SKIPS_NAN
 
 
 def guard_marked_nodes(g: GraphBuilder) -> None:
-    editor.sweep(g, _rule)
+    editor.sweep(g, partial(_rule, MagnitudeBounds(g)))
 
 
-def _rule(g: GraphBuilder, node: Node) -> str | Sequence[str] | None:
+def _rule(bounds: MagnitudeBounds, g: GraphBuilder, node: Node) -> str | Sequence[str] | None:
     """The first guard that applies replaces the node. No operator needs two guards for one dtype."""
     for mark in node.marks:
         guard = _GUARDS[mark].get(node.kind)
-        if guard is not None and (replacement := guard(g, node)) is not None:
+        if guard is None or (mark in _ABOUT_NAN and _needs_no_nan_guard(bounds, node)):
+            continue
+        if (replacement := guard(g, node)) is not None:
             return replacement
     return None
+
+
+def _needs_no_nan_guard(bounds: MagnitudeBounds, node: Node) -> bool:
+    """Whether the compared values are surely finite. A dilated window may hold nothing but padding, which is -inf."""
+    compared = node.operands[::2] if node.kind == "ScatterElements" else node.operands[:1]
+    return "dilations" not in node.settings and all(bounds.of(name) < math.inf for name in compared)
