@@ -76,7 +76,10 @@ def with_invariants_of(body, *shapes):
 
 
 def nested(x, depth):
-    return tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, nested(y, depth - 1)), (0, x))[1] if depth else x + 1
+    if not depth:
+        return x + 1
+    count = tf.minimum(tf.shape(x)[0], 2)  # A constant count would be unrolled.
+    return tf.while_loop(lambda i, _: i < count, lambda i, y: (i + 1, nested(y, depth - 1)), (0, x))[1]
 
 
 def follow_table(start, n):
