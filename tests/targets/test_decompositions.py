@@ -12,6 +12,12 @@ STEPS = [-2.5, -1.5, -0.5, 0, 0.49999997, 0.5, 1.5, 2.6]
 SPECIAL = np.float32([np.nan, np.inf, -np.inf, 1, 3e38, 0, -1, 2])[:, None, None]
 #: For each operator, the operands and the attributes of some nodes. `x` has the shape [n, 8, h, w].
 NODES = {
+    **{
+        op_type: lambda x, rows=2 * gates: [
+            ((x[..., 0, :2], floats(1, rows, 2), floats(1, rows, 2)), {"hidden_size": 2})
+        ]
+        for op_type, gates in [("RNN", 1), ("GRU", 3), ("LSTM", 4)]
+    },
     "CumSum": lambda x: [
         ((y, axis), {"exclusive": exclusive, "reverse": reverse})
         for y, axis in [(x, 2), (x[0, 0, 0].int64(), -1)]
@@ -43,6 +49,7 @@ NODES = {
     "Selu": lambda x: [((x,), {})],
     "Sign": lambda x: [((x.floor(),), {})],
     "Size": lambda x: [((x[0, 0, 0].int64().nonzero(),), {})],
+    "Softplus": lambda x: [((x * 100,), {})],
     "SpaceToDepth": lambda x: [((x,), {"blocksize": 2})],
     "Sum": lambda x: [((x, x[0], 2), {})],
     "Tan": lambda x: [((x,), {})],

@@ -9,7 +9,7 @@ so the table must still refuse that node.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -17,10 +17,13 @@ import numpy as np
 
 from yobx._errors import ConversionError
 from yobx.builder import editor
-from yobx.builder.dtypes import is_float
+from yobx.builder.dtypes import FLOAT32, is_float
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
-from yobx.lowering.terms import Term, arange, minimum, names, node, where
+from yobx.lowering.arithmetic import log1p
+from yobx.lowering.terms import Term, arange, call, minimum, names, node, where
+from yobx.targets.data_dependence import is_mask
+from yobx.targets.onnxruntime.float64.recurrent import LOWERINGS as RECURRENT_LOOPS
 
 #: Takes a node's operands as terms, with None for one that is left out, and its attributes as keywords. It returns the
 #: node's results, or None to keep the node.
@@ -46,6 +49,14 @@ def decompositions(*op_types: str) -> dict[str, editor.Rule]:
     return {op_type: DECOMPOSITIONS[op_type] for op_type in op_types}
 
 
+def only_if(applies: Callable[[GraphBuilder, Node], object], rule: editor.Rule) -> editor.Rule:
+    return lambda g, source: rule(g, source) if applies(g, source) else None
+
+
+def rewrite_once(rules: Mapping[str, editor.Rule], g: GraphBuilder) -> None:
+    editor.sweep(g, lambda g, source: rules[source.kind](g, source) if source.kind in rules else None)
+
+
 def positions(x: Term, axis: int) -> Term:
     """Returns the indices along one axis of `x`, in a shape that broadcasts against `x`."""
     return arange(x.size(axis))[(slice(None), *[None] * (x.rank - 1 - axis % x.rank))]
@@ -55,6 +66,8 @@ def from_start(indices: Term, size: Term) -> Term:
     """Returns the indices with each negative one counted from the start of an axis of this size."""
     if indices.known is not None and (indices.known >= 0).all():
         return indices
+    if indices.known is not None and (indices.known < 0).all():
+        return indices + size.cast(indices.dtype)
     return where(indices < 0, indices + size.cast(indices.dtype), indices)
 
 
@@ -65,6 +78,47 @@ def flat_places(x: Term, indices: Term, axis: int) -> Term:
     for size, coordinate in zip(x.sizes[1:], rest, strict=True):
         first = first * size + coordinate
     return first
+
+
+def matmul_by_sums(x: Term, y: Term) -> Term:
+    """Writes a MatMul as Mul and ReduceSum, which hold all products in memory at once."""
+    if y.rank == 1:
+        return (x * y).sum(-1)
+    return (x[:, None] * y).sum(-2) if x.rank == 1 else (x[..., None] * y[..., None, :, :]).sum(-2)
+
+
+def exact_integer_sum(g: GraphBuilder, total: Node) -> str | Sequence[str] | None:
+    """Writes a ReduceSum of integers with CumSum, for a runtime that sums in fewer bits. A sum of booleans stays."""
+    is_exact = is_float(g.get_type(total.results[0])) or is_mask(g, total.operands[0])
+    return None if is_exact else as_rule(_sum_by_cumsum)(g, total)
+
+
+def exact_whole_quotient(g: GraphBuilder, division: Node) -> str | None:
+    """Mends a Div that is then rounded, for a runtime that multiplies by the reciprocal, so that 49 / 49 is below 1."""
+    is_rounded = any(reader.kind in ("Cast", "Ceil", "Floor") for reader in editor.consumers(g, division.results[0]))
+    if not is_rounded or not is_float(g.get_type(division.results[0])):
+        return None
+    x, y = (Term(g, name) for name in division.operands)
+    quotient = x / y
+    whole = (quotient + 0.5).floor()
+    return where((whole * y).equals(x), whole, quotient).name
+
+
+def _sum_by_cumsum(x: Term, axes: Term | None = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Term:
+    summed = [] if axes is None else axes.known_ints("its axes")
+    if not summed and not noop_with_empty_axes:
+        summed = list(range(x.rank))
+    for axis in sorted((axis % x.rank for axis in summed), reverse=True):
+        x = x.pad(axis, 1, 0).cumsum(axis).take(x.size(axis)[None] if keepdims else x.size(axis), axis)
+    return x
+
+
+def pad_with_fed_value(x: Term, pads: Term, value: Term | None = None, *axes: Term, mode: str = "constant") -> Any:
+    """Writes a Pad whose value is not a constant with two that pad with zeros."""
+    if mode != "constant" or value is None or value.known is not None:
+        return None
+    is_inside = node("Pad", x.constant(1, FLOAT32).expand(x.shape), pads, None, *axes) > 0
+    return where(is_inside, node("Pad", x, pads, None, *axes), value)
 
 
 def _gather_elements(x: Term, indices: Term, axis: int = 0) -> Term:
@@ -84,7 +138,9 @@ def _trilu(x: Term, offset: Term | None = None, upper: int = 1) -> Term:
     return where(diagonals >= limit if upper else diagonals <= limit, x, 0)
 
 
-def _pad(x: Term, pads: Term, value: Term | None = None, axes: Term | None = None, mode: str = "constant") -> Any:
+def pad_by_gathers(
+    x: Term, pads: Term, value: Term | None = None, axes: Term | None = None, mode: str = "constant"
+) -> Any:
     """Writes the modes that repeat elements as a Gather along each padded axis."""
     if mode == "constant":
         return None
@@ -176,6 +232,7 @@ def _elu(x: Term, alpha: float = 1.0) -> Term:
 
 
 _FORMULAS: dict[str, Formula] = {
+    **RECURRENT_LOOPS,
     "CumSum": _cumulative_sum,
     "DepthToSpace": _depth_to_space,
     "Elu": _elu,
@@ -188,7 +245,7 @@ _FORMULAS: dict[str, Formula] = {
     "LogSoftmax": _log_softmax,
     "Mod": _mod,
     "PRelu": lambda x, slope: where(x < 0, x * slope, x),
-    "Pad": _pad,
+    "Pad": pad_by_gathers,
     "Reciprocal": partial(operator.truediv, 1),
     "ReduceL2": lambda x, axes=None, **settings: node("ReduceSum", x * x, axes, **settings).sqrt(),
     "ReverseSequence": _reverse_sequence,
@@ -196,6 +253,7 @@ _FORMULAS: dict[str, Formula] = {
     "Selu": lambda x, alpha=1.6732632, gamma=1.050701: gamma * _elu(x, alpha),
     "Sign": lambda x: (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype),
     "Size": lambda x: x.shape.prod(),
+    "Softplus": lambda x: node("Relu", x) + call(log1p, (-abs(x)).exp()),
     "SpaceToDepth": _space_to_depth,
     "Sum": lambda *terms: reduce(operator.add, terms),
     "Tan": lambda x: x.sin() / x.cos(),

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -62,7 +63,7 @@ def load_in_opencv(path: str, outputs: Outputs) -> Loaded:
 
 
 def load_in_tract(path: str, outputs: Outputs) -> Loaded:
-    """tract compiles a model for the sizes of its inputs, so loading only parses the file."""
+    """tract compiles a model for the sizes of its inputs, so loading only parses a file whose sizes are dynamic."""
     import tract
 
     parsed = tract.onnx().load(path)
@@ -84,6 +85,9 @@ def load_in_tract(path: str, outputs: Outputs) -> Loaded:
         inputs = [feed[name] for name in names]
         return [y.to_numpy() for y in compiled_for(*map(fact_of, inputs)).run(inputs)]
 
+    declared = [str(parsed.input_fact(index)).lower() for index in range(len(names))]
+    if all(re.fullmatch(r"(\d+,)*\w+", fact) for fact in declared):
+        compiled_for(*declared)
     return f"tract {tract.version()}", run
 
 

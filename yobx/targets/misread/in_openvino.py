@@ -3,5 +3,23 @@
 from __future__ import annotations
 
 from yobx.builder import editor
+from yobx.builder.facts import Node
+from yobx.builder.graph_builder import GraphBuilder
 
-RULES: dict[str, editor.Rule] = {}
+
+def _pool_without_ceil_mode(g: GraphBuilder, pool: Node) -> list[str] | None:
+    """With `ceil_mode`, OpenVINO keeps a last window that starts in the padding. More padding says the same as it."""
+    kernel = pool.settings["kernel_shape"]
+    ones, pads = [1] * len(kernel), list(pool.settings.get("pads", [0, 0] * len(kernel)))
+    if not pool.settings.get("ceil_mode") or pool.settings.get("auto_pad", "NOTSET") != "NOTSET":
+        return None
+    ends = [
+        end + stride - 1 for end, stride in zip(pads[len(kernel) :], pool.settings.get("strides", ones), strict=True)
+    ]
+    fitting = [min(end, size - 1) for end, size in zip(ends, kernel, strict=True)]
+    if fitting == ends or list(pool.settings.get("dilations", ones)) != ones:
+        return None
+    return editor.repeat_node(g, pool, pool.operands, ceil_mode=None, pads=pads[: len(kernel)] + fitting)
+
+
+RULES: dict[str, editor.Rule] = {"MaxPool": _pool_without_ceil_mode}
