@@ -35,6 +35,12 @@ def ints(*shape, low=-9, high=10, dtype=np.int32, seed=0):
     return np.asarray(_rng(shape, seed).integers(low, high, shape)).astype(dtype)
 
 
+def made_finite(x):
+    """`x` with ordinary numbers in place of NaN and infinity."""
+    x = np.asarray(x)
+    return np.where(np.isfinite(x), x, 0.75).astype(x.dtype) if x.dtype.kind in "fcV" else x
+
+
 def texts(*items):
     return np.array(items, object)
 

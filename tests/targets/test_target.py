@@ -72,5 +72,5 @@ def test_a_target_owns_its_opsets_and_its_load_check():
 
 
 def test_an_unknown_target_is_refused():
-    with pytest.raises(yobx.ConversionError, match="no target 'abacus'; choose onnxruntime"):
+    with pytest.raises(yobx.ConversionError, match="no target 'abacus'; choose one of onnxruntime, portable"):
         yobx.to_onnx(tf.abs, [tf.TensorSpec([3])], target="abacus")

@@ -19,6 +19,7 @@ from tests.support import (
     all_nodes,
     assert_same,
     floats,
+    made_finite,
     run,
     run_by_specification,
     run_passes,
@@ -48,6 +49,8 @@ class Case:
     needs_guards: bool = False
     #: True where TensorFlow before 2.22 gives other values at poles, NaN or underflow.
     needs_new_tensorflow: bool = False
+    #: True where finite inputs overflow on the way, which a portable file does not guard against.
+    overflows: bool = False
 
     @cached_property
     def answers(self):
@@ -167,6 +170,19 @@ def _unknown_ranks(case):
     _compare(case, session_for(converted.proto))
 
 
+def _portable(case):
+    """Such a file is right for the inputs that are finite and not empty, as long as the source's values stay finite."""
+    if case.overflows:
+        pytest.skip("the portable target leaves overflow open")
+    oracle, signature = tf.function(case.function, input_signature=signature_of(case.feeds)), signature_of(case.feeds)
+    proto = yobx.convert_tf_function(case.function, signature, target="portable", opset=max(case.opset, 17)).proto
+    session = session_for(proto)
+    for feed in ([*map(made_finite, feed)] for feed in case.feeds if all(map(np.size, feed))):
+        want = expected(oracle, feed)
+        if not any(np.isnan(y).any() for y in want if y.dtype.kind in "fV"):
+            assert_same(run(session, *map(stored, feed)), want, case.rtol, case.atol)
+
+
 WAYS = {
     "dynamic": check,
     "static": _each_feed_static,
@@ -175,10 +191,11 @@ WAYS = {
     "reference_engine": _reference_engine,
     "unknown_ranks": _unknown_ranks,
     "oldest_opset": _oldest_opset,
+    "portable": _portable,
     "opset_18": lambda case: check(case, opset=max(case.opset, 18)),
     "newest_opset": lambda case: check(case, opset=NEWEST_OPSET, unknown=case.takes_unknown_sizes),
 }
-_MARKS = dict.fromkeys(("unknown_ranks", "minimal_builder", "opset_18", "newest_opset"), pytest.mark.slow)
+_MARKS = dict.fromkeys(("unknown_ranks", "minimal_builder", "opset_18", "newest_opset", "portable"), pytest.mark.slow)
 
 
 def every_way(cases):

@@ -117,6 +117,7 @@ def _convert(args: argparse.Namespace, inputs: dict[str, list[int | str] | None]
         show(f"Converting {printable(args.source)}")
         shapes = {name: sizes for name, sizes in inputs.items() if sizes is not None}
         job = _job(args, file, list(inputs), shapes)
+        job.options["verify_in_runtime"] = False  # The command runs that check itself.
         job.inputs = _with_defaults(job.inputs, _names(args.use_default), _names(args.ignore_default))
         for tensors, names in ((job.inputs, args.rename_inputs), (job.outputs, args.rename_outputs)):
             for tensor, name in zip(tensors, _names(names), strict=False):

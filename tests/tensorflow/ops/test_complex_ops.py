@@ -90,6 +90,7 @@ test_complex = every_way(
             lambda z: (tf.abs(z), tf.math.angle(z), tf.sign(z)),
             np.complex64([0, 1e30 + 1e30j, 1e-30j]),
             needs_new_tensorflow=True,
+            overflows=True,
         ),
         "moves": unary(moves, *MATRICES),
         "casts": Case(

@@ -73,7 +73,9 @@ test_cases = every_way(
             for t in (np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64)
         },
         "integer_pow": Case(
-            lambda x, y: (tf.pow(x, y), x**3, x**0), [[np.int64([[3], [-7], [0]]), np.int64([39, 0, 2])]] * 2
+            lambda x, y: (tf.pow(x, y), x**3, x**0),
+            [[np.int64([[3], [-7], [0]]), np.int64([39, 0, 2])]] * 2,
+            overflows=True,
         ),
         "integer_unary": unary(
             each([tf.abs, tf.sign, tf.negative, tf.square, tf.nn.relu, tf.nn.relu6]),

@@ -25,9 +25,10 @@ test_cases = every_way(
             over_axes(NUMERIC, (1,)),
             np.int64([[2**62 + 1, 3, -(2**40)]]),
             np.int64([[3**19, 3**20]]),
+            overflows=True,
             takes_unknown_ranks=False,
         ),
-        "int32_wraps": unary(tf.reduce_sum, np.int32([2**31 - 1, 5]), np.int32([-(2**31), -1, -1])),
+        "int32_wraps": unary(tf.reduce_sum, np.int32([2**31 - 1, 5]), np.int32([-(2**31), -1, -1]), overflows=True),
         "bool": unary(over_axes([tf.reduce_any, tf.reduce_all]), *(ints(*shape) > 0 for shape in SHAPES)),
         "fed_axes": Case(
             lambda x, axes: [f(x, axes, keepdims=True) for f in NUMERIC],

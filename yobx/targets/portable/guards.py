@@ -77,6 +77,8 @@ class _GuardRemover:
     def _chosen_operand(self, g: GraphBuilder, node: Node) -> str | None:
         """Returns the operand that a node always passes on."""
         operands = node.operands
+        if node.kind == "Pad" and self._known.bounds(operands[1]).only_value == 0:
+            return operands[0]
         if node.kind == "Where" and (condition := self._known.bounds(operands[0]).only_value) is not None:
             chosen = [operands[1 if condition else 2]]
         elif node.kind in ("And", "Max", "Min", "Or") and len(operands) == 2:

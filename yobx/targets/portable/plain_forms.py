@@ -1,40 +1,28 @@
-"""The `plain_forms` pass writes what an expert would write by hand, where yobx's usual form takes more nodes.
+"""The `plain_forms` pass writes what an expert would write by hand, where the optimised graph takes more nodes.
 
-MatMul(x [n, k], w) + b                           becomes   Gemm(x, w, b)
-Where(c, 1, 0)                                    becomes   Cast(c)
-Gather(table [n], Where(i < 0, i + n, i))         becomes   Gather(table, i)
-the length of (a, b), safe from overflow          becomes   Sqrt(a * a + b * b)
+MatMul(x [n, k], w) + b                       becomes   Gemm(x, w, b)
+Where(c, 1, 0)                                becomes   Cast(c)
+Gather(table [n], Where(i < 0, i + n, i))     becomes   Gather(table, i)
+Squeeze(ArgMax(x))                            becomes   ArgMax(x, keepdims=0), and likewise for the reductions
+ReduceMax(image, [2, 3])                      becomes   GlobalMaxPool(image), which phones have
+Resize(x, sizes=Concat(batch, 3, 64, 64))     becomes   Resize(x, scales)
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
+import numpy as np
 
 from yobx.builder import editor
 from yobx.builder.dtypes import FLOAT32, STRING
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
-from yobx.passes.analysis.patterns import NoMatch, number
+from yobx.builder.schemas import REDUCTIONS
+from yobx.passes.analysis.patterns import NoMatch, constant_axes, number
+from yobx.targets.portable.matching import Rewrites, apply_rewrites, operands_of, scalar
 
 
 def use_plain_forms(g: GraphBuilder) -> None:
-    editor.sweep(g, _rule)
-
-
-def _rule(g: GraphBuilder, node: Node) -> str | None:
-    for rewrite in _REWRITES.get(node.kind, ()):
-        with suppress(NoMatch):
-            return rewrite(g, node)
-    return None
-
-
-def _operands(g: GraphBuilder, name: str, kind: str, count: int) -> list[str]:
-    """Returns the operands of the node that computes `name`, which must be of this kind."""
-    node = editor.producer(g, name, kind)
-    if node is None or len(node.operands) != count:
-        raise NoMatch
-    return node.operands
+    apply_rewrites(g, _REWRITES)
 
 
 def _gemm(g: GraphBuilder, add: Node) -> str:
@@ -52,59 +40,77 @@ def _gemm(g: GraphBuilder, add: Node) -> str:
 
 def _cast_of_condition(g: GraphBuilder, where: Node) -> str:
     condition, one, zero = where.operands
-    if g.get_type(one) == STRING or (g.get_rank(one), g.get_rank(zero), number(g, one), number(g, zero)) != (
-        0,
-        0,
-        1,
-        0,
-    ):
+    if g.get_type(one) == STRING or (scalar(g, one), scalar(g, zero)) != (1, 0):
         raise NoMatch
     return g.op.Cast(condition, to=g.get_type(one))
-
-
-def _plain_magnitude(g: GraphBuilder, where: Node) -> str:
-    """Matches what `Complex.magnitude` writes, once its test for infinity has gone."""
-    is_zero, zero, scaled = where.operands
-    large, root = _operands(g, scaled, "Mul", 2)
-    (total,) = _operands(g, root, "Sqrt", 1)
-    one, square = _operands(g, total, "Add", 2)
-    ratio, same_ratio = _operands(g, square, "Mul", 2)
-    small, divisor = _operands(g, ratio, "Div", 2)
-    sizes = _operands(g, large, "Max", 2)
-    if (same_ratio, divisor, _operands(g, small, "Min", 2)) != (ratio, large, sizes):
-        raise NoMatch
-    if _operands(g, is_zero, "Equal", 2) != [large, zero] or (number(g, zero), number(g, one)) != (0, 1):
-        raise NoMatch
-    (a,), (b,) = (_operands(g, size, "Abs", 1) for size in sizes)
-    return g.op.Sqrt(g.op.Add(g.op.Mul(a, a), g.op.Mul(b, b)))
 
 
 def _gather_with_negative_indices(g: GraphBuilder, gather: Node) -> str:
     """Gather counts a negative index from the end by itself."""
     table, wrapped = gather.operands
-    is_negative, shifted, indices = _operands(g, wrapped, "Where", 3)
-    (tested, zero), (added_to, size) = _operands(g, is_negative, "Less", 2), _operands(g, shifted, "Add", 2)
+    is_negative, shifted, indices = operands_of(g, wrapped, "Where", 3)
+    (tested, zero), (added_to, size) = operands_of(g, is_negative, "Less", 2), operands_of(g, shifted, "Add", 2)
     shape = g.get_shape(table)
-    if not shape or (tested, added_to) != (indices, indices) or g.get_rank(zero) or g.get_rank(size):
+    if not shape or (tested, added_to) != (indices, indices):
         raise NoMatch
-    if (number(g, zero), number(g, size)) != (0, shape[gather.settings.get("axis", 0)]):
+    if (scalar(g, zero), scalar(g, size)) != (0, shape[gather.settings.get("axis", 0)]):
         raise NoMatch
     return editor.repeat_node(g, gather, [table, indices])[0]
 
 
 def _passed_check(g: GraphBuilder, gather: Node) -> str:
     """Matches what `require` writes, once its condition has turned out to be always true."""
-    value, axes = _operands(g, gather.operands[0], "Unsqueeze", 2)
-    if g.get_rank(gather.operands[1]) != 0 or (number(g, gather.operands[1]), number(g, axes)) != (
-        0,
-        gather.settings.get("axis", 0),
-    ):
+    value, axes = operands_of(g, gather.operands[0], "Unsqueeze", 2)
+    if (scalar(g, gather.operands[1]), number(g, axes)) != (0, gather.settings.get("axis", 0)):
         raise NoMatch
     return value
 
 
-_REWRITES: dict[str, list[Callable[[GraphBuilder, Node], str]]] = {
+def _without_kept_axes(g: GraphBuilder, squeeze: Node) -> str:
+    reduction = editor.sole_producer(g, squeeze.operands[0], "ArgMax", "ArgMin", *REDUCTIONS)
+    rank = g.get_rank(squeeze.operands[0])
+    if reduction is None or not reduction.settings.get("keepdims", 1) or not rank:
+        raise NoMatch
+    is_of_one_axis = reduction.kind not in REDUCTIONS
+    axes = [reduction.settings.get("axis", 0) % rank] if is_of_one_axis else constant_axes(g, reduction)
+    if axes != constant_axes(g, squeeze):
+        raise NoMatch
+    return editor.repeat_node(g, reduction, reduction.operands, keepdims=0)[0]
+
+
+def _global_max_pool(g: GraphBuilder, reduction: Node) -> str:
+    x = reduction.operands[0]
+    if g.get_type(x) != FLOAT32 or g.get_rank(x) != 4 or constant_axes(g, reduction) != [2, 3]:
+        raise NoMatch
+    pooled = g.op.GlobalMaxPool(x)
+    return pooled if reduction.settings.get("keepdims", 1) else g.op.Squeeze(pooled, [2, 3])
+
+
+def _resize_by_scales(g: GraphBuilder, resize: Node) -> str:
+    """A scale is rounded to float32. That must not change a size, or the pixel that is nearest."""
+    x, _, _, sizes = (*resize.operands, "", "", "")[:4]
+    before, after = editor.fact(g, x).shape, editor.fact(g, resize.results[0]).shape
+    if not sizes or editor.fact(g, sizes).is_constant or before is None or after is None:
+        raise NoMatch
+    if any(resize.operands[1:3]) or not resize.settings.keys().isdisjoint({"axes", "keep_aspect_ratio_policy"}):
+        raise NoMatch
+    scales, interpolates = [], resize.settings.get("mode", "nearest") != "nearest"
+    for old, new in zip(before, after, strict=True):
+        is_static = isinstance(old, int) and isinstance(new, int) and old
+        scale = int(new) / int(old) if is_static else editor.symbols(g).quotient(new, old)
+        if not isinstance(scale, int | float):
+            raise NoMatch
+        if (rounded := float(np.float32(scale))) != scale and (rounded < scale or not interpolates):
+            raise NoMatch
+        scales.append(scale)
+    return editor.repeat_node(g, resize, [x, None, np.array(scales, FLOAT32)])[0]
+
+
+_REWRITES: Rewrites = {
     "Add": [_gemm],
     "Gather": [_gather_with_negative_indices, _passed_check],
-    "Where": [_cast_of_condition, _plain_magnitude],
+    "ReduceMax": [_global_max_pool],
+    "Resize": [_resize_by_scales],
+    "Squeeze": [_without_kept_axes],
+    "Where": [_cast_of_condition],
 }

@@ -21,6 +21,7 @@ from yobx.lowering.segments import reduce_segments, scatter_along
 from yobx.lowering.terms import Term, arange, maximum, minimum, node, product, where
 from yobx.lowering.windows import Window
 from yobx.torch.ops.common import along, aten, formula, known, per_axis
+from yobx.torch.ops.reductions import largest
 from yobx.torch.translation.scope import OpContext
 
 
@@ -203,20 +204,27 @@ def _adaptive_places(at: OpContext, sizes: Sequence[Term], counts: Any) -> Term:
 
 
 def adaptive_max_pool(rank: int, at: OpContext, x: Term, counts: Any) -> list[Term]:
-    return _max_and_index(x, _adaptive_places(at, x.sizes[-rank:], counts))
+    values, indices = _max_and_index(x, _adaptive_places(at, x.sizes[-rank:], counts))
+    # Few models read the indices, and the values alone take one node.
+    if all(isinstance(count, int) and count == 1 for count in per_axis(counts, rank)):
+        values = largest(x, list(range(-rank, 0)), keepdim=True)
+    elif kernel := _even_windows(x, rank, counts):
+        values = max_pool(rank, at, x, kernel, strides=[], padding=0, dilations=1, ceil_mode=False)
+    return [values, indices]
+
+
+def _even_windows(x: Term, rank: int, counts: Any) -> list[int] | None:
+    """Returns the size of an adaptive pool's windows, if they are all alike and do not overlap."""
+    pairs = list(zip(map(x.static_size, range(-rank, 0)), per_axis(counts, rank), strict=True))
+    divides_evenly = all(size and isinstance(count, int) and count and not size % count for size, count in pairs)
+    return [size // count for size, count in pairs] if divides_evenly else None
 
 
 def adaptive_average_pool(rank: int, at: OpContext, x: Term, counts: Any) -> Term:
     counts = per_axis(counts, rank)
-    sizes = [x.static_size(axis) for axis in range(-rank, 0)]
     if all(isinstance(count, int) and count == 1 for count in counts):
         return _batched(x, rank, partial(node, "GlobalAveragePool"))
-    divides_evenly = all(
-        size and isinstance(count, int) and count and not size % count
-        for size, count in zip(sizes, counts, strict=True)
-    )
-    if divides_evenly:
-        kernel = [size // count for size, count in zip(sizes, counts, strict=True)]
+    if kernel := _even_windows(x, rank, counts):
         if max(kernel) == 1:
             return x
         return average_pool(rank, at, x, kernel, strides=[], padding=0, ceil_mode=False, counts_padding=False)

@@ -1,0 +1,40 @@
+"""What the passes that match small patterns share. Each function raises `NoMatch` where the graph is otherwise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from yobx.builder import editor
+from yobx.builder.facts import Node
+from yobx.builder.graph_builder import GraphBuilder
+from yobx.passes.analysis.patterns import NoMatch, number
+
+#: For each operator, the rewrites of the patterns that end in it. The first that matches gives the node's new result.
+Rewrites = Mapping[str, Sequence[Callable[[GraphBuilder, Node], str]]]
+
+
+def apply_rewrites(main: GraphBuilder, rewrites: Rewrites) -> None:
+    def rule(g: GraphBuilder, node: Node) -> str | None:
+        for rewrite in rewrites.get(node.kind, ()):
+            with suppress(NoMatch):
+                return rewrite(g, node)
+        return None
+
+    editor.sweep(main, rule)
+
+
+def operands_of(g: GraphBuilder, name: str, kind: str, count: int) -> list[str]:
+    """Returns the `count` operands of the node that computes `name`, which must be of this kind."""
+    node = editor.producer(g, name, kind)
+    if node is None or len(node.operands) != count:
+        raise NoMatch
+    return node.operands
+
+
+def scalar(g: GraphBuilder, name: str) -> float:
+    """Returns the value of a constant of rank 0."""
+    value = number(g, name)
+    if value is None or g.get_rank(name) != 0:
+        raise NoMatch
+    return value
