@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 CONDA ?= micromamba
 TORCHVISION_ENV ?= $(VENV)/torchvision
 
-.PHONY: demo test test-slow test-pretrained test-torchvision lint benchmark
+.PHONY: demo test test-slow test-pretrained test-torchvision lint benchmark benchmark-runtimes
 
 demo: $(VENV)/.installed
 	mkdir -p build
@@ -38,6 +38,16 @@ benchmark: $(VENV)/.installed-benchmark
 	$(BIN)/python -m benchmarks.optimizing
 	$(BIN)/python -m benchmarks.verdicts
 	$(BIN)/python -m benchmarks.tf2onnx_tests
+
+benchmark-runtimes: $(VENV)/.installed-benchmark $(VENV)/runtimes/.installed
+	$(BIN)/python -m benchmarks.runtimes
+
+# The older versions go into folders of their own. onnxruntime-web needs Node.js.
+$(VENV)/runtimes/.installed: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --upgrade --target $(@D)/onnxruntime "onnxruntime==1.17.*" "numpy<2"
+	$(BIN)/python -m pip install --quiet --upgrade --target $(@D)/opencv --no-deps "opencv-python-headless==4.11.*"
+	npm install --silent --prefix $(@D) onnxruntime-web
+	touch $@
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import NEWEST_OPSET, ROOT, code_of, run_code
 from yobx._pipeline import passes_for
-from yobx.targets import ONNXRUNTIME
+from yobx.targets import TARGETS
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs/pretrained.md"})]
 
@@ -44,7 +44,7 @@ def test_the_links_in_the_docs_lead_somewhere():
 
 def test_the_page_on_passes_names_each_pass():
     documented = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/passes.md").read_text(), re.MULTILINE)
-    assert set(documented) == {step.name for step in passes_for(ONNXRUNTIME, NEWEST_OPSET)}
+    assert set(documented) == {step.name for target in TARGETS.values() for step in passes_for(target, NEWEST_OPSET)}
 
 
 @pytest.mark.slow

@@ -5,7 +5,8 @@ A converter writes the plain ONNX node and marks it. A target then adds a guard 
     with marked(g, Mark.PROPAGATES_NAN):
         y = g.op.ReduceMax(x, axes)
 
-A target reads the marks in its `before_optimization` passes. A pass's copy of a node has none, and neither has a file.
+A target reads the marks in its `before_optimization` passes. The copy that `editor.repeat_node` makes has none, and
+neither has a file.
 """
 
 from __future__ import annotations
