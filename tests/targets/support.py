@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import yobx
-from tests.support import assert_same, run
+from tests.support import assert_same, floats, run
 from tests.tensorflow.oracle import expected, signature_of
 from yobx.builder.onnx_io.reader import read_model
 from yobx.optimizer.optimization import optimize
@@ -44,3 +44,9 @@ def check_function(runtime, function, *feeds):
     answers = [expected(oracle, feed) for feed in feeds]
     assert_right_in(runtime, proto, feeds, answers)
     assert_same(run(proto, *feeds[0]), answers[0], 1e-5, 1e-5)
+
+
+def check_keras_model(runtime, model):
+    """The model takes images or sequences with six channels."""
+    feeds = ([x if len(model.input_shape) == 4 else x[:, 0]] for x in (floats(2, 9, 8, 6), floats(1, 10, 13, 6)))
+    check_function(runtime, lambda x: model(x, training=False), *feeds)

@@ -7,9 +7,14 @@ import tensorflow as tf
 import torch
 
 import yobx
-from tests.support import floats, ints, op_counts
-from tests.targets.support import assert_right_in, check_function, fitted, needs
+from tests.support import floats, ints, op_counts, run_passes
+from tests.targets.support import assert_right_in, check_function, check_keras_model, fitted, needs
 from tests.tensorflow.oracle import chain
+from tests.tensorflow.test_layers import MODELS
+from yobx.builder import GraphBuilder
+from yobx.lowering.checks import require
+from yobx.parity.engines.engine import RunError
+from yobx.targets import TARGETS
 
 needs_openvino = needs("openvino")
 
@@ -98,6 +103,25 @@ def test_no_file_has_a_pool_whose_last_window_may_start_in_the_padding():
     answers = [[torch.max_pool1d(torch.from_numpy(x), 2, 3, 1, ceil_mode=True).numpy()] for x in feeds]
     assert op_counts(proto) == {"MaxPool": 1}
     assert_right_in("openvino", proto, [[x] for x in feeds], answers)
+
+
+@needs_openvino
+def test_a_run_time_check_stops_the_run():
+    g = GraphBuilder()
+    x = g.make_tensor_input("x", np.float32, ["n"])
+    g.make_tensor_output(require(g, g.op.Mul(x, 2.0), g.op.Greater(x, 0.0), "x must be positive"), name="y")
+    run_passes(g, 18, target=TARGETS["openvino"])
+    proto = g.to_onnx()
+    valid = np.float32([1, 2])
+    with pytest.raises(RunError, match="Scatter"):
+        assert_right_in("openvino", proto, [[valid], [-valid]], [[valid * 2], [valid * -2]])
+
+
+@needs_openvino
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
+def test_keras_layers(name):
+    check_keras_model("openvino", MODELS[name]())
 
 
 def growing(x):

@@ -7,8 +7,9 @@ import tensorflow as tf
 
 import yobx
 from tests.support import floats, ints
-from tests.targets.support import check_function, fitted, needs
+from tests.targets.support import check_function, check_keras_model, fitted, needs
 from tests.tensorflow.oracle import chain
+from tests.tensorflow.test_layers import MODELS
 
 needs_tract = needs("tract")
 
@@ -39,7 +40,8 @@ def test_sizes_that_depend_on_the_data_and_steps():
             tf.range(tf.shape(x)[1], 0, -2),
             tf.reverse_sequence(x, tf.fill(tf.shape(x)[:1], 3), 1),
         )
-        return joined, *pads, kept, x[:, n:], tf.fill([n + 1], x[0, 0]), *backwards
+        choices = [tf.cond(x[0, i] > 0, lambda: x * 2, lambda: tf.exp(x)) for i in range(3)]
+        return joined, *pads, *choices, kept, x[:, n:], tf.fill([n + 1], x[0, 0]), *backwards
 
     check_function("tract", function, [floats(2, 5), np.int32(2)], [floats(3, 7), np.int32(0)])
 
@@ -70,6 +72,13 @@ def test_layers_that_run_as_scans(make):
     feeds = floats(2, 5, *features), floats(3, 2, *features)
     layer(feeds[0])
     check_function("tract", lambda x: layer(x), *([feed] for feed in feeds))
+
+
+@needs_tract
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
+def test_keras_layers(name):
+    check_keras_model("tract", MODELS[name]())
 
 
 REFUSED = {

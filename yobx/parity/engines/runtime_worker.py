@@ -33,10 +33,11 @@ def load_in_openvino(path: str, outputs: Outputs) -> Loaded:
 
     # By default OpenVINO computes in half precision on the CPUs that have it.
     model = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    used = {name for port in model.inputs for name in port.names}
 
     def run(feed: Feed) -> list[np.ndarray]:
-        return list(model({name: x for name, x in feed.items() if name in used}).to_tuple())
+        # OpenVINO drops an input that is not used. It may also rename one, which it would then take for zeros.
+        inputs = [feed[min(port.names & feed.keys(), default=port.any_name)] for port in model.inputs]
+        return list(model(inputs).to_tuple())
 
     return f"OpenVINO {openvino.__version__.partition('-')[0]}", run
 

@@ -71,10 +71,18 @@ def _convolution(g: GraphBuilder, node: Node) -> str | None:
     return None
 
 
+def _resize(g: GraphBuilder, node: Node) -> str | None:
+    settings = node.settings
+    if settings.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        return "has no Resize that crops"
+    return "ignores `exclude_outside`" if settings.get("exclude_outside") and settings.get("mode") == "cubic" else None
+
+
 GENERAL_LIMITS: list[Limit] = [_large_constant, _float64_output]
 LIMITS: dict[str, Limit] = {
     **dict.fromkeys(("If", "Reshape", "Squeeze", "Unsqueeze"), _unknown_rank),
     "Loop": _loop,
+    "Resize": _resize,
     "Conv": _convolution,
     "ConvTranspose": _convolution,
 }

@@ -57,6 +57,16 @@ def _may_gather_from_a_part(g: GraphBuilder, source: Node) -> bool:
     )
 
 
+def _check_that_fails(g: GraphBuilder, gather: Node) -> list[str] | None:
+    """A run-time check is a Gather out of range, for which OpenVINO gives zeros. Its ScatterElements fails."""
+    x, failures = gather.operands
+    if not gather.given_name or g.get_rank(failures) != 0 or not editor.producer(g, x, "Unsqueeze"):
+        return None
+    counts = g.op.Unsqueeze(failures, [0])
+    checked = g.op.ScatterElements(counts, counts, counts, name=gather.given_name)
+    return [g.op.Gather(x, g.op.Gather(checked, 0), **gather.settings)]
+
+
 def _loop(g: GraphBuilder, loop: Node) -> list[str] | None:
     rewrite_once(dict.fromkeys(("ScatterElements", "ScatterND"), _scatter_into_copy), loop.settings["body"])
     return _loop_that_may_not_run(g, loop)
@@ -128,6 +138,7 @@ REWRITES: dict[str, editor.Rule] = {
 #: These rules write their own operator again, so they run only once.
 GUARDS: dict[str, editor.Rule] = {
     "Div": exact_whole_quotient,
+    "Gather": _check_that_fails,
     "Loop": _loop,
     "NonMaxSuppression": as_rule(_suppress_above_threshold),
     "TopK": only_if(lambda g, source: editor.consumers(g, source.results[1]), as_rule(_stable_top_k)),

@@ -1,6 +1,6 @@
 """The `tract` target, for tract 0.23 once it is given the sizes of the inputs.
 
-Start at the table below. `rewrites`, `sizes` and `scans` fit a graph to tract, and `limits` refuses the rest.
+Start at the table below. `rewrites`, `sizes` and `control_flow` fit a graph to tract, and `limits` refuses the rest.
 """
 
 from __future__ import annotations
@@ -12,22 +12,24 @@ from yobx.parity.engines.engine import Engine
 from yobx.passes.runner import Pass
 from yobx.targets.decompositions import rewrite_once
 from yobx.targets.fitting import RuntimeTable, fitted_target
+from yobx.targets.tract.control_flow import fit_control_flow
 from yobx.targets.tract.limits import GENERAL_LIMITS, LIMITS
 from yobx.targets.tract.rewrites import GUARDS, LATE_REWRITES, REWRITES
-from yobx.targets.tract.scans import loops_as_scans
 from yobx.targets.tract.sizes import separate_integers_from_sizes
 
 _OPERATORS = """
     Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization BitShift BitwiseAnd
-    BitwiseNot BitwiseOr BitwiseXor Cast CastLike Ceil Celu Clip Concat Constant ConstantOfShape Conv ConvTranspose Cos
-    Cosh CumSum DFT DepthToSpace Div Dropout Einsum Elu Equal Erf Exp Expand Flatten Floor GRU Gather GatherElements
-    GatherND Gelu Gemm GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual GridSample HardSigmoid HardSwish Hardmax
-    Identity If InstanceNormalization IsInf IsNaN LRN LSTM LayerNormalization LeakyRelu Less LessOrEqual Log Loop
-    MatMul Max MaxPool Mean Min Mish Mod Mul Multinomial Neg NonMaxSuppression NonZero Not OneHot Or PRelu Pad Pow RNN
-    RandomNormal RandomNormalLike RandomUniform RandomUniformLike Range Reciprocal ReduceL1 ReduceL2 ReduceLogSumExp
-    ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Reshape Resize Round Scan ScatterElements
-    ScatterND Selu Shape Shrink Sigmoid Sign Sin Sinh Size Slice Softmax Softsign SpaceToDepth Split Sqrt Squeeze Sub
-    Sum Tan Tanh ThresholdedRelu Tile TopK Transpose Trilu Unsqueeze Where Xor
+    BitwiseNot BitwiseOr BitwiseXor Cast CastLike Ceil Clip Concat Constant ConstantOfShape Conv ConvInteger
+    ConvTranspose Cos Cosh CumSum DFT DepthToSpace DequantizeLinear Div Dropout DynamicQuantizeLinear Einsum Elu Equal
+    Erf Exp Expand EyeLike Flatten Floor GRU Gather GatherElements GatherND Gelu Gemm GlobalAveragePool GlobalMaxPool
+    Greater GreaterOrEqual GridSample HardSigmoid HardSwish Hardmax Identity If InstanceNormalization IsInf IsNaN LRN
+    LSTM LayerNormalization LeakyRelu Less LessOrEqual Log Loop LpNormalization MatMul MatMulInteger Max MaxPool Mean
+    MeanVarianceNormalization Min Mish Mod Mul Multinomial Neg NonMaxSuppression NonZero Not Or PRelu Pad Pow
+    QLinearConv QLinearMatMul QuantizeLinear RNN RandomNormal RandomNormalLike RandomUniform RandomUniformLike Range
+    Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
+    ReduceSumSquare Relu Reshape Resize Round Scan ScatterElements ScatterND Selu Shape Shrink Sigmoid Sign Sin Sinh
+    Size Slice Softmax Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Tan Tanh ThresholdedRelu Tile TopK Transpose
+    Trilu Unsqueeze Where Xor
 """
 _INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _TABLE = RuntimeTable(
@@ -37,7 +39,7 @@ _TABLE = RuntimeTable(
     dtypes={"bool", "float16", "float32", "float64", *_INTEGERS},
     rewrites=REWRITES,
     passes=[
-        Pass("fitting", loops_as_scans, required=True),
+        Pass("fitting", fit_control_flow, required=True),
         Pass("fitting", partial(rewrite_once, GUARDS), required=True),
         Pass("fitting", separate_integers_from_sizes, required=True),
     ],

@@ -14,7 +14,8 @@ _SHAPING = REDUCTIONS | {"CumSum", "DFT", "Expand", "Pad", "Reshape", "Resize", 
 
 
 def _known_sizes(g: GraphBuilder, node: Node) -> str | None:
-    is_fed = node.kind in _SHAPING and any(depends_on_data(g, name) for name in node.operands[1:] if name)
+    sizes = node.operands if node.kind == "ConstantOfShape" else node.operands[1:] if node.kind in _SHAPING else []
+    is_fed = any(depends_on_data(g, name) for name in sizes if name)
     return f"has no {node.op_type} whose sizes or axes depend on the data" if is_fed else None
 
 
