@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from yobx.builder import editor
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
+from yobx.lowering.recurrent import is_bounded
+
+#: As the `clip` of a recurrent node, this changes no finite value. OpenVINO takes infinity for no `clip` at all.
+NO_CLIP = float(np.finfo(np.float32).max)
 
 
 def _pool_without_ceil_mode(g: GraphBuilder, pool: Node) -> list[str] | None:
@@ -22,4 +28,14 @@ def _pool_without_ceil_mode(g: GraphBuilder, pool: Node) -> list[str] | None:
     return editor.repeat_node(g, pool, pool.operands, ceil_mode=None, pads=pads[: len(kernel)] + fitting)
 
 
-RULES: dict[str, editor.Rule] = {"MaxPool": _pool_without_ceil_mode}
+def _recurrent_with_lengths(g: GraphBuilder, cell: Node) -> list[str] | None:
+    """With dynamic sizes, OpenVINO's fast kernel ignores the lengths. It does not choose that for a node that clips."""
+    if not any(cell.operands[4:5]) or "clip" in cell.settings or not is_bounded(cell.settings):
+        return None
+    return editor.repeat_node(g, cell, cell.operands, clip=NO_CLIP)
+
+
+RULES: dict[str, editor.Rule] = {
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent_with_lengths),
+    "MaxPool": _pool_without_ceil_mode,
+}

@@ -21,6 +21,7 @@ from yobx.targets.decompositions import (
     pad_with_fed_value,
     rewrite_once,
 )
+from yobx.targets.misread.in_openvino import NO_CLIP
 
 _ACTIVATIONS = frozenset({"Relu", "Sigmoid", "Tanh"})
 #: The square of this still fits into the int32 that OpenVINO computes with.
@@ -38,7 +39,7 @@ def _recurrent(g: GraphBuilder, source: Node) -> str | Sequence[str] | None:
         return DECOMPOSITIONS[source.kind](g, source)
     if any(source.operands[4:5]) and "clip" not in settings:
         # With dynamic sizes, the fast kernel ignores the lengths. OpenVINO does not choose it for a node that clips.
-        return editor.repeat_node(g, source, source.operands, clip=float(np.finfo(np.float32).max))
+        return editor.repeat_node(g, source, source.operands, clip=NO_CLIP)
     return None
 
 
