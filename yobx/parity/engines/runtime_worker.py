@@ -45,13 +45,13 @@ def load_in_openvino(path: str, outputs: Outputs) -> Loaded:
 def load_in_opencv(path: str, outputs: Outputs) -> Loaded:
     import cv2
 
-    net = cv2.dnn.readNetFromONNX(path)
+    net, is_old = cv2.dnn.readNetFromONNX(path), cv2.getVersionMajor() < 5
 
     def run(feed: Feed) -> list[np.ndarray]:
         for name, x in feed.items():
-            net.setInput(x, name)
+            net.setInput(x.astype(np.float32) if is_old and x.dtype == bool else x, name)
         results = net.forward(list(outputs))
-        return list(map(as_declared, results, outputs.values()) if cv2.getVersionMajor() < 5 else results)
+        return list(map(as_declared, results, outputs.values()) if is_old else results)
 
     def as_declared(y: np.ndarray, declared: tuple[str | None, int | None]) -> np.ndarray:
         """OpenCV 4 returns each result as float32, and a scalar or a vector as a matrix."""
