@@ -240,6 +240,7 @@ def cropped(x):
         (lambda x: [node("ReduceMean", x.int64(), [1])], "rounds a mean of integers"),
         (lambda x: [node("Softmax", x.float64())], "has no float64 Softmax"),
         (lambda x: [node("Dropout", x, 0.5, True)], "has no Dropout for training"),
+        (lambda x: [x + convolved(x.constant(weights(1, 4, 3, 3)))], "cannot convolve a constant"),
         (lambda x: [cropped(x)], "has no Resize that crops"),
         (lambda x: loop(x.size(2), [x], lambda _, z: [convolved(z, pads=[1] * 4)]), "convolution inside a Loop"),
     ],

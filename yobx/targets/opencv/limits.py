@@ -26,6 +26,8 @@ def _average_pool(g: GraphBuilder, node: Node) -> str | None:
 
 
 def _convolution(g: GraphBuilder, node: Node) -> str | None:
+    if editor.fact(g, node.operands[0]).is_constant:
+        return "cannot convolve a constant"
     is_in_loop = is_body(g) and editor.inputs(g)
     return "cannot run a convolution inside a Loop" if is_in_loop else None
 
