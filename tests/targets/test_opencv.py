@@ -211,11 +211,23 @@ MISREAD_IN_4 = {
 }
 
 
+def in_a_network(case):
+    """Only a graph with a layer of weights gets the node."""
+
+    def network(x, series, rows):
+        given = {"x": x, "series": series, "rows": rows}
+        return [*case(*(given[name] for name in inspect.signature(case).parameters)), rows @ weights(8, 2)]
+
+    return network
+
+
 @pytest.mark.parametrize("case", MISREAD_IN_4.values(), ids=MISREAD_IN_4)
-def test_what_opencv_4_would_misread_gets_one_unsqueeze_of_two_axes(case):
-    graph = built(case, "portable", dynamic=False).graph
-    pairs = {tensor.name for tensor in graph.initializer if list(tensor.dims) == [2]}
-    assert sum(each.op_type == "Unsqueeze" and each.input[1] in pairs for each in graph.node) == 1
+def test_what_opencv_4_would_misread_gets_one_node_that_it_lacks(case):
+    assert op_counts(built(in_a_network(case), "portable", dynamic=False))["CastLike"] == 1
+
+
+def test_that_node_changes_nothing_in_opencv_5(tmp_path):
+    check(in_a_network(MISREAD_IN_4["tile"]), "portable", tmp_path)
 
 
 @pytest.mark.slow
@@ -224,7 +236,7 @@ def test_what_opencv_4_would_misread_gets_one_unsqueeze_of_two_axes(case):
 def test_opencv_4_refuses_what_it_would_misread(case, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(OPENCV_4)
     with pytest.raises(RunError):
-        check(case, "portable", tmp_path, dynamic=False)
+        check(in_a_network(case), "portable", tmp_path, dynamic=False)
 
 
 def cropped(x):

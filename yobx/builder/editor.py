@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, cast
 
 import numpy as np
@@ -43,6 +44,28 @@ def sweep(g: GraphBuilder, rule: Rule) -> None:
         graph.insertion_point = graph.model.origin = None
         if replacement is not None:
             _replace(g, node, [replacement] if isinstance(replacement, str) else replacement)
+
+
+def sweep_by_kind(rules: Mapping[str, Rule], g: GraphBuilder) -> None:
+    """Applies to each node the rule for its kind, if there is one."""
+    sweep(g, lambda part, node: rules[node.kind](part, node) if node.kind in rules else None)
+
+
+@contextmanager
+def inserting_before(g: GraphBuilder, node: Node) -> Iterator[None]:
+    """Nodes that are added to `g` inside the block go before `node`."""
+    graph, previous = g.graph_state, g.graph_state.insertion_point
+    graph.reusable_results.clear()
+    graph.insertion_point = node
+    yield
+    graph.insertion_point = previous
+
+
+def wrap_output(g: GraphBuilder, name: str, wrap: Callable[[str], str]) -> None:
+    """Makes the graph return `wrap(name)` in place of the value `name`, which keeps its other uses."""
+    identity = next(node for node in g.graph_state.nodes() if is_output(node) and node.operands == [name])
+    with inserting_before(g, identity):
+        identity.replace_input_with(0, fact(g, wrap(name)).value)
 
 
 def _replace(g: GraphBuilder, node: Node, replacements: Sequence[str]) -> None:

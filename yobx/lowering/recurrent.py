@@ -15,6 +15,7 @@ from yobx.builder.axes import as_int64, reshape, size_of, vector
 from yobx.builder.marks import Mark, marked
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 
+DEFAULT_ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
 #: The activations whose results lie between -1 and 1.
 _BOUNDED_ACTIVATIONS = frozenset({"Sigmoid", "Tanh", "HardSigmoid", "Softsign"})
 

@@ -17,7 +17,7 @@ class Pass:
     run: Callable[[GraphBuilder], None]
     #: Whether the file needs the pass in order to load or to be right. Users can skip the others by name.
     required: bool = False
-    #: Whether the pass changes what the target computes for a node. `yobx optimize` keeps a file's results as they are,
+    #: Whether the pass changes what a runtime computes for a node. `yobx optimize` keeps a file's results as they are,
     #: so it leaves such a pass out.
     corrects_kernel: bool = False
     #: The pass runs only if the file's opset is at least this one.

@@ -9,7 +9,7 @@ so the table must still refuse that node.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -51,10 +51,6 @@ def decompositions(*op_types: str) -> dict[str, editor.Rule]:
 
 def only_if(applies: Callable[[GraphBuilder, Node], object], rule: editor.Rule) -> editor.Rule:
     return lambda g, source: rule(g, source) if applies(g, source) else None
-
-
-def rewrite_once(rules: Mapping[str, editor.Rule], g: GraphBuilder) -> None:
-    editor.sweep(g, lambda g, source: rules[source.kind](g, source) if source.kind in rules else None)
 
 
 def positions(x: Term, axis: int) -> Term:

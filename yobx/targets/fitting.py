@@ -81,7 +81,7 @@ def _workarounds(table: RuntimeTable, opset: int) -> TargetPasses:
         after_optimization=[*portable.after_optimization, Pass("fitting", partial(_rewrite, table.rewrites), True)],
         last=[
             *table.passes,
-            *portable.last,
+            *(step for step in portable.last if step.name != "tripwires"),
             Pass("fitting", partial(_rewrite, table.late_rewrites), required=True),
             Pass("runtime_limits", partial(_refuse_what_does_not_fit, table), required=True),
         ],

@@ -13,6 +13,8 @@ import yobx
 from tests.support import assert_same, floats, ints, nested_op_counts, run
 from tests.tensorflow.oracle import chain, signature_of
 from tests.torch.oracle import Module, alive
+from yobx.parity.engines.engine import Engine, RunError
+from yobx.parity.onnx_file import OnnxFile
 
 
 def recurrent():
@@ -60,6 +62,18 @@ def test_a_guarded_lstm_is_right_in_other_runtimes_on_each_run(engine):
     assert nested_op_counts(converted.proto)["If"] == 1
     report = converted.verify([floats(2, 5, 3, seed=seed) for seed in range(3)], engine=engine)
     assert report.ok, str(report)
+
+
+@pytest.mark.parametrize(
+    "layer", [layers.LSTM(4, activation="relu"), layers.Bidirectional(layers.LSTM(3))], ids=["relu", "bidirectional"]
+)
+def test_a_runtime_that_would_get_a_recurrent_layer_wrong_does_not_run_it(layer, tmp_path):
+    model, x = chain((5, 3), layer), floats(2, 5, 3)
+    yobx.to_onnx(model).save(tmp_path / "m.onnx")
+    assert_same(run(tmp_path / "m.onnx", x), [model(x)], 1e-4, 1e-5)
+    for engine in ("opencv", "tract"):
+        with pytest.raises(RunError, match="ReverseSequence|cannot be loaded"):
+            OnnxFile(tmp_path / "m.onnx", Engine(engine)).run({model.inputs[0].name: x})
 
 
 def test_no_guard_has_uint8_values():

@@ -7,9 +7,7 @@ Identity breaks such a chain, and onnxruntime removes it on loading. `in_opencv4
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -39,8 +37,6 @@ _LOOKALIKES = [
 ]
 #: How many nodes back a branch's result is followed, to see whether it comes from constants alone.
 _FOLDING_DEPTH = 4
-#: The default target's If reads the results of a recurrent node through a Clip and a Squeeze at most.
-_GUARD_DISTANCE = 3
 
 
 def copy_of(g: GraphBuilder, name: str) -> str:
@@ -103,26 +99,10 @@ def _hard_sigmoid(g: GraphBuilder, node: Node) -> list[str] | None:
     return editor.repeat_node(g, node, node.operands, beta=None)
 
 
-def recurrence_fault(g: GraphBuilder, node: Node) -> str | None:
-    """Returns why OpenCV 5 may get an LSTM, GRU or RNN wrong, or None."""
-    has_clip = node.settings.get("clip", math.inf) < math.inf
-    if node.kind == "LSTM" and (any(node.operands[4:5]) or has_clip or node.settings.get("input_forget")):
-        return "ignores an LSTM's lengths, clip and coupled gates"
-    values = node.results
-    for _ in range(_GUARD_DISTANCE):
-        readers = [reader for name in values if name for reader in editor.consumers(g, name)]
-        graphs = (reader.graph for reader in readers)
-        if any(graph is not None and graph is not node.graph and not graph.inputs for graph in graphs):
-            return "may mix up its buffers from the second run on, where an If reads a recurrent layer's results"
-        values = [name for reader in readers if reader.kind in ("Clip", "Squeeze") for name in reader.results]
-    return None
-
-
-def _recurrence(g: GraphBuilder, node: Node) -> list[str] | None:
-    """An empty list of parameters for the activations means the same as none, and OpenCV refuses to load it."""
-    if "activation_alpha" in node.settings or not recurrence_fault(g, node):
-        return None
-    return editor.repeat_node(g, node, node.operands, activation_alpha=[])
+def _is_nan(g: GraphBuilder, node: Node) -> str | None:
+    """For a scalar, OpenCV 5 leaves the result of IsNaN unwritten."""
+    (x,) = node.operands
+    return g.op.Not(g.op.Equal(x, x)) if g.get_rank(x) == 0 else None
 
 
 def _matmul(g: GraphBuilder, node: Node) -> str | None:
@@ -163,7 +143,7 @@ def _loop(g: GraphBuilder, node: Node) -> None:
     iteration = editor.fact(body, editor.inputs(body)[0])
     if any(reader.kind != "ReduceMax" for reader in editor.consumers(body, iteration.name)):
         uses = list(iteration.value.uses())
-        with _inserting_before(body, body.graph_state.nodes()[0]):
+        with editor.inserting_before(body, body.graph_state.nodes()[0]):
             scalar = editor.fact(body, body.op.ReduceMax(iteration.name, keepdims=0))
         for reader, index in uses:
             reader.replace_input_with(index, scalar.value)
@@ -193,7 +173,7 @@ def own_copy(g: GraphBuilder, name: str, loop: Node) -> str:
         if user.kind == "Loop"
     ]:
         name, place = copies[0]
-    with _inserting_before(g, place):
+    with editor.inserting_before(g, place):
         return copy_of(g, name)
 
 
@@ -202,7 +182,7 @@ def _if(g: GraphBuilder, node: Node) -> None:
     for body in node.bodies:
         for output in filter(editor.is_output, body.graph_state.nodes()):
             if _is_tensor(body, output.operands[0]) and _is_foldable(body, output.operands[0], _FOLDING_DEPTH):
-                with _inserting_before(body, output):
+                with editor.inserting_before(body, output):
                     # The index is 0 or -1, and both mean the only row.
                     index = body.op.Neg(body.op.ReduceMax(body.op.Cast(node.operands[0], to=np.int64), keepdims=0))
                     row = body.op.Gather(body.op.Unsqueeze(output.operands[0], [0]), index)
@@ -223,29 +203,12 @@ def _is_foldable(g: GraphBuilder, name: str, depth: int) -> bool:
     return all(_is_foldable(g, operand, depth - 1) for operand in node.operands)
 
 
-@contextmanager
-def _inserting_before(g: GraphBuilder, node: Node) -> Iterator[None]:
-    graph, previous = g.graph_state, g.graph_state.insertion_point
-    graph.reusable_results.clear()
-    graph.insertion_point = node
-    yield
-    graph.insertion_point = previous
-
-
-_RULES: dict[str, editor.Rule] = {
+RULES: dict[str, editor.Rule] = {
     **dict.fromkeys(("Add", "Div", "Log", "Mul", "Sub"), _break_chain),
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrence),
     "HardSigmoid": _hard_sigmoid,
     "If": _if,
+    "IsNaN": _is_nan,
     "Loop": _loop,
     "MatMul": _matmul,
     "Resize": _resize,
 }
-
-
-def _rule(own_rule: editor.Rule | None, g: GraphBuilder, node: Node) -> str | Sequence[str] | None:
-    in_opencv4.keep_out(g, node)
-    return own_rule(g, node) if own_rule else None
-
-
-RULES: dict[str, editor.Rule] = {kind: partial(_rule, _RULES.get(kind)) for kind in {*_RULES, *in_opencv4.FAULTS}}

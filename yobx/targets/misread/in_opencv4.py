@@ -1,15 +1,11 @@
-"""Keeps OpenCV 4 from loading a graph that it would get wrong without an error.
+"""What OpenCV 4 cannot load, and what it gets wrong without an error.
 
-    x    becomes   Squeeze(Unsqueeze(x, [0, 1]), [0, 1])    at one place in the graph
-
-OpenCV 4 refuses an Unsqueeze of several axes, and other runtimes move no data for the pair. The `opencv` target first
-rewrites the common cases of these faults, so that its files do run in OpenCV 4.
+`tripwires` keeps it from loading the latter. The `opencv` target first rewrites the common cases, so that they run.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from weakref import WeakSet
 
 import numpy as np
 
@@ -20,10 +16,8 @@ from yobx.builder.graph_builder import GraphBuilder
 
 #: Some operators that OpenCV 4 cannot load. A graph with one of them needs no change.
 _MISSING = frozenset(
-    {
-        *("And", "BitShift", "Compress", "DFT", "GatherND", "GridSample", "If", "IsInf", "IsNaN", "Loop"),
-        *("NonMaxSuppression", "NonZero", "OneHot", "Or", "RNN", "Scan", "Trilu", "Unique", "Xor"),
-    }
+    """And BitShift CastLike Compress DFT GatherND GridSample If IsInf IsNaN Loop NonMaxSuppression NonZero OneHot Or
+    ReverseSequence RNN Scan Trilu Unique Xor""".split()  # noqa: SIM905
 )
 VECTOR_OPERATORS = frozenset(
     {
@@ -35,22 +29,20 @@ _REDUCTIONS = ("L1", "L2", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "Su
 _MOVES = ("Flatten", "Gather", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 #: How it finds the nearest pixel for each kind of coordinates, whatever the node asks for.
 _ROUNDING = {"asymmetric": "floor", "half_pixel": "round_prefer_ceil", "align_corners": "round_prefer_ceil"}
-#: The graphs that it is known to refuse. Remembering them keeps the pass linear.
-_refused: WeakSet[GraphBuilder] = WeakSet()
 
 
-def keep_out(g: GraphBuilder, node: Node) -> None:
-    """Adds the pair before `node` if OpenCV 4 would load the graph and get that node wrong."""
-    if is_body(g) or g in _refused or node.kind not in FAULTS or not FAULTS[node.kind](g, node):
-        return
-    variables = [index for index, name in enumerate(node.operands) if name and not editor.fact(g, name).is_constant]
-    if not variables:
-        return
-    _refused.add(g)
-    if not any(_is_refused(g, other) for other in g.graph_state.nodes()):
-        x = g.op.Squeeze(g.op.Unsqueeze(node.operands[variables[0]], [0, 1]), [0, 1])
-        g.annotate(x, shape=g.get_shape(node.operands[variables[0]]))
-        node.replace_input_with(variables[0], editor.fact(g, x).value)
+def cannot_load(g: GraphBuilder) -> bool:
+    # It takes the first of three or more axes for 1, and refuses a Shape if any other size is unknown.
+    shapes = (g.get_shape(name) for name in editor.inputs(g))
+    is_dynamic = any(shape is None or not is_static(shape[len(shape) > 2 :]) for shape in shapes)
+    return any(_is_refused(g, node) or (node.kind == "Shape" and is_dynamic) for node in g.graph_state.nodes())
+
+
+def misreads(g: GraphBuilder, node: Node) -> bool:
+    facts = [editor.fact(g, name) for name in (*node.operands, *node.results) if name]
+    if node.kind not in _FAULTS or any(fact.dtype is None for fact in facts) or facts[-1].is_constant:
+        return False
+    return _FAULTS[node.kind](g, node)
 
 
 def _is_refused(g: GraphBuilder, node: Node) -> bool:
@@ -58,9 +50,6 @@ def _is_refused(g: GraphBuilder, node: Node) -> bool:
         return False
     if node.kind == "Unsqueeze":
         return g.get_shape(node.operands[1]) not in [(1,), ()]
-    if node.kind == "Shape":  # It takes the first of three or more axes for 1, and refuses any other unknown size.
-        shapes = (g.get_shape(name) for name in editor.inputs(g))
-        return any(shape is None or not is_static(shape[len(shape) > 2 :]) for shape in shapes)
     facts = (editor.fact(g, name) for name in node.operands if name)
     return node.kind in _MISSING or bool(node.domain) or any(x.is_constant and x.dtype == BOOL for x in facts)
 
@@ -193,7 +182,7 @@ def _pads_integers(g: GraphBuilder, node: Node) -> bool:
 
 
 #: For each operator, whether OpenCV 4 gets a node wrong.
-FAULTS: dict[str, Callable[[GraphBuilder, Node], bool]] = {
+_FAULTS: dict[str, Callable[[GraphBuilder, Node], bool]] = {
     **dict.fromkeys(VECTOR_OPERATORS, misreads_vector),
     **dict.fromkeys(["AveragePool", "Conv", "ConvTranspose", "MaxPool"], _misreads_window),
     **{f"Reduce{name}": reduces_three_last_axes for name in _REDUCTIONS},

@@ -32,7 +32,8 @@ def _recurrent_with_lengths(g: GraphBuilder, cell: Node) -> list[str] | None:
     """With dynamic sizes, OpenVINO's fast kernel ignores the lengths. It does not choose that for a node that clips."""
     if not any(cell.operands[4:5]) or "clip" in cell.settings or not is_bounded(cell.settings):
         return None
-    return editor.repeat_node(g, cell, cell.operands, clip=NO_CLIP)
+    is_static = editor.fact(g, cell.operands[0]).size is not None
+    return None if is_static else editor.repeat_node(g, cell, cell.operands, clip=NO_CLIP)
 
 
 RULES: dict[str, editor.Rule] = {

@@ -18,11 +18,9 @@ from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.protocol import GraphBuilderExtendedProtocol
 from yobx.lowering.arithmetic import in_float32_or_wider
+from yobx.lowering.recurrent import DEFAULT_ACTIVATIONS
 from yobx.passes.analysis.error_flow import sensitive_values
 from yobx.passes.analysis.value_ranges import MagnitudeBounds
-
-#: With these activations, a recurrent operator's output and last hidden state lie between -1 and 1.
-_BOUNDED_CELLS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
 
 
 def sharpen_sigmoids(g: GraphBuilder) -> None:
@@ -72,14 +70,14 @@ def _only_stacked(loop: Node, sensitive: set[str]) -> Iterator[tuple[Node, str]]
 def _inexact_results(g: GraphBuilder, node: Node) -> list[str]:
     """Returns those results of a node that onnxruntime computes inexactly and that this pass can correct."""
     is_float32 = editor.fact(g, node.results[0]).dtype == FLOAT32  # Half precision rounds the excess over 1 away.
-    if node.kind in _BOUNDED_CELLS and is_float32:
+    if node.kind in DEFAULT_ACTIVATIONS and is_float32:
         return node.results[:2] if _is_bounded(g, node) else []
     return node.results if node.kind == "Sigmoid" or (node.kind == "Tanh" and is_float32) else []
 
 
 def _is_bounded(g: GraphBuilder, cell: Node) -> bool:
     """Whether a recurrent node's output and last hidden state must lie between -1 and 1."""
-    usual = _BOUNDED_CELLS[cell.kind]
+    usual = DEFAULT_ACTIVATIONS[cell.kind]
     if tuple(cell.settings.get("activations", usual)) not in (usual, usual * 2):  # A bidirectional node has two sets.
         return False
     # A GRU mixes its initial state into its output.

@@ -6,6 +6,7 @@ from functools import partial
 
 from yobx.passes.runner import Pass, TargetPasses
 from yobx.targets.misread import avoid_misread_forms
+from yobx.targets.misread.tripwires import add_tripwires
 from yobx.targets.onnxruntime.float64 import lower_float64
 from yobx.targets.onnxruntime.kernel_dtypes import bridge_kernel_dtypes
 from yobx.targets.onnxruntime.marked_nodes.recurrent import guard_recurrent_nodes
@@ -43,5 +44,6 @@ def workarounds(opset: int) -> TargetPasses:
             Pass("misread_forms", avoid_misread_forms),
             Pass("kernel_dtypes", bridge_kernel_dtypes, required=True),
             Pass("guards", guard_nodes, required=True),
+            Pass("tripwires", add_tripwires, corrects_kernel=True),
         ],
     )

@@ -8,9 +8,9 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from yobx.builder import editor
 from yobx.parity.engines.engine import Engine
 from yobx.passes.runner import Pass
-from yobx.targets.decompositions import rewrite_once
 from yobx.targets.fitting import RuntimeTable, fitted_target
 from yobx.targets.openvino.integers import keep_integers_exact
 from yobx.targets.openvino.limits import GENERAL_LIMITS, LIMITS, warn_of_narrow_dtypes
@@ -39,7 +39,7 @@ _TABLE = RuntimeTable(
     dtypes={"bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16"},
     rewrites=REWRITES,
     passes=[
-        Pass("fitting", partial(rewrite_once, GUARDS), required=True),
+        Pass("fitting", partial(editor.sweep_by_kind, GUARDS), required=True),
         Pass("fitting", keep_integers_exact, required=True),
         Pass("runtime_limits", warn_of_narrow_dtypes, required=True),
     ],

@@ -21,7 +21,7 @@ from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.lowering.terms import Term, minimum, node, where
 from yobx.targets.data_dependence import depends_on_data, is_mask
-from yobx.targets.decompositions import as_rule, exact_integer_sum, matmul_by_sums, rewrite_once
+from yobx.targets.decompositions import as_rule, exact_integer_sum, matmul_by_sums
 from yobx.targets.openvino.rewrites import copy
 
 _ARITHMETIC = frozenset({"Abs", "Add", "CumSum", "Div", "Mul", "Neg", "Pow", "Sub"})
@@ -30,9 +30,9 @@ _LARGEST_ROUNDING = 256
 
 
 def keep_integers_exact(g: GraphBuilder) -> None:
-    rewrite_once({"MatMul": as_rule(_matmul)}, g)
+    editor.sweep_by_kind({"MatMul": as_rule(_matmul)}, g)
     editor.sweep(g, _rule)
-    rewrite_once({"Where": _separate_condition}, g)
+    editor.sweep_by_kind({"Where": _separate_condition}, g)
 
 
 def _separate_condition(g: GraphBuilder, choice: Node) -> str | None:

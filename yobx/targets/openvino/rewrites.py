@@ -19,7 +19,6 @@ from yobx.targets.decompositions import (
     exact_whole_quotient,
     only_if,
     pad_with_fed_value,
-    rewrite_once,
 )
 from yobx.targets.misread.in_openvino import NO_CLIP
 
@@ -69,7 +68,7 @@ def _check_that_fails(g: GraphBuilder, gather: Node) -> list[str] | None:
 
 
 def _loop(g: GraphBuilder, loop: Node) -> list[str] | None:
-    rewrite_once(dict.fromkeys(("ScatterElements", "ScatterND"), _scatter_into_copy), loop.settings["body"])
+    editor.sweep_by_kind(dict.fromkeys(("ScatterElements", "ScatterND"), _scatter_into_copy), loop.settings["body"])
     return _loop_that_may_not_run(g, loop)
 
 

@@ -10,8 +10,8 @@ from yobx.builder.axes import static_size_of
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.schemas import REARRANGING
+from yobx.lowering.recurrent import DEFAULT_ACTIVATIONS
 
-_DEFAULT_ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
 _INITIAL_STATES = slice(5, 7)
 
 
@@ -20,14 +20,14 @@ def simplify_recurrent_nodes(g: GraphBuilder) -> None:
 
 
 def _rule(g: GraphBuilder, node: Node) -> list[str] | None:
-    if node.kind not in _DEFAULT_ACTIVATIONS:
+    if node.kind not in DEFAULT_ACTIVATIONS:
         return None
     operands: list[str | None] = [name or None for name in node.operands]
     # OpenCV's GRU makes its own zeros only once, for the first batch size that it meets.
     needs_state = node.kind == "GRU" and static_size_of(g, node.operands[0], 1) is None
     if not needs_state and all(_is_zero(g, name) for name in node.operands[_INITIAL_STATES] if name):
         operands[_INITIAL_STATES] = [None] * len(operands[_INITIAL_STATES])
-    is_default = tuple(node.settings.get("activations", ())) == _DEFAULT_ACTIVATIONS[node.kind]
+    is_default = tuple(node.settings.get("activations", ())) == DEFAULT_ACTIVATIONS[node.kind]
     return editor.repeat_node(g, node, operands, **{"activations": None} if is_default else {})
 
 

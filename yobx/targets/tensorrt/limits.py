@@ -14,6 +14,7 @@ from yobx.builder.facts import Node, static_size
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.schemas import REDUCTIONS
 from yobx.targets.fitting import Limit
+from yobx.targets.misread.in_openvino import NO_CLIP
 from yobx.targets.tensorrt.operators import OPERATORS, data_of
 
 _MAX_RANK = 8
@@ -38,7 +39,7 @@ _ATTRIBUTE_VALUES: dict[str, dict[str, Sequence[Any]]] = {
     "GRU": {"layout": [0]},
     "GridSample": {"mode": ["bicubic", "bilinear", "linear", "nearest"]},
     "LRN": {"size": range(1, _LONGEST_LRN_WINDOW + 1, 2)},
-    "LSTM": {"clip": [], "input_forget": [0], "layout": [0]},  # The parser would clip the cell state too.
+    "LSTM": {"clip": [NO_CLIP], "input_forget": [0], "layout": [0]},  # The parser would clip the cell state too.
     "LpNormalization": {"p": [1, 2]},
     "LpPool": {"p": [1, 2]},
     "RNN": {"layout": [0]},

@@ -8,9 +8,9 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from yobx.builder import editor
 from yobx.parity.engines.engine import Engine
 from yobx.passes.runner import Pass
-from yobx.targets.decompositions import rewrite_once
 from yobx.targets.fitting import RuntimeTable, fitted_target
 from yobx.targets.tract.control_flow import fit_control_flow
 from yobx.targets.tract.limits import GENERAL_LIMITS, LIMITS
@@ -40,7 +40,7 @@ _TABLE = RuntimeTable(
     rewrites=REWRITES,
     passes=[
         Pass("fitting", fit_control_flow, required=True),
-        Pass("fitting", partial(rewrite_once, GUARDS), required=True),
+        Pass("fitting", partial(editor.sweep_by_kind, GUARDS), required=True),
         Pass("fitting", separate_integers_from_sizes, required=True),
     ],
     late_rewrites=LATE_REWRITES,

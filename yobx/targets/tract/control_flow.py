@@ -15,7 +15,6 @@ from yobx.builder.protocol import Shape
 from yobx.lowering.terms import Term, names, stack, where
 from yobx.passes.copying import Copier
 from yobx.targets.data_dependence import depends_on_data
-from yobx.targets.decompositions import rewrite_once
 
 
 def fit_control_flow(g: GraphBuilder) -> None:
@@ -27,7 +26,7 @@ def fit_control_flow(g: GraphBuilder) -> None:
         graphs_with_if.add(g)
         return None
 
-    rewrite_once({"If": later_if, "Loop": _as_scan}, g)
+    editor.sweep_by_kind({"If": later_if, "Loop": _as_scan}, g)
     editor.remove_dead_nodes(g)
 
 

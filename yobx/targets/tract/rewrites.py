@@ -8,6 +8,7 @@ from yobx.builder import editor
 from yobx.builder.dtypes import BOOL, FLOAT64, INT32, INT64, is_float
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
+from yobx.lowering.recurrent import DEFAULT_ACTIVATIONS
 from yobx.lowering.terms import Term, arange, maximum, minimum, node, where
 from yobx.targets.data_dependence import depends_on_data
 from yobx.targets.decompositions import (
@@ -22,22 +23,13 @@ from yobx.targets.decompositions import (
     pad_by_gathers,
     pad_with_fed_value,
 )
+from yobx.targets.misread.tripwires import has_options
 from yobx.targets.tract.sizes import cast_to_real_integer
-
-_DEFAULT_ACTIVATIONS = {"GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"], "RNN": ["Tanh"]}
 
 
 def _has_options(g: GraphBuilder, source: Node) -> bool:
-    """tract ignores most attributes of a recurrent node. It fails on lengths, and on an LSTM's last cell state."""
-    settings, default = source.settings, _DEFAULT_ACTIVATIONS[source.kind]
-    return bool(
-        list(settings.get("activations", default)) not in (default, default * 2)
-        or settings.get("direction") == "reverse"
-        or "clip" in settings
-        or settings.get("input_forget")
-        or any(source.operands[4:5])
-        or any(editor.consumers(g, name) for name in source.results[2:])
-    )
+    """tract ignores most options of a recurrent node, and fails on an LSTM's last cell state."""
+    return has_options(source) or any(editor.consumers(g, name) for name in source.results[2:])
 
 
 def _matmul(x: Term, y: Term) -> Term | None:
@@ -164,7 +156,7 @@ REWRITES: dict[str, editor.Rule] = {
     # It has no ReverseSequence, and its tests fail on a value that nothing else reads.
     **decompositions("IsInf", "IsNaN", "ReverseSequence"),
     "Round": only_if(lambda g, source: g.get_type(source.results[0]) == FLOAT64, DECOMPOSITIONS["Round"]),
-    **{op_type: only_if(_has_options, DECOMPOSITIONS[op_type]) for op_type in _DEFAULT_ACTIVATIONS},
+    **{op_type: only_if(_has_options, DECOMPOSITIONS[op_type]) for op_type in DEFAULT_ACTIVATIONS},
     "Equal": as_rule(lambda x, y: ~(x ^ y) if x.dtype == BOOL else None),
     "Expand": only_if(_repeats_unusually, as_rule(_expand)),
     "Tile": only_if(_repeats_unusually, as_rule(_tile)),
