@@ -74,7 +74,7 @@ def to_onnx(
             names will do, and cut a graph at those tensors.
         target: The runtime that the file is for: "onnxruntime", "portable", "openvino", "opencv", "tract", "tensorrt"
             or a `yobx.targets.Target`.
-        opset: The ONNX opset to write. By default it is the target's own: 20 for onnxruntime, and 17 for the others.
+        opset: The ONNX opset to write. By default it is the target's own, which is 20 for onnxruntime.
         dynamic_shapes: Makes axes dynamic and names them, as in `({0: "batch", 1: "time"},)`.
         extra_converters: Converters for this call, by op type. They replace registered ones.
         signature: Which of a SavedModel's signatures to convert.

@@ -28,7 +28,7 @@ def convert(
     source: options.Source,
     output: options.Output,
     target: options.Target = None,
-    opset: Annotated[int | None, option("--opset", "N", "The opset: by default 20, or 17 for other targets.")] = None,
+    opset: Annotated[int | None, option("--opset", "N", "The opset to write. By default the target's.")] = None,
     signature: options.Signature = None,
     tag: options.Tag = None,
     weights: options.Weights = None,

@@ -72,7 +72,7 @@ def test_a_runtime_that_would_get_a_recurrent_layer_wrong_does_not_run_it(layer,
     yobx.to_onnx(model).save(tmp_path / "m.onnx")
     assert_same(run(tmp_path / "m.onnx", x), [model(x)], 1e-4, 1e-5)
     for engine in ("opencv", "tract"):
-        with pytest.raises(RunError, match="ReverseSequence|cannot be loaded"):
+        with pytest.raises(RunError, match=r"ReverseSequence|cannot be loaded"):
             OnnxFile(tmp_path / "m.onnx", Engine(engine)).run({model.inputs[0].name: x})
 
 
