@@ -40,6 +40,7 @@ PLAIN = {
     "mean": (lambda x: tf.reduce_mean(x, 0), ROWS, "ReduceMean"),
     "argmax": (lambda x: tf.argmax(x, -1), ROWS, "ArgMax"),
     "activations": (lambda x: tf.nn.softsign(tf.tanh(tf.sigmoid(x))), ROWS, "Sigmoid Tanh Softsign"),
+    "clip": (lambda x: tf.clip_by_value(x, -0.5, 1), ROWS, "Clip"),
     "any": (lambda x: tf.reduce_any(x > 1, 1), ROWS, "Greater Cast ReduceSum Greater"),
     "reshape": (lambda x: tf.reshape(x, [tf.shape(x)[0], 4, -1]), IMAGES, "Reshape"),
     "response_norm": (lambda x: tf.nn.lrn(x, 2, 2.0, 0.3, 0.75), IMAGES, "Transpose LRN Transpose"),
@@ -104,6 +105,16 @@ def test_an_integer_lookup_needs_no_operator_of_another_domain(keys):
     queries = np.array([*keys, *(key // 2 + 1 for key in keys), 2**62, -(2**62), min(keys) + 1, max(keys) - 1])
     converted = portable(table.lookup, [queries, queries[:2]])
     assert [entry.domain for entry in converted.proto.opset_import] == [""]
+
+
+def test_suppression_of_probabilities_keeps_those_of_0_and_runs_in_opencv():
+    boxes = np.float32([[0, i, 1, i + 1.1] for i in range(4)])
+
+    def kept(logits):
+        return tf.image.non_max_suppression(boxes, tf.sigmoid(logits), 4)
+
+    inputs = [np.float32([1, -200, 3, 0.5])]
+    assert portable(kept, inputs).verify(inputs, engine="opencv").ok
 
 
 def test_the_sources_own_test_for_missing_values_stays():

@@ -105,6 +105,15 @@ def _is_nan(g: GraphBuilder, node: Node) -> str | None:
     return g.op.Not(g.op.Equal(x, x)) if g.get_rank(x) == 0 else None
 
 
+def _squeeze(g: GraphBuilder, node: Node) -> str | None:
+    """OpenCV 4 takes a dynamic batch for 1, and gives the Squeeze of a larger one a further axis."""
+    before, after = (editor.fact(g, name).shape or () for name in (node.operands[0], node.results[0]))
+    if len(before) < 3 or not isinstance(before[0], str) or after[:1] != before[:1]:
+        return None
+    is_static = all(isinstance(size, int) and size for size in before[1:])
+    return g.op.Reshape(node.operands[0], [0, *after[1:]]) if is_static else None
+
+
 def _matmul(g: GraphBuilder, node: Node) -> str | None:
     """OpenCV 5 keeps the first batch size that it saw for weights with a leading axis of 1."""
     rank, weights = g.get_rank(node.operands[0]), editor.fact(g, node.operands[1])
@@ -211,4 +220,5 @@ RULES: dict[str, editor.Rule] = {
     "Loop": _loop,
     "MatMul": _matmul,
     "Resize": _resize,
+    "Squeeze": _squeeze,
 }

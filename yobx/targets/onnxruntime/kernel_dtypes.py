@@ -16,7 +16,19 @@ import numpy as np
 
 from yobx._errors import Refusal, UnsupportedOpsError
 from yobx.builder import editor
-from yobx.builder.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType, dtype_name, is_float, parse_type
+from yobx.builder.dtypes import (
+    BFLOAT16,
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    DType,
+    dtype_name,
+    is_float,
+    parse_type,
+)
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.protocol import CONVERTER_OPSET
@@ -55,6 +67,8 @@ _EXPANDED_IN_FLOAT64 = frozenset(
 )
 #: These operators get their dtypes from attributes or bodies, and their kernels take every dtype.
 _UNCHECKED = frozenset({"Cast", "Constant", "ConstantOfShape", "Identity", "If", "Loop", "Scan"})
+#: The kernels of common models that onnxruntime 1.17 lacks, each with the dtype to use instead.
+_ONLY_IN_NEW_RELEASES = {"Trilu": {BOOL: FLOAT32, INT32: INT64}}
 
 
 def bridge_kernel_dtypes(g: GraphBuilder) -> None:
@@ -80,6 +94,8 @@ def bridge_kernel_dtypes(g: GraphBuilder) -> None:
 
 def _without_failing_dtypes(node: Node, binding: _Binding) -> _Binding:
     """ScatterElements lists half-precision kernels, which load and then fail if the node has a reduction."""
+    if node.kind in _ONLY_IN_NEW_RELEASES:
+        return tuple((variable, _ONLY_IN_NEW_RELEASES[node.kind].get(dtype, dtype)) for variable, dtype in binding)
     if node.kind != "ScatterElements" or node.settings.get("reduction", "none") == "none":
         return binding
     return tuple((variable, FLOAT32 if dtype in (FLOAT16, BFLOAT16) else dtype) for variable, dtype in binding)

@@ -1,6 +1,7 @@
 """The `plain_forms` pass writes what an expert would write by hand, where the optimised graph takes more nodes.
 
 MatMul(x [n, k], w) + b                       becomes   Gemm(x, w, b)
+Max(Min(x, 1), 0)                             becomes   Clip(x, 0, 1)
 Where(c, 1, 0)                                becomes   Cast(c)
 Gather(table [n], Where(i < 0, i + n, i))     becomes   Gather(table, i)
 Squeeze(ArgMax(x))                            becomes   ArgMax(x, keepdims=0), and likewise for the reductions
@@ -16,7 +17,7 @@ from yobx.builder import editor
 from yobx.builder.dtypes import FLOAT32, STRING
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
-from yobx.builder.schemas import REDUCTIONS
+from yobx.builder.schemas import REARRANGING, REDUCTIONS
 from yobx.passes.analysis.patterns import NoMatch, constant_axes, number
 from yobx.targets.portable.matching import Rewrites, apply_rewrites, operands_of, scalar
 
@@ -36,6 +37,29 @@ def _gemm(g: GraphBuilder, add: Node) -> str:
         raise NoMatch
     with g.originating_from(product.origin):
         return g.op.Gemm(x.name, weights.name, bias.name)
+
+
+def _clip(g: GraphBuilder, outer: Node) -> str:
+    x, first = operands_of(g, outer.operands[0], "Min" if outer.kind == "Max" else "Max", 2)
+    if len(outer.operands) != 2 or g.get_type(x) != FLOAT32 or not editor.sole_producer(g, outer.operands[0]):
+        raise NoMatch
+    low, high = (outer.operands[1], first) if outer.kind == "Max" else (first, outer.operands[1])
+    if not scalar(g, low) <= scalar(g, high):
+        raise NoMatch
+    return g.op.Clip(x, low, high)
+
+
+def _suppression_of_probabilities(g: GraphBuilder, suppression: Node) -> str:
+    """OpenCV takes no threshold below 0. Probabilities pass one of 0 as well, once none of them is 0."""
+    boxes, scores, limit, overlap, threshold = (*suppression.operands, "", "", "")[:5]
+    source = editor.producer(g, scores)
+    while source is not None and source.kind in REARRANGING:
+        source = editor.producer(g, source.operands[0])
+    are_probabilities = source is not None and source.kind in ("Sigmoid", "Softmax")
+    if not are_probabilities or not threshold or not (number(g, threshold) or 0) < 0:
+        raise NoMatch
+    positive = g.op.Add(scores, np.finfo(FLOAT32).tiny)
+    return editor.repeat_node(g, suppression, [boxes, positive, limit, overlap, np.zeros(1, FLOAT32)])[0]
 
 
 def _cast_of_condition(g: GraphBuilder, where: Node) -> str:
@@ -78,6 +102,17 @@ def _without_kept_axes(g: GraphBuilder, squeeze: Node) -> str:
     return editor.repeat_node(g, reduction, reduction.operands, keepdims=0)[0]
 
 
+def _unsqueeze_as_reshape(g: GraphBuilder, unsqueeze: Node) -> str:
+    """Core ML's older format has no Unsqueeze, so one between two layers would split the model."""
+    x, result = editor.fact(g, unsqueeze.operands[0]), editor.fact(g, unsqueeze.results[0])
+    dynamic = [size for size in result.shape or () if isinstance(size, str)]
+    if x.dtype != FLOAT32 or x.is_constant or result.shape is None or len(dynamic) > 1 or 0 in result.shape:
+        raise NoMatch
+    if editor.producer(g, x.name) is None:
+        raise NoMatch
+    return g.op.Reshape(x.name, [-1 if size in dynamic else size for size in result.shape])
+
+
 def _global_max_pool(g: GraphBuilder, reduction: Node) -> str:
     x = reduction.operands[0]
     if g.get_type(x) != FLOAT32 or g.get_rank(x) != 4 or constant_axes(g, reduction) != [2, 3]:
@@ -109,8 +144,12 @@ def _resize_by_scales(g: GraphBuilder, resize: Node) -> str:
 _REWRITES: Rewrites = {
     "Add": [_gemm],
     "Gather": [_gather_with_negative_indices, _passed_check],
+    "Max": [_clip],
+    "Min": [_clip],
+    "NonMaxSuppression": [_suppression_of_probabilities],
     "ReduceMax": [_global_max_pool],
     "Resize": [_resize_by_scales],
     "Squeeze": [_without_kept_axes],
+    "Unsqueeze": [_unsqueeze_as_reshape],
     "Where": [_cast_of_condition],
 }

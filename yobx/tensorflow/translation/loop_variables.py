@@ -11,6 +11,8 @@ from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from yobx._errors import ConversionError
 from yobx.builder.axes import END, known_rank, reshape, size_of, vector
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
@@ -95,6 +97,8 @@ class LoopList:
         self._guessed_rank = 0
         #: The writes of one iteration, if the body does nothing else with the list.
         self._write: Write | None = None
+        #: Whether the list starts empty, and each iteration adds one element to its end.
+        self._is_appended_to = False
 
     def enter(self, attempt: Attempt) -> TensorList:
         """Returns the list as the body sees it at the start of an iteration."""
@@ -129,6 +133,7 @@ class LoopList:
             self._guess_next_rank()
             return
         self._length.leave(update.length)
+        self._next_length = update.length
         if self._rows is not None or not self._guessed_rank:
             self._declared.leave(update.declared)
         if self._outside is not None:
@@ -181,6 +186,11 @@ class LoopList:
         """Adds the writes to the attempt's scan outputs. Indices that are among `iteration_numbers` need none."""
         if self._write is not None:
             write, g = self._write, self._attempt.body.g
+            self._is_appended_to = (
+                write.indices in iteration_numbers
+                and bool(self._attempt.outer.get_constant(self._initial.length) == 0)
+                and self._next_length == g.op.Max(self._length.inner, g.op.Add(write.indices, 1))
+            )
             self._write = Write(None if write.indices in iteration_numbers else write.explicit_indices(g), write.items)
             self._attempt.scans += filter(None, (self._write.indices, write.items))
 
@@ -196,7 +206,10 @@ class LoopList:
         if write is None:
             return result
         indices = write.indices and self._stack(write.indices)
-        return result.with_writes(Write(indices, self._stack(write.items, is_items=True)))
+        items, g = self._stack(write.items, is_items=True), self._attempt.outer
+        if self._is_appended_to:  # The builder can then see that no unwritten element follows.
+            result = replace(result, length=g.op.Cast(size_of(g, items, 0), to=np.int32))
+        return result.with_writes(Write(indices, items))
 
     def _stack(self, value: str, is_items: bool = False) -> str:
         """Returns a value's scan output, with the sizes restored that onnxruntime sets to 0 if no iteration ran."""
