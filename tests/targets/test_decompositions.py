@@ -18,43 +18,19 @@ NODES = {
         ]
         for op_type, gates in [("RNN", 1), ("GRU", 3), ("LSTM", 4)]
     },
-    "CumSum": lambda x: [
-        ((y, axis), {"exclusive": exclusive, "reverse": reverse})
-        for y, axis in [(x, 2), (x[0, 0, 0].int64(), -1)]
-        for exclusive, reverse in [(0, 0), (1, 0), (1, 1)]
-    ],
-    "DepthToSpace": lambda x: [((x,), {"blocksize": 2, "mode": mode}) for mode in ("DCR", "CRD")],
-    "Elu": lambda x: [((x,), {"alpha": 0.3})],
     "GatherElements": lambda x: [((x, ints(1, 3, 2, 2, low=-2, high=2)), {"axis": axis}) for axis in (1, -1)],
-    "GreaterOrEqual": lambda x: [((x.floor(), 0), {})],
     "InstanceNormalization": lambda x: [((x, floats(8), floats(8, seed=1)), {"epsilon": 0.1})],
     "IsInf": lambda x: [((x + SPECIAL,), settings) for settings in ({}, {"detect_negative": 0})],
     "IsNaN": lambda x: [((x + SPECIAL,), {})],
-    "LayerNormalization": lambda x: [((x.move(1, -1), floats(8), floats(8, seed=1)), {})],
-    "LessOrEqual": lambda x: [((x.floor(), 0), {})],
     "LogSoftmax": lambda x: [((x * 100,), {"axis": 1})],
-    "Mod": lambda x: [
-        ((x, -0.75), {"fmod": 1}),
-        *((((x * 9).int64(), divisor), {"fmod": fmod}) for divisor in (4, -4) for fmod in (0, 1)),
-    ],
     "PRelu": lambda x: [((x, floats(8, 1, 1)), {})],
     "Pad": lambda x: [((x, [0, 0, 1, 0, 0, 3, 1, 1]), {"mode": mode}) for mode in ("edge", "reflect", "wrap")],
-    "Reciprocal": lambda x: [((x,), {})],
-    "ReduceL2": lambda x: [((x, [1]), {"keepdims": 0}), ((x,), {})],
     "ReverseSequence": lambda x: [
         ((x, (x[:, 0, 0, 0] + 5).int64()), {"batch_axis": 0, "time_axis": 1}),
         ((x.move(0, 1), (x[:, 0, 0, 0] + 5).int64()), {}),
     ],
     "Round": lambda x: [((x[..., None].floor() + STEPS,), {})],
-    "Selu": lambda x: [((x,), {})],
-    "Sign": lambda x: [((x.floor(),), {})],
-    "Size": lambda x: [((x[0, 0, 0].int64().nonzero(),), {})],
     "Softplus": lambda x: [((x * 100,), {})],
-    "SpaceToDepth": lambda x: [((x,), {"blocksize": 2})],
-    "Sum": lambda x: [((x, x[0], 2), {})],
-    "Tan": lambda x: [((x,), {})],
-    "Trilu": lambda x: [((x,), {}), ((x, -1), {"upper": 0})],
-    "Xor": lambda x: [((x > 0, x > 1), {})],
 }
 
 

@@ -1,6 +1,6 @@
 """Rules that write an ONNX operator in simpler ones. A runtime's table takes those that the runtime needs:
 
-    rewrites={**decompositions("Trilu", "Xor"), ...}
+    rewrites={**decompositions("LogSoftmax", "Softplus"), ...}
 
 They are written in the converters' opset, and are right for finite operands. A rule keeps a node that it cannot write,
 so the table must still refuse that node.
@@ -8,9 +8,7 @@ so the table must still refuse that node.
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -21,7 +19,7 @@ from yobx.builder.dtypes import FLOAT32, is_float
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.lowering.arithmetic import log1p
-from yobx.lowering.terms import Term, arange, call, minimum, names, node, where
+from yobx.lowering.terms import Term, arange, call, names, node, where
 from yobx.targets.data_dependence import is_mask
 from yobx.targets.onnxruntime.float64.recurrent import LOWERINGS as RECURRENT_LOOPS
 
@@ -129,11 +127,6 @@ def _reverse_sequence(x: Term, lengths: Term, batch_axis: int = 1, time_axis: in
     return x.reshape(x.size(0) * x.size(1), *x.sizes[2:]).take(first * x.size(1) + second)
 
 
-def _trilu(x: Term, offset: Term | None = None, upper: int = 1) -> Term:
-    diagonals, limit = arange(x.size(-1)) - arange(x.size(-2))[:, None], 0 if offset is None else offset
-    return where(diagonals >= limit if upper else diagonals <= limit, x, 0)
-
-
 def pad_by_gathers(
     x: Term, pads: Term, value: Term | None = None, axes: Term | None = None, mode: str = "constant"
 ) -> Any:
@@ -154,33 +147,6 @@ def pad_by_gathers(
     return x
 
 
-def _cumulative_sum(x: Term, axis: Term, exclusive: int = 0, reverse: int = 0) -> Term:
-    """Multiplies by a triangle of ones, whose size is the square of the axis's. Integers are exact up to 2**24."""
-    (along,) = axis.known_ints("its axis")
-    steps = arange(x.size(along))
-    earlier, later = (steps, steps[:, None]) if reverse else (steps[:, None], steps)
-    rows = (x if is_float(x.dtype) else x.float32()).move(along, -1)
-    sums = rows[None] @ (earlier < later if exclusive else earlier <= later).cast(rows.dtype)
-    return sums[0].move(-1, along).cast(x.dtype)
-
-
-def _space_to_depth(x: Term, blocksize: int) -> Term:
-    batch, channels, height, width = x.sizes
-    rows, columns = height / blocksize, width / blocksize
-    blocks = x.reshape(batch, channels, rows, blocksize, columns, blocksize)
-    return blocks.transpose(0, 3, 5, 1, 2, 4).reshape(batch, channels * blocksize**2, rows, columns)
-
-
-def _depth_to_space(x: Term, blocksize: int, mode: str = "DCR") -> Term:
-    batch, depth, height, width = x.sizes
-    channels = depth / blocksize**2
-    if mode == "DCR":
-        blocks = x.reshape(batch, blocksize, blocksize, channels, height, width).transpose(0, 3, 4, 1, 5, 2)
-    else:
-        blocks = x.reshape(batch, channels, blocksize, blocksize, height, width).transpose(0, 1, 4, 2, 5, 3)
-    return blocks.reshape(batch, channels, height * blocksize, width * blocksize)
-
-
 def _standardized(x: Term, axes: range, epsilon: float) -> Term:
     centred = x - node("ReduceMean", x, list(axes))
     return centred / (node("ReduceMean", centred * centred, list(axes)) + epsilon).sqrt()
@@ -191,24 +157,9 @@ def _instance_norm(x: Term, scale: Term, bias: Term, epsilon: float = 1e-5) -> T
     return _standardized(x, range(2, x.rank), epsilon) * scale[per_channel] + bias[per_channel]
 
 
-def _layer_norm(g: GraphBuilder, source: Node) -> list[str] | None:
-    def formula(x: Term, scale: Term, bias: Term | None = None, axis: int = -1, **settings: Any) -> Term:
-        y = _standardized(x, range(axis % x.rank, x.rank), settings.get("epsilon", 1e-5)) * scale
-        return y if bias is None else y + bias
-
-    return as_rule(formula)(g, source) if len(source.results) == 1 else None  # type: ignore[return-value]
-
-
 def _log_softmax(x: Term, axis: int = -1) -> Term:
     shifted = x - x.max(axis, keepdims=True)
     return shifted - shifted.exp().sum(axis, keepdims=True).log()
-
-
-def _mod(x: Term, y: Term, fmod: int = 0) -> Term:
-    """For floats, the error grows with the quotient."""
-    quotient = x / y
-    rest = x - y * (quotient.sign() * abs(quotient).floor() if is_float(x.dtype) else quotient)
-    return rest if fmod or x.dtype.kind == "u" else where(rest * y.sign() < 0, rest + y, rest)
 
 
 def _round(x: Term) -> Term:
@@ -223,40 +174,17 @@ def _is_inf(x: Term, detect_negative: int = 1, detect_positive: int = 1) -> Term
     return (x < (-largest if detect_negative else -np.inf)) | (x > (largest if detect_positive else np.inf))
 
 
-def _elu(x: Term, alpha: float = 1.0) -> Term:
-    return node("Relu", x) + alpha * (minimum(x, 0).exp() - 1)
-
-
 _FORMULAS: dict[str, Formula] = {
     **RECURRENT_LOOPS,
-    "CumSum": _cumulative_sum,
-    "DepthToSpace": _depth_to_space,
-    "Elu": _elu,
     "GatherElements": _gather_elements,
-    "GreaterOrEqual": lambda x, y: (x > y) | x.equals(y),
     "InstanceNormalization": _instance_norm,
     "IsInf": _is_inf,
     "IsNaN": lambda x: ~x.equals(x),
-    "LessOrEqual": lambda x, y: (x < y) | x.equals(y),
     "LogSoftmax": _log_softmax,
-    "Mod": _mod,
     "PRelu": lambda x, slope: where(x < 0, x * slope, x),
     "Pad": pad_by_gathers,
-    "Reciprocal": partial(operator.truediv, 1),
-    "ReduceL2": lambda x, axes=None, **settings: node("ReduceSum", x * x, axes, **settings).sqrt(),
     "ReverseSequence": _reverse_sequence,
     "Round": _round,
-    "Selu": lambda x, alpha=1.6732632, gamma=1.050701: gamma * _elu(x, alpha),
-    "Sign": lambda x: (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype),
-    "Size": lambda x: x.shape.prod(),
     "Softplus": lambda x: node("Relu", x) + call(log1p, (-abs(x)).exp()),
-    "SpaceToDepth": _space_to_depth,
-    "Sum": lambda *terms: reduce(operator.add, terms),
-    "Tan": lambda x: x.sin() / x.cos(),
-    "Trilu": _trilu,
-    "Xor": lambda x, y: (x | y) & ~(x & y),
 }
-DECOMPOSITIONS: dict[str, editor.Rule] = {
-    **{op_type: as_rule(formula) for op_type, formula in _FORMULAS.items()},
-    "LayerNormalization": _layer_norm,
-}
+DECOMPOSITIONS: dict[str, editor.Rule] = {op_type: as_rule(formula) for op_type, formula in _FORMULAS.items()}
