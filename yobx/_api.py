@@ -129,10 +129,11 @@ def _refuse_if_wrong(report: Report) -> list[str]:
         return []
     if report.divergence is None and not report.runs and all(text.startswith(NO_INPUTS) for text in report.problems):
         return [f"The file loads in {report.engine}, but was not run: {NO_INPUTS}."]
+    advice = f"{ADVICE}\nIf those inputs cannot occur, fix the sizes, or pass verify_in_runtime=False and verify yours."
     if (found := report.divergence) is not None and found.op_type and found.path:
         reason = f"in {report.engine}, the file does not give the source's answer"
-        raise UnsupportedOpsError([Refusal(found.op_type, found.path, reason, found.line)], ADVICE, str(report))
-    raise ConversionError(f"the file does not give the source's answer in its runtime\n{report}\n{ADVICE}")
+        raise UnsupportedOpsError([Refusal(found.op_type, found.path, reason, found.line)], advice, str(report))
+    raise ConversionError(f"the file does not give the source's answer in its runtime\n{report}\n{advice}")
 
 
 def convert_tf_function(

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import onnx
 import pytest
 import tensorflow as tf
@@ -77,7 +78,7 @@ def test_the_route_of_tf2onnx_takes_its_tensorrt_target(capsys):
 
 
 def test_metadata_that_is_no_text_is_stored_as_json():
-    converted = yobx.to_onnx(tf.abs, [tf.TensorSpec([2])], metadata={"labels": ["cat", "猫"], "version": 3})
+    converted = yobx.to_onnx(tf.abs, [tf.TensorSpec([2])], metadata={"labels": np.array(["cat", "猫"]), "version": 3})
     converted.save("m.onnx")
     assert metadata(onnx.load("m.onnx")) == metadata(converted.proto) == {"labels": '["cat", "猫"]', "version": "3"}
 

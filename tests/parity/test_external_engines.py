@@ -109,6 +109,29 @@ def test_a_fault_of_the_file_is_not_blamed_on_the_runtime():
     assert report.divergence.cause != "engine"
 
 
+def test_a_file_that_no_runtime_loads_is_not_blamed_on_this_one():
+    broken = yobx.to_onnx(wave, SPEC).proto
+    broken.graph.node[1].op_type = "Erfc"
+    assert yobx.verify(wave, broken, engine="openvino").divergence.cause == "file"
+
+
+@pytest.mark.slow
+def test_audio_that_is_shorter_than_a_frame_does_not_fail_the_check():
+    converted = yobx.to_onnx(lambda x: tf.abs(tf.signal.stft(x, 400, 160)), [tf.TensorSpec([1, None])], target="opencv")
+    assert converted.verify([floats(1, 3000)]).ok
+
+
+@pytest.mark.slow
+def test_a_tie_that_tract_decides_in_its_own_way_does_not_fail_the_check():
+    def detect(boxes, scores):
+        corners = tf.concat([tf.sigmoid(boxes[..., :2]), tf.sigmoid(boxes[..., :2]) + tf.sigmoid(boxes[..., 2:])], -1)
+        return tuple(tf.image.combined_non_max_suppression(corners[:, :, None], tf.sigmoid(scores), 5, 8, 0.5, 0.5))
+
+    specs = [tf.TensorSpec([None, None, 4]), tf.TensorSpec([None, None, 3])]
+    report = yobx.to_onnx(detect, specs, target="tract", verify_in_runtime=False).verify()
+    assert report.ok, str(report)
+
+
 def test_without_the_runtime_onnxruntime_checks_and_the_user_is_told(monkeypatch):
     monkeypatch.setitem(runtime_process.RUNTIMES, "tract", runtime_process.Runtime("tract", "no_such_module"))
     converted = yobx.to_onnx(wave, SPEC, target="tract")

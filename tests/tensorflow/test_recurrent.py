@@ -341,6 +341,15 @@ def test_time_distributed(library, kind):
     check(unary(lambda x: layer(x), floats(1, 3, 4, 3), floats(2, 2, 4, 3), atol=1e-5))
 
 
+def test_time_distributed_runs_every_step_of_a_dynamic_time_axis():
+    """The oracle is the eager call, since Keras's own trace takes the batch size for the number of steps."""
+    model = randomised(keras.Sequential([keras.Input((None, 4)), layers.TimeDistributed(layers.Dense(3))]))
+    proto = yobx.to_onnx(model).proto
+    for x in (floats(2, 5, 4), floats(3, 1, 4)):
+        assert_same(run(proto, x), [model(x)])
+    assert "call" not in vars(model.layers[0])
+
+
 def test_weights_are_stored_once_in_the_operators_order_and_axes_keep_their_names():
     model = randomised(keras.Sequential([keras.Input((None, 128)), layers.GRU(128, return_sequences=True, name="y")]))
     proto = yobx.to_onnx(model, dynamic_shapes=({0: "batch", 1: "time"},)).proto

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
+import numpy as np
 import onnx
 
 from yobx._errors import ArgumentError
@@ -18,16 +20,22 @@ def as_metadata(given: Mapping[str, Any] | None) -> dict[str, str]:
     """Checks the user's metadata. ONNX stores only text, so any other value becomes JSON."""
     if not isinstance(given, Mapping | None):
         raise ArgumentError(f"metadata must be a dict, not a {type(given).__name__}")
-    entries = {}
+    entries, as_json = {}, partial(json.dumps, ensure_ascii=False, default=_as_python)
     for key, value in (given or {}).items():
         if not isinstance(key, str) or not key or key == TARGET_KEY:
             raise ArgumentError(f"{key!r} cannot be a key of the metadata: a key is any text but {TARGET_KEY!r}")
         try:
-            entries[key] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            entries[key] = value if isinstance(value, str) else as_json(value)
             (key + entries[key]).encode()
         except (TypeError, ValueError) as error:
             raise ArgumentError(f"the metadata {key!r} is neither valid text nor data for JSON: {error}") from error
     return entries
+
+
+def _as_python(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return value.tolist()
 
 
 def metadata_of(model: onnx.ModelProto) -> dict[str, str]:

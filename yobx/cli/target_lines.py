@@ -37,7 +37,7 @@ def lines_for_file(model: ExportedModel, targets: Iterable[Target]) -> Iterator[
             if misfits := _misfits(model, target):
                 optimizer.optimize(model, target)
         except ConversionError as error:
-            yield from _with_reasons(f"{target.name}: does not fit", error)
+            yield from _with_reasons(f"{target.name}: does not fit, though the file's source may", error)
             continue
         if misfits:
             heading = f"{target.name}: fits only after `yobx optimize --target {target.name}`"

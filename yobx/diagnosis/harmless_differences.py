@@ -10,6 +10,7 @@ The file itself is run op by op, and three things must hold:
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,9 @@ from yobx.frontend.capabilities import record
 from yobx.frontend.op_behavior import Behavior
 from yobx.frontend.runs import SourceError
 from yobx.frontend.tape import Step, Value, operands_of, steps_leading_to
-from yobx.parity.comparison import Allowed, absolute_errors, relative_error, rounding_noise
+from yobx.parity.comparison import Allowed, absolute_errors, compare, relative_error, rounding_noise
+from yobx.parity.engines.engine import Engine, RunError
+from yobx.parity.onnx_file import OnnxFile
 from yobx.parity.trial import Trial
 from yobx.parity.verdict import MAX_NOISE
 
@@ -45,9 +48,22 @@ def explain_if_harmless(trial: Trial, allowed: Mapping[int, Allowed]) -> str | N
     try:
         source = record(trial.source, trial.sample)
         alignment = align_model(source, read_model(trial.file.path), NodeRunner(trial.file.engine), trial)
-        return _explain(alignment, trial, allowed)
-    except (ConversionError, SourceError):  # The run is too large, or the source cannot be recorded.
+        return _explain(alignment, trial, allowed) or _explain_tie_in_another_runtime(alignment, trial, allowed)
+    except (ConversionError, RunError, SourceError):  # The run is too large, or the source cannot be recorded.
         return None
+
+
+def _explain_tie_in_another_runtime(alignment: Alignment, trial: Trial, allowed: Mapping[int, Allowed]) -> str | None:
+    """If a tie makes onnxruntime differ from the source, another runtime may well decide it in a third way."""
+    if not trial.file.engine.is_external:
+        return None
+    results = OnnxFile(trial.file.path, Engine()).run(trial.pairing.feed(trial.sample), trial.seconds)
+    pairs = zip(trial.pairing.outputs, trial.sample.expected, strict=True)
+    in_order = [unchanged if index is None else results[index] for index, unchanged in pairs]
+    if all(compare(in_order[i], trial.sample.expected[i], limit).problem is None for i, limit in allowed.items()):
+        return None
+    note = _explain(alignment, replace(trial, results=in_order), allowed)
+    return None if note == _ROUNDING else note
 
 
 def _explain(alignment: Alignment, trial: Trial, allowed: Mapping[int, Allowed]) -> str | None:

@@ -57,6 +57,10 @@ def runtime_fault(trial: Trial) -> Divergence | None:
 
 def load_fault(file: OnnxFile) -> Divergence | None:
     """Names the first node that the file's engine cannot load."""
+    try:
+        Engine().open_file(file.path)
+    except RunError as error:
+        return Divergence("file", "the file, which onnxruntime cannot load either", "loading", problem=str(error))
     node = first_unloadable_node(read_model(file.path), file.engine)
     if node is None:
         return None

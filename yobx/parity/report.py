@@ -18,6 +18,7 @@ from yobx.parity.error_plot import draw, picture_format
 
 #: pytest cuts the middle out of a longer `repr`.
 _MAX_REPR_LENGTH = 240
+_PROBLEMS_SHOWN = 5
 
 
 @dataclass
@@ -125,7 +126,9 @@ class Report:
 
     def __str__(self) -> str:
         lines = [self._heading]
-        lines += [f"  {problem}" for problem in self.problems]
+        lines += [f"  {problem}" for problem in self.problems[:_PROBLEMS_SHOWN]]
+        if len(self.problems) > _PROBLEMS_SHOWN:
+            lines.append(f"  and {len(self.problems) - _PROBLEMS_SHOWN} more such problems")
         for output in self.outputs if self.runs else ():
             if output.ok and not output.compared_by_value:
                 matches = "its dtype and shape match, and roughly its distribution"

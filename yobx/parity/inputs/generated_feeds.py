@@ -55,7 +55,7 @@ def generated_samples(
             on_first_tape(start.sample, start.run.tape)
         explorer = Explorer(runner, start)
         for sample in _explore(explorer):
-            if only_ordinary and seen and not sample.is_ordinary:
+            if only_ordinary and seen and (not sample.is_ordinary or _is_too_short(sample, start.sample)):
                 continue
             seen.append(_sizes_in(sample, ports))
             yield sample
@@ -70,6 +70,13 @@ def generated_samples(
     for axis, sizes in report.sizes.items():
         if len(sizes) == 1:
             report.notes.append(f"could not vary axis {axis}: of the sizes tried, the source accepts only {sizes[0]}")
+
+
+def _is_too_short(sample: Sample, first: Sample) -> bool:
+    """Whether an output is empty where an input has shrunk on another axis than its batch, as below one window."""
+    pairs = zip(sample.feed, first.feed, strict=True)
+    has_shrunk = any(n < usual for x, other in pairs for n, usual in zip(x.shape[1:], other.shape[1:], strict=False))
+    return has_shrunk and any(not y.size for y in sample.expected)
 
 
 def _sizes_in(sample: Sample, ports: list[Port]) -> Sizes:

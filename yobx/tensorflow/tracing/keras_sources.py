@@ -15,6 +15,7 @@ from yobx.frontend.port_names import key_name
 from yobx.tensorflow.internals import all_layers, flatten_with_paths
 from yobx.tensorflow.tracing.composite_tensors import COMPOSITES
 from yobx.tensorflow.tracing.sources import Source, by_name, positional_parameters, spec_name, takes_any_count
+from yobx.tensorflow.tracing.time_distributed import over_all_time_steps
 
 _AUTOMATIC_INPUT_NAME = re.compile(r"(keras_tensor|input_layer)(_\d+)?")
 #: Before 3.16, Keras opens a layer's name scope twice in each call. The ops of `dense` are then in `dense_1`, which
@@ -39,7 +40,7 @@ def keras_source(model: Any) -> Source:
     named = [(key_name(path) or x.name, x) for path, x in flatten_with_paths(structure)]
     names, specs = [name for name, _ in named], [_spec(name, x) for name, x in named]
     source = Source(
-        lambda *xs: model(tf.nest.pack_sequence_as(structure, xs), training=False),
+        lambda *xs: _infer(model, tf.nest.pack_sequence_as(structure, xs)),
         specs,
         names,
         output_names=_sequential_output_names(model) if is_sequential else list(model.output_names),
@@ -49,6 +50,13 @@ def keras_source(model: Any) -> Source:
         numbered_layers=partial(_numbered_layers, model),
     )
     return _with_any_batch(source, model, specs[0]) if is_sequential and len(specs) == 1 else source
+
+
+def _infer(model: Any, *arguments: Any) -> Any:
+    if is_keras_2(model):
+        return model(*arguments, training=False)
+    with over_all_time_steps(model):
+        return model(*arguments, training=False)
 
 
 def _numbered_layers(model: Any) -> frozenset[str]:
@@ -100,7 +108,7 @@ def _layer_source(layer: Any) -> Source:
 
     def call(*xs: Any) -> Any:
         was_built = layer.built
-        result = layer(*xs, training=False)
+        result = _infer(layer, *xs)
         if not was_built and layer.weights:
             source.warnings.append("The model was not built, so the file holds freshly initialised weights.")
         return result

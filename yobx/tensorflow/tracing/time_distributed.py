@@ -1,0 +1,42 @@
+"""Makes Keras 3's `TimeDistributed` trace to what it computes eagerly.
+
+If the time axis is dynamic, Keras 3.16 traces as many steps as the batch has rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from yobx.tensorflow.internals import all_layers
+
+_KERAS_CALL = keras.layers.TimeDistributed.call
+
+
+@contextmanager
+def over_all_time_steps(model: Any) -> Iterator[None]:
+    """Inside the block, each such layer of the model has a `call` of its own, which hides that of its class."""
+    layers = [layer for layer in all_layers(model) if getattr(layer.call, "__func__", None) is _KERAS_CALL]
+    for layer in layers:
+        vars(layer)["call"] = partial(_call, layer)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            vars(layer).pop("call", None)
+
+
+def _call(layer: Any, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
+    if inputs.shape[1] is not None:
+        return _KERAS_CALL(layer, inputs, training, mask)
+
+    def one_step(time: tf.Tensor) -> tf.Tensor:
+        x, flags = (None if y is None else tf.expand_dims(tf.gather(y, time, axis=1), 1) for y in (inputs, mask))
+        return tf.squeeze(_KERAS_CALL(layer, x, training, flags), 1)
+
+    return keras.ops.swapaxes(tf.vectorized_map(one_step, tf.range(tf.shape(inputs)[1])), 0, 1)
