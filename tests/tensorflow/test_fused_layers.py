@@ -215,7 +215,7 @@ def test_upsampling(size):
     up = layers.UpSampling2D(size)
     assert counts(lambda x: conv(up(conv(x))), *IMAGES, atol=1e-4) == {"Conv": 2, "Resize": 1, "Transpose": 2}
     feeds = IMAGES[0], spoiled(IMAGES[1]), floats(0, 2, 2, 4), floats(1, 0, 2, 4)
-    assert counts(up, *feeds, atol=0) == {"Resize": 1}
+    assert counts(up, *feeds, atol=0) == {"Resize": 1, "Transpose": 2}  # OpenCV resizes only the last two axes.
     assert "Resize" not in counts(up, *feeds, skip_passes=["upsampling"])
 
 

@@ -355,6 +355,6 @@ def test_weights_are_stored_once_in_the_operators_order_and_axes_keep_their_name
     proto = yobx.to_onnx(model, dynamic_shapes=({0: "batch", 1: "time"},)).proto
     (gru,) = (node for node in proto.graph.node if node.op_type == "GRU")
     assert set(gru.input[1:4]) <= {tensor.name for tensor in proto.graph.initializer}
-    assert proto.ByteSize() < 4.1 * model.count_params()
+    assert sum(tensor.ByteSize() for tensor in proto.graph.initializer) < 4.02 * model.count_params()
     assert ports(proto.graph.output) == {"y": ["batch", "time", 128]}
     assert op_counts(proto)["Transpose"] == 2

@@ -120,7 +120,7 @@ def test_channels_first_needs_no_transpose():
 
     # TensorFlow's own CPU kernels may lack this format, and XLA's have it.
     converted = check(unary(tf.function(convolve, jit_compile=True), floats(2, 4, 7, 8), floats(1, 4, 6, 5), atol=1e-5))
-    assert op_counts(converted.proto) == {"Conv": 1, "MaxPool": 1}
+    assert op_counts(converted.proto) == {"Conv": 1, "MaxPool": 1, "CastLike": 1}  # OpenCV 4 would misread the Conv.
 
 
 def test_an_empty_batch_has_the_shape_that_tensorflow_infers():

@@ -34,7 +34,7 @@ def fold_constants(g: GraphBuilder) -> None:
         # The builder has folded a weight's Transpose and the like already, and computes it only when it is written.
         if all(editor.fact(g, node.results[0]).is_constant for node in nodes):
             continue
-        growth = _shrink_to_fit(g, nodes, spare)
+        growth = _shrink_to_fit(g, nodes, 0 if _reads_quantised_weight(g, nodes) else spare)
         with suppress(Unknown, *MISFITS):
             computed |= _compute(g, nodes)
             spare -= max(growth, 0)
@@ -79,6 +79,14 @@ def _constant_groups(g: GraphBuilder) -> list[list[Node]]:
     for node in found:
         groups[root(node.results[0])].append(node)
     return list(groups.values())
+
+
+def _reads_quantised_weight(g: GraphBuilder, nodes: list[Node]) -> bool:
+    """The user has made such a weight small on purpose."""
+    facts = (editor.fact(g, name) for node in nodes for name in node.operands if name)
+    return any(
+        x.array is not None and x.array.size > SMALL_CONSTANT_SIZE and x.dtype in (np.int8, np.uint8) for x in facts
+    )
 
 
 def _shrink_to_fit(g: GraphBuilder, nodes: list[Node], spare: float) -> int:

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from yobx.builder import editor
+from yobx.builder.dtypes import STRING
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.node_insertion import add_identity
@@ -159,7 +160,7 @@ def _loop(g: GraphBuilder, node: Node) -> None:
     for index, name in enumerate(node.operands[2:], 2):
         # OpenCV refuses a state that starts from an input of the model.
         is_computed = not editor.fact(g, name).is_constant and (editor.producer(g, name) or in_opencv4.is_body(g))
-        if is_computed and _is_tensor(g, name) and _is_shared(g, name):
+        if is_computed and _holds_numbers(g, name) and _is_shared(g, name):
             node.replace_input_with(index, editor.fact(g, own_copy(g, name, node)).value)
 
 
@@ -190,7 +191,7 @@ def _if(g: GraphBuilder, node: Node) -> None:
     """OpenCV 5 uses a constant that a branch returns as a buffer, so that the next run finds other values in it."""
     for body in node.bodies:
         for output in filter(editor.is_output, body.graph_state.nodes()):
-            if _is_tensor(body, output.operands[0]) and _is_foldable(body, output.operands[0], _FOLDING_DEPTH):
+            if _holds_numbers(body, output.operands[0]) and _is_foldable(body, output.operands[0], _FOLDING_DEPTH):
                 with editor.inserting_before(body, output):
                     # The index is 0 or -1, and both mean the only row.
                     index = body.op.Neg(body.op.ReduceMax(body.op.Cast(node.operands[0], to=np.int64), keepdims=0))
@@ -198,9 +199,10 @@ def _if(g: GraphBuilder, node: Node) -> None:
                 output.replace_input_with(0, editor.fact(body, row).value)
 
 
-def _is_tensor(g: GraphBuilder, name: str) -> bool:
-    """A sequence, or the result of an unknown operator, has no dtype."""
-    return editor.fact(g, name).dtype is not None
+def _holds_numbers(g: GraphBuilder, name: str) -> bool:
+    """A sequence, or the result of an unknown operator, has no dtype. OpenCV loads no graph with strings."""
+    dtype = editor.fact(g, name).dtype
+    return dtype is not None and dtype != STRING
 
 
 def _is_foldable(g: GraphBuilder, name: str, depth: int) -> bool:

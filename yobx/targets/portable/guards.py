@@ -39,6 +39,8 @@ class _GuardRemover:
         (result,) = node.results
         if node.kind in ("IsInf", "IsNaN") and self._cannot_be_set_off(node):
             self._known.assume(result, Bounds(0, 0))
+        elif node.kind == "Equal" and len(set(node.operands)) == 1 and self._cannot_be_set_off(node):
+            self._known.assume(result, Bounds(1, 1))  # This too is a test for NaN.
         bounds = self._known.bounds(result)
         replacement = self._uniform_result(g, node) or self._chosen_operand(g, node) or self._plain_reshape(g, node)
         if replacement is not None and replacement not in node.operands and not editor.fact(g, replacement).is_constant:
@@ -46,8 +48,9 @@ class _GuardRemover:
         return replacement
 
     def _cannot_be_set_off(self, test: Node) -> bool:
-        (x,), source_op = test.operands, test.origin.op_type if test.origin else ""
-        return x in self._finite and not (_ABOUT_MISSING_VALUES.search(source_op) and x in self._near_inputs)
+        x, source_op = test.operands[0], test.origin.op_type if test.origin else ""
+        is_sources_own = test.kind == "Equal" or _ABOUT_MISSING_VALUES.search(source_op)
+        return x in self._finite and not (is_sources_own and x in self._near_inputs)
 
     @cached_property
     def _finite(self) -> FiniteValues:

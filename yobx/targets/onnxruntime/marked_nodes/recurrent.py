@@ -123,10 +123,7 @@ def _nans_by_step(g: Builder, run: _PaddedRun) -> str:
     def product(kernel: str, sequence: str) -> str:
         return g.op.MatMul(kernel, g.op.Transpose(sequence, perm=[0, 2, 1]))
 
-    if is_bounded(node.settings):  # Bounded outputs cannot make a gate NaN, so zeros stand in for them.
-        previous = g.op.Pad(starts[0], vector(g, [0, 0, 0, g.op.Sub(size_of(g, run.x, 0), 1), 0, 0]))
-    else:
-        previous = g.op.Slice(g.op.Concat(starts[0], run.y, axis=0), [0], [-1])
+    previous = g.op.Slice(g.op.Concat(starts[0], run.y, axis=0), [0], [-1])
     gates = g.op.Add(product(node.operands[1], run.x), product(node.operands[2], previous))
     gates = g.op.Transpose(gates, perm=[0, 2, 1])
     by_gate = g.op.Reshape(only_nans(gates), [0, 0, _GATE_COUNTS[node.kind], node.settings["hidden_size"]])
