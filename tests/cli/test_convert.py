@@ -163,7 +163,9 @@ def test_options_set_the_border_of_a_graph(tmp_path, monkeypatch):
     assert_same(got, [want[0].transpose(0, 3, 1, 2), want[1]], atol=1e-5)
 
 
-@pytest.mark.parametrize(("target", "package"), [("own code/parts.py", "keras"), ("parts", "tf_keras")])
+@pytest.mark.parametrize(
+    ("target", "package"), [("own code/parts.py", "keras"), pytest.param("parts", "tf_keras", marks=pytest.mark.slow)]
+)
 def test_import_loads_layers_and_converters(tmp_path, target, package):
     (folder := tmp_path / "own code").mkdir()
     code = (

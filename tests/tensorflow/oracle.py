@@ -195,7 +195,7 @@ WAYS = {
     "opset_18": lambda case: check(case, opset=max(case.opset, 18)),
     "newest_opset": lambda case: check(case, opset=NEWEST_OPSET, unknown=case.takes_unknown_sizes),
 }
-_MARKS = dict.fromkeys(("unknown_ranks", "minimal_builder", "opset_18", "newest_opset", "portable"), pytest.mark.slow)
+_MARKS = dict.fromkeys(WAYS.keys() - {"dynamic", "static", "constant", "oldest_opset"}, pytest.mark.slow)
 
 
 def every_way(cases):

@@ -230,7 +230,7 @@ def test_in_a_subclassed_model_a_function_and_a_loop_body():
     assert not check_layer(built(Repeated()), {"Loop": 1, "GRU": 1}).initial_state
 
 
-@both_keras
+@pytest.mark.parametrize("library", [keras, pytest.param(tf_keras, marks=pytest.mark.slow)], ids=["keras", "tf_keras"])
 def test_in_a_saved_model(library, tmp_path):
     stack = [
         library.layers.Bidirectional(library.layers.LSTM(4, return_sequences=True)),
