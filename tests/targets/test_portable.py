@@ -79,7 +79,7 @@ def test_an_image_model_has_only_operators_that_phones_have():
         *(layers.GlobalMaxPooling2D(), layers.Dense(2, activation="softmax")),
     )
     written = set(op_types(portable(model, [floats(1, 6, 6, 3), floats(3, 6, 6, 3)]).proto).split())
-    assert written == set("Transpose Conv Add Clip Div Mul MaxPool GlobalMaxPool Squeeze Gemm Softmax".split())  # noqa: SIM905
+    assert written == set("Transpose Conv Add Clip Div Mul MaxPool GlobalMaxPool Reshape Gemm Softmax".split())  # noqa: SIM905
 
 
 def test_a_spectrogram_is_a_matrix_product_in_float32():
@@ -136,6 +136,15 @@ def test_what_the_data_can_make_empty_keeps_its_guards():
         return tf.reshape(tf.transpose(kept), [12, tf.shape(kept)[0]]), tf.maximum(tf.shape(kept)[0], 1)
 
     portable(positive_rows, [-abs(ROWS[0]), ROWS[1]])
+
+
+def test_a_mask_that_selects_nothing_still_gives_nan_and_infinity():
+    def with_fallbacks(x):
+        kept = tf.boolean_mask(x, x > 0)
+        mean, peak = tf.reduce_mean(kept), tf.reduce_max(kept)
+        return tf.where(tf.math.is_nan(mean), -1.0, mean), tf.where(tf.math.is_inf(peak), -2.0, peak)
+
+    portable(with_fallbacks, [np.float32([-1, -2]), np.float32([3, -1, 2])])
 
 
 def test_an_integer_that_may_wrap_around_keeps_its_test():

@@ -13,7 +13,7 @@ from yobx.builder.export import ExportedModel
 from yobx.builder.onnx_io.importer import opsets_of
 from yobx.frontend.protocols import SourceModel
 from yobx.optimizer.optimization import imported
-from yobx.targets import ONNXRUNTIME, TARGETS, Target, target_of
+from yobx.targets import ONNXRUNTIME, PORTABLE, TARGETS, Target, target_of
 
 
 def lines_for_source(source: SourceModel, opset: int | None) -> Iterator[str]:
@@ -49,9 +49,12 @@ def lines_for_file(model: ExportedModel, targets: Iterable[Target]) -> Iterator[
 def _misfits(model: ExportedModel, target: Target) -> list[Refusal]:
     if not target.is_exact and target_of(model.skeleton) is target:
         return []
-    opset, newest = opsets_of(model.skeleton).get("", 0), target.opsets()[-1]
+    opset, newest = (
+        opsets_of(model.skeleton).get("", 0),
+        target.default_opset if target is PORTABLE else target.opsets()[-1],
+    )
     if opset > newest:
-        return [Refusal("The opset", str(opset), f"the newest that this target takes is {newest}")]
+        return [Refusal("The opset", str(opset), f"the runtimes of this target stop at {newest}")]
     if target.find_misfits is not None:
         return target.find_misfits(imported(model))
     try:

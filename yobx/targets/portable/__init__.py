@@ -1,6 +1,6 @@
 """The `portable` target: the plain graph, in common operators and dtypes, at an opset that older runtimes load.
 
-It has none of the guards for NaN, infinity and empty tensors. Start at `workarounds` below. It keeps those passes of
+It has no guards for inputs that are NaN, infinite or empty. Start at `workarounds` below. It keeps those passes of
 the default target without which onnxruntime would not load a file, or would get ordinary inputs wrong.
 """
 
@@ -20,6 +20,7 @@ from yobx.targets.portable.guards import remove_guards
 from yobx.targets.portable.integers import use_plain_integers
 from yobx.targets.portable.plain_forms import use_plain_forms
 from yobx.targets.portable.recurrent import simplify_recurrent_nodes
+from yobx.targets.portable.selections import guard_selections
 from yobx.targets.portable.single_precision import use_single_precision
 from yobx.targets.portable.whole_operators import restore_whole_operators
 
@@ -31,6 +32,7 @@ def workarounds(opset: int) -> TargetPasses:
     return TargetPasses(
         before_optimization=[
             Pass("plain_integers", use_plain_integers, required=True),
+            Pass("selection_guards", guard_selections, required=True),
             Pass("unguarding", remove_guards),
             Pass("single_precision", use_single_precision),
             Pass("whole_operators", restore_whole_operators),

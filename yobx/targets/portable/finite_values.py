@@ -9,6 +9,7 @@ from yobx.builder.dtypes import FLOAT16, is_float
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.schemas import REARRANGING
+from yobx.targets.portable.selections import readers_of_selections
 
 #: These operators give finite results for all finite operands of ordinary size.
 _KEEP_FINITE = REARRANGING | frozenset(
@@ -27,7 +28,10 @@ class FiniteValues:
     def __init__(self, g: GraphBuilder) -> None:
         self._g = g
         self._finite = {"", *editor.inputs(g)}
+        may_read_nothing = readers_of_selections(g)
         for part, node in editor.walk(g):
+            if node in may_read_nothing and node.kind in ("ReduceMax", "ReduceMean", "ReduceMin"):
+                continue
             if _keeps_finite(part, node) and all(name in self for name in node.operands):
                 self._finite.update(node.results)
 

@@ -1,12 +1,14 @@
 """The `plain_forms` pass writes what an expert would write by hand, where the optimised graph takes more nodes.
 
-MatMul(x [n, k], w) + b                       becomes   Gemm(x, w, b)
-Max(Min(x, 1), 0)                             becomes   Clip(x, 0, 1)
-Where(c, 1, 0)                                becomes   Cast(c)
-Gather(table [n], Where(i < 0, i + n, i))     becomes   Gather(table, i)
-Squeeze(ArgMax(x))                            becomes   ArgMax(x, keepdims=0), and likewise for the reductions
-ReduceMax(image, [2, 3])                      becomes   GlobalMaxPool(image), which phones have
-Resize(x, sizes=Concat(batch, 3, 64, 64))     becomes   Resize(x, scales)
+    MatMul(x [n, k], w) + b                       becomes   Gemm(x, w, b)
+    Max(Min(x, 1), 0)                             becomes   Clip(x, 0, 1)
+    Where(c, 1, 0)                                becomes   Cast(c)
+    Gather(table [n], Where(i < 0, i + n, i))     becomes   Gather(table, i)
+    Squeeze(ArgMax(x))                            becomes   ArgMax(x, keepdims=0), and likewise for the reductions
+    ReduceMax(image, [2, 3])                      becomes   GlobalMaxPool(image), which phones have
+    Resize(x, sizes=Concat(batch, 3, 64, 64))     becomes   Resize(x, scales)
+
+A few more rewrites below choose the form that OpenCV or Core ML takes.
 """
 
 from __future__ import annotations

@@ -14,7 +14,7 @@ from yobx.passes.analysis.value_ranges import MagnitudeBounds
 from yobx.targets.onnxruntime.marked_nodes import empty_tensors, integers, nans
 
 #: For each mark, the guard of each operator. A guard returns None where the kernel is right as it is.
-_GUARDS: dict[Mark, dict[str, editor.Rule]] = {
+GUARDS: dict[Mark, dict[str, editor.Rule]] = {
     Mark.EXACT_INTEGERS: {
         "Mod": integers.remainder,
         "Pow": integers.power,
@@ -54,7 +54,7 @@ def guard_marked_nodes(g: GraphBuilder) -> None:
 def _rule(bounds: MagnitudeBounds, g: GraphBuilder, node: Node) -> str | Sequence[str] | None:
     """The first guard that applies replaces the node. No operator needs two guards for one dtype."""
     for mark in node.marks:
-        guard = _GUARDS[mark].get(node.kind)
+        guard = GUARDS[mark].get(node.kind)
         if guard is None or (mark in _ABOUT_NAN and _needs_no_nan_guard(bounds, node)):
             continue
         if (replacement := guard(g, node)) is not None:
