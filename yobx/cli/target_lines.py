@@ -49,19 +49,17 @@ def lines_for_file(model: ExportedModel, targets: Iterable[Target]) -> Iterator[
 def _misfits(model: ExportedModel, target: Target) -> list[Refusal]:
     if not target.is_exact and target_of(model.skeleton) is target:
         return []
-    opset, newest = (
-        opsets_of(model.skeleton).get("", 0),
-        target.default_opset if target is PORTABLE else target.opsets()[-1],
-    )
+    opset = opsets_of(model.skeleton).get("", 0)
+    newest = target.default_opset if target is PORTABLE else target.opsets()[-1]
     if opset > newest:
-        return [Refusal("The opset", str(opset), f"the runtimes of this target stop at {newest}")]
+        return [Refusal(f"Opset {opset}", "the whole graph", f"the runtimes of this target stop at {newest}")]
     if target.find_misfits is not None:
         return target.find_misfits(imported(model))
     try:
         warnings = target.check_load(model)
     except ConversionError as error:
         warnings = [error.reason]
-    return [Refusal("The graph", model.skeleton.graph.name, text) for text in warnings]
+    return [Refusal("Loading", "the whole graph", text) for text in warnings]
 
 
 def _with_reasons(heading: str, error: ConversionError) -> list[str]:
