@@ -110,7 +110,8 @@ def _unsqueeze_as_reshape(g: GraphBuilder, unsqueeze: Node) -> str:
     dynamic = [size for size in result.shape or () if isinstance(size, str)]
     if x.dtype != FLOAT32 or x.is_constant or result.shape is None or len(dynamic) > 1 or 0 in result.shape:
         raise NoMatch
-    if editor.producer(g, x.name) is None:
+    # The targets know a run-time check by its Unsqueeze and Gather.
+    if editor.producer(g, x.name) is None or any(y.kind == "Gather" for y in editor.consumers(g, result.name)):
         raise NoMatch
     return g.op.Reshape(x.name, [-1 if size in dynamic else size for size in result.shape])
 
