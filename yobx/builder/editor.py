@@ -46,9 +46,16 @@ def sweep(g: GraphBuilder, rule: Rule) -> None:
             _replace(g, node, [replacement] if isinstance(replacement, str) else replacement)
 
 
-def sweep_by_kind(rules: Mapping[str, Rule], g: GraphBuilder) -> None:
-    """Applies to each node the rule for its kind, if there is one."""
-    sweep(g, lambda part, node: rules[node.kind](part, node) if node.kind in rules else None)
+def sweep_by_kind(rules: Mapping[str, Rule], g: GraphBuilder, on_match: Callable[[Node], None] | None = None) -> None:
+    """Applies to each node the rule for its kind, if there is one. `on_match` gets each node that a rule replaces."""
+
+    def rule(part: GraphBuilder, node: Node) -> str | Sequence[str] | None:
+        replacement = rules[node.kind](part, node) if node.kind in rules else None
+        if replacement is not None and on_match is not None:
+            on_match(node)
+        return replacement
+
+    sweep(g, rule)
 
 
 @contextmanager

@@ -6,14 +6,13 @@ from collections.abc import Iterable, Iterator
 from textwrap import indent
 
 from yobx import optimizer
-from yobx._errors import ConversionError, Refusal, UnsupportedOpsError
+from yobx._errors import ConversionError, UnsupportedOpsError
 from yobx._pipeline import Conversion
 from yobx._text import brief
 from yobx.builder.export import ExportedModel
-from yobx.builder.onnx_io.importer import opsets_of
 from yobx.frontend.protocols import SourceModel
 from yobx.optimizer.optimization import imported
-from yobx.targets import ONNXRUNTIME, PORTABLE, TARGETS, Target, target_of
+from yobx.targets import ONNXRUNTIME, TARGETS, Target
 
 
 def lines_for_source(source: SourceModel, opset: int | None) -> Iterator[str]:
@@ -34,7 +33,7 @@ def lines_for_file(model: ExportedModel, targets: Iterable[Target]) -> Iterator[
     yield "Targets:"
     for target in targets:
         try:
-            if misfits := _misfits(model, target):
+            if misfits := target.misfits_of(model, imported):
                 optimizer.optimize(model, target)
         except ConversionError as error:
             yield from _with_reasons(f"{target.name}: does not fit, though the file's source may", error)
@@ -44,22 +43,6 @@ def lines_for_file(model: ExportedModel, targets: Iterable[Target]) -> Iterator[
             yield from _with_reasons(heading, UnsupportedOpsError(misfits))
         else:
             yield f"  {target.name}: fits"
-
-
-def _misfits(model: ExportedModel, target: Target) -> list[Refusal]:
-    if not target.is_exact and target_of(model.skeleton) is target:
-        return []
-    opset = opsets_of(model.skeleton).get("", 0)
-    newest = target.default_opset if target is PORTABLE else target.opsets()[-1]
-    if opset > newest:
-        return [Refusal(f"Opset {opset}", "the whole graph", f"the runtimes of this target stop at {newest}")]
-    if target.find_misfits is not None:
-        return target.find_misfits(imported(model))
-    try:
-        warnings = target.check_load(model)
-    except ConversionError as error:
-        warnings = [error.reason]
-    return [Refusal("Loading", "the whole graph", text) for text in warnings]
 
 
 def _with_reasons(heading: str, error: ConversionError) -> list[str]:

@@ -67,6 +67,7 @@ def fitted_target(name: str, table: RuntimeTable, engine: Engine | None = None) 
         PORTABLE,
         name=name,
         opsets=lambda: range(OLDEST_OPSET, table.newest_opset + 1),
+        newest_common_opset=None,
         workarounds=partial(_workarounds, table),
         check_load=partial(_check_load, table, engine),
         engine=engine or Engine(),
@@ -75,13 +76,13 @@ def fitted_target(name: str, table: RuntimeTable, engine: Engine | None = None) 
 
 
 def _workarounds(table: RuntimeTable, opset: int) -> TargetPasses:
-    portable = PORTABLE.workarounds(opset)
+    portable = PORTABLE.without_tripwires().workarounds(opset)
     return replace(
         portable,
         after_optimization=[*portable.after_optimization, Pass("fitting", partial(_rewrite, table.rewrites), True)],
         last=[
             *table.passes,
-            *(step for step in portable.last if step.name != "tripwires"),
+            *portable.last,
             Pass("fitting", partial(_rewrite, table.late_rewrites), required=True),
             Pass("runtime_limits", partial(_refuse_what_does_not_fit, table), required=True),
         ],
@@ -98,14 +99,7 @@ def _rewrite(rules: Mapping[str, editor.Rule], g: GraphBuilder) -> None:
 def _rewrite_once(rules: Mapping[str, editor.Rule], g: GraphBuilder) -> list[Node]:
     """Returns the nodes that were replaced."""
     rewritten: list[Node] = []
-
-    def rule(g: GraphBuilder, node: Node) -> str | Sequence[str] | None:
-        replacement = rules[node.kind](g, node) if node.kind in rules else None
-        if replacement is not None:
-            rewritten.append(node)
-        return replacement
-
-    editor.sweep(g, rule)
+    editor.sweep_by_kind(rules, g, rewritten.append)
     return rewritten
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from yobx._errors import ArgumentError, Refusal
+from yobx._errors import ArgumentError, ConversionError, Refusal
 from yobx.builder.export import ExportedModel
 from yobx.builder.graph_builder import GraphBuilder
-from yobx.builder.metadata import TARGET_KEY
+from yobx.builder.metadata import TARGET_KEY, metadata_of
+from yobx.builder.onnx_io.importer import opsets_of
 from yobx.parity.engines.engine import Engine
 from yobx.passes.runner import TargetPasses
+from yobx.targets.misread.tripwires import add_tripwires
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +21,8 @@ class Target:
     default_opset: int
     #: Returns the opsets that the runtime loads. It is a function, since the installed runtime may have to be asked.
     opsets: Callable[[], range]
+    #: For a target that stands for several runtimes, the newest opset that all of them load.
+    newest_common_opset: int | None = None
     #: Returns, for an opset, the passes that work around the runtime's faults and missing kernels.
     workarounds: Callable[[int], TargetPasses]
     #: Raises `ConversionError` unless the runtime loads the model. Returns warnings.
@@ -52,6 +56,30 @@ class Target:
             opsets = self.opsets()
             raise ArgumentError(f"opset {requested!r} is not one that yobx writes: choose {opsets[0]} to {opsets[-1]}")
         return requested
+
+    def misfits_of(self, model: ExportedModel, to_graph: Callable[[ExportedModel], GraphBuilder]) -> list[Refusal]:
+        """Returns why a file does not fit as it is. `to_graph` imports the file, where its nodes must be looked at."""
+        if not self.is_exact and metadata_of(model.skeleton).get(TARGET_KEY) == self.name:
+            return []
+        opset, newest = opsets_of(model.skeleton).get("", 0), self.newest_common_opset or self.opsets()[-1]
+        if opset > newest:
+            return [Refusal(f"Opset {opset}", "the whole graph", f"the runtimes of this target stop at {newest}")]
+        if self.find_misfits is not None:
+            return self.find_misfits(to_graph(model))
+        try:
+            warnings = self.check_load(model)
+        except ConversionError as error:
+            warnings = [error.reason]
+        return [Refusal("Loading", "the whole graph", text) for text in warnings]
+
+    def without_tripwires(self) -> Target:
+        """Returns a target whose files keep no runtime out. It suits a runtime whose own rules mend its faults."""
+
+        def workarounds(opset: int) -> TargetPasses:
+            passes = self.workarounds(opset)
+            return replace(passes, last=[step for step in passes.last if step.run is not add_tripwires])
+
+        return replace(self, workarounds=workarounds)
 
     def without_workarounds(self) -> Target:
         """Returns a target whose files follow only ONNX's specification. The runtime may get such a file wrong."""

@@ -24,6 +24,8 @@ from yobx.targets.portable.selections import guard_selections
 from yobx.targets.portable.single_precision import use_single_precision
 from yobx.targets.portable.whole_operators import restore_whole_operators
 
+#: It is the first with LayerNormalization. onnxruntime has loaded it since 1.13.
+_OPSET = 17
 _KEPT_WORKAROUNDS = ("offsets", "float64", "strings")
 
 
@@ -59,7 +61,8 @@ def workarounds(opset: int) -> TargetPasses:
 PORTABLE = replace(
     ONNXRUNTIME,
     name="portable",
-    default_opset=17,  # It is the first with LayerNormalization. onnxruntime has loaded it since 1.13.
+    default_opset=_OPSET,
+    newest_common_opset=_OPSET,
     workarounds=workarounds,
     is_exact=False,
 )
