@@ -3,7 +3,8 @@
     Where(c, int16, int16)    becomes   Cast(int16) of Where(c, Cast(int32), Cast(int32))
 
 The substitute dtypes, called a bridge, never lose a value. A node that has no bridge is refused. No dtype is wider than
-float64, so the earlier `float64` pass rewrites the float64 nodes that lack a kernel.
+float64, so the earlier `float64` pass rewrites the float64 nodes that lack a kernel. onnxruntime bridges float16 by
+itself, so a float16 node stays as it is, except where `float16` says otherwise.
 """
 
 from __future__ import annotations
@@ -34,6 +35,7 @@ from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.protocol import CONVERTER_OPSET
 from yobx.builder.schemas import Schema, find_schema
 from yobx.passes.opset.refusals import refusal
+from yobx.targets.onnxruntime.float16 import nodes_needing_casts
 from yobx.targets.onnxruntime.runtime import cpu_kernels
 
 #: The dtype of each type variable of an operator's inputs.
@@ -73,6 +75,7 @@ _ONLY_IN_NEW_RELEASES = {"Trilu": {BOOL: FLOAT32, INT32: INT64}}
 
 def bridge_kernel_dtypes(g: GraphBuilder) -> None:
     refusals: list[Refusal] = []
+    needing_casts = nodes_needing_casts(g)
 
     def rule(g: GraphBuilder, node: Node) -> list[str] | None:
         schema = editor.as_call(g, node).schema
@@ -80,23 +83,32 @@ def bridge_kernel_dtypes(g: GraphBuilder) -> None:
             return None
         variables = {schema.input_variable(i): editor.fact(g, x).dtype for i, x in enumerate(node.operands) if x}
         binding = tuple((variable, dtype) for variable, dtype in variables.items() if dtype is not None)
-        bridge = _find_bridge(node.op_type, node.domain, schema.since, _without_failing_dtypes(node, binding))
+        usable = _without_failing_dtypes(node, binding)
+        bridge = _find_bridge(node.op_type, node.domain, schema.since, usable)
         if bridge is None:
             refusals.append(refusal(node, _why_no_kernel(node, schema, binding, g.opset)))
-        elif bridge != binding:
-            return _run_in_dtypes(g, node, schema, dict(bridge))
-        return None
+            return None
+        if bridge == binding or (node not in needing_casts and _is_bridged_by_runtime(schema, binding, usable, bridge)):
+            return None
+        return _run_in_dtypes(g, node, schema, dict(bridge))
 
     editor.sweep(g, rule)
     if refusals:
         raise UnsupportedOpsError(list(dict.fromkeys(refusals)))
 
 
+def _is_bridged_by_runtime(schema: Schema, binding: _Binding, usable: _Binding, bridge: _Binding) -> bool:
+    """Whether the node is valid as it is, and `bridge` only does what onnxruntime would: widen float16 to float32."""
+    widened = tuple((variable, FLOAT32 if dtype == FLOAT16 else dtype) for variable, dtype in binding)
+    is_valid = all(dtype in schema.allowed[variable] for variable, dtype in binding)
+    return is_valid and usable == binding and bridge == widened
+
+
 def _without_failing_dtypes(node: Node, binding: _Binding) -> _Binding:
-    """ScatterElements lists half-precision kernels, which load and then fail if the node has a reduction."""
+    """The scatters list half-precision kernels, which load and then fail if the node has a reduction."""
     if node.kind in _ONLY_IN_NEW_RELEASES:
         return tuple((variable, _ONLY_IN_NEW_RELEASES[node.kind].get(dtype, dtype)) for variable, dtype in binding)
-    if node.kind != "ScatterElements" or node.settings.get("reduction", "none") == "none":
+    if node.kind not in ("ScatterElements", "ScatterND") or node.settings.get("reduction", "none") == "none":
         return binding
     return tuple((variable, FLOAT32 if dtype in (FLOAT16, BFLOAT16) else dtype) for variable, dtype in binding)
 

@@ -13,7 +13,7 @@ import math
 from collections.abc import Sequence
 
 from yobx.builder import editor
-from yobx.builder.dtypes import FLOAT32, FLOAT64, is_float
+from yobx.builder.dtypes import FLOAT16, FLOAT32, FLOAT64, is_float
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.lowering.terms import Term, product
@@ -24,6 +24,8 @@ _SUMS = frozenset(f"Reduce{kind}" for kind in ("L1", "L2", "LogSum", "LogSumExp"
 _LONGEST_ROW, _LONGEST_COLUMN = 1024, 256
 #: Softmax and RMS normalisation only divide by their sums, so no subtraction magnifies the error.
 _LONGEST_DIVISOR = 4096
+#: onnxruntime sums float16 in float32 too, and rounding the result hides the error of a sum this many times as long.
+_FLOAT16_SLACK = 256
 #: The operators that may come between an attention's Softmax and its product with the values.
 _MASKING = ("Cast", "Mul", "Reshape", "Transpose", "Where")
 #: How many nodes `_leads_only_to` follows a result through.
@@ -69,8 +71,9 @@ def _is_long(g: GraphBuilder, node: Node) -> bool:
     if shape is None:
         return True
     sizes = [size if isinstance(size, int) else math.inf for size in shape]
+    slack = _FLOAT16_SLACK if g.get_type(node.operands[0]) == FLOAT16 else 1
     if node.kind.endswith("Softmax"):
-        return sizes[node.settings.get("axis", -1)] > _LONGEST_DIVISOR
+        return sizes[node.settings.get("axis", -1)] > _LONGEST_DIVISOR * slack
     axes = _summed_axes(g, node, len(sizes))
     is_row = all(size == 1 or axis in axes for axis, size in enumerate(sizes) if axis > min(axes, default=0))
     # GlobalAveragePool runs in a layout that has the channels last.
@@ -78,7 +81,7 @@ def _is_long(g: GraphBuilder, node: Node) -> bool:
     square = editor.producer(g, node.operands[0], "Pow")
     if is_row and square is not None and number(g, square.operands[1]) == 2:  # This is the sum of an RMS norm.
         longest = _LONGEST_DIVISOR
-    return math.prod(sizes[axis] for axis in axes) > longest
+    return math.prod(sizes[axis] for axis in axes) > longest * slack
 
 
 def _summed_axes(g: GraphBuilder, node: Node, rank: int) -> Sequence[int]:

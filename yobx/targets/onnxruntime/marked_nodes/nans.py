@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from yobx.builder import editor
-from yobx.builder.dtypes import FLOAT64, is_float
+from yobx.builder.dtypes import FLOAT16, FLOAT64, is_float
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.lowering.control_flow import join_branches
@@ -83,6 +83,6 @@ def max_pool(g: GraphBuilder, node: Node) -> str:
     masks = inner.is_nan(), inner > -math.inf
     has_nan, has_number = (term_node("MaxPool", mask.float32(), **settings) > 0 for mask in masks)
     pair = where(has_nan, math.nan, has_number, y, -math.inf).name, y.name
-    total = term_node("GlobalAveragePool", x if x.dtype == FLOAT64 else x.float32()).sum()
+    total = term_node("GlobalAveragePool", x if x.dtype in (FLOAT16, FLOAT64) else x.float32()).sum()
     exact = Term(g, join_branches(g, (total - total).is_nan().name, rare, usual, [pair])[pair])
     return exact.reshape(*y.sizes).name
