@@ -118,6 +118,21 @@ def test_a_run_time_check_stops_the_run():
 
 
 @needs_openvino
+def test_a_check_in_an_imported_file_stops_the_run():
+    text = """<ir_version: 8, opset_import: ["": 18]>
+        g (float[n] x, int32 row) => (float[n] y) <int64[1] axes = {0}> {
+            doubled = Add(x, x)
+            rows = Unsqueeze(doubled, axes)
+            index = Cast<to=7>(row)
+            y = Gather(rows, index)
+        }"""
+    proto, x = fitted(text, "openvino"), np.float32([1, 2])
+    assert_right_in("openvino", proto, [[x, np.int32(row)] for row in (0, -1)], [[x * 2]] * 2)
+    with pytest.raises(RunError, match="Scatter"):
+        assert_right_in("openvino", proto, [[x, np.int32(1)]], [[x * 0]])
+
+
+@needs_openvino
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_keras_layers(name):

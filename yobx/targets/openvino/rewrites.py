@@ -21,6 +21,7 @@ from yobx.targets.decompositions import (
     pad_with_fed_value,
 )
 from yobx.targets.misread.in_openvino import NO_CLIP
+from yobx.targets.portable.matching import is_check
 
 _ACTIVATIONS = frozenset({"Relu", "Sigmoid", "Tanh"})
 #: The square of this still fits into the int32 that OpenVINO computes with.
@@ -59,9 +60,9 @@ def _may_gather_from_a_part(g: GraphBuilder, source: Node) -> bool:
 
 def _check_that_fails(g: GraphBuilder, gather: Node) -> list[str] | None:
     """A run-time check is a Gather out of range, for which OpenVINO gives zeros. Its ScatterElements fails."""
-    x, failures = gather.operands
-    if not gather.given_name or g.get_rank(failures) != 0 or not editor.producer(g, x, "Unsqueeze"):
+    if not is_check(g, gather):
         return None
+    x, failures = gather.operands
     counts = g.op.Unsqueeze(failures, [0])
     checked = g.op.ScatterElements(counts, counts, counts, name=gather.given_name)
     return [g.op.Gather(x, g.op.Gather(checked, 0), **gather.settings)]

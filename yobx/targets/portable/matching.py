@@ -1,4 +1,4 @@
-"""What the passes that match small patterns share. Each function raises `NoMatch` where the graph is otherwise."""
+"""What the rules that match small patterns share. Those that return a part raise `NoMatch` if there is none."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from yobx.builder import editor
+from yobx.builder.axes import static_size_of
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.passes.analysis.patterns import NoMatch, number
@@ -22,6 +23,20 @@ def apply_rewrites(main: GraphBuilder, rewrites: Rewrites) -> None:
         return None
 
     editor.sweep(main, rule)
+
+
+def is_check(g: GraphBuilder, node: Node) -> bool:
+    """Whether the node is the Gather of `lowering.checks.require`."""
+    if node.kind != "Gather" or not editor.producer(g, node.operands[0], "Unsqueeze"):
+        return False
+    rows, failures = node.operands
+    if g.get_rank(failures) != 0:
+        return False
+    if node.given_name:
+        return True
+    # An imported node has no name, so the form has to tell: a count is the index into an axis of size 1.
+    is_count = editor.producer(g, failures, "Cast", "ReduceSum") is not None
+    return is_count and static_size_of(g, rows, node.settings.get("axis", 0)) == 1
 
 
 def operands_of(g: GraphBuilder, name: str, kind: str, count: int) -> list[str]:

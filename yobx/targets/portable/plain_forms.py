@@ -21,7 +21,7 @@ from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.schemas import REARRANGING, REDUCTIONS
 from yobx.passes.analysis.patterns import NoMatch, constant_axes, number
-from yobx.targets.portable.matching import Rewrites, apply_rewrites, operands_of, scalar
+from yobx.targets.portable.matching import Rewrites, apply_rewrites, is_check, operands_of, scalar
 
 
 def use_plain_forms(g: GraphBuilder) -> None:
@@ -110,8 +110,7 @@ def _unsqueeze_as_reshape(g: GraphBuilder, unsqueeze: Node) -> str:
     dynamic = [size for size in result.shape or () if isinstance(size, str)]
     if x.dtype != FLOAT32 or x.is_constant or result.shape is None or len(dynamic) > 1 or 0 in result.shape:
         raise NoMatch
-    # The targets know a run-time check by its Unsqueeze and Gather.
-    if editor.producer(g, x.name) is None or any(y.kind == "Gather" for y in editor.consumers(g, result.name)):
+    if editor.producer(g, x.name) is None or any(is_check(g, reader) for reader in editor.consumers(g, result.name)):
         raise NoMatch
     return g.op.Reshape(x.name, [-1 if size in dynamic else size for size in result.shape])
 

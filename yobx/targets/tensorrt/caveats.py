@@ -6,7 +6,8 @@ from yobx.builder import editor
 from yobx.builder.facts import Node, static_size
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.passes.opset.refusals import refusal
-from yobx.targets.tensorrt.indices import follows_from_sizes, is_check
+from yobx.targets.portable.matching import is_check
+from yobx.targets.tensorrt.indices import follows_from_sizes
 from yobx.targets.tensorrt.limits import TOP_K_BOUND
 
 _MOST_CANDIDATES = 5000

@@ -11,6 +11,7 @@ from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.schemas import REARRANGING
 from yobx.lowering.terms import Term, maximum, where
+from yobx.targets.portable.matching import is_check
 
 #: How many nodes back the search for a proof that an index is not negative goes.
 _MAX_DEPTH = 8
@@ -37,15 +38,6 @@ def gather(g: GraphBuilder, node: Node) -> list[str] | None:
     else:
         from_start = maximum(indices + size * (indices < 0).cast(indices.dtype), 0)
     return editor.repeat_node(g, node, [x.name, from_start.name])
-
-
-def is_check(g: GraphBuilder, node: Node) -> bool:
-    """Whether the node is the Gather of `checks.require`. Its name does not tell, since an imported node has none."""
-    if node.kind != "Gather" or not editor.producer(g, node.operands[0], "Unsqueeze"):
-        return False
-    rows, failures = node.operands
-    is_single = Term(g, rows).static_size(node.settings.get("axis", 0)) == 1
-    return is_single and g.get_rank(failures) == 0 and editor.producer(g, failures, "Cast", "ReduceSum") is not None
 
 
 def follows_from_sizes(g: GraphBuilder, name: str) -> bool:
