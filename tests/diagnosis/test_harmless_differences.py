@@ -83,11 +83,11 @@ def test_an_image_of_bytes_passes():
 
 def test_a_phase_at_pi_passes():
     def phase(x):
-        return tf.math.angle(tf.signal.stft(x, 256, 128))
+        return tf.math.angle(tf.signal.stft(x, 32, 16))
 
-    report = yobx.to_onnx(phase, [spec(None, 1024)]).verify(locate=True)
+    report = yobx.to_onnx(phase, [spec(None, 96)]).verify(locate=True)
     assert (report.ok, report.divergence.cause, report.divergence.op_type) == (True, "tie", "Angle")
-    assert not against(phase, lambda x: -phase(x), [spec(None, 1024)]).ok
+    assert not against(phase, lambda x: -phase(x), [spec(None, 96)]).ok
     spectrum = Module(lambda self, x: torch.fft.rfft(x).angle())
     assert yobx.to_onnx(spectrum, (torch.randn(8, 100),)).verify().ok
 
@@ -179,7 +179,8 @@ def test_a_wrong_recurrence_does_not_hide_in_chaos():
         return keras.Sequential([keras.Input((None, 4)), cell])
 
     assert against(network(1), network(1), None).ok
-    assert not against(network(1), network(1.01), None, feeds=[floats(1, 200, 4)]).ok
+    # By the last of these steps, rounding alone has flipped the sign of some states.
+    assert not against(network(1), network(1.01), None, feeds=[floats(1, 60, 4)]).ok
 
 
 def test_a_small_error_that_later_ops_magnify_is_no_rounding():

@@ -198,11 +198,16 @@ WAYS = {
 _MARKS = dict.fromkeys(WAYS.keys() - {"dynamic", "static", "constant", "oldest_opset"}, pytest.mark.slow)
 
 
-def every_way(cases):
-    """A test that runs each of the named cases in each of the ways."""
+def every_way(cases, costly=()):
+    """A test that runs each of the named cases in each of the ways. Of a `costly` case, only one way is quick."""
+    assert cases.keys() >= set(costly)
 
-    @pytest.mark.parametrize("way", [pytest.param(way, marks=_MARKS.get(way, ())) for way in WAYS])
-    @pytest.mark.parametrize("name", cases)
+    def marks(name, way):
+        return pytest.mark.slow if name in costly and way != "dynamic" else _MARKS.get(way, ())
+
+    runs = [pytest.param(name, way, marks=marks(name, way)) for name in cases for way in WAYS]
+
+    @pytest.mark.parametrize(("name", "way"), runs)
     def test(name, way):
         if cases[name].needs_new_tensorflow and tf.__version__.startswith(("2.20.", "2.21.")):
             pytest.skip("yobx follows TensorFlow 2.22 on these edge values")

@@ -109,10 +109,19 @@ def test_initial_states_broadcast_as_in_keras(library, kind, options):
     check_native(lambda x, *states: layer(x, initial_state=list(states), training=False), feeds, {NATIVE[kind]: 1})
 
 
-@both_keras
-@every_kind
-@pytest.mark.parametrize("return_sequences", [True, False])
-@pytest.mark.parametrize("options", [{}, {"go_backwards": True}, {"zero_output_for_mask": True}], ids=str)
+ZERO_OUTPUT = {"zero_output_for_mask": True}
+#: tf-keras traces a masked LSTM or GRU slowly, so the quick suite gives each option to only one of them.
+QUICK_MASKS_OF_TF_KERAS = [("LSTM", True, {}), ("GRU", False, {"go_backwards": True}), ("GRU", True, ZERO_OUTPUT)]
+
+
+def mask_variants():
+    for variant in itertools.product(NATIVE, [True, False], [{}, {"go_backwards": True}, ZERO_OUTPUT]):
+        name, is_quick = "-".join(map(str, variant)), variant[0] == "SimpleRNN" or variant in QUICK_MASKS_OF_TF_KERAS
+        yield pytest.param(keras, *variant, id=f"keras-{name}")
+        yield pytest.param(tf_keras, *variant, id=f"tf_keras-{name}", marks=() if is_quick else pytest.mark.slow)
+
+
+@pytest.mark.parametrize(("library", "kind", "return_sequences", "options"), [*mask_variants()])
 def test_masks(library, kind, return_sequences, options):
     layer = built(recurrent(library, kind, return_sequences=return_sequences, **options))
 

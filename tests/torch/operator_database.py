@@ -45,7 +45,7 @@ def samples(info, count, dtype=torch.float32):
     for seed in (torch.manual_seed, random.seed, np.random.seed):
         seed(0)
     # `sample_inputs` would walk the Python stack for each sample, which takes longer than converting.
-    found = list(itertools.islice(info.sample_inputs_func(info, "cpu", dtype, False), 2000))
+    found = list(itertools.islice(info.sample_inputs_func(info, "cpu", dtype, False), 2000 if count > 1 else 1))
     return (
         [found[i] for i in sorted({round(k * (len(found) - 1) / max(count - 1, 1)) for k in range(count)})]
         if found

@@ -135,5 +135,6 @@ test_gradients = every_way(
         ),
         "scan": gradients(lambda x: tf.scan(lambda total, row: tf.tanh(total) * row, x), (2, 3), (4, 2)),
         "control_flow": gradients(control_flow, (2, 3), (3, 2)),
-    }
+    },
+    costly=["recurrent"],
 )

@@ -94,7 +94,8 @@ test_strings = every_way(
         "crossing": Case(
             lambda a, b: L.HashedCrossing(1000)((a, b)), [[NUMBERS[:n], ints(n, dtype=np.int64)] for n in (13, 2)]
         ),
-    }
+    },
+    costly=["case", "split", "replace_classes", "replace_negated", "vectorization", "vectorization_of_ngrams"],
 )
 
 
