@@ -28,6 +28,8 @@ class Mark(Flag):
     SKIPS_NAN = auto()
     #: An operand or the result may have no elements. The mean of none is NaN, and their maximum is the lowest value.
     MAY_BE_EMPTY = auto()
+    #: The node is part of a rounding that differs from that of the QuantizeLinear after it only between two levels.
+    SETTLES_TIES = auto()
 
 
 class _MarkingBuilder(Protocol):

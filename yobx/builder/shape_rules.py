@@ -53,7 +53,7 @@ def _elementwise(call: Call) -> Sequence[Size]:
 
 
 @_rule("Identity", "Softmax", "LogSoftmax", "CumSum", "Trilu", "PRelu", "ScatterND", "ScatterElements")
-@_rule("BatchNormalization", "InstanceNormalization", "LayerNormalization")
+@_rule("BatchNormalization", "InstanceNormalization", "LayerNormalization", "QuantizeLinear", "DequantizeLinear")
 def _same_as_first_operand(call: Call) -> Sequence[Size]:
     if call.count > 1:
         raise Unknown

@@ -12,6 +12,7 @@ from yobx.passes.cleanup.duplicates import merge_duplicates
 from yobx.passes.cleanup.reshapes import simplify_reshapes
 from yobx.passes.cleanup.sizes import share_sizes
 from yobx.passes.cleanup.stacks import bypass_stacks
+from yobx.passes.cleanup.ties import drop_tie_rounding
 from yobx.passes.cleanup.unrolling import unroll_loops
 from yobx.passes.fusion.activations import fuse_activations
 from yobx.passes.fusion.attention import fuse_attention
@@ -22,6 +23,7 @@ from yobx.passes.fusion.recurrent import fuse_recurrent_loops
 from yobx.passes.fusion.upsampling import fuse_upsampling
 from yobx.passes.fusion.weights import fold_weights
 from yobx.passes.layout.global_pools import pool_globally
+from yobx.passes.layout.quantized_weights import rearrange_quantized_weights
 from yobx.passes.layout.softmaxes import spread_softmaxes
 from yobx.passes.layout.squeezes import sink_squeezes
 from yobx.passes.layout.transposes import sink_transposes
@@ -36,17 +38,20 @@ def pass_list(opset: int, target: TargetPasses) -> list[Pass]:
         Pass("recurrent", fuse_recurrent_loops),  # It comes first, since the target guards the nodes that it writes.
         Pass("unrolling", unroll_loops),  # It keeps marks, so the target sees the static sizes that it finds.
         Pass("stacks", bypass_stacks),
+        Pass("ties", drop_tie_rounding),
         *target.before_optimization,
         Pass("branches", remove_branches),
         Pass("casts", cancel_casts),
         Pass("broadcasts", drop_expands),
         Pass("sizes", share_sizes),
+        Pass("quantized_weights", rearrange_quantized_weights),
         Pass("dilations", dilate_convolutions),
         Pass("upsampling", fuse_upsampling),
         Pass("activations", fuse_activations),
         Pass("normalizations", fuse_normalizations),
         Pass("squeezes", sink_squeezes),
         Pass("layout", sink_transposes),
+        Pass("quantized_weights", rearrange_quantized_weights),
         Pass("sizes", share_sizes),  # The layout pass has added reads of sizes.
         Pass("pooling", pool_globally),
         Pass("softmaxes", spread_softmaxes),

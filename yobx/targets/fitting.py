@@ -20,6 +20,7 @@ from yobx.passes.opset.retarget import OLDEST_OPSET
 from yobx.passes.runner import Pass, TargetPasses
 from yobx.targets.portable import PORTABLE
 from yobx.targets.target import Target
+from yobx.targets.unpairing import KeepsPair, unpair
 
 #: Returns what the runtime does not do for this node, as in "has no Pad in the mode 'wrap'", or None if the node fits.
 Limit = Callable[[GraphBuilder, Node], str | None]
@@ -48,6 +49,8 @@ class RuntimeTable:
     limits: Mapping[str, Limit] = field(default_factory=dict)
     #: Limits that hold for every operator.
     general_limits: Sequence[Limit] = ()
+    #: Which pairs of QuantizeLinear and DequantizeLinear it gets. The others become arithmetic.
+    keeps_pair: KeepsPair | None = None
 
     def obstacle(self, g: GraphBuilder, node: Node) -> str | None:
         """Returns why the runtime cannot run a node, or None if it can."""
@@ -79,10 +82,14 @@ def _workarounds(table: RuntimeTable, opset: int) -> TargetPasses:
     portable = PORTABLE.without_tripwires().workarounds(opset)
     return replace(
         portable,
+        before_optimization=[
+            Pass("unpairing", partial(unpair, table.keeps_pair), corrects_kernel=True),
+            *portable.before_optimization,
+        ],
         after_optimization=[*portable.after_optimization, Pass("fitting", partial(_rewrite, table.rewrites), True)],
         last=[
             *table.passes,
-            *portable.last,
+            *(step for step in portable.last if step.name != "integer_kernels"),
             Pass("fitting", partial(_rewrite, table.late_rewrites), required=True),
             Pass("runtime_limits", partial(_refuse_what_does_not_fit, table), required=True),
         ],

@@ -24,6 +24,7 @@ from yobx.torch.sources import as_module
 from yobx.torch.tracing.arguments import Axis, resolve_arguments
 from yobx.torch.tracing.exporter import export_module
 from yobx.torch.tracing.ports import declared_arguments, input_ports
+from yobx.torch.tracing.quantized_modules import check_quantization
 from yobx.torch.tracing.threads import pytorch_lock
 
 #: The sizes to try for a dynamic axis after the first, when a module is traced without the user's examples.
@@ -41,6 +42,7 @@ def load_model(source: Any, options: LoadOptions) -> PyTorchModel:
     if isinstance(source, ExportedProgram):
         return _load_program(source, options.dynamic_shapes, converters)
     module, file_inputs = as_module(source), options.fallback_inputs
+    check_quantization(module)
     if options.inputs is None and file_inputs is not None:
         return _load_with_guessed_examples(module, options, file_inputs)
     if options.inputs is None:

@@ -28,7 +28,7 @@ def _own_entries() -> list[OpEntry]:
     takes_complex = {name.rpartition(".")[0] for name in COMPLEX}
     found = []
     for op in sorted(op_types):
-        if op.startswith(("aten.", "higher_order.", "torchvision.", "transformers.")):
+        if op.startswith(("aten.", "higher_order.", "quantized_decomposed.", "torchvision.", "transformers.")):
             notes = entries_for(short_name(op), LIMITS)
             found.append(OpEntry(op, True, "; ".join([*notes, COMPLEX_TOO] if op in takes_complex else notes)))
     return found

@@ -1,8 +1,11 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 
-from tests.support import floats
-from tests.tensorflow.oracle import Case, every_way, unary
+import yobx
+from tests.support import assert_same, floats, op_counts
+from tests.tensorflow.oracle import Case, check, every_way, unary
+from yobx.parity.engines.engine import Engine
 
 Q = tf.quantization
 #: Many values lie half way between two levels.
@@ -40,3 +43,59 @@ test_quantisation = every_way(
         "there_and_back": unary(there_and_back, *VALUES),
     }
 )
+
+KERNEL, DEPTHWISE, DENSE = floats(3, 3, 2, 4) / 2, floats(3, 3, 4, 2) / 2, floats(8, 3) / 2
+IMAGES = floats(2, 6, 6, 2), floats(1, 5, 7, 2)
+
+
+def network(x, quantize_data=lambda x, *limits: x, quantize_weights=lambda w: w):
+    x = tf.nn.conv2d(quantize_data(x, -1.913, 2.071), quantize_weights(KERNEL), 1, "SAME") + floats(4)
+    x = tf.nn.depthwise_conv2d(quantize_data(tf.nn.relu6(x), 0.0, 6.0), quantize_weights(DEPTHWISE), [1] * 4, "SAME")
+    x = tf.reduce_max(quantize_data(x, -6.0, 6.0), [1, 2])
+    return quantize_data(x @ quantize_weights(DENSE), -9.0, 9.0)
+
+
+def by_channel(weights):
+    limits = np.abs(weights).reshape(-1, weights.shape[-1]).max(0)
+    return Q.fake_quant_with_min_max_vars_per_channel(weights, -limits, limits, narrow_range=True)
+
+
+def quantized_network(x):
+    return network(x, Q.fake_quant_with_min_max_vars, by_channel)
+
+
+def test_a_network_gets_pairs_next_to_its_layers_and_no_further_transpose():
+    proto = check(unary(quantized_network, *IMAGES)).proto
+    counts, producers = op_counts(proto), {node.output[0]: node.op_type for node in proto.graph.node}
+    assert (counts["QuantizeLinear"], counts["DequantizeLinear"], counts["Floor"]) == (4, 7, 0)
+    assert counts["Transpose"] == op_counts(check(unary(network, *IMAGES)).proto)["Transpose"]
+    for node in proto.graph.node:
+        if node.op_type == "Conv":
+            assert [producers[name] for name in node.input[:2]] == ["DequantizeLinear"] * 2
+
+
+def test_pixels_on_ties_get_tensorflows_levels():
+    pixels = np.arange(256, dtype=np.float32).reshape(1, 8, 16, 2)
+    low, high = np.float32([-1, -0.5]), np.float32([1, 2])
+
+    def source(x):
+        saturated = tf.nn.relu6(tf.nn.conv2d(x, np.abs(KERNEL), 1, "SAME"))
+        return (
+            Q.fake_quant_with_min_max_args(x, 0, 510),
+            Q.fake_quant_with_min_max_args(x / 127.5 - 1, -1, 1),
+            Q.fake_quant_with_min_max_args(-saturated, -12, 0),
+            Q.fake_quant_with_min_max_vars_per_channel(tf.nn.max_pool2d(x / 127.5 - 1, 1, 1, "SAME"), low, high),
+        )
+
+    assert op_counts(check(unary(source, pixels, pixels[:, :3])).proto)["DequantizeLinear"] == 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["portable", "openvino", "opencv", "tract", "tensorrt"])
+def test_each_target_gives_the_answer(target, tmp_path):
+    engine = Engine(target) if target in ("openvino", "opencv", "tract") else Engine()
+    if not engine.is_installed:
+        pytest.skip(f"{engine} is not installed")
+    x = IMAGES[0]
+    yobx.to_onnx(quantized_network, [tf.TensorSpec(x.shape, name="x")], target=target).save(tmp_path / "model.onnx")
+    assert_same(engine.open_file(tmp_path / "model.onnx")({"x": x}, None), [quantized_network(x).numpy()], atol=1e-5)

@@ -75,6 +75,8 @@ class MagnitudeBounds:
             return max(bounds(node.operands[_COPIED_OPERANDS[node.kind]]))
         if node.kind in ("Add", "Sub"):
             return sum(bounds(node.operands))
+        if node.kind == "DequantizeLinear":
+            return 2 * math.prod(bounds(node.operands[:2]))
         if node.kind == "Mul":
             return math.prod(bounds(node.operands))
         if node.kind == "ReduceSum":

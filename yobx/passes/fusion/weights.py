@@ -30,6 +30,7 @@ from yobx.passes.analysis.patterns import (
     vector_along,
 )
 from yobx.passes.fusion.naming import fused_name, scale_variable, shift_variable
+from yobx.passes.layout.quantized_weights import quantized_weight
 
 #: The channel axis of each operator's result, and that of its weights. The weights are operand 1 and the bias is 2.
 _CHANNEL_AXES = {
@@ -190,9 +191,10 @@ def _into_weights(g: GraphBuilder, head: Node) -> tuple[_Chain, Callable[[], str
     fact = editor.fact(g, weights)
     is_matmul = head.kind == "MatMul"
     bias = coefficients(g, rest[0]) if any(rest[:1]) else np.zeros(())
-    if not fact.is_constant or bias is None or bias.ndim > 1 or not _has_plain_weights(head, len(fact.shape or ())):
+    is_stored = fact.is_constant or quantized_weight(g, weights) is not None  # Quantised weights take only a bias.
+    if not is_stored or bias is None or bias.ndim > 1 or not _has_plain_weights(head, len(fact.shape or ())):
         raise NoMatch
-    chain = _Chain(g, head.results[0], axis, bias, _may_scale(g, head))
+    chain = _Chain(g, head.results[0], axis, bias, fact.is_constant and _may_scale(g, head))
     chain.follow(sole_consumer(head), through_reshape=is_matmul)
     is_scaled = (chain.scale != 1).any()
     fewest_nodes = 2 if is_matmul and not is_scaled else 1  # A MatMul has no bias, so one Add stays in any case.
@@ -275,6 +277,8 @@ def _into_batch_norm(g: GraphBuilder, first: Node) -> tuple[_Chain, Callable[[],
     chain = _Chain(g, x, 1)
     chain.follow(first)
     if len(chain.nodes) < 2 or chain.largest_moved_shift > _LARGEST_EXACT_OFFSET or not np.ptp(chain.scale):
+        return chain, None
+    if sole_consumer(chain.nodes[-1], "Floor", "Round"):  # Other last bits would move a tie by a whole step.
         return chain, None
 
     def write() -> str:

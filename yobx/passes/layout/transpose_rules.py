@@ -18,10 +18,13 @@ from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.schemas import ELEMENTWISE, REDUCTIONS
 from yobx.builder.symbols import Sizes, Symbols
 from yobx.passes.analysis.patterns import sole_consumer
+from yobx.passes.layout.quantized_weights import channel_axis
 
 Perm: TypeAlias = tuple[int, ...]
 #: What a rule returns: the stored results and the permutation that is pending on them, or None if it does not apply.
 Outcome: TypeAlias = tuple[list[str], Perm] | None
+
+QUANTIZATION = frozenset({"QuantizeLinear", "DequantizeLinear"})
 
 
 def inverse(perm: Sequence[int]) -> Perm:
@@ -64,6 +67,14 @@ class TransposedOperands:
 
 def _elementwise(layout: TransposedOperands) -> Outcome:
     return layout.emit(), layout.perm
+
+
+def _quantization(layout: TransposedOperands) -> Outcome:
+    """Rewrites QuantizeLinear or DequantizeLinear, unless its steps are in blocks, which have axes of their own."""
+    if layout.node.settings.get("block_size"):
+        return None
+    axis = channel_axis(layout.g, layout.node)
+    return layout.emit(axis=None if axis is None else layout.perm[axis]), layout.perm
 
 
 def _along_axis(layout: TransposedOperands) -> Outcome:
@@ -204,6 +215,7 @@ RULES: dict[str, Callable[[TransposedOperands], Outcome]] = {
     **dict.fromkeys((*REDUCTIONS, "Squeeze", "CumSum"), _over_axes),
     **dict.fromkeys(("Pad", "Tile"), _per_axis),
     **dict.fromkeys(("Shape", "Size"), _shape),
+    **dict.fromkeys(QUANTIZATION, _quantization),
     "Reshape": _reshape,
     "Resize": _resize,
     "Slice": _slice,

@@ -18,7 +18,8 @@ from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.schemas import ELEMENTWISE, REDUCTIONS
 from yobx.passes.cleanup.reshapes import moves_only_unit_axes
-from yobx.passes.layout.transpose_rules import RULES, Perm, TransposedOperands, data_operands, inverse
+from yobx.passes.layout.quantized_weights import channel_axis
+from yobx.passes.layout.transpose_rules import QUANTIZATION, RULES, Perm, TransposedOperands, data_operands, inverse
 
 #: An image with at most this many channels, such as RGBA, is too narrow to broadcast along quickly.
 _FEW_CHANNELS = 4
@@ -72,7 +73,23 @@ def _simplify_transpose(g: GraphBuilder, node: Node) -> str | None:
     x, perm = node.operands[0], node.settings["perm"]
     if _pending(g, x):
         return _transposed(g, x, perm)
-    return _swap_factors(g, x, perm) or _hoist_above_scaling(g, x, perm)
+    return _swap_factors(g, x, perm) or _hoist_above_pair(g, x, perm) or _hoist_above_scaling(g, x, perm)
+
+
+def _hoist_above_pair(g: GraphBuilder, x: str, perm: Perm) -> str | None:
+    """Transposes a value before it is quantised, so that the DequantizeLinear stays next to the layer that reads it."""
+    steps: list[Node] = []
+    for kind in ("DequantizeLinear", "Clip", "QuantizeLinear", "Clip"):
+        if (step := editor.sole_producer(g, x, kind)) is not None and not step.settings.get("block_size"):
+            steps.insert(0, step)
+            x = step.operands[0]
+        elif kind != "Clip":
+            return None
+    x = _hoist_above_scaling(g, x, perm) or _transposed(g, x, perm)
+    for step in steps:
+        axis = None if step.kind == "Clip" else channel_axis(g, step)
+        (x,) = editor.repeat_node(g, step, [x, *step.operands[1:]], axis=None if axis is None else perm.index(axis))
+    return x
 
 
 def _swap_factors(g: GraphBuilder, x: str, perm: Perm) -> str | None:
@@ -144,9 +161,9 @@ def _sink(g: GraphBuilder, node: Node, worthwhile: bool) -> list[str] | None:
 def _is_free(g: GraphBuilder, node: Node, leader: str, perm: Perm) -> bool:
     """Whether sinking through `node` adds no Transpose, even if the permutation never meets its inverse.
 
-    Sinking in that case keeps an activation beside its convolution.
+    Sinking in that case keeps an activation or a quantiser beside its convolution.
     """
-    if node.kind not in ELEMENTWISE or editor.consumers(g, leader) != [node]:
+    if (node.kind not in ELEMENTWISE and node.kind not in QUANTIZATION) or editor.consumers(g, leader) != [node]:
         return False
 
     def needs_no_transpose(name: str) -> bool:

@@ -156,6 +156,12 @@ def _find_bridge(op_type: str, domain: str, since: int, binding: _Binding) -> _B
     return None
 
 
+def has_kernel(g: GraphBuilder, node: Node) -> bool:
+    """Whether onnxruntime has the node's operator at the graph's opset, for any dtype."""
+    schema = editor.as_call(g, node).schema
+    return schema is not None and bool(_kernels_for(node.op_type, node.domain, schema.since))
+
+
 def _kernels_for(op_type: str, domain: str, since: int) -> list[Any]:
     """Returns the kernels for one version of an operator. A kernel with no last version serves only its first."""
     ranges = ((kernel, *kernel.version_range) for kernel in cpu_kernels()[domain, op_type])

@@ -8,7 +8,8 @@ from yobx.passes.runner import Pass, TargetPasses
 from yobx.targets.misread import avoid_misread_forms
 from yobx.targets.misread.tripwires import add_tripwires
 from yobx.targets.onnxruntime.float64 import lower_float64
-from yobx.targets.onnxruntime.kernel_dtypes import bridge_kernel_dtypes
+from yobx.targets.onnxruntime.integer_kernels import guard_integer_kernels
+from yobx.targets.onnxruntime.kernel_dtypes import bridge_kernel_dtypes, has_kernel
 from yobx.targets.onnxruntime.marked_nodes.recurrent import guard_recurrent_nodes
 from yobx.targets.onnxruntime.marked_nodes.rules import guard_marked_nodes
 from yobx.targets.onnxruntime.norm_kernels import choose_norm_kernels
@@ -20,6 +21,7 @@ from yobx.targets.onnxruntime.signed_zeros import keep_signed_zeros
 from yobx.targets.onnxruntime.strings import move_strings
 from yobx.targets.onnxruntime.sums import widen_sums
 from yobx.targets.onnxruntime.tool_forms import use_tool_forms
+from yobx.targets.unpairing import unpair
 
 
 def workarounds(opset: int) -> TargetPasses:
@@ -41,7 +43,9 @@ def workarounds(opset: int) -> TargetPasses:
             Pass("tool_forms", use_tool_forms),
         ],
         last=[
+            Pass("unpairing", partial(unpair, has_kernel), corrects_kernel=True),
             Pass("misread_forms", avoid_misread_forms),
+            Pass("integer_kernels", guard_integer_kernels, corrects_kernel=True),
             Pass("kernel_dtypes", bridge_kernel_dtypes, required=True),
             Pass("guards", guard_nodes, required=True),
             Pass("tripwires", add_tripwires, corrects_kernel=True),

@@ -47,6 +47,8 @@ class FiniteValues:
 def _keeps_finite(g: GraphBuilder, node: Node) -> bool:
     if editor.fact(g, node.results[0]).dtype == FLOAT16:  # It overflows on values of ordinary size.
         return node.kind in REARRANGING
+    if node.kind == "DequantizeLinear":
+        return True
     if node.kind == "Div":
         divisor = g.get_constant(node.operands[1])
         return divisor is not None and bool(divisor.all())

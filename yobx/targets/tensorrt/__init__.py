@@ -16,6 +16,7 @@ from yobx.targets.tensorrt.dtypes import bridge_dtypes
 from yobx.targets.tensorrt.limits import GENERAL_LIMITS, LIMITS
 from yobx.targets.tensorrt.operators import OPERATORS
 from yobx.targets.tensorrt.rewrites import LATE_REWRITES, REWRITES
+from yobx.targets.unpairing import is_symmetric_pair
 
 _TABLE = RuntimeTable(
     title="TensorRT",
@@ -28,5 +29,6 @@ _TABLE = RuntimeTable(
     passes=[Pass("fitting", bridge_dtypes, required=True), Pass("runtime_limits", warn_of_caveats, required=True)],
     limits=LIMITS,
     general_limits=GENERAL_LIMITS,
+    keeps_pair=is_symmetric_pair,
 )
 TENSORRT = fitted_target("tensorrt", _TABLE)

@@ -1,15 +1,19 @@
 """Fake quantisation, and weights that are stored in 8 bits.
 
-Both follow TensorFlow step by step, since a different rounding moves a value by a whole level.
+Fake quantisation becomes QuantizeLinear and DequantizeLinear where `lowering.quantization` can write those. The rest
+follows TensorFlow step by step, since a different rounding moves a value by a whole level.
 """
 
 from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from yobx._errors import ConversionError
 from yobx.lowering.arithmetic import round_half_away
+from yobx.lowering.quantization import Grid, Quantizer, fake_quantize, grid_of
 from yobx.lowering.terms import Term, call, where
 from yobx.tensorflow.analysis.nested_functions import before_identities
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, run_eagerly
@@ -33,13 +37,35 @@ def _nudged_range(op: Op, low: Term, high: Term) -> tuple[Term, Term, Term, Term
     return nudged_low, nudged_high, step, (last_level - first_level) / (high - low)
 
 
+def _as_pair(
+    op: Op, x: Term, settings: Sequence[Term], grid: Grid | None, rounding: Callable[[Term], Term]
+) -> Term | None:
+    """Writes the op as a pair on `grid`, if that gives its values. `settings` are its inputs after `x`."""
+    values = [term.known for term in settings]
+    if grid is None or op.inputs[0].dtype != tf.float32 or any(value is None for value in values):
+        return None
+    try:
+        return fake_quantize(x, Quantizer(grid, lambda data: run_eagerly(op, [data, *values])[0], rounding))
+    except tf.errors.InvalidArgumentError:  # The op may lie in a branch that is never taken.
+        return None
+
+
 @formula(*_FAKE_QUANT_OPS)
 def convert_fake_quantization(op: Op, x: Term, *limits: Term) -> Term:
     low, high = _range(op, x, limits)
     nudged_low, nudged_high, step, inverse = _nudged_range(op, low, high)
     zero = (-nudged_low * inverse + 0.5).floor()
-    result = ((x.clip(nudged_low, nudged_high) - nudged_low) * inverse - zero + 0.5).floor() * step
-    return where(low.equals(0) & high.equals(0), 0, result)
+
+    def rounding(x: Term) -> Term:
+        return ((x.clip(nudged_low, nudged_high) - nudged_low) * inverse - zero + 0.5).floor() * step
+
+    first, last = int(op.get_attr("narrow_range")), 2 ** op.get_attr("num_bits") - 1
+    is_void = low.equals(0) & high.equals(0)
+    steps, zero_points = step, zero + first
+    if x.known is not None:  # A channel of weights that has no range is all zeros, which any step gives.
+        steps, zero_points = where(is_void, 1, steps), where(is_void, (first + last + 1) // 2, zero_points)
+    pair = _as_pair(op, x, limits, grid_of(x, steps.known, zero_points.known, first, last, -1), rounding)
+    return where(is_void, 0, rounding(x)) if pair is None else pair
 
 
 @formula(*(f"{op_type}Gradient" for op_type in _FAKE_QUANT_OPS))
@@ -62,6 +88,7 @@ def _along_axis(limit: Term, x: Term, axis: int) -> Term:
 
 @formula("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV3", "QuantizeAndDequantizeV4")
 def convert_quantize_and_back(op: Op, x: Term, low: Term, high: Term, bits: Term | None = None) -> Term:
+    settings = [low, high] if bits is None else [low, high, bits]
     levels = x.constant(2) ** (x.constant(op.get_attr("num_bits")) if bits is None else bits.cast(x.dtype))
     first, last = levels * 0, levels - 1
     if op.get_attr("signed_input"):
@@ -74,9 +101,16 @@ def convert_quantize_and_back(op: Op, x: Term, low: Term, high: Term, bits: Term
     from_low, from_high = (where(q * y > 0, q / y, np.finfo(x.dtype).max) for q, y in ((first, low), (last, high)))
     is_low = from_low < from_high
     scale, step = where(is_low, from_low, from_high), where(is_low, low / first, high / last)
-    if is_given:
-        x = x.clip(where(is_low, low, first * step), where(is_low, last * step, high))
-    return ((x * scale + 0.5).floor() if attribute(op, "round_mode") == "HALF_UP" else (x * scale).round()) * step
+
+    def rounding(x: Term) -> Term:
+        return ((x * scale + 0.5).floor() if attribute(op, "round_mode") == "HALF_UP" else (x * scale).round()) * step
+
+    if not is_given:
+        return rounding(x)
+    pair = _as_pair(op, x, settings, grid_of(x, step.known, 0, first.known, last.known, axis), rounding)
+    if pair is not None:
+        return pair
+    return rounding(x.clip(where(is_low, low, first * step), where(is_low, last * step, high)))
 
 
 @built_in("Dequantize")

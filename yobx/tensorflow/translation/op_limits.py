@@ -23,6 +23,11 @@ LIMITS = {
     "Dequantize": "only of constant weights",
     "Einsum": "no label twice in the result",
     "ExtractGlimpse*": 'noise must be "zero" or "uniform"',
+    "FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel QuantizeAndDequantizeV?": (
+        "QuantizeLinear and DequantizeLinear for float32, at most 8 bits and a constant range, and else arithmetic; a"
+        " pair turns NaN into a level, and TensorFlow's own rounding comes before it where round numbers would land"
+        " on ties"
+    ),
     "*FFTND": "the last axes, in order, with a length for each",
     "*FFT*": "below opset 17, takes time quadratic in the length",
     "FixedUnigramCandidateSampler": "unigrams as a list, in one shard",

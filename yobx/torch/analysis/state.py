@@ -11,6 +11,7 @@ from torch.fx import Node
 
 from yobx._text import printable
 from yobx.torch.analysis.graphs import placeholders
+from yobx.torch.internals.operators import OBSERVED_FAKE_QUANTIZE
 from yobx.torch.registry import op_name
 
 #: The buffers that normalisation layers update as a side effect. They are state only if a result depends on them.
@@ -28,6 +29,7 @@ class Writes:
         #: The user's results: nodes, or Python values.
         self.outputs: list[Any] = [y for spec, y in results if spec.kind.name in ("USER_OUTPUT", "LOSS_OUTPUT")]
         written = {s.target: y for s, y in results if s.kind.name in ("BUFFER_MUTATION", "PARAMETER_MUTATION")}
+        written = {name: y for name, y in written.items() if not _is_observed_range(y)}
         initial = {spec.target: node for spec, node in placeholders(program)}
         kept = {name for name in written if str(name).rpartition(".")[2] not in _RUNNING_STATISTICS}
         while True:
@@ -48,6 +50,11 @@ class Writes:
         if ignored := [name for name in written if name not in kept]:
             where = f"{len(ignored)}x, first {printable(ignored[0])}"
             self.warnings.append(f"Dropped the updates of running statistics ({where}): no output reads them.")
+
+
+def _is_observed_range(node: Node) -> bool:
+    source = node.args[0] if node.target is operator.getitem else None
+    return isinstance(source, Node) and op_name(source.target) in OBSERVED_FAKE_QUANTIZE and node.args[1] != 0
 
 
 def _read_by(results: Sequence[Any]) -> set[Node]:

@@ -12,6 +12,9 @@ from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 
 __all__ = [
+    "MASKING_FAKE_QUANTIZERS",
+    "OBSERVED_FAKE_QUANTIZE",
+    "PLAIN_FAKE_QUANTIZERS",
     "HigherOrderOperator",
     "OpOverload",
     "OpOverloadPacket",
@@ -27,6 +30,25 @@ __all__ = [
     "symbolic_math_function",
     "unwrap_custom_op",
 ]
+
+#: The op that observes a range and quantises to it: as a module calls it, decomposed, and functionalised. It converts
+#: only with its observer off, or with no effect on its result. So what it writes to its arguments is no state.
+OBSERVED_FAKE_QUANTIZE = (
+    "aten.fused_moving_avg_obs_fake_quant.default",
+    "aten._fused_moving_avg_obs_fq_helper.default",
+    "aten._fused_moving_avg_obs_fq_helper_functional.default",
+)
+#: The ops of fake quantisation that cannot be traced at dynamic sizes: those that also give a mask, and the others.
+MASKING_FAKE_QUANTIZERS = (
+    torch.ops.aten.fake_quantize_per_tensor_affine_cachemask.default,
+    torch.ops.aten.fake_quantize_per_channel_affine_cachemask.default,
+    torch.ops.aten._fake_quantize_per_tensor_affine_cachemask_tensor_qparams.default,
+)
+PLAIN_FAKE_QUANTIZERS = (
+    torch.ops.aten.fake_quantize_per_channel_affine.default,
+    torch.ops.aten._fake_quantize_learnable_per_tensor_affine.default,
+    torch.ops.aten._fake_quantize_learnable_per_channel_affine.default,
+)
 
 
 def schema_of(op: OpOverload) -> torch.FunctionSchema:

@@ -21,6 +21,7 @@ from yobx.torch.ops import (  # noqa: F401
     numbers,
     pools,
     products,
+    quantization,
     random,
     recurrent,
     reductions,

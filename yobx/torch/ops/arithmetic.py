@@ -15,7 +15,7 @@ from yobx.lowering import arithmetic, bits
 from yobx.lowering.iteration import loop
 from yobx.lowering.terms import Term, broadcast, call, maximum, minimum, node, where
 from yobx.torch.analysis.tensors import dtype_of
-from yobx.torch.ops.common import Number, along, aten, formula, numeric, pointwise, scaled
+from yobx.torch.ops.common import Number, aten, formula, numeric, pointwise, scaled
 from yobx.torch.translation.scope import OpContext
 
 
@@ -265,14 +265,3 @@ def frexp(at: OpContext, x: Term) -> list[Term]:
     exponent = minimum((magnitude.log() / math.log(2)).round(), 1023)
     exponent = exponent + (magnitude >= magnitude.constant(2) ** exponent).float64()
     return [x.float64() / magnitude.constant(2) ** (exponent - 1) / 2, exponent]
-
-
-@formula("fake_quantize_per_tensor_affine.default,tensor_qparams")
-def fake_quantize(at: OpContext, x: Term, scale: Any, zero: Any, low: int, high: int) -> Term:
-    scale, zero = at.term(scale), at.term(zero)
-    return (minimum(maximum((x * (1 / scale)).round() + zero, low), high) - zero) * scale
-
-
-@formula("fake_quantize_per_channel_affine")
-def fake_quantize_channels(at: OpContext, x: Term, scale: Term, zero: Term, axis: int, low: int, high: int) -> Term:
-    return fake_quantize(at, x, along(scale, axis, x.rank), along(zero, axis, x.rank), low, high)

@@ -10,6 +10,7 @@ import torch
 
 from yobx._text import brief, printable
 from yobx.frontend.user_lines import YOBX_FOLDER
+from yobx.torch.tracing.quantized_modules import INSTEAD_OF_QUANTIZED
 
 _NOT_THE_MODEL = YOBX_FOLDER, str(Path(torch.__file__).parent), contextlib.__file__, "<"
 #: For words in PyTorch's error: what the model does, and the advice.
@@ -25,6 +26,10 @@ _CAUSES = {
     "in output, which is not a known type": (
         "it returns an object that yobx cannot open",
         "Return tensors, or lists, dicts or dataclasses of them.",
+    ),
+    **dict.fromkeys(
+        ("aten.dequantize", "aten.quantize_per", "QuantizedCPU", "quantized nyi"),
+        ("it is already quantised", f"PyTorch's quantised tensors do not convert. Instead, {INSTEAD_OF_QUANTIZED}."),
     ),
     "Unsupported input type": (
         "an argument is an object that yobx cannot open",

@@ -23,6 +23,7 @@ from yobx.torch.tracing.library_branches import without_library_branches
 from yobx.torch.tracing.module_attributes import restoring_attributes
 from yobx.torch.tracing.packed_sequences import lengths_as_tensors, may_come_from_lengths, traceable_packing
 from yobx.torch.tracing.ports import frozen_variables
+from yobx.torch.tracing.quantized_modules import fixed_quantizer_switches
 from yobx.torch.tracing.settings import tracing
 from yobx.torch.tracing.size_sums import named_sums, possible_sums, with_sums
 from yobx.torch.tracing.transformer_inference import inference_paths
@@ -101,6 +102,7 @@ def _export_once(
         inference_paths(),
         without_library_branches(),
         traceable_packing(),
+        fixed_quantizer_switches(module),
         _taking_plain_arguments(module, arguments, len(args), kwargs),
         restoring_attributes(module) as has_changed,
         # Export undoes some changes to attributes, so they are noted as `forward` returns. The hook is global,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
@@ -10,7 +12,14 @@ from yobx._errors import ConversionError
 from yobx._text import brief
 from yobx.torch.analysis.graphs import all_nodes
 from yobx.torch.analysis.node_arguments import arguments_of
-from yobx.torch.internals.operators import OpOverload, base_name, is_composite, is_function_transform, schema_of
+from yobx.torch.internals.operators import (
+    OBSERVED_FAKE_QUANTIZE,
+    OpOverload,
+    base_name,
+    is_composite,
+    is_function_transform,
+    schema_of,
+)
 from yobx.torch.registry import formula_for, op_name
 from yobx.torch.tracing.settings import tracing
 
@@ -36,7 +45,9 @@ def without_aliased_writes(program: ExportedProgram) -> ExportedProgram:
     if not has_transforms and all(not _writes(node) or _is_private_write(node, order) for node in order):
         return program
     try:
-        with tracing():
+        # With gradients on, PyTorch fails to functionalise an observer that writes its range.
+        observes = any(op_name(node.target) in OBSERVED_FAKE_QUANTIZE for node in order if node.op == "call_function")
+        with tracing(), torch.no_grad() if observes else nullcontext():
             return program.run_decompositions({})
     except Exception as error:
         raise ConversionError(f"PyTorch cannot rewrite the model's in-place writes: {brief(error)}") from error
@@ -44,7 +55,7 @@ def without_aliased_writes(program: ExportedProgram) -> ExportedProgram:
 
 def _writes(node: Node) -> bool:
     """Whether the node changes one of its arguments."""
-    if not isinstance(node.target, OpOverload):
+    if not isinstance(node.target, OpOverload) or op_name(node.target) in OBSERVED_FAKE_QUANTIZE:
         return False
     if base_name(node.target) in _NORMALISATIONS:
         return bool(node.args[5]) and node.args[3] is not None

@@ -12,6 +12,7 @@ from unittest.mock import patch
 import torch
 
 from yobx.torch.internals.dispatch import replacing_kernels, size_oblivious, without_logged_errors
+from yobx.torch.internals.operators import MASKING_FAKE_QUANTIZERS, PLAIN_FAKE_QUANTIZERS
 from yobx.torch.internals.symbolic import assume
 from yobx.torch.internals.tensors import FakeTensor, is_fake
 
@@ -46,6 +47,14 @@ def _affine_grid(theta: torch.Tensor, size: list[int], align_corners: bool) -> t
     return theta.new_empty(size[0], *size[2:], len(size) - 2)
 
 
+def _with_mask(x: torch.Tensor, *settings: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    return torch.empty_like(x), torch.empty_like(x, dtype=torch.bool)
+
+
+def _like_input(x: torch.Tensor, *settings: Any) -> torch.Tensor:
+    return torch.empty_like(x)
+
+
 def _squeeze(ones: Collection[Any], x: torch.Tensor, dims: Any = None) -> torch.Tensor:
     """Drops a dynamic axis that has size 1 in this call, or whose size is among `ones`. PyTorch's kernel keeps it."""
     chosen = range(x.ndim) if dims is None else [dims] if isinstance(dims, int) else dims
@@ -75,6 +84,8 @@ _KERNELS: dict[Any, Callable[..., Any]] = {
     _aten.max_pool1d.default: _max_pool1d,
     _aten.take_along_dim.default: _take_along_dim,
     _aten.dropout.default: _dropout,
+    **dict.fromkeys(MASKING_FAKE_QUANTIZERS, _with_mask),
+    **dict.fromkeys(PLAIN_FAKE_QUANTIZERS, _like_input),
 }
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from yobx.frontend.op_catalog import NO_CONVERTER, entries_for
 from yobx.torch.registry import overloads
+from yobx.torch.tracing.quantized_modules import INSTEAD_OF_QUANTIZED
 
 #: The assertions that become checks in the ONNX graph.
 ASSERTIONS = frozenset(overloads("_assert_async.default,msg _functional_assert_async.msg"))
@@ -24,6 +25,11 @@ LIMITS = {
     "_linalg_eigh _linalg_svd": "only its values, and not its vectors",
     "*_embedding_bag* embedding_bag": "only its first result",
     "as_strided* resize resize_as sym_stride stride": "not on an input that is a view into a larger tensor",
+    "*fake_quant* *_obs_fq_* quantize_per_* dequantize_per_*": (
+        "QuantizeLinear and DequantizeLinear for float32, at most 8 bits and a constant range, and else arithmetic;"
+        " PyTorch's own rounding comes before a pair where round numbers would land on ties"
+    ),
+    "*moving_avg_obs*": "its observer must be off",
     "*empty*": "gives zeros",
     "fft_*fft fft_*fft2 fft_*fftn _fft_* *stft": "below opset 17, takes time quadratic in the length",
     "grid_sampler*": "needs opset 16, and on volumes 20",
@@ -43,7 +49,8 @@ LIMITS = {
 REFUSED = {
     "linalg_eig linalg_eigvals _linalg_eigvals": "the order of its values comes from the steps of LAPACK's solver",
     "*to_sparse* *sparse_*_tensor* _sparse_* _nested_*": "sparse and nested tensors are not supported",
-    "quantize* dequantize q_*": "PyTorch's quantised dtypes are not supported; fake quantisation converts",
+    "quantize* dequantize q_*": f"PyTorch's quantised dtypes are not supported; {INSTEAD_OF_QUANTIZED}",
+    "choose_qparams*": f"the model is quantised to ranges that it chooses at run time; {INSTEAD_OF_QUANTIZED}",
     "_pack_padded_sequence _pad_packed_sequence": "packed sequences convert only in a module",
     "from_file": "it reads a file, which an ONNX file cannot",
 }

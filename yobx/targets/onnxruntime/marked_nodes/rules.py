@@ -54,7 +54,7 @@ def guard_marked_nodes(g: GraphBuilder) -> None:
 def _rule(bounds: MagnitudeBounds, g: GraphBuilder, node: Node) -> str | Sequence[str] | None:
     """The first guard that applies replaces the node. No operator needs two guards for one dtype."""
     for mark in node.marks:
-        guard = GUARDS[mark].get(node.kind)
+        guard = GUARDS.get(mark, {}).get(node.kind)
         if guard is None or (mark in _ABOUT_NAN and _needs_no_nan_guard(bounds, node)):
             continue
         if (replacement := guard(g, node)) is not None:
