@@ -10,7 +10,7 @@ from torch.ao.quantization._learnable_fake_quantize import _LearnableFakeQuantiz
 
 import yobx
 from tests.support import op_counts
-from tests.torch.oracle import check, rand
+from tests.torch.oracle import Module, check, rand
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning", "ignore::FutureWarning")
 
@@ -51,6 +51,19 @@ def test_the_fx_flow_converts_before_and_after_its_ops_are_decomposed():
     for source in (model, quantize_fx._convert_to_reference_decomposed_fx(copy.deepcopy(model))):
         proto = check(source, *FEEDS).proto
         assert op_counts(proto)["DequantizeLinear"] == op_counts(proto)["QuantizeLinear"] + 2
+
+
+@pytest.mark.slow
+def test_a_shared_quantiser_is_no_state_beside_a_write_through_a_view():
+    def forward(self, x):
+        y = self.first(x)
+        y[:, 0] += 0.3
+        return self.second(y)
+
+    quantizer = quantization.FusedMovingAvgObsFakeQuantize()
+    quantizer(FEEDS[0])
+    model = Module(forward, first=quantizer, second=quantizer).apply(quantization.disable_observer)
+    assert len(check(model, *FEEDS).proto.graph.input) == 1
 
 
 @pytest.mark.parametrize("config", [pytest.param("fused", marks=pytest.mark.slow), "unfused"])

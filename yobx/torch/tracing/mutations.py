@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch.export import ExportedProgram
@@ -29,10 +30,13 @@ _FRESH_COMPOSITES = frozenset(
         *("adaptive_avg_pool2d", "batch_norm", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d"),
         *("conv_transpose3d", "group_norm", "instance_norm", "layer_norm", "linear", "matmul", "max_pool1d"),
         *("max_pool2d", "max_pool3d", "relu6", "scaled_dot_product_attention", "softmax", "sym_size"),
+        *("fake_quantize_per_channel_affine", "fake_quantize_per_tensor_affine", "fused_moving_avg_obs_fake_quant"),
     }
 )
 #: With argument 5 true, these update the running statistics in arguments 3 and 4, which their schemas do not say.
 _NORMALISATIONS = frozenset({"batch_norm", "instance_norm", "native_batch_norm", "_batch_norm_impl_index"})
+#: The arguments that the ops of `OBSERVED_FAKE_QUANTIZE` write to.
+_STATISTICS = slice(3, 7)
 
 
 def without_aliased_writes(program: ExportedProgram) -> ExportedProgram:
@@ -45,12 +49,31 @@ def without_aliased_writes(program: ExportedProgram) -> ExportedProgram:
     if not has_transforms and all(not _writes(node) or _is_private_write(node, order) for node in order):
         return program
     try:
-        # With gradients on, PyTorch fails to functionalise an observer that writes its range.
-        observes = any(op_name(node.target) in OBSERVED_FAKE_QUANTIZE for node in order if node.op == "call_function")
-        with tracing(), torch.no_grad() if observes else nullcontext():
+        with tracing(), _observing_copies(program):
             return program.run_decompositions({})
     except Exception as error:
         raise ConversionError(f"PyTorch cannot rewrite the model's in-place writes: {brief(error)}") from error
+
+
+@contextmanager
+def _observing_copies(program: ExportedProgram) -> Iterator[None]:
+    """Gives each observer copies of its statistics. PyTorch cannot functionalise writes to those that layers share."""
+    graph = program.graph
+    calls = [node for node in graph.nodes if node.op == "call_function"]
+    arguments = {node: node.args for node in calls if op_name(node.target) in OBSERVED_FAKE_QUANTIZE}
+    for node, given in arguments.items():
+        with graph.inserting_before(node):
+            copies = [graph.call_function(torch.ops.aten.clone.default, (x,)) for x in given[_STATISTICS]]
+        node.args = (*given[: _STATISTICS.start], *copies, *given[_STATISTICS.stop :])
+    try:
+        yield
+    finally:
+        for node, given in arguments.items():
+            added, node.args = node.args[_STATISTICS], given
+            for copy in added:
+                graph.erase_node(copy)
+        if arguments:
+            program.graph_module.recompile()
 
 
 def _writes(node: Node) -> bool:
