@@ -30,6 +30,8 @@ class Mark(Flag):
     MAY_BE_EMPTY = auto()
     #: The node is part of a rounding that differs from that of the QuantizeLinear after it only between two levels.
     SETTLES_TIES = auto()
+    #: That rounding and that QuantizeLinear disagree on round numbers, such as pixels.
+    TIES_ON_ROUND_NUMBERS = auto()
 
 
 class _MarkingBuilder(Protocol):

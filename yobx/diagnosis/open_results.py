@@ -21,9 +21,11 @@ _Change = Callable[[Step, Value, np.ndarray], np.ndarray]
 def spread_at_ties(steps: Sequence[Step], result: Value, fixed: Collection[Value], tolerance: Tolerance) -> Allowed:
     """Returns how far each element of `result` can move if the operands of jumps move within the tolerance.
 
-    The `fixed` values are the same on both sides, and so are copies of them and of the inputs.
+    The `fixed` values are the same on both sides, and so are copies of them and of the inputs. A quantiser's
+    operand can move in any case.
     """
     movable = {x for step in steps if step.jumps for x in step.inputs if x.holds_floats and _is_computed(x, fixed)}
+    movable |= {step.inputs[0] for step in steps if Behavior.QUANTIZES in step.behavior and step.inputs[0].varies}
 
     def nudge(sign: int, is_random: bool) -> _Change:
         rng = np.random.default_rng(0)

@@ -14,6 +14,8 @@ class Behavior(Flag):
     SMOOTH = 0
     #: The last bit of an operand can move the result by a whole step, as in Floor.
     JUMPS = auto()
+    #: The op scales its first operand before it jumps, so its own rounding decides a value next to a boundary.
+    QUANTIZES = auto()
     #: The op returns positions, as ArgMax does. Among equal floats any position is right, since rounding could decide.
     TIES = auto()
     #: The framework does not define the order of equal values, so among integers too any position is right.

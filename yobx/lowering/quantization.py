@@ -5,8 +5,8 @@
 
 QuantizeLinear divides by the step and rounds ties to even. The sources multiply by the step's inverse, and TensorFlow
 rounds ties up. That shows only for a value on the boundary between two levels, but whole images can lie there: pixels
-that are scaled to [-1, 1] all do, if that is also the quantiser's range. So where the two disagree on round numbers,
-the source's own rounding comes before the pair, which then changes nothing.
+that are scaled to [-1, 1] all do, if that is also the quantiser's range. So the source's own rounding comes before
+the pair, which then changes nothing. The `ties` pass removes that rounding wherever ties arise only by chance.
 """
 
 from __future__ import annotations
@@ -109,8 +109,11 @@ def quantize(x: Term, quantizer: Quantizer) -> Term | None:
     probes = _round_numbers(grid, 1 if grid.axis is None else x.rank)
     if (expected := _source_levels(probes, quantizer)) is None:
         return None
-    if not np.array_equal(expected, _nearest_levels(probes, grid)):
-        with marked(x.g, Mark.NONE if _has_short_step(grid) else Mark.SETTLES_TIES):
+    marks, agrees = Mark.SETTLES_TIES, np.array_equal(expected, _nearest_levels(probes, grid))
+    if not agrees:
+        marks = Mark.NONE if _has_short_step(grid) else marks | Mark.TIES_ON_ROUND_NUMBERS
+    if not (agrees and _is_power_of_two(grid)):  # Such a step divides exactly.
+        with marked(x.g, marks):
             x = quantizer.rounding(x)
     limits = np.iinfo(grid.dtype)
     if (grid.lowest, grid.highest) == (limits.min, limits.max):
@@ -150,6 +153,11 @@ def _round_numbers(grid: Grid, rank: int) -> np.ndarray:
     if grid.axis is None:
         return rows[0]
     return np.moveaxis(rows.reshape(*rows.shape, *[1] * (rank - 2)), 0, grid.axis)
+
+
+def _is_power_of_two(grid: Grid) -> bool:
+    mantissas, _ = np.frexp(grid.step)
+    return bool((mantissas == 0.5).all())
 
 
 def _has_short_step(grid: Grid) -> bool:

@@ -99,3 +99,15 @@ def test_each_target_gives_the_answer(target, tmp_path):
     x = IMAGES[0]
     yobx.to_onnx(quantized_network, [tf.TensorSpec(x.shape, name="x")], target=target).save(tmp_path / "model.onnx")
     assert_same(engine.open_file(tmp_path / "model.onnx")({"x": x}, None), [quantized_network(x).numpy()], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_verify_excuses_a_value_within_rounding_of_a_boundary():
+    def source(x):
+        return Q.fake_quant_with_min_max_vars(x, -1.913, 2.071)
+
+    step = np.float32((2.071 + 1.913) / 255)
+    x = np.r_[(np.arange(-100, 100, dtype=np.float32) + 0.5) * step, floats(2000)]
+    proto = yobx.to_onnx(source, [tf.TensorSpec([None])]).proto
+    assert not np.array_equal(run(proto, x)[0], source(x))
+    assert yobx.verify(source, proto, feeds=[[x]]).ok

@@ -96,3 +96,12 @@ def test_ties_go_as_in_pytorch():
     )
     counts = op_counts(check(source, values[:, None].repeat(1, 2), rand(3, 2)).proto)
     assert counts["DequantizeLinear"] == 4
+
+
+def test_averages_of_levels_land_on_ties():
+    def source(x):
+        y = torch.fake_quantize_per_tensor_affine(x, 0.0173219, 120, 0, 255)
+        return torch.fake_quantize_per_tensor_affine(nn.functional.avg_pool2d(y, 2), 0.0173219, 120, 0, 255)
+
+    counts = op_counts(check(source, rand(2, 4, 16, 16), rand(3, 4, 16, 16), reference_engine=False).proto)
+    assert (counts["QuantizeLinear"], counts["Round"]) == (2, 1)

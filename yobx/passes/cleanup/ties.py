@@ -2,8 +2,9 @@
 
     QuantizeLinear(Floor(Conv(x, w) / step + 0.5) * step)    becomes   QuantizeLinear(Conv(x, w))
 
-`lowering.quantization` writes that rounding for data that holds round numbers. The last bits of a sum of products
-depend on the order of summation, so there the source itself leaves the level of a value on a boundary open.
+The two round alike except within the last bits of a boundary between levels. A sum of products gets there only by
+chance, and its own last bits then depend on the order of summation. Two kinds of value get there by design: round
+numbers, such as pixels, and averages of values that were quantised to the same step.
 """
 
 from __future__ import annotations
@@ -21,34 +22,75 @@ _PRODUCTS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 _AFFINE = REARRANGING | {"Add", "BatchNormalization", "LeakyRelu", "Mul", "Sub", "Div"}
 #: These give an element of their operand, or a constant limit.
 _SELECTING = REARRANGING | {"Clip", "Max", "MaxPool", "Min", "Relu"}
+#: These give simple fractions of sums of their operands' elements.
+_AVERAGING = frozenset(
+    {
+        "Add",
+        "AveragePool",
+        "Concat",
+        "Div",
+        "GlobalAveragePool",
+        "Mul",
+        "Pad",
+        "ReduceMean",
+        "ReduceSum",
+        "Resize",
+        "Sub",
+    }
+)
 #: A limit that is nearer than this many steps to the boundary between two levels is a tie.
 _TIE_MARGIN = 1e-3
+#: The ratio of two steps is simple if it, or its inverse, is a whole number of these parts.
+_RATIO_PARTS = 12
 
 
 def drop_tie_rounding(g: GraphBuilder) -> None:
-    sums: set[str] = set()
+    if any(node.kind == "QuantizeLinear" for _, node in editor.walk(g)):
+        editor.sweep(g, _Origins().rule)
 
-    def rule(g: GraphBuilder, node: Node) -> list[str] | None:
-        if node.kind in _PRODUCTS or (node.kind in _AFFINE and not sums.isdisjoint(node.operands)):
-            sums.update(node.results)
-        if node.kind != "QuantizeLinear":
-            return None
+
+class _Origins:
+    """Follows, down the graph, what the last bits of each value come from."""
+
+    def __init__(self) -> None:
+        self._sums_of_products: set[str] = set()
+        #: The steps of the pairs whose results each value selects or averages.
+        self._steps: dict[str, frozenset[float]] = {}
+
+    def rule(self, g: GraphBuilder, node: Node) -> list[str] | None:
+        if node.kind == "QuantizeLinear":
+            return self._without_rounding(g, node)
+        if node.kind in _PRODUCTS or (node.kind in _AFFINE and not self._sums_of_products.isdisjoint(node.operands)):
+            self._sums_of_products.update(node.results)
+        elif node.kind == "DequantizeLinear" and (step := g.get_constant(node.operands[1])) is not None:
+            self._steps[node.results[0]] = frozenset(step.reshape(-1)[:1].tolist())
+        elif node.kind in _SELECTING or node.kind in _AVERAGING:
+            steps = frozenset().union(*(self._steps.get(name, ()) for name in node.operands))
+            self._steps.update(dict.fromkeys(node.results if steps else (), steps))
+        return None
+
+    def _without_rounding(self, g: GraphBuilder, node: Node) -> list[str] | None:
         clip = editor.producer(g, node.operands[0], "Clip")
-        rounded = (clip or node).operands[0]
-        x, step = _before_rounding(g, rounded), g.get_constant(node.operands[1])
-        if x == rounded or step is None or _before_limits(g, x, step) not in sums:
+        x, step = (clip or node).operands[0], g.get_constant(node.operands[1])
+        last = editor.producer(g, x)
+        if last is None or Mark.SETTLES_TIES not in last.marks or step is None:
+            return None
+        while (earlier := editor.producer(g, x)) is not None and Mark.SETTLES_TIES in earlier.marks:
+            x = earlier.operands[0]
+        if self._may_tie(g, _before_limits(g, x, step), step, last.marks):
             return None
         if clip is not None:
             (x,) = editor.repeat_node(g, clip, [x, *clip.operands[1:]])
         return editor.repeat_node(g, node, [x, *node.operands[1:]])
 
-    editor.sweep(g, rule)
-
-
-def _before_rounding(g: GraphBuilder, x: str) -> str:
-    while (node := editor.producer(g, x)) is not None and Mark.SETTLES_TIES in node.marks:
-        x = node.operands[0]
-    return x
+    def _may_tie(self, g: GraphBuilder, x: str, step: np.ndarray, marks: Mark) -> bool:
+        if x in self._sums_of_products:
+            return False
+        ratios = np.array([*self._steps.get(x, ())]) / float(step.flat[0])
+        if editor.producer(g, x, "DequantizeLinear") and (ratios == 1).all():  # It is on the grid already.
+            return False
+        parts = np.maximum(ratios, 1 / ratios) * _RATIO_PARTS
+        return Mark.TIES_ON_ROUND_NUMBERS in marks or bool(np.isclose(parts, np.rint(parts), rtol=1e-6).any())
 
 
 def _before_limits(g: GraphBuilder, x: str, step: np.ndarray) -> str:

@@ -191,7 +191,8 @@ def _into_weights(g: GraphBuilder, head: Node) -> tuple[_Chain, Callable[[], str
     fact = editor.fact(g, weights)
     is_matmul = head.kind == "MatMul"
     bias = coefficients(g, rest[0]) if any(rest[:1]) else np.zeros(())
-    is_stored = fact.is_constant or quantized_weight(g, weights) is not None  # Quantised weights take only a bias.
+    # A convolution with quantised weights takes a bias, and no scale.
+    is_stored = fact.is_constant or (head.kind.startswith("Conv") and quantized_weight(g, weights) is not None)
     if not is_stored or bias is None or bias.ndim > 1 or not _has_plain_weights(head, len(fact.shape or ())):
         raise NoMatch
     chain = _Chain(g, head.results[0], axis, bias, fact.is_constant and _may_scale(g, head))

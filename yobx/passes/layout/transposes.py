@@ -165,12 +165,20 @@ def _is_free(g: GraphBuilder, node: Node, leader: str, perm: Perm) -> bool:
     """
     if (node.kind not in ELEMENTWISE and node.kind not in QUANTIZATION) or editor.consumers(g, leader) != [node]:
         return False
+    if node.kind == "QuantizeLinear" and _feeds_a_layer(g, node):
+        return False
 
     def needs_no_transpose(name: str) -> bool:
         pending = _pending(g, name)
         return editor.fact(g, name).is_constant or (pending.perm if pending else ()) == perm
 
     return all(needs_no_transpose(name) for name in data_operands(node) if name != leader)
+
+
+def _feeds_a_layer(g: GraphBuilder, quantize: Node) -> bool:
+    """Whether a layer reads the pair that starts at `quantize`. A Transpose must then not come between the two."""
+    readers = (x for end in editor.consumers(g, quantize.results[0]) for x in editor.consumers(g, end.results[0]))
+    return any(reader.kind in ("Conv", "ConvTranspose", "Gemm", "MatMul") for reader in readers)
 
 
 def _stored(g: GraphBuilder, name: str, perm: Perm) -> str:

@@ -8,6 +8,7 @@ behavior_of = behavior_table(
             Ceil Floor FloorDiv FloorMod Mod Rint Round Sign TruncateDiv TruncateMod FakeQuant* Quantize* Angle Atan2
             RGBToHSV
         """,
+        Behavior.QUANTIZES: "FakeQuant*Args FakeQuant*Vars FakeQuant*PerChannel QuantizeAndDequantizeV?",
         Behavior.TIES: "ApproxTopK ArgMax ArgMin InTopK* MaxPoolWithArgmax TopK TopKV2",
         Behavior.ANY_ORDER: "ApproxTopK",
         Behavior.PICKS_BY_SCORE: "CombinedNonMaxSuppression",

@@ -25,8 +25,8 @@ LIMITS = {
     "ExtractGlimpse*": 'noise must be "zero" or "uniform"',
     "FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel QuantizeAndDequantizeV?": (
         "QuantizeLinear and DequantizeLinear for float32, at most 8 bits and a constant range, and else arithmetic; a"
-        " pair turns NaN into a level, and TensorFlow's own rounding comes before it where round numbers would land"
-        " on ties"
+        " pair turns NaN into a level, and TensorFlow's own rounding comes before it where round numbers or averages"
+        " would land on ties"
     ),
     "*FFTND": "the last axes, in order, with a length for each",
     "*FFT*": "below opset 17, takes time quadratic in the length",

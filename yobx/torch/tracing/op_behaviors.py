@@ -8,6 +8,7 @@ _BY_SHORT_NAME = behavior_table(
             ceil floor floor_divide floordiv fmod frac heaviside mod remainder round special_round sgn sign signbit
             threshold trunc *quantile *fake_quant* *_obs_fq_* quantize_* angle atan2 arctan2 *nms *roi_pool
         """,
+        Behavior.QUANTIZES: "*fake_quant* *_obs_fq_* quantize_*",
         Behavior.TIES: "argmax argmin argsort kthvalue max median min mode msort nanmedian sort topk",
         Behavior.ANY_ORDER: "argsort kthvalue median mode msort nanmedian sort topk",
         Behavior.SUMS: """

@@ -27,7 +27,7 @@ LIMITS = {
     "as_strided* resize resize_as sym_stride stride": "not on an input that is a view into a larger tensor",
     "*fake_quant* *_obs_fq_* quantize_per_* dequantize_per_*": (
         "QuantizeLinear and DequantizeLinear for float32, at most 8 bits and a constant range, and else arithmetic;"
-        " PyTorch's own rounding comes before a pair where round numbers would land on ties"
+        " PyTorch's own rounding comes before a pair where round numbers or averages would land on ties"
     ),
     "*moving_avg_obs*": "its observer must be off",
     "*empty*": "gives zeros",
