@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 import yobx
-from tests.support import assert_same, floats, op_counts
+from tests.support import assert_same, floats, op_counts, run
 from tests.tensorflow.oracle import Case, check, every_way, unary
 from yobx.parity.engines.engine import Engine
 
