@@ -2,6 +2,8 @@
 
 x -> Cast(wider) -> Cast(T)                     becomes   x -> Cast(T)
 Shape -> Cast(int32) -> Gather -> Cast(int64)   becomes   Shape -> Gather
+
+It also removes the Casts around a float16 node that was widened needlessly, as `narrowing` describes.
 """
 
 from __future__ import annotations
@@ -9,9 +11,11 @@ from __future__ import annotations
 import numpy as np
 
 from yobx.builder import editor
-from yobx.builder.dtypes import BOOL, FLOAT32, INT64, DType, is_float, is_integer
+from yobx.builder.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType, is_float, is_integer
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
+from yobx.passes.analysis.patterns import uniform_value
+from yobx.passes.cleanup.narrowing import is_cast, narrow_islands
 
 
 def cancel_casts(g: GraphBuilder) -> None:
@@ -35,9 +39,10 @@ def cancel_casts(g: GraphBuilder) -> None:
                 widened[result.name] = operands[0]
             elif result.dtype != INT64 and None not in operands:
                 (widened[result.name],) = editor.repeat_node(g, node, operands)
-        return skip_exact_cast(g, node) if node.kind == "Cast" else None
+        return (skip_exact_cast(g, node) or _widen_fill(g, node)) if node.kind == "Cast" else None
 
     editor.sweep(g, rule)
+    narrow_islands(g)
 
 
 def skip_exact_cast(g: GraphBuilder, node: Node) -> str | None:
@@ -52,6 +57,18 @@ def skip_exact_cast(g: GraphBuilder, node: Node) -> str | None:
     if target != source and (target.kind == "O" or is_float(middle) != is_float(source)):
         return None
     return g.op.Cast(first.operands[0], to=target)
+
+
+def _widen_fill(g: GraphBuilder, cast: Node) -> str | None:
+    """Casts the scalar of a filled float16 tensor in place of the tensor, so that later passes still see the fill."""
+    fill = uniform_value(g, cast.operands[0]) if is_cast(g, cast, FLOAT16, FLOAT32) else None
+    last = editor.producer(g, cast.operands[0])
+    if fill is None or last is None:
+        return None
+    wide = g.op.Cast(fill, to=FLOAT32)
+    for node in filter(None, (editor.producer(g, last.operands[0], "Expand"), last)):
+        (wide,) = editor.repeat_node(g, node, [wide, *node.operands[1:]])
+    return wide
 
 
 def _holds_every_value(wide: DType, narrow: DType) -> bool:

@@ -2,8 +2,9 @@
 
     MatMul(Softmax(MatMul(q * c, Transpose(k)) + mask), v)    becomes    Attention(q, k, v, mask, scale=c)
 
-The tensors must be float32, of shape (batch, heads, length, width). The scale may also follow the first MatMul, and
-there may be no mask or several.
+The tensors must be float32 or float16, of shape (batch, heads, length, width). The scale may also follow the first
+MatMul, and there may be no mask or several. float16 scores may be cast to float32 for the Softmax, unless a mask is
+added there.
 
 A boolean mask may instead replace scores, as in `Where(mask, scores, -1e9)`, and may then also zero their weights. Such
 a Where hides a NaN or a huge score, and Attention does not. So an If falls back to the unfused nodes for inputs that
@@ -20,15 +21,16 @@ from typing import NamedTuple
 import numpy as np
 
 from yobx.builder import editor
-from yobx.builder.dtypes import FLOAT32
+from yobx.builder.dtypes import FLOAT16, FLOAT32
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.lowering.control_flow import join_branches
 from yobx.lowering.terms import Term, node, vector, where
 from yobx.passes.analysis.patterns import number
+from yobx.passes.cleanup.narrowing import is_cast
+from yobx.passes.fusion.floats import has_fused_dtype
 
 _FIRST_OPSET = 23
-_LOWEST = np.finfo(np.float32).min
 #: The highest fill value that counts as "masked". With a higher one, ordinary inputs could not be shown to give scores
 #: well above it.
 _HIGHEST_FILL = -1e8
@@ -59,23 +61,27 @@ def _rule(g: GraphBuilder, last: Node) -> str | None:
     """Matches the pattern backwards from `last`, the MatMul of the weights and the values."""
     if last.kind != "MatMul":
         return None
-    weight_fill = _match_masked_fill(g, last.operands[0])
-    softmax = editor.sole_producer(g, weight_fill.kept if weight_fill else last.operands[0], "Softmax")
+    weights = _without_cast(g, last.operands[0])
+    weight_fill = _match_masked_fill(g, weights)
+    softmax = editor.sole_producer(g, _without_cast(g, weight_fill.kept) if weight_fill else weights, "Softmax")
     if softmax is None or softmax.settings.get("axis", -1) not in (-1, 3):
         return None
-    score_fill = _match_masked_fill(g, softmax.operands[0])
+    logits = _without_cast(g, softmax.operands[0])
+    score_fill = _match_masked_fill(g, logits)
     if score_fill and not score_fill.fill <= _HIGHEST_FILL:
         return None
     if weight_fill and not (score_fill and weight_fill.zeroes_same_places_as(score_fill)):
         return None
-    scores, masks = (score_fill.kept, [score_fill.mask]) if score_fill else _without_masks(g, softmax.operands[0])
-    scores, score_scale = _without_scale(g, scores)
-    first = editor.sole_producer(g, scores, "MatMul")
+    scores, masks = (score_fill.kept, [score_fill.mask]) if score_fill else _without_masks(g, logits)
+    scores, score_scale = _without_scale(g, _without_cast(g, scores))
+    first = editor.sole_producer(g, _without_cast(g, scores), "MatMul")
     if first is None or g.get_rank(last.results[0]) != 4:
         return None
     queries, query_scale = _without_scale(g, first.operands[0])
     keys, values = first.operands[1], last.operands[1]
-    if not _has_attention_shapes(g, queries, keys, values, softmax.results[0]) or g.get_type(queries) != FLOAT32:
+    if not _has_attention_shapes(g, queries, keys, values, softmax.results[0]):
+        return None
+    if not has_fused_dtype(g, queries) or g.get_type(queries) != g.get_type(values):
         return None
 
     scale = query_scale * score_scale
@@ -93,6 +99,13 @@ def _has_attention_shapes(g: GraphBuilder, queries: str, keys: str, values: str,
     if any(len(shape) != 4 or shape[1] != query_shape[1] for shape in shapes):
         return False
     return all(isinstance(size, int) and size for size in (query_shape[1], query_shape[3], value_shape[3]))
+
+
+def _without_cast(g: GraphBuilder, name: str) -> str:
+    """Returns the operand of the Cast between float16 and float32 that gives `name`, or else `name`."""
+    cast = editor.sole_producer(g, name, "Cast")
+    is_between_floats = is_cast(g, cast, FLOAT16, FLOAT32) or is_cast(g, cast, FLOAT32, FLOAT16)
+    return cast.operands[0] if cast and is_between_floats else name
 
 
 def _match_masked_fill(g: GraphBuilder, name: str) -> _MaskedFill | None:
@@ -178,19 +191,20 @@ def _attention_with_fallback(
         y = _attention(q, k, v, where(is_kept, q.constant(0), -math.inf), scale)
     else:
         bias = where(is_kept | ~row_keeps_any, q.constant(0), -math.inf)
-        row_factor = row_keeps_any.cast(FLOAT32)
+        row_factor = row_keeps_any.cast(q.dtype)
         if weight_fill:  # In a fully masked row, all weights are 0.
             y = _attention(q, k, v, bias, scale) * row_factor
         else:  # In a fully masked row, all scores are equal, as they are for a query of zeros.
             y = _attention(q * row_factor, k, v, bias, scale)
-    score_bound = node("ReduceL2", q, keepdims=0) * node("ReduceL2", k, keepdims=0) * scale
+    score_bound = node("ReduceL2", q.float32(), keepdims=0) * node("ReduceL2", k.float32(), keepdims=0) * scale
     fused, unfused = g.make_subgraph(), g.make_subgraph()
     assert isinstance(unfused, GraphBuilder)
-    scores = unfused.op.Mul(unfused.op.MatMul(q.name, unfused.op.Transpose(k.name, perm=[0, 1, 3, 2])), scale)
+    products = unfused.op.MatMul(q.name, unfused.op.Transpose(k.name, perm=[0, 1, 3, 2]))
+    scores = unfused.op.Mul(unfused.op.Cast(products, to=FLOAT32), scale)
     weights = unfused.op.Softmax(score_fill.apply(unfused, scores))
     if weight_fill:
         weights = weight_fill.apply(unfused, weights)
-    results = y.name, unfused.op.MatMul(weights, v.name)
+    results = y.name, unfused.op.MatMul(unfused.op.Cast(weights, to=v.dtype), v.name)
     is_safe = score_bound < min(-score_fill.fill, 1e30) / 4
     return join_branches(g, is_safe.name, fused, unfused, [results])[results]
 
@@ -211,7 +225,8 @@ def _attention(q: Term, k: Term, v: Term, mask: Term | None, scale: float) -> Te
     if mask is not None:
         mask = mask.expand(1, 1, queries, keys)
         row_is_open = (~mask.equals(-math.inf)).any(3, keepdims=True) | keys.equals(0)
-        mask = where(~row_is_open, math.nan, mask.equals(_LOWEST), np.nextafter(_LOWEST, 0), mask)
+        lowest = np.finfo(mask.dtype).min
+        mask = where(~row_is_open, math.nan, mask.equals(lowest), np.nextafter(lowest, mask.dtype.type(0)), mask)
         mask = pad_if_empty(mask, 0, 2, 3)
     y = node("Attention", pad_if_empty(q, 0, 2), pad_if_empty(k, 0, 2), pad_if_empty(v, 0, 2), mask, scale=scale)
     return node("Slice", y, [0, 0], vector(batch, queries), [0, 2]).reshape(batch, heads, queries, v.size(3))

@@ -5,9 +5,11 @@ from __future__ import annotations
 from contextlib import suppress
 
 from yobx.builder import editor
+from yobx.builder.dtypes import FLOAT16, FLOAT32
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.passes.analysis.patterns import NoMatch, constant_axes, number, uniform_value
+from yobx.passes.cleanup.narrowing import is_cast, widened_from
 
 
 class Moments:
@@ -24,6 +26,9 @@ class Moments:
         self.axes: list[int] = []
         self.mean: str | None = None
         variance, self.epsilon = self._match_with_number(spread, "Add")
+        is_widened = is_cast(g, editor.producer(g, variance), FLOAT32, FLOAT16)
+        if is_widened:
+            (variance,) = self._match_node(variance, "Cast")
         if editor.producer(g, variance, "Max"):
             variance, floor = self._match_with_number(variance, "Max")
             if floor != 0:
@@ -37,6 +42,17 @@ class Moments:
         else:
             self.x = self._match_square(self._match_mean(variance))
         self._match_centring()
+        if is_widened:
+            self._match_casts()
+
+    def _match_casts(self) -> None:
+        """Makes `x` and `mean` their float16 forms. `tf.nn.moments` computes in float32, and casts its results back."""
+        readers = editor.consumers(self._g, self.mean) if self.mean else []
+        cast = next((reader for reader in readers if is_cast(self._g, reader, FLOAT32, FLOAT16)), None)
+        if cast is None or (x := widened_from(self._g, self.x)) is None:
+            raise NoMatch
+        self.nodes.add(cast)
+        self.x, self.mean = x, cast.results[0]
 
     def _match_centring(self) -> None:
         """If `x` is a tensor minus its own mean, in either order, makes that tensor `x` and records the mean."""

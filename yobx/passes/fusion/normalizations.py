@@ -7,7 +7,8 @@
     x / Sqrt(mean(x * x) + epsilon) * scale
         over the last axis                         becomes   RMSNormalization
 
-The values must be float32, and the scale and the bias must be constant. The arithmetic may be grouped in any way.
+The values must be float32 or float16, and the scale and the bias must be constant. The arithmetic may be grouped in
+any way. Where a float16 model normalises in float32, the fused node takes the place of the Casts too.
 Before opset 23, which adds RMSNormalization, the pass writes that normalisation in the form that onnxruntime fuses.
 
 The pass writes no GroupNormalization, since onnxruntime has no kernel for it and would decompose it again.
@@ -22,12 +23,15 @@ from typing import Any, cast
 import numpy as np
 
 from yobx.builder import editor
-from yobx.builder.dtypes import FLOAT32
+from yobx.builder.dtypes import FLOAT16, FLOAT32
 from yobx.builder.facts import Node, Variable
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.lowering.terms import Term, node, product
 from yobx.passes.analysis.patterns import Plan, number, sole_consumer, sweep_ahead, vector_along
-from yobx.passes.analysis.polynomials import Polynomial, PolynomialReader
+from yobx.passes.analysis.polynomials import Polynomial
+from yobx.passes.cleanup import rounding
+from yobx.passes.cleanup.narrowing import is_cast, narrow_islands, widened_from
+from yobx.passes.fusion.floats import FloatReader, has_fused_dtype
 from yobx.passes.fusion.moments import Moments
 from yobx.passes.fusion.naming import fused_name, scale_variable, shift_variable
 
@@ -55,12 +59,27 @@ class _Norm:
 
 def fuse_normalizations(g: GraphBuilder) -> None:
     sweep_ahead(g, _plan)
+    narrow_islands(g)
+    if g.opset >= RMS_OPSET:
+        editor.sweep(g, _scale_in_rms_norm)
+
+
+def _scale_in_rms_norm(g: GraphBuilder, scaling: Node) -> str | None:
+    """Moves a scale into an RMSNormalization that has none. Llama's scale follows its Cast back to float16."""
+    for y, scale in (scaling.operands, scaling.operands[::-1]) if scaling.kind == "Mul" else ():
+        norm = editor.sole_producer(g, y, "RMSNormalization")
+        ones = g.get_constant(norm.operands[1]) if norm else None
+        if norm is None or ones is None or (ones != 1).any() or not editor.fact(g, scale).is_constant:
+            continue
+        if g.get_shape(scale) == ones.shape:
+            return editor.repeat_node(g, norm, [norm.operands[0], scale])[0]
+    return None
 
 
 def _plan(g: GraphBuilder, root: Node) -> Plan | None:
     """Matches a normalisation around `root`, its square root or inverse square root."""
     exponent = _exponent(g, root)
-    if exponent not in (0.5, -0.5) or editor.fact(g, root.results[0]).dtype != FLOAT32:
+    if exponent not in (0.5, -0.5) or not has_fused_dtype(g, root.results[0]):
         return None
     moments = Moments(g, root.operands[0])
     x, axes, epsilon = Term(g, moments.x), moments.axes, moments.epsilon
@@ -105,9 +124,9 @@ def _match_affine(g: GraphBuilder, root: Node, moments: Moments, is_inverse: boo
     if moments.mean:
         variables[moments.mean] = "m"
     if is_inverse:
-        reader = PolynomialReader(g, variables | {root.results[0]: "r"})
+        reader = FloatReader(g, variables | {root.results[0]: "r"})
     else:
-        reader = PolynomialReader(g, variables, inverses={root.results[0]: "r"})
+        reader = FloatReader(g, variables, inverses={root.results[0]: "r"})
 
     def accept(result: Polynomial, name: str) -> tuple[np.ndarray, np.ndarray] | None:
         if result.keys() - {""} != ({"rx", "mr"} if moments.mean else {"rx"}):
@@ -116,7 +135,9 @@ def _match_affine(g: GraphBuilder, root: Node, moments: Moments, is_inverse: boo
             return None
         if g.get_shape(name) != g.get_shape(moments.x):
             return None
-        return result["rx"], result.get("", np.zeros(()))
+        scale, bias = result["rx"], result.get("", np.zeros(()))
+        fits = g.get_type(name) != FLOAT16 or (rounding.fits_as_scale(scale) and rounding.fits_as_offset(bias))
+        return (scale, bias) if fits else None
 
     last, (scale, bias) = reader.last_match(root, {root, *moments.nodes}, accept)
     _, arithmetic = reader.read(last.results[0])
@@ -125,13 +146,18 @@ def _match_affine(g: GraphBuilder, root: Node, moments: Moments, is_inverse: boo
 
 
 def _between_reshapes(g: GraphBuilder, x: Term, last: Node) -> tuple[Term, Node] | None:
-    """Returns the tensor that was reshaped to give `x`, and the Reshape after `last` that restores its shape."""
-    split, join = editor.producer(g, x.name, "Reshape"), sole_consumer(last, "Reshape")
+    """Returns the tensor that was reshaped to give `x`, and the Reshape after `last` that restores its shape.
+
+    Casts from and to float16 may stand between the Reshapes and the normalisation. The tensor has the dtype of `x`.
+    """
+    if (cast_back := sole_consumer(last, "Cast")) and is_cast(g, cast_back, FLOAT32, FLOAT16):
+        last = cast_back
+    split, join = editor.producer(g, widened_from(g, x.name) or x.name, "Reshape"), sole_consumer(last, "Reshape")
     if split is None or join is None or (shape := g.get_shape(split.operands[0])) is None:
         return None
     # Without allowzero, shape inference cannot trust the sizes that the Reshape asks for, so look at those too.
     is_restored = shape in (g.get_shape(join.results[0]), editor.fact(g, join.operands[1]).elements())
-    return (Term(g, split.operands[0]), join) if is_restored else None
+    return (Term(g, split.operands[0]).cast(x.dtype), join) if is_restored else None
 
 
 def _plan_stacked_rows(g: GraphBuilder, x: Term, axes: list[int], last: Node, norm: _Norm) -> Plan | None:
@@ -145,7 +171,7 @@ def _plan_stacked_rows(g: GraphBuilder, x: Term, axes: list[int], last: Node, no
     if not whole.rank or whole.static_size(-1) != product([x.static_size(axis) for axis in axes]):
         return None
     norm = replace(norm, scale=norm.scale.reshape(()), bias=norm.bias.reshape(()))
-    return join, lambda: _layer_norm(whole, [whole.rank - 1], norm).name
+    return join, lambda: _layer_norm(whole, [whole.rank - 1], norm).cast(g.get_type(join.results[0])).name
 
 
 def _plan_group_norm(g: GraphBuilder, x: Term, axis: int, last: Node, norm: _Norm) -> Plan | None:
@@ -163,7 +189,8 @@ def _plan_group_norm(g: GraphBuilder, x: Term, axis: int, last: Node, norm: _Nor
         return None
     channel_shape = [-1] + [1] * (len(whole_shape) - axis - 1)
     norm = replace(norm, scale=scale.reshape(channel_shape), bias=bias.reshape(channel_shape))
-    return join, lambda: _scale_and_shift(_group_norm(whole, axis, groups, norm), norm).name
+    dtype = g.get_type(join.results[0])
+    return join, lambda: _scale_and_shift(_group_norm(whole, axis, groups, norm), norm).cast(dtype).name
 
 
 def _group_norm(x: Term, axis: int, groups: int, norm: _Norm) -> Term:
@@ -171,7 +198,7 @@ def _group_norm(x: Term, axis: int, groups: int, norm: _Norm) -> Term:
     grouped = image = x.move(axis, 1)
     if groups != image.static_size(1) or image.rank < 3:
         grouped = image.reshape(image.size(0), groups, image.size(1) / groups * product(image.sizes[2:]))
-    y = norm.add_node("InstanceNormalization", grouped, np.ones(groups, FLOAT32), np.zeros(groups, FLOAT32))
+    y = norm.add_node("InstanceNormalization", grouped, np.ones(groups, x.dtype), np.zeros(groups, x.dtype))
     return y.reshape(image.shape).move(1, axis)
 
 
@@ -206,4 +233,4 @@ def _scale_and_shift(y: Term, norm: _Norm) -> Term:
 
 
 def _weight(like: Term, array: np.ndarray, variable: Variable | None) -> Term:
-    return Term(like.g, editor.weight(cast(GraphBuilder, like.g), array.astype(FLOAT32), variable))
+    return Term(like.g, editor.weight(cast(GraphBuilder, like.g), array.astype(like.dtype), variable))

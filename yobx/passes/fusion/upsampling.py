@@ -2,8 +2,8 @@
 
     repeat(repeat(x, 2, height), 3, width)    becomes   Resize(x, scales=[1, 2, 3, 1], mode="nearest")
 
-A repeat is Reshape(Tile(Unsqueeze(x))), and x must be float32. A repeat along a single axis stays as it is. That axis
-may be so long that Resize, which computes positions in float32, would pick wrong elements.
+A repeat is Reshape(Tile(Unsqueeze(x))), and x must be float32 or float16. A repeat along a single axis stays as it is.
+That axis may be so long that Resize, which computes positions in float32, would pick wrong elements.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from yobx.builder.dtypes import FLOAT32
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.passes.analysis.patterns import NoMatch, constant_axes, single_use_producer
+from yobx.passes.fusion.floats import has_fused_dtype
 
 
 def fuse_upsampling(g: GraphBuilder) -> None:
@@ -47,7 +48,9 @@ def _match_repeat(g: GraphBuilder, join: Node | None) -> tuple[str, np.ndarray]:
     x = editor.fact(g, unsqueeze.operands[0])
     counts = g.get_constant(tile.operands[1])
     new_axis, *other_axes = constant_axes(g, unsqueeze)
-    if x.dtype != FLOAT32 or x.shape is None or counts is None or other_axes or new_axis == 0 or counts[new_axis] < 1:
+    if not has_fused_dtype(g, x.name) or x.shape is None or counts is None:
+        raise NoMatch
+    if other_axes or new_axis == 0 or counts[new_axis] < 1:
         raise NoMatch
     scales = np.ones(len(x.shape), FLOAT32)
     scales[new_axis - 1] = counts[new_axis]

@@ -15,7 +15,7 @@ from functools import partial
 import numpy as np
 
 from yobx.builder import editor
-from yobx.builder.dtypes import FLOAT32, FLOAT64
+from yobx.builder.dtypes import FLOAT16, FLOAT64
 from yobx.builder.facts import Node, static_size
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.lowering.iteration import branch
@@ -36,7 +36,8 @@ def choose_norm_kernels(g: GraphBuilder, opset: int) -> None:
             return None
         weights = [Term(g, name) for name in norm.operands[1:] if name]
         if norm.kind == "InstanceNormalization":
-            y = _standardise_instances(x.float32(), epsilon, has_kernel=opset >= _FIRST_OPSET_WITH_KERNEL)
+            wide = x if x.dtype == FLOAT16 else x.float32()  # The `stash_type` widens float16.
+            y = _standardise_instances(wide, epsilon, has_kernel=opset >= _FIRST_OPSET_WITH_KERNEL)
             return _scale_and_shift(y, *(w.reshape(w.count, *[1] * (x.rank - 2)) for w in weights)).cast(x.dtype).name
         first = norm.settings.get("axis", -1) % x.rank
         length = static_size((g.get_shape(x.name) or ())[first:])
@@ -52,7 +53,10 @@ def _standardise_instances(x: Term, epsilon: float, has_kernel: bool) -> Term:
     length = product(x.sizes[2:])
     fits_kernel = (length > 0) & (length <= _LONGEST_ROW) & has_kernel
     by_kernel = partial(_standardise_by_kernel, first_axis=2, epsilon=epsilon)
-    in_float64 = partial(_standardise_in_float64, first_axis=2, epsilon=epsilon)
+
+    def in_float64(x: Term) -> Term:
+        return _standardise_in_float64(x, 2, epsilon).cast(x.dtype)
+
     if fits_kernel.known is not None or not has_kernel:
         return by_kernel(x) if fits_kernel.known else in_float64(x)
     y = branch(fits_kernel, by_kernel, in_float64, x)
@@ -79,7 +83,7 @@ def _standardise_in_float64(x: Term, first_axis: int, epsilon: float) -> Term:
 def _scale_and_shift(y: Term, scale: Term, bias: Term | None = None) -> Term:
     """Returns `y * scale + bias`, without a node for a scale of ones or a bias of zeros."""
     if scale.known is None or not np.all(scale.known == 1):
-        y = y * scale.cast(FLOAT32)
+        y = y * scale.cast(y.dtype)
     if bias is None or (bias.known is not None and not bias.known.any()):
         return y
-    return y + bias.cast(FLOAT32)
+    return y + bias.cast(y.dtype)

@@ -6,6 +6,9 @@
 
 onnxruntime's float32 kernels are off by up to 2e-7. Their results can exceed 1, they are not monotonic, and Sigmoid
 gives 0 below -18. That does no harm to a gate inside a network, so such a gate keeps the faster kernel.
+
+In float16 that error is the size of a rounding. onnxruntime skips the rounding between nodes, though, so a float16
+result is corrected before an operator that has a pole at 0 or 1.
 """
 
 from __future__ import annotations
@@ -13,7 +16,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from yobx.builder import editor
-from yobx.builder.dtypes import FLOAT32, FLOAT64
+from yobx.builder.dtypes import FLOAT16, FLOAT32, FLOAT64
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.protocol import GraphBuilderExtendedProtocol
@@ -21,10 +24,17 @@ from yobx.lowering.arithmetic import in_float32_or_wider
 from yobx.lowering.recurrent import DEFAULT_ACTIVATIONS
 from yobx.passes.analysis.error_flow import sensitive_values
 from yobx.passes.analysis.value_ranges import MagnitudeBounds
+from yobx.passes.cleanup.rounding import values_leading_to
+
+#: The operators that have a pole, or the end of their domain, at 0 or 1, each with the position of that operand.
+_POLES = {"Div": 1, **dict.fromkeys(("Acos", "Asin", "Atanh", "Log", "Reciprocal", "Sqrt"), 0)}
 
 
 def sharpen_sigmoids(g: GraphBuilder) -> None:
     inexact = [name for _, node in editor.walk(g) for name in _inexact_results(g, node)]
+    if halves := {name for name in inexact if g.get_type(name) == FLOAT16}:
+        harmless = halves - values_leading_to(g, _operands_at_pole)
+        inexact = [name for name in inexact if name not in harmless]
     if not inexact:
         return
     sensitive = sensitive_values(g, inexact)
@@ -50,11 +60,15 @@ def sharpen_sigmoids(g: GraphBuilder) -> None:
     editor.sweep(g, rule)
 
 
+def _operands_at_pole(g: GraphBuilder, node: Node) -> list[str]:
+    return [node.operands[_POLES[node.kind]]] if node.kind in _POLES else []
+
+
 def _exact(g: GraphBuilder, kind: str, x: str) -> str:
     """Adds the accurate form of a Sigmoid or a Tanh, as `kind` says."""
     if kind == "Sigmoid":
         return in_float32_or_wider(g, _exact_sigmoid, x)
-    return g.op.Cast(g.op.Tanh(g.op.Cast(x, to=FLOAT64)), to=FLOAT32)
+    return g.op.Cast(g.op.Tanh(g.op.Cast(x, to=FLOAT64)), to=g.get_type(x))
 
 
 def _only_stacked(loop: Node, sensitive: set[str]) -> Iterator[tuple[Node, str]]:
@@ -69,10 +83,11 @@ def _only_stacked(loop: Node, sensitive: set[str]) -> Iterator[tuple[Node, str]]
 
 def _inexact_results(g: GraphBuilder, node: Node) -> list[str]:
     """Returns those results of a node that onnxruntime computes inexactly and that this pass can correct."""
-    is_float32 = editor.fact(g, node.results[0]).dtype == FLOAT32  # Half precision rounds the excess over 1 away.
-    if node.kind in DEFAULT_ACTIVATIONS and is_float32:
+    dtype = editor.fact(g, node.results[0]).dtype
+    runs_in_float32 = dtype is not None and dtype in (FLOAT32, FLOAT16)  # bfloat16 rounds the excess over 1 away.
+    if node.kind in DEFAULT_ACTIVATIONS and runs_in_float32:
         return node.results[:2] if _is_bounded(g, node) else []
-    return node.results if node.kind == "Sigmoid" or (node.kind == "Tanh" and is_float32) else []
+    return node.results if node.kind == "Sigmoid" or (node.kind == "Tanh" and runs_in_float32) else []
 
 
 def _is_bounded(g: GraphBuilder, cell: Node) -> bool:

@@ -24,7 +24,8 @@ _SUMS = frozenset(f"Reduce{kind}" for kind in ("L1", "L2", "LogSum", "LogSumExp"
 _LONGEST_ROW, _LONGEST_COLUMN = 1024, 256
 #: Softmax and RMS normalisation only divide by their sums, so no subtraction magnifies the error.
 _LONGEST_DIVISOR = 4096
-#: onnxruntime sums float16 in float32 too, and rounding the result hides the error of a sum this many times as long.
+#: Runtimes sum a float16 pool or Softmax in float32, and rounding the result hides the error of a sum this many times
+#: as long. A reduction gets no such slack, since a runtime may keep its running sum in float16.
 _FLOAT16_SLACK = 256
 #: The operators that may come between an attention's Softmax and its product with the values.
 _MASKING = ("Cast", "Mul", "Reshape", "Transpose", "Where")
@@ -71,7 +72,7 @@ def _is_long(g: GraphBuilder, node: Node) -> bool:
     if shape is None:
         return True
     sizes = [size if isinstance(size, int) else math.inf for size in shape]
-    slack = _FLOAT16_SLACK if g.get_type(node.operands[0]) == FLOAT16 else 1
+    slack = _FLOAT16_SLACK if g.get_type(node.operands[0]) == FLOAT16 and node.kind not in _SUMS else 1
     if node.kind.endswith("Softmax"):
         return sizes[node.settings.get("axis", -1)] > _LONGEST_DIVISOR * slack
     axes = _summed_axes(g, node, len(sizes))

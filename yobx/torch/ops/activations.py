@@ -37,7 +37,7 @@ formula("log_sigmoid_forward")(lambda at, x: [-node("Softplus", -x)])
 def prelu(at: OpContext, x: Term, slope: Term) -> Term:
     """Applies one slope per channel, along axis 1. An input without that axis has a single slope."""
     slope = along(slope.flat(), 1, x.rank) if x.rank > 1 else slope.reshape()
-    return node("PRelu", x, slope)
+    return node("PRelu", at.term(x), at.term(slope))
 
 
 @aten("leaky_relu")

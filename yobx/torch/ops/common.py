@@ -28,8 +28,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from yobx._errors import ConversionError
-from yobx.builder.dtypes import BOOL
+from yobx.builder.dtypes import BOOL, FLOAT16
 from yobx.lowering.terms import Term, node
+from yobx.torch.analysis.tensors import dtype_of
 from yobx.torch.registry import BUILT_IN, Formula, overloads
 from yobx.torch.translation.scope import OpContext
 
@@ -62,6 +63,14 @@ def formula(*patterns: str) -> Callable[[_F], _F]:
     Use it for arithmetic of several steps, so that the result is rounded only once.
     """
     return register(overloads(" ".join(patterns)), widens=True)
+
+
+def in_float16(at: OpContext, x: Term) -> Term:
+    """Takes back the widening of a `formula`'s operand if the op's result is float16.
+
+    It is for layers, whose products and weights should be float16 in the file.
+    """
+    return x.cast(FLOAT16) if dtype_of(at.result) == FLOAT16 else x
 
 
 def pointwise(table: Mapping[str, str | Callable[..., Term]]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import ml_dtypes
 
-from yobx.builder.dtypes import FLOAT64
+from yobx.builder.dtypes import FLOAT16, FLOAT32, FLOAT64
 from yobx.lowering.terms import Term, node, product
 from yobx.torch.ops.common import Number, along, aten, formula
 from yobx.torch.ops.reductions import mean, moments
@@ -99,7 +99,10 @@ def _with_running_statistics(
         return _affine(at, (x - along(centre, 1, x.rank)) / along((variance + eps).sqrt(), 1, x.rank), weight, bias, 1)
     weight = at.term(1).expand(centre.shape) if weight is None else weight
     bias = at.term(0).expand(centre.shape) if bias is None else bias
-    return node("BatchNormalization", *map(at.term, (x, weight, bias, centre, variance)), epsilon=eps)
+    operands = x, weight, bias, centre, variance
+    # Under autocast the statistics stay float32, and a variance may be out of float16's range.
+    dtype = FLOAT32 if at.dtype == FLOAT16 and variance.dtype == FLOAT32 else at.dtype
+    return at.term(node("BatchNormalization", *(operand.cast(dtype) for operand in operands), epsilon=eps))
 
 
 @aten("native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional")

@@ -14,7 +14,7 @@ from yobx.lowering.iteration import scan
 from yobx.lowering.packed_sequences import Packing
 from yobx.lowering.recurrent import Cell, run_cell
 from yobx.lowering.terms import Term, arange, call, concat, names, node, stack, where
-from yobx.torch.ops.common import Number, formula, known, register
+from yobx.torch.ops.common import Number, formula, in_float16, known, register
 from yobx.torch.ops.random import dropped
 from yobx.torch.tracing.packed_sequences import PACK, PAD
 from yobx.torch.translation.scope import OpContext
@@ -95,6 +95,8 @@ def layers(
 ) -> list[Term]:
     """Returns the last layer's outputs, and then each final state, stacked over all layers and directions."""
     initial_states = initial_states if isinstance(initial_states, list) else [initial_states]
+    x = in_float16(at, x)
+    initial_states, parameters = ([in_float16(at, y) for y in group] for group in (initial_states, parameters))
     directions = 2 if is_bidirectional else 1
     count = len(parameters) // (depth * directions)  # The number of weights of one layer and direction.
     x = x.move(0, 1) if batch_first else x
