@@ -31,15 +31,10 @@ _NORMS = frozenset({"InstanceNormalization", "LayerNormalization", "RMSNormaliza
 _POOLS = frozenset({"AveragePool", "GlobalAveragePool"})
 _GATES = frozenset({"Sigmoid", "Softplus", "Tanh"})
 #: These round once. Reductions are not among them, since a runtime may keep their running sum in float16.
-_ROUNDING = (
-    _NORMS
-    | _POOLS
-    | _GATES
-    | frozenset(
-        """Add Celu Clip Conv ConvTranspose Div Elu Gelu Gemm HardSigmoid HardSwish LeakyRelu LogSoftmax MatMul MaxPool Mul
+_ROUNDING = frozenset(
+    """Add Celu Clip Conv ConvTranspose Div Elu Gelu Gemm HardSigmoid HardSwish LeakyRelu LogSoftmax MatMul MaxPool Mul
     PRelu Reciprocal Resize Selu Softmax Softsign Sqrt Sub""".split()  # noqa: SIM905
-    )
-)
+).union(_NORMS, _POOLS, _GATES)
 #: The number of leading operands that have the node's dtype, where later ones are float32 in any case.
 _DATA_OPERANDS = {"Resize": 1}
 

@@ -10,6 +10,7 @@ itself, so a float16 node stays as it is, except where `float16` says otherwise.
 from __future__ import annotations
 
 import itertools
+from collections.abc import Collection
 from functools import cache
 from typing import Any
 
@@ -97,11 +98,27 @@ def bridge_kernel_dtypes(g: GraphBuilder) -> None:
         raise UnsupportedOpsError(list(dict.fromkeys(refusals)))
 
 
+def run_in_float32(kinds: Collection[str], g: GraphBuilder) -> None:
+    """Bridges the float16 nodes of these `kinds`, for a runtime that has float16 but not for them."""
+
+    def rule(g: GraphBuilder, node: Node) -> list[str] | None:
+        schema = editor.as_call(g, node).schema
+        if schema is None or node.kind not in kinds or g.get_type(node.operands[0]) != FLOAT16:
+            return None
+        binding = tuple((schema.input_variable(i), g.get_type(x)) for i, x in enumerate(node.operands) if x)
+        return _run_in_dtypes(g, node, schema, dict(_with_float32(binding)))
+
+    editor.sweep(g, rule)
+
+
+def _with_float32(binding: _Binding) -> _Binding:
+    return tuple((variable, FLOAT32 if dtype == FLOAT16 else dtype) for variable, dtype in binding)
+
+
 def _is_bridged_by_runtime(schema: Schema, binding: _Binding, usable: _Binding, bridge: _Binding) -> bool:
     """Whether the node is valid as it is, and `bridge` only does what onnxruntime would: widen float16 to float32."""
-    widened = tuple((variable, FLOAT32 if dtype == FLOAT16 else dtype) for variable, dtype in binding)
     is_valid = all(dtype in schema.allowed[variable] for variable, dtype in binding)
-    return is_valid and usable == binding and bridge == widened
+    return is_valid and usable == binding and bridge == _with_float32(binding)
 
 
 def _without_failing_dtypes(node: Node, binding: _Binding) -> _Binding:
