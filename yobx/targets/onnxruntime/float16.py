@@ -2,7 +2,8 @@
 
 onnxruntime adds the Casts for that by itself, and drops those between two such nodes. So a chain of nodes is rounded
 only at its end. That is harmless, except where the rounding decides the result: `Floor(x * 10)` needs the rounded
-product. Casts that the file holds are kept, so `kernel_dtypes` writes them there.
+product. Casts that the file holds are kept, so `kernel_dtypes` writes them there. They also keep onnxruntime from
+folding a scale into float16 weights, which it does without regard to their range.
 """
 
 from __future__ import annotations
@@ -24,14 +25,32 @@ _HIGHEST_MASK = -256
 def nodes_needing_casts(g: GraphBuilder) -> set[Node]:
     """Returns the nodes that need Casts in the file if they lack a float16 kernel."""
     rounded = values_leading_to(g, operands_of_jump)
-    return _masked_softmaxes(g) | {
-        node
-        for _, node in editor.walk(g)
-        if node.domain
-        or node.kind in _BROKEN_BY_ITS_CASTS
-        or operands_of_jump(g, node)
-        or (is_reproducible(node) and not rounded.isdisjoint(node.results))
-    }
+    return (
+        _masked_softmaxes(g)
+        | _unfolded_scales(g)
+        | {
+            node
+            for _, node in editor.walk(g)
+            if node.domain
+            or node.kind in _BROKEN_BY_ITS_CASTS
+            or operands_of_jump(g, node)
+            or (is_reproducible(node) and not rounded.isdisjoint(node.results))
+        }
+    )
+
+
+def _unfolded_scales(g: GraphBuilder) -> set[Node]:
+    """Returns the nodes that scale a convolution's channels. The `weights` pass has folded those that are safe to."""
+    convolved: set[str] = set()
+    found: set[Node] = set()
+    for _, node in editor.walk(g):
+        variables = [x for x in node.operands if x and not editor.fact(g, x).is_constant]
+        follows = len(variables) == 1 and variables[0] in convolved
+        if node.kind == "Conv" or (follows and node.kind == "Add"):
+            convolved.update(node.results)
+        elif follows and node.kind in ("BatchNormalization", "Mul"):
+            found.add(node)
+    return found
 
 
 def _masked_softmaxes(g: GraphBuilder) -> set[Node]:
