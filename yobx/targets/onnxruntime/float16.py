@@ -45,7 +45,7 @@ def _unfolded_scales(g: GraphBuilder) -> set[Node]:
     found: set[Node] = set()
     for _, node in editor.walk(g):
         variables = [x for x in node.operands if x and not editor.fact(g, x).is_constant]
-        follows = len(variables) == 1 and variables[0] in convolved
+        follows = len(variables) == 1 and variables[0] in convolved and len(editor.consumers(g, variables[0])) == 1
         if node.kind == "Conv" or (follows and node.kind == "Add"):
             convolved.update(node.results)
         elif follows and node.kind in ("BatchNormalization", "Mul"):
