@@ -13,16 +13,18 @@ from yobx.diagnosis.alignment import View
 from yobx.diagnosis.open_results import is_tie
 from yobx.diagnosis.value_index import possible_views
 from yobx.frontend.op_behavior import Behavior
-from yobx.frontend.tape import Tape, Value
+from yobx.frontend.tape import Step, Tape, Value
 
 #: How many of the source's values are tried for one of the graph's.
 _MAX_TRIED = 8
 #: Two interpolations are of the same image if they differ by less than this share of its largest value.
 _NEAR = 0.01
+#: Two quantised arrays are of the same values if no more than this share of their levels differ, or only one does.
+_FEW = 0.01
 
 
 class InexactMatches:
-    """The source's indices that may break ties, and its interpolated images, by their kind and size."""
+    """The source's indices that may break ties, and its interpolated and quantised values, by their kind and size."""
 
     def __init__(self, source: Tape, paired: Collection[Value]) -> None:
         """The caller adds to `paired` the source's values that need no match any more."""
@@ -42,7 +44,7 @@ class InexactMatches:
             assert own.step is not None
             for view in possible_views(own.data, in_graph.data):
                 got, want = in_graph.data, view(own.data)
-                if is_tie(own.step, got, want) if kind is Behavior.TIES else _is_near(got, want):
+                if is_tie(own.step, got, want) if kind is Behavior.TIES else _MATCHES[kind](got, want):
                     return own, view
         return None
 
@@ -51,8 +53,25 @@ def _kind(value: Value) -> Behavior | None:
     step = value.step
     if step is None or not value.is_array or not value.data.size or not step.inputs or not step.inputs[0].is_array:
         return None
+    if value.holds_floats and _is_quantized(step):
+        return Behavior.QUANTIZES
     return step.behavior & (Behavior.TIES if is_integer(value.data.dtype) else Behavior.INTERPOLATES)
+
+
+def _is_quantized(step: Step) -> bool:
+    """Whether the step quantises floats and restores them, or restores what the step before it has quantised."""
+    levels = step.inputs[0]
+    is_restoring = not levels.holds_floats and levels.step is not None and Behavior.QUANTIZES in levels.step.behavior
+    return Behavior.QUANTIZES in step.behavior or step.origin.op_type == "DequantizeLinear" or is_restoring
+
+
+def _differs_in_few(got: np.ndarray, want: np.ndarray) -> bool:
+    differing = int(np.count_nonzero(got != want))
+    return differing <= max(1, _FEW * want.size) and differing < want.size / 2
 
 
 def _is_near(got: np.ndarray, want: np.ndarray) -> bool:
     return bool(np.abs(got - want).max() <= _NEAR * np.abs(want).max())
+
+
+_MATCHES = {Behavior.INTERPOLATES: _is_near, Behavior.QUANTIZES: _differs_in_few}

@@ -102,12 +102,14 @@ def test_each_target_gives_the_answer(target, tmp_path):
 
 
 @pytest.mark.slow
-def test_verify_excuses_a_value_within_rounding_of_a_boundary():
-    def source(x):
-        return Q.fake_quant_with_min_max_vars(x, -1.913, 2.071)
+def test_verify_excuses_a_value_within_rounding_of_a_boundary_and_no_other_range():
+    def source(x, high=2.071):
+        y = Q.fake_quant_with_min_max_vars(x, -1.913, high)
+        return Q.fake_quant_with_min_max_vars(y @ floats(100, 30), -40.3, 41.7)
 
-    step = np.float32((2.071 + 1.913) / 255)
-    x = np.r_[(np.arange(-100, 100, dtype=np.float32) + 0.5) * step, floats(2000)]
-    proto = yobx.to_onnx(source, [tf.TensorSpec([None])]).proto
+    x = floats(40, 100)
+    x[0] = (np.arange(-50, 50, dtype=np.float32) + 0.5) * np.float32((2.071 + 1.913) / 255)
+    proto = yobx.to_onnx(source, [tf.TensorSpec([None, 100])]).proto
     assert not np.array_equal(run(proto, x)[0], source(x))
     assert yobx.verify(source, proto, feeds=[[x]]).ok
+    assert not yobx.verify(lambda x: source(x, 2.073), proto, feeds=[[x]]).ok
