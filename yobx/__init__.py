@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 
 from yobx import builder
-from yobx._api import convert_tf_function, to_onnx, verify
+from yobx._api import convert_tf_function, optimize, to_onnx, verify
 from yobx._errors import ConversionError, UnsupportedOpsError
 from yobx._result import ConvertedModel
 from yobx._version import VERSION as __version__
@@ -18,6 +18,7 @@ __all__ = [
     "__version__",
     "builder",
     "convert_tf_function",
+    "optimize",
     "to_onnx",
     "verify",
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,17 +13,22 @@ from typing import Any
 import onnx
 
 from yobx._errors import ArgumentError, ConversionError, Refusal, UnsupportedOpsError
-from yobx._pipeline import Conversion, check_skipped_passes, load_source, verify_file
+from yobx._pipeline import CheckedModel, Conversion, check_skipped_passes, load_source, verify_file
 from yobx._remedies import completing_remedies, cut_implied_by
-from yobx._result import ConvertedModel
-from yobx.builder.metadata import as_metadata
+from yobx._result import ConvertedModel, OriginalSource
+from yobx.builder.metadata import add_metadata, as_metadata
 from yobx.builder.onnx_io.importer import opsets_of
+from yobx.builder.onnx_io.reader import files_of, read_model
 from yobx.builder.protocol import CONVERTER_OPSET
 from yobx.frontend import LoadOptions, SourceModel, register_frontend
+from yobx.frontend.capabilities import traits
 from yobx.frontend.formats import check_takes_weights, require_onnx
 from yobx.frontend.port_names import as_names, is_state_name
 from yobx.frontend.registry import frameworks_prepared, source_at
 from yobx.frontend.remapped_source import NewNames, RemappedSource
+from yobx.optimizer import optimize as optimize_graph
+from yobx.optimizer.comparison import OriginalModel
+from yobx.optimizer.input_sizes import with_input_sizes
 from yobx.output.model_writer import temporary_model
 from yobx.output.protection import source_files
 from yobx.parity import Report
@@ -32,6 +37,11 @@ from yobx.parity.engines.engine import choose_engine
 from yobx.parity.inputs.generated_feeds import NO_INPUTS
 from yobx.parity.inputs.given_feeds import Feeds
 from yobx.parity.onnx_file import OnnxFile
+from yobx.precision import PrecisionRequest, Reduction
+from yobx.precision.calibration_data import as_paths
+from yobx.precision.claims import claim_of
+from yobx.precision.request import check_max_error
+from yobx.precision.verification import verify_lossy
 from yobx.targets import ONNXRUNTIME, Target, find_target, target_of
 from yobx.targets.fitting import ADVICE
 from yobx.tensorflow.frontend import TensorFlowFrontend
@@ -49,6 +59,9 @@ def to_onnx(
     *,
     target: str | Target = "onnxruntime",
     opset: int | None = None,
+    precision: str | None = None,
+    calibration: Feeds | None = None,
+    max_error: float | None = None,
     dynamic_shapes: Any = None,
     extra_converters: Mapping[Any, Callable[..., Any]] | None = None,
     signature: str | None = None,
@@ -75,6 +88,11 @@ def to_onnx(
         target: The runtime that the file is for: "onnxruntime", "portable", "openvino", "opencv", "tract", "tensorrt"
             or a `yobx.targets.Target`.
         opset: The ONNX opset to write. By default it is the target's own, which is 20 for onnxruntime.
+        precision: "float16", "int8-weights" or "int8". By default the file has the source's own.
+        calibration: Typical inputs, in the form of `verify`'s feeds or as the path of an .npz file. "int8" needs them,
+            and the other precisions measure their error on them.
+        max_error: The L2 error that a lower precision may give each output, as a share of its norm. The worst layers
+            stay float32 until the file is within it. By default it is 0.01, 0.05 and 0.1 for the three precisions.
         dynamic_shapes: Makes axes dynamic and names them, as in `({0: "batch", 1: "time"},)`.
         extra_converters: Converters for this call, by op type. They replace registered ones.
         signature: Which of a SavedModel's signatures to convert.
@@ -94,7 +112,9 @@ def to_onnx(
     metadata = as_metadata(metadata)
     target = find_target(target)
     opset = target.choose_opset(opset)
-    skip_passes = [skip_passes] if isinstance(skip_passes, str) else skip_passes
+    if request := PrecisionRequest.of(precision, calibration, max_error):
+        request.check_opset(opset)
+    skip_passes = as_names(skip_passes)
     check_skipped_passes(skip_passes, target)
     source = _resolved(source, weights)
     options = LoadOptions(
@@ -109,27 +129,83 @@ def to_onnx(
         extra_converters=extra_converters or {},
     )
 
-    def convert(tried: LoadOptions) -> ConvertedModel:
+    def convert(tried: LoadOptions) -> tuple[ConvertedModel, Reduction | None]:
         names = input_names
         if tried is not options and isinstance(names, Mapping):  # A cut may remove an input with its name unchanged.
             names = {old: new for old, new in names.items() if old != new}
         loaded = RemappedSource(load_source(source, tried), names, output_names, channels_first)
-        return ConvertedModel(loaded, Conversion.of(loaded, target, opset, skip_passes), source_files(source), metadata)
+        reduction = Reduction(loaded, request, target) if request and tried is options else None
+        conversion, original = Conversion.of(loaded, target, opset, skip_passes), OriginalSource(loaded)
+        files = [*source_files(source), *as_paths(calibration)]
+        return ConvertedModel(conversion.run(), conversion, original, files, original.initial_state), reduction
 
     with completing_remedies(source, options, convert):
-        converted = convert(options)
-    if verify_in_runtime and target.installed_engine.is_external:
+        converted, reduction = convert(options)
+    return _finished(converted, metadata, verify_in_runtime and target.installed_engine.is_external, reduction)
+
+
+def optimize(
+    model: str | os.PathLike[str] | onnx.ModelProto,
+    *,
+    target: str | Target | None = None,
+    opset: int | None = None,
+    precision: str | None = None,
+    calibration: Feeds | None = None,
+    max_error: float | None = None,
+    dynamic_shapes: Any = None,
+    skip_passes: Collection[str] = (),
+    metadata: Mapping[str, Any] | None = None,
+    verify_in_runtime: bool = True,
+) -> ConvertedModel:
+    """Runs the passes on an ONNX model from any converter. The result's `verify` compares it with that model.
+
+    Args:
+        model: The path of an ONNX file, or a `ModelProto`, which is left as it is.
+        target: By default the one that the file was written for, or else "onnxruntime".
+        opset: By default the file's.
+        dynamic_shapes: Fixes or names the dynamic axes of inputs, as in `{"image": [1, 3, 224, 224]}`.
+
+    The other arguments are as for `to_onnx`.
+    """
+    metadata, request = as_metadata(metadata), PrecisionRequest.of(precision, calibration, max_error)
+    is_proto = isinstance(model, onnx.ModelProto)
+    with _as_file(model) as path:
+        files = [*([] if is_proto else files_of(path)), *as_paths(calibration)]
+        original = OriginalModel(read_model(path), None if is_proto else path.absolute())
+    if dynamic_shapes is not None:
+        original = OriginalModel(with_input_sizes(original.model, dynamic_shapes), None)
+    target = find_target(target or target_of(original.model.skeleton))
+    check_skipped_passes(skip_passes := as_names(skip_passes), target)
+    if opset is not None:
+        target.choose_opset(opset)
+    if request is not None:
+        opset = request.opset_for_file(opset, opsets_of(original.model.skeleton).get("", CONVERTER_OPSET))
+    with ExitStack() as stack:
+        reduction = Reduction(stack.enter_context(original.opened()), request, target) if request else None
+        optimized = optimize_graph(original.model, target, opset, skip_passes, dynamic_shapes is not None)
+        converted = ConvertedModel(
+            CheckedModel(optimized.model, optimized.warnings), optimized.conversion, original, files
+        )
+        return _finished(converted, metadata, verify_in_runtime and target.installed_engine.is_external, reduction)
+
+
+def _finished(
+    converted: ConvertedModel, metadata: Mapping[str, str], verifies: bool, reduction: Reduction | None
+) -> ConvertedModel:
+    add_metadata(converted.exported_model.skeleton, metadata)
+    if verifies:
         converted.warnings += _refuse_if_wrong(converted.verify())
-    return converted
+    return converted if reduction is None else converted.reduced_by(reduction)
 
 
 def _refuse_if_wrong(report: Report) -> list[str]:
     """Raises if a runtime has shown a fault. Returns a warning if there were no inputs to try it on."""
     if report.ok:
         return []
-    if report.divergence is None and not report.runs and all(text.startswith(NO_INPUTS) for text in report.problems):
+    if report.lacks_inputs:
         return [f"The file loads in {report.engine}, but was not run: {NO_INPUTS}."]
-    advice = f"{ADVICE}\nIf those inputs cannot occur, fix the sizes, or pass verify_in_runtime=False and verify yours."
+    remedy = "fix the sizes, or pass verify_in_runtime=False and call verify() with your own feeds"
+    advice = f"{ADVICE}\nIf those inputs cannot occur, {remedy}."
     if (found := report.divergence) is not None and found.op_type and found.path:
         reason = f"in {report.engine}, the file does not give the source's answer"
         raise UnsupportedOpsError([Refusal(found.op_type, found.path, reason, found.line)], advice, str(report))
@@ -142,6 +218,9 @@ def convert_tf_function(
     *,
     target: str | Target = "onnxruntime",
     opset: int | None = None,
+    precision: str | None = None,
+    calibration: Feeds | None = None,
+    max_error: float | None = None,
     dynamic_shapes: Any = None,
     extra_converters: Mapping[str, Callable[..., Any]] | None = None,
     skip_passes: Collection[str] = (),
@@ -154,6 +233,9 @@ def convert_tf_function(
         input_signature,
         target=target,
         opset=opset,
+        precision=precision,
+        calibration=calibration,
+        max_error=max_error,
         dynamic_shapes=dynamic_shapes,
         extra_converters=extra_converters,
         skip_passes=skip_passes,
@@ -171,6 +253,7 @@ def verify(
     feeds: Feeds | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    max_error: float | None = None,
     engine: str | None = None,
     provider: str | None = None,
     locate: bool | None = None,
@@ -192,6 +275,8 @@ def verify(
         feeds: An iterable, such as a list or a `tf.data.Dataset`, with each run's inputs: a list, a dict by name, or
             one array. A bare dict is one run. By default they are generated.
         rtol, atol: As in `numpy.allclose`. By default they follow the dtype and the size of the values.
+        max_error: For a file of a lower precision than its source, the L2 error that each output may have, as a share
+            of its norm. By default it is the one that the file was written with, or the default for its precision.
         engine: "onnxruntime", which is the default, "openvino", "opencv", "tract", or "reference" for `onnx.reference`.
         provider: onnxruntime's execution provider, by default the CPU's.
         locate: Whether to compare the values inside the model too. By default that is done if the check fails.
@@ -199,6 +284,7 @@ def verify(
     The other arguments are as for `to_onnx`. `extra_converters` serve to tell whose fault a difference is.
     """
     tolerance, runner = Tolerance(rtol, atol), choose_engine(engine, provider, ONNXRUNTIME.engine)
+    check_max_error(max_error)
     source = _resolved(source, weights)
     options = LoadOptions(
         inputs=inputs,
@@ -215,14 +301,17 @@ def verify(
         file = OnnxFile(path, runner)
         with completing_remedies(source, options, partial(_load_to_match, file, source)):
             loaded = RemappedSource(_load_to_match(file, source, options), None, None, channels_first)
-        opset = opsets_of(file.proto).get("", CONVERTER_OPSET)
-        conversion = Conversion.of(loaded, target_of(file.proto), opset) if file.is_from_yobx else None
-        verification = verify_file(loaded, file, feeds, tolerance, locate, conversion)
-        if not verification.report.ok and (cut := cut_implied_by(file, loaded, source, options)):
+        if claim := claim_of(file, traits(loaded), max_error):
+            report = verify_lossy(loaded, file, claim, feeds, tolerance, locate)
+        else:
+            opset = opsets_of(file.proto).get("", CONVERTER_OPSET)
+            conversion = Conversion.of(loaded, target_of(file.proto), opset) if file.is_from_yobx else None
+            report = verify_file(loaded, file, feeds, tolerance, locate, conversion).report
+        if not report.ok and (cut := cut_implied_by(file, loaded, source, options)):
             flags = " ".join(f"--{role} {','.join(names)}" for role, names in cut.items())
-            verification.report.notes.append(f"the file is named after inner tensors; if it is a cut, give {flags}")
-        verification.report.compared_files = [*source_files(source), path.absolute()]
-    return verification.report
+            report.notes.append(f"the file is named after inner tensors; if it is a cut, give {flags}")
+        report.compared_files = [*source_files(source), path.absolute()]
+    return report
 
 
 @contextmanager
@@ -235,7 +324,7 @@ def _as_file(model: str | os.PathLike[str] | onnx.ModelProto) -> Iterator[Path]:
             onnx.save(model, path)
             yield path
     else:
-        raise ArgumentError(f"the model to verify must be a path or an onnx.ModelProto, not a {type(model).__name__}")
+        raise ArgumentError(f"the model must be a path or an onnx.ModelProto, not a {type(model).__name__}")
 
 
 def _load_to_match(file: OnnxFile, source: Any, options: LoadOptions) -> SourceModel:

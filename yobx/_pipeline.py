@@ -1,9 +1,10 @@
 """The way a model travels through yobx.
 
-    load  ->  translate  ->  run the passes  ->  export and check  ->  save  ->  verify  ->  diagnose
-    (front end)              (passes, target)    (target)              (output)  (parity)    (diagnosis)
+    load  ->  translate  ->  run the passes  ->  export and check  ->  lower the precision  ->  verify  ->  diagnose
+    (front end)              (passes, target)    (target)              (precision, target)      (parity)    (diagnosis)
 
-`load_source` takes the first step, `Conversion.run` the next three, and `verify_file` the last two.
+`load_source` takes the first step, `Conversion.run` the next three, `lower_precision` the one after, if it is asked
+for, and `verify_file` the last two.
 """
 
 from __future__ import annotations
@@ -22,7 +23,8 @@ from yobx._text import brief
 from yobx.builder import editor
 from yobx.builder.export import ExportedModel, export
 from yobx.builder.graph_builder import GraphBuilder
-from yobx.builder.metadata import add_metadata
+from yobx.builder.metadata import add_metadata, metadata_of
+from yobx.builder.onnx_io.importer import all_nodes, import_model
 from yobx.builder.provenance import ProbePoint
 from yobx.diagnosis import diagnose, diagnose_loading, explain_if_harmless
 from yobx.frontend.load_options import LoadOptions
@@ -35,7 +37,9 @@ from yobx.parity.onnx_file import OnnxFile
 from yobx.parity.verification import Verification
 from yobx.passes.pass_list import pass_list
 from yobx.passes.runner import Pass, run_passes
+from yobx.precision import Reduced, Reduction
 from yobx.targets import Target
+from yobx.targets.portable.guards import for_finite_inputs
 
 
 def load_source(source: Any, options: LoadOptions) -> SourceModel:
@@ -56,6 +60,7 @@ class Conversion:
     target: Target
     opset: int
     skipped_passes: Collection[str] = ()
+    export: Callable[[GraphBuilder], ExportedModel] = export
 
     @classmethod
     def of(cls, source: SourceModel, target: Target, opset: int, skipped_passes: Collection[str] = ()) -> Conversion:
@@ -64,7 +69,7 @@ class Conversion:
     def run(self) -> CheckedModel:
         with _garbage_collector_paused():
             g = self.build_graph()
-            model = export(g)
+            model = self.export(g)
             add_metadata(model.skeleton, self.target.metadata)
             try:
                 return CheckedModel(model, editor.warnings(g) + check_model(model, self.target))
@@ -110,6 +115,23 @@ def check_model(model: ExportedModel, target: Target) -> list[str]:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise ConversionError(f"the result fails the ONNX checker: {brief(error)}") from error
     return [*target.caveats, *target.check_load(model)]
+
+
+def lower_precision(model: ExportedModel, conversion: Conversion, reduction: Reduction) -> Reduced | None:
+    """Lowers the model that `conversion` gave, and checks the result. Returns None if it has nothing to lower."""
+    target, plain = conversion.target, model
+    has_guards = target.is_exact and any(node.op_type in ("If", "IsNaN") for node in all_nodes(model.skeleton.graph))
+    if reduction.loses_nan and has_guards:  # They could never act, and would keep layers from fusing.
+        plain = conversion.export(replace(conversion, target=for_finite_inputs(target)).build_graph())
+        add_metadata(plain.skeleton, metadata_of(model.skeleton))
+    if (reduced := reduction.run(plain, model)) is None:
+        return None
+    check_model(reduced.model, target)
+    if target.find_obstacles is not None:
+        graph = import_model(reduced.model.skeleton, weights=reduced.model.weights)
+        if obstacles := target.find_obstacles(graph):
+            raise UnsupportedOpsError(obstacles, "Choose another precision, or another target.")
+    return reduced
 
 
 def _run_checker(model: onnx.ModelProto) -> None:

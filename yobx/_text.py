@@ -22,6 +22,10 @@ def format_shape(shape: Iterable[object] | None) -> str:
     return "[unknown rank]" if shape is None else f"[{', '.join('?' if d is None else str(d) for d in shape)}]"
 
 
+def percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
 def brief(error: BaseException | str, limit: int = 600) -> str:
     """Returns an error's message on one line. A long message loses its middle, since the cause is often at the end."""
     text = " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split()) or type(error).__name__

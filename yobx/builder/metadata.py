@@ -14,6 +14,8 @@ from yobx._errors import ArgumentError
 
 #: A file whose target gives up exactness stores that target's name under this key.
 TARGET_KEY = "yobx.target"
+#: A file of a lower precision than its source stores, as JSON, that precision and the error that it may have.
+PRECISION_KEY = "yobx.precision"
 
 
 def as_metadata(given: Mapping[str, Any] | None) -> dict[str, str]:
@@ -22,8 +24,9 @@ def as_metadata(given: Mapping[str, Any] | None) -> dict[str, str]:
         raise ArgumentError(f"metadata must be a dict, not a {type(given).__name__}")
     entries, as_json = {}, partial(json.dumps, ensure_ascii=False, default=_as_python)
     for key, value in (given or {}).items():
-        if not isinstance(key, str) or not key or key == TARGET_KEY:
-            raise ArgumentError(f"{key!r} cannot be a key of the metadata: a key is any text but {TARGET_KEY!r}")
+        if not isinstance(key, str) or not key or key in (TARGET_KEY, PRECISION_KEY):
+            reserved = f"{TARGET_KEY!r} and {PRECISION_KEY!r}"
+            raise ArgumentError(f"{key!r} cannot be a key of the metadata: a key is any text but {reserved}")
         try:
             entries[key] = value if isinstance(value, str) else as_json(value)
             (key + entries[key]).encode()

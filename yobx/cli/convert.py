@@ -14,12 +14,13 @@ from yobx.cli import options
 from yobx.cli.command_lines import CommandLine
 from yobx.cli.option_values import parse_metadata, parse_names, parse_new_names, read_feeds
 from yobx.cli.options import Repeated, option
-from yobx.cli.output_steps import NOT_CHECKED, FilesRead, require_parity, save
+from yobx.cli.output_steps import NOT_CHECKED, FilesRead, check_parity, save
 from yobx.cli.terminal import running_command
 from yobx.frontend.registry import source_at
 from yobx.output.model_writer import save_model
 from yobx.output.protection import source_files
 from yobx.parity.comparison import Tolerance
+from yobx.precision import PrecisionRequest
 from yobx.targets import ONNXRUNTIME, find_target
 
 
@@ -29,6 +30,9 @@ def convert(
     output: options.Output,
     target: options.Target = None,
     opset: Annotated[int | None, option("--opset", "N", "The opset to write. By default the target's.")] = None,
+    precision: options.Precision = None,
+    calibration: options.Calibration = None,
+    max_error: options.MaxError = None,
     signature: options.Signature = None,
     tag: options.Tag = None,
     weights: options.Weights = None,
@@ -57,10 +61,11 @@ def convert(
     entries = parse_metadata(metadata)
     with running_command(verbose, CommandLine.of(ctx)) as show:
         runtime = find_target(target or ONNXRUNTIME)
+        PrecisionRequest.of(precision, calibration or None, max_error)  # This refuses bad options, before any import.
         file = source_at(source, weights)
         feed_arrays = read_feeds(feeds)
         Tolerance(rtol, atol)  # This refuses a bad tolerance, before the slow conversion.
-        files_read = FilesRead([source, *source_files(file), *(feeds or ())], imports)
+        files_read = FilesRead([source, *source_files(file), *(feeds or ()), *(calibration or ())], imports)
         files_read.check_outputs(output)
         show(f"Converting {printable(source)}")
         conversion = partial(
@@ -68,6 +73,9 @@ def convert(
             file,
             target=runtime,
             opset=opset,
+            precision=precision,
+            calibration=calibration or None,
+            max_error=max_error,
             metadata=entries,
             verify_in_runtime=False,  # The command runs that check itself, with the user's feeds and tolerances.
             signature=signature,
@@ -85,8 +93,7 @@ def convert(
                 raise
             converted = conversion(**_by_example(feed_arrays[0], io_arguments["dynamic_shapes"]))
         show(f"Comparing {runtime.installed_engine} with the source")
-        check = partial(converted.verify, feed_arrays, rtol=rtol, atol=atol, locate=locate or None)
-        parity = require_parity(check()) if verify else NOT_CHECKED
+        parity = check_parity(converted, feed_arrays, rtol, atol, locate or None) if verify else NOT_CHECKED
         show(f"Writing {printable(output)}")
         summary = save(converted, output, files_read, partial(save_model, external_data=external_data or None))
     typer.echo(f"{summary}\n{parity}")

@@ -8,23 +8,21 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from yobx import optimizer
-from yobx._pipeline import check_skipped_passes
+from yobx import _api
 from yobx._text import printable
 from yobx.builder.export import ExportedModel
-from yobx.builder.metadata import add_metadata, as_metadata
 from yobx.builder.onnx_io.importer import opsets_of
 from yobx.builder.onnx_io.reader import files_of, read_model
 from yobx.cli import options
 from yobx.cli.command_lines import CommandLine
-from yobx.cli.option_values import parse_metadata, read_feeds
-from yobx.cli.output_steps import NOT_CHECKED, FilesRead, require_parity, written_file_lines
+from yobx.cli.option_values import parse_metadata, parse_shapes, read_feeds
+from yobx.cli.output_steps import NOT_CHECKED, FilesRead, check_parity, warning_lines, written_file_lines
 from yobx.cli.summaries import op_counts, print_table
 from yobx.cli.terminal import running_command
 from yobx.frontend.formats import require_onnx
+from yobx.optimizer.comparison import LacksOperators
 from yobx.output.model_writer import save_model
 from yobx.parity.comparison import Tolerance
-from yobx.targets import find_target, target_of
 
 
 def optimize(
@@ -33,6 +31,10 @@ def optimize(
     output: options.Output,
     target: options.Target = None,
     opset: Annotated[int | None, options.option("--opset", "N", "The opset to write. By default the file's.")] = None,
+    precision: options.Precision = None,
+    calibration: options.Calibration = None,
+    max_error: options.MaxError = None,
+    shape: options.Shapes = None,
     metadata: options.Metadata = None,
     skip_pass: options.SkipPasses = None,
     verify: options.Verify = True,
@@ -44,34 +46,36 @@ def optimize(
 ) -> None:
     """Run the passes on any ONNX file, and check the result."""
     entries = parse_metadata(metadata)
+    sizes = parse_shapes(shape)
     with running_command(verbose, CommandLine.of(ctx)) as show:
         require_onnx(model)
         feed_arrays = read_feeds(feeds)
-        tolerance = Tolerance(rtol, atol)
-        FilesRead([*files_of(model), *(feeds or ())]).check_outputs(output)
+        Tolerance(rtol, atol)  # This refuses a bad tolerance, before the slow steps.
+        FilesRead([*files_of(model), *(feeds or ()), *(calibration or ())]).check_outputs(output)
         show(f"Optimising {printable(model)}")
-        original = read_model(model)
-        runtime = find_target(target or target_of(original.skeleton))
-        check_skipped_passes(skip_pass or (), runtime)
-        if opset is not None:
-            runtime.choose_opset(opset)
-        optimized = optimizer.optimize(original, runtime, opset, skip_pass or ())
-        add_metadata(optimized.model.skeleton, as_metadata(entries))
-        parity = NOT_CHECKED
-        if verify:
-            from yobx.optimizer.comparison import compare_with_original  # It loads the reference engine.
-
-            show("Comparing the result with it")
-            report = compare_with_original(model, original, optimized, feed_arrays, tolerance)
-            if report is None:
-                parity = f"{NOT_CHECKED}, since onnxruntime lacks some of its ops"
-            else:
-                parity = require_parity(report)
+        optimized = _api.optimize(
+            model,
+            target=target,
+            opset=opset,
+            precision=precision,
+            calibration=calibration or None,
+            max_error=max_error,
+            dynamic_shapes=sizes or None,
+            skip_passes=skip_pass or (),
+            metadata=entries,
+            verify_in_runtime=False,  # The command runs that check itself, with the user's feeds and tolerances.
+        )
+        show("Comparing the result with it")
+        try:
+            parity = check_parity(optimized, feed_arrays, rtol, atol, None) if verify else NOT_CHECKED
+        except LacksOperators:
+            parity = f"{NOT_CHECKED}, since onnxruntime lacks some of its ops"
         show(f"Writing {printable(output)}")
-        data_name = save_model(optimized.model, output, external_data or None)
-    typer.echo("\n".join(map(printable, written_file_lines(optimized.model, output, data_name))))
-    _print_changes(original, optimized.model)
-    typer.echo("\n".join([*(printable(f"Warning: {warning}") for warning in optimized.warnings), parity]))
+        original, result = read_model(model), optimized.exported_model
+        data_name = save_model(result, output, external_data or None)
+    typer.echo("\n".join(map(printable, written_file_lines(result, output, data_name))))
+    _print_changes(original, result)
+    typer.echo("\n".join([*warning_lines(optimized), parity]))
 
 
 def _print_changes(original: ExportedModel, optimized: ExportedModel) -> None:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import re
-import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,8 +10,7 @@ from typing import Any
 import numpy as np
 import typer
 
-from yobx._errors import ArgumentError
-from yobx._text import brief, printable
+from yobx.output.arrays import reading_arrays
 
 Sizes = list[int | str]
 #: One entry of `--inputs`: a name, optional sizes in brackets, and a comma or the end of the text.
@@ -70,11 +67,6 @@ def read_feeds(paths: Sequence[Path] | None) -> list[Any] | None:
 
 
 def _read_feed(path: Path) -> Any:
-    try:
-        with path.open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            return [loaded] if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        cause = "it is no archive of plain arrays" if "pickle" in str(error) else brief(error)
-        advice = "" if isinstance(error, OSError) else "; write it with numpy.savez, and strings as dtype str"
-        raise ArgumentError(f"cannot read the feeds {printable(path)}: {cause}{advice}") from error
+    with reading_arrays(path, "feeds"), path.open("rb") as file:
+        loaded = np.load(file, allow_pickle=False)
+        return [loaded] if isinstance(loaded, np.ndarray) else dict(loaded)

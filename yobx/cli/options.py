@@ -11,6 +11,7 @@ import typer
 from yobx.cli.option_values import parse_names, parse_shapes, parse_tensors
 from yobx.cli.user_code import import_all, prepare_keras
 from yobx.frontend.formats import ModelFile
+from yobx.precision import PRECISIONS
 from yobx.targets import TARGETS
 
 
@@ -29,6 +30,13 @@ SOURCES = "A Keras file (.keras, .h5 or .json), a SavedModel, a frozen graph, a 
 Source = Annotated[Path, argument(SOURCES)]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The ONNX file to write.", readable=False)]
 Target = Annotated[str | None, option("--target", "NAME", f"The runtime that the file is for: {', '.join(TARGETS)}.")]
+Precision = Annotated[str | None, option("--precision", "NAME", f"A smaller file, in {', '.join(PRECISIONS)}.")]
+Calibration = Annotated[
+    list[Path] | None, option("--calibration", "DATA.npz", "Typical inputs, which int8 needs. Repeat it for more.")
+]
+MaxError = Annotated[
+    float | None, option("--max-error", "SHARE", "The L2 error that a lower precision may give an output, as in 0.02.")
+]
 Metadata = Annotated[Repeated, option("--metadata", "KEY=VALUE", "Store labels, a version or the like.")]
 Signature = Annotated[str | None, option("--signature", "NAME", "Which signature of a SavedModel.")]
 Tag = Annotated[str | None, option("--tag", "TAGS", "Which graph of a SavedModel, as in serve,gpu.")]

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from rich.filesize import decimal
 
@@ -23,6 +24,7 @@ from yobx.output.protection import check_inputs_survive
 from yobx.parity import Report
 
 NOT_CHECKED = "Parity: not checked"
+_CALIBRATE = "Give such inputs with --calibration, so that the layers which they need stay in float32."
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,32 @@ def require_parity(report: Report) -> str:
     return str(report)
 
 
+def check_parity(
+    converted: ConvertedModel, feeds: list[Any] | None, rtol: float | None, atol: float | None, locate: bool | None
+) -> str:
+    """Checks the conversion in the source's precision, where a fault cannot pass for rounding.
+
+    A lower precision has been measured already. It must be within its error on the user's `feeds` too.
+    """
+    exact = converted.full_precision or converted
+    parity = require_parity(exact.verify(feeds, rtol=rtol, atol=atol, locate=locate))
+    if exact is converted:
+        return parity
+    parity = parity.replace("\n", ", before the precision was lowered\n", 1)
+    if feeds is None:
+        return parity
+    if not (report := converted.verify(feeds, locate=locate)).ok:
+        raise ConversionError(f"nothing was written, since the error on the feeds is too large\n{report}\n{_CALIBRATE}")
+    return f"{parity}\n{report}"
+
+
+def warning_lines(converted: ConvertedModel) -> Iterator[str]:
+    """Yields the warnings, and in place of those about the precision, its whole summary."""
+    yield from (printable(f"Warning: {warning}") for warning in (converted.full_precision or converted).warnings)
+    if converted.precision is not None:
+        yield str(converted.precision)
+
+
 def save(
     converted: ConvertedModel, output: Path, files_read: FilesRead, write: Callable[[ExportedModel, Path], str | None]
 ) -> str:
@@ -72,7 +100,7 @@ def save(
             f"State: the last {len(state)} of the inputs and of the outputs are variables that the"
             f" model assigns to. Start from {state_path}, and feed each NAME_out to the next call as NAME_in."
         )
-    return "\n".join(map(printable, [*lines, *(f"Warning: {warning}" for warning in converted.warnings)]))
+    return "\n".join([*map(printable, lines), *warning_lines(converted)])
 
 
 def written_file_lines(model: ExportedModel, output: Path, data_name: str | None) -> Iterator[str]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import io
+import logging
+import math
 import os
 import sys
 import traceback
@@ -12,12 +14,15 @@ from typing import TextIO
 
 import typer
 from rich.console import Console
+from rich.status import Status
 from rich.text import Text
 
 from yobx._errors import ConversionError
 from yobx._text import brief
 from yobx.cli.command_lines import CommandLine
 from yobx.output.signals import unwinding_on_termination
+
+_SECONDS_BETWEEN_LINES = 3
 
 
 def escape_unprintable_output() -> None:
@@ -35,13 +40,41 @@ def running_command(verbose: bool, typed: CommandLine | None = None) -> Iterator
     try:
         with unwinding_on_termination(resend=False), _private_stderr(verbose) as stderr:
             console = Console(file=stderr, quiet=verbose or not stderr.isatty())
-            with console.status("Starting") as status:
+            with console.status("Starting") as status, _showing_progress(status if stderr.isatty() else stderr):
                 yield lambda step: status.update(Text(step))
     except Exception as error:
         if verbose:
             traceback.print_exc()
         typer.echo(f"error: {message_of(error, typed)}", err=True)
         raise typer.Exit(1) from None
+
+
+class _Progress(logging.Handler):
+    """Shows yobx's log as the status of a terminal. Anywhere else it prints a line, at most every few seconds."""
+
+    def __init__(self, display: Status | TextIO) -> None:
+        super().__init__()
+        self._display, self._last_printed = display, -math.inf
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if isinstance(self._display, Status):
+            self._display.update(Text(record.getMessage()))
+        elif record.created - self._last_printed >= _SECONDS_BETWEEN_LINES:
+            self._last_printed = record.created
+            print(record.getMessage(), file=self._display, flush=True)
+
+
+@contextmanager
+def _showing_progress(display: Status | TextIO) -> Iterator[None]:
+    log, handler = logging.getLogger("yobx"), _Progress(display)
+    level = log.level
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
 
 
 def message_of(error: Exception, typed: CommandLine | None) -> str:

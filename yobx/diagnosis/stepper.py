@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -74,6 +75,12 @@ class Stepper:
         self._graph = _Graph(self.model.graph, self.model, enters_all=not has_probes)
         self._graph.constants |= {weight.name: weight.read() for weight in model.weights}
         self._max_steps = MAX_STEPS
+
+    def given(self, feed: Mapping[str, np.ndarray]) -> Stepper:
+        """Returns a stepper for another feed, which shares this one's weights and sessions."""
+        other = copy(self)
+        other._feed = feed  # noqa: SLF001
+        return other
 
     def limit_steps_by(self, tape: Tape) -> None:
         """Cuts off any later run that is far longer than `tape`. The outputs of such a run are `Failed`."""

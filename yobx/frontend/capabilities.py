@@ -90,6 +90,8 @@ class Traits:
     is_random: bool = False
     #: Whether the model has a loop that only its data ends. Its runs then get a time limit.
     may_run_forever: bool = False
+    #: Whether the model itself rounds values to 8 bits or the like. A file that does so too is then held to be exact.
+    quantizes: bool = False
 
 
 @runtime_checkable

@@ -105,7 +105,7 @@ def name_axes(shapes: Mapping[str, _Shape]) -> dict[str, _Shape]:
     return {name: shape and tuple(next(labels) if n is None else n for n in shape) for name, shape in shapes.items()}
 
 
-def as_names(names: str | Sequence[str]) -> list[str]:
+def as_names(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 

@@ -2,54 +2,84 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import onnx
 
 from yobx._errors import ConversionError
-from yobx._pipeline import verify_file
+from yobx._pipeline import Conversion, verify_file
 from yobx.builder.export import ExportedModel
 from yobx.builder.onnx_io.importer import all_graphs, is_known, opsets_of
 from yobx.optimizer.aten_arguments import operator_of
-from yobx.optimizer.optimization import Optimized
-from yobx.optimizer.original_file import OriginalFile
 from yobx.output.model_writer import save_model, temporary_model
 from yobx.parity import Report
 from yobx.parity.comparison import Tolerance
 from yobx.parity.engines.engine import Engine
 from yobx.parity.engines.onnxruntime_sessions import open_session
+from yobx.parity.inputs.given_feeds import Feeds
 from yobx.parity.onnx_file import OnnxFile
 from yobx.targets.onnxruntime.runtime import cpu_kernels
 
+if TYPE_CHECKING:
+    from yobx.optimizer.original_file import OriginalFile
 
-def compare_with_original(
-    path: Path, original: ExportedModel, optimized: Optimized, feeds: Sequence[Any] | None, tolerance: Tolerance
-) -> Report | None:
-    """Verifies the optimised model against the `original`, which was read from `path`.
 
-    On both sides, Identity replaces the nodes that onnxruntime lacks. Returns None if the original then does not run.
-    """
-    before, replaced = _with_placeholders(original)
-    after, _ = _with_placeholders(optimized.model)
-    with temporary_model() as before_path, temporary_model() as after_path, ExitStack() as files:
-        if replaced or not _loads(path):  # `original` has its nodes sorted, which onnxruntime needs in a subgraph.
-            path = before_path
-            save_model(before, path)
-        save_model(after, after_path)
-        try:
-            source = OriginalFile(before, OnnxFile(path, Engine()), files)
-        except ConversionError:
-            if replaced:
-                return None
-            raise
-        file = OnnxFile(after_path, optimized.conversion.target.installed_engine)
-        verification = verify_file(source, file, feeds, tolerance, None, optimized.conversion)
-    if replaced:
-        verification.report.notes.append(f"Identity stood in for {', '.join(replaced)} on both sides")
-    return None if replaced and verification.trial is None else verification.report
+class LacksOperators(ConversionError):
+    """onnxruntime lacks some of a file's operators, so that nothing can be compared with it."""
+
+
+@dataclass(frozen=True)
+class OriginalModel:
+    """The `Original` of an optimised model. `path` is the file that `model` was read from, if there is one."""
+
+    model: ExportedModel
+    path: Path | None
+
+    @contextmanager
+    def opened(self) -> Iterator[OriginalFile]:
+        """Yields the model as it is, for which onnxruntime needs every operator."""
+        if replaced := _with_placeholders(self.model)[1]:
+            raise LacksOperators(f"no error can be measured, since onnxruntime lacks {', '.join(replaced)}")
+        with self._as_source(self.model, self.path) as source:
+            yield source
+
+    def compare(
+        self,
+        model: ExportedModel,
+        conversion: Conversion,
+        engine: Engine,
+        feeds: Feeds | None,
+        tolerance: Tolerance,
+        locate: bool | None,
+    ) -> Report:
+        """On both sides, Identity replaces the nodes that onnxruntime lacks."""
+        before, replaced = _with_placeholders(self.model)
+        lacking = LacksOperators(f"nothing can be compared, since onnxruntime lacks {', '.join(replaced)}")
+        with temporary_model() as path, ExitStack() as files:
+            save_model(_with_placeholders(model)[0], path)
+            try:
+                source = files.enter_context(self._as_source(before, None if replaced else self.path))
+            except ConversionError as error:
+                raise lacking if replaced else error from None
+            verification = verify_file(source, OnnxFile(path, engine), feeds, tolerance, locate, conversion)
+        if replaced and verification.trial is None:
+            raise lacking
+        if replaced:
+            verification.report.notes.append(f"Identity stood in for {', '.join(replaced)} on both sides")
+        return verification.report
+
+    @contextmanager
+    def _as_source(self, model: ExportedModel, path: Path | None) -> Iterator[OriginalFile]:
+        from yobx.optimizer.original_file import OriginalFile  # It loads the reference engine.
+
+        with temporary_model() as copy, ExitStack() as files:
+            if path is None or not _loads(path):  # `model` has its nodes sorted, which onnxruntime needs in a subgraph.
+                save_model(model, path := copy)
+            yield OriginalFile(model, OnnxFile(path, Engine()), files)
 
 
 def _loads(path: Path) -> bool:

@@ -10,15 +10,18 @@ from yobx.builder import editor
 from yobx.builder.export import ExportedModel, export
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.onnx_io.importer import LEFT_OUT, UNKNOWN, all_graphs, all_nodes, opsets_of
+from yobx.optimizer.input_sizes import declare_fixed_sizes
 
 
-def export_like_original(g: GraphBuilder, original: ExportedModel) -> ExportedModel:
+def export_like_original(g: GraphBuilder, original: ExportedModel, has_new_sizes: bool) -> ExportedModel:
     """Exports `g` into a copy of the original model, so that the details which the passes did not touch stay."""
     new = export(g, keeps_names=True)
     model = original.copy_of_skeleton()
     graph, old = model.graph, original.skeleton.graph
     _restore_nodes(g, new.skeleton.graph, old)
     _restore_values(g, new, old)
+    if has_new_sizes:
+        declare_fixed_sizes(graph.output, new.skeleton.graph.output)
     inputs = set(editor.inputs(g))
     contents = {
         "node": new.skeleton.graph.node,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 
 from yobx._errors import ConversionError, UnsupportedOpsError
 from yobx._pipeline import Conversion, check_model, passes_for
@@ -35,12 +36,17 @@ class Optimized:
 
 
 def optimize(
-    original: ExportedModel, target: Target, opset: int | None = None, skip: Collection[str] = ()
+    original: ExportedModel,
+    target: Target,
+    opset: int | None = None,
+    skip: Collection[str] = (),
+    has_new_sizes: bool = False,
 ) -> Optimized:
     """Runs the passes, except those in `skip`.
 
     Without an `opset`, the model keeps its own, provided that yobx writes that opset and the optimised graph fits it.
-    A target for older runtimes lowers it to the target's own, on the same condition.
+    A target for older runtimes lowers it to the target's own, on the same condition. With `has_new_sizes`, the outputs
+    are declared with the sizes that now follow from the inputs'.
     """
     unused_graphs = [imported(original)]
     skipped = (*skip, *_passes_to_leave_out(unused_graphs[0], target))
@@ -53,7 +59,8 @@ def optimize(
     default_opset = own_opset if own_opset >= OLDEST_OPSET else _RAISED_OPSET
     if not target.is_exact:
         default_opset = min(default_opset, target.default_opset)
-    conversion = Conversion(translate, target, opset or default_opset, skipped)
+    export = partial(export_like_original, original=original, has_new_sizes=has_new_sizes)
+    conversion = Conversion(translate, target, opset or default_opset, skipped, export)
     try:
         g = conversion.build_graph()
     except UnsupportedOpsError:
@@ -62,7 +69,7 @@ def optimize(
             raise
         conversion = replace(conversion, opset=newer)
         g = conversion.build_graph()
-    model = export_like_original(g, original)
+    model = export(g)
     add_metadata(model.skeleton, target.metadata)
     return Optimized(model, editor.warnings(g) + _check_leniently(model, original, target), conversion)
 

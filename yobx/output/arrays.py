@@ -1,16 +1,30 @@
-"""Writes NumPy archives, which hold a model's initial state or the inputs of a saved case."""
+"""NumPy's archives, which hold feeds, a model's initial state, or the inputs of a saved case."""
 
 from __future__ import annotations
 
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
+from yobx._errors import ArgumentError
+from yobx._text import brief, printable
 from yobx.builder.dtypes import BFLOAT16, as_texts
 from yobx.output.atomic import atomic_write
+
+
+@contextmanager
+def reading_arrays(path: Path, role: str) -> Iterator[None]:
+    """Turns a failure of the block to read the file into an error that names the file, as the user's `role`."""
+    try:
+        yield
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        cause = "it is no archive of plain arrays" if "pickle" in str(error) else brief(error)
+        advice = "" if isinstance(error, OSError) else "; write it with numpy.savez, and strings as dtype str"
+        raise ArgumentError(f"cannot read the {role} {printable(path)}: {cause}{advice}") from error
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from yobx._errors import ConversionError
-from yobx._text import printable
+from yobx._text import percent, printable
 from yobx.output.arrays import saving_arrays
 from yobx.output.atomic import atomic_write, make_folder_for
 from yobx.output.protection import check_inputs_survive
@@ -18,7 +18,7 @@ from yobx.parity.error_plot import draw, picture_format
 
 #: pytest cuts the middle out of a longer `repr`.
 _MAX_REPR_LENGTH = 240
-_PROBLEMS_SHOWN = 5
+_PROBLEMS_SHOWN = _LAYERS_SHOWN = 5
 
 
 @dataclass
@@ -35,10 +35,22 @@ class OutputReport:
     compared_by_value: bool = True
     #: Whether it was outside its tolerance in some run, through a tie or rounding.
     excused: bool = False
+    #: These three are set for a file of a lower precision. The first is the L2 error as a share of the output's norm.
+    relative_error: float | None = None
+    cosine: float | None = None
+    #: For an output that may hold the scores of classes, the share of its rows whose highest score is the source's.
+    top1_agreement: float | None = None
 
     @property
     def ok(self) -> bool:
         return not self.problems
+
+    @property
+    def loss_figures(self) -> str:
+        figures = [f"error {percent(self.relative_error or 0)}"]
+        figures += [] if self.cosine is None else [f"cosine {self.cosine:.6f}"]
+        figures += [] if self.top1_agreement is None else [f"top-1 agreement {percent(self.top1_agreement)}"]
+        return ", ".join(figures)
 
 
 @dataclass(repr=False)
@@ -59,6 +71,11 @@ class Report:
     #: The first op that differs, and the error of each op. Both are set only if the model was compared op by op.
     divergence: Divergence | None = None
     layers: list[LayerError] = field(default_factory=list)
+    #: For a file of a lower precision than its source: that precision, and the `relative_error` that is allowed.
+    precision: str | None = None
+    allowed_error: float | None = None
+    #: Whether no inputs were found that the source accepts.
+    lacks_inputs: bool = False
     #: The default tolerance for the dtypes that the source computes in.
     default_tolerance: float = 0.0
     #: The files that were compared. `plot` and `save_case` refuse to overwrite them.
@@ -75,6 +92,7 @@ class Report:
         """Returns the report as data for JSON, in which a number that is not finite becomes None."""
         divergence = self.divergence and {k: v for k, v in vars(self.divergence).items() if k != "case"}
         members = {name: getattr(self, name) for name in ("ok", "runs", "engine", "sizes", "problems", "notes")}
+        members |= {"precision": self.precision, "allowed_error": self.allowed_error}
         members["outputs"] = [{**vars(output), "ok": output.ok} for output in self.outputs]
         members |= {"divergence": divergence, "layers": [*map(vars, self.layers)]}
         return json.loads(json.dumps(members), parse_constant=lambda name: None)
@@ -122,7 +140,16 @@ class Report:
     @property
     def _heading(self) -> str:
         runs = "1 run" if self.runs == 1 else f"{self.runs} runs"
+        if self.precision is not None:
+            runs += f" in {self.precision}"
+        if self.allowed_error is not None:
+            runs += f", which may be off by {percent(self.allowed_error)}"
         return f"Parity: {'matches the source' if self.ok else 'FAILED'} ({runs})"
+
+    def _worst_layers(self) -> list[str]:
+        worst = sorted((x for x in self.layers if x.own_error), key=lambda x: -x.own_error)[:_LAYERS_SHOWN]
+        lines = (f"    {x.op_type} at {x.path}: adds {percent(x.own_error)}, to {percent(x.error)}" for x in worst)
+        return ["  the layers that lose most:", *lines] if worst and self.precision is not None else []
 
     def __str__(self) -> str:
         lines = [self._heading]
@@ -130,7 +157,10 @@ class Report:
         if len(self.problems) > _PROBLEMS_SHOWN:
             lines.append(f"  and {len(self.problems) - _PROBLEMS_SHOWN} more such problems")
         for output in self.outputs if self.runs else ():
-            if output.ok and not output.compared_by_value:
+            if self.precision is not None:
+                lines.append(f"  {output.name}: {'ok' if output.ok else 'differs'}, {output.loss_figures}")
+                lines += [f"    {problem}" for problem in output.problems]
+            elif output.ok and not output.compared_by_value:
                 matches = "its dtype and shape match, and roughly its distribution"
                 lines.append(f"  {output.name}: random, so not compared by value; {matches}")
             elif output.ok:
@@ -141,6 +171,7 @@ class Report:
                 lines.append(f"  {output.name}: differs in {len(output.problems)} of {self.runs} runs")
                 lines += [f"    {problem}" for problem in output.problems[:3]]
         lines += [f"  {line}" for line in (self.divergence.lines() if self.divergence else ())]
+        lines += self._worst_layers()
         lines += [f"  axis {axis}: sizes {', '.join(map(str, sizes))}" for axis, sizes in self.sizes.items() if sizes]
         lines += [f"  checked in {self.engine}"] if self.engine else []
         lines += [f"  note: {note}" for note in self.notes]

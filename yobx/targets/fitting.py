@@ -75,6 +75,7 @@ def fitted_target(name: str, table: RuntimeTable, engine: Engine | None = None) 
         check_load=partial(_check_load, table, engine),
         engine=engine or Engine(),
         find_misfits=partial(_misfits, table),
+        find_obstacles=partial(_obstacles, table),
     )
 
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from yobx._errors import ArgumentError, ConversionError, Refusal
+from yobx.builder.dtypes import DType
 from yobx.builder.export import ExportedModel
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.metadata import TARGET_KEY, metadata_of
@@ -13,6 +16,20 @@ from yobx.builder.onnx_io.importer import opsets_of
 from yobx.parity.engines.engine import Engine
 from yobx.passes.runner import TargetPasses
 from yobx.targets.misread.tripwires import add_tripwires
+
+
+@dataclass(frozen=True, kw_only=True)
+class Int8Form:
+    """How a runtime wants a model in 8 bits. An int8 value has a zero point of 0."""
+
+    activations: DType = np.dtype(np.uint8)  # noqa: RUF009
+    #: On an x86 processor without VNNI, the products of uint8 and int8 saturate, and those of two uint8 do not.
+    weights: DType = np.dtype(np.uint8)  # noqa: RUF009
+    #: Whether its integer kernels need a bias in int32, and a QuantizeLinear behind a convolution.
+    is_fully_integer: bool = True
+    #: Whether a float layer's int8 weights go through Cast and Mul, and not DequantizeLinear. onnxruntime folds the
+    #: former when it loads a file. It runs the latter in each call, or turns it into a slower product.
+    casts_weights: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +50,9 @@ class Target:
     is_exact: bool = True
     #: Returns the nodes of a graph that the runtime lacks, or that the target would rewrite. It may change the graph.
     find_misfits: Callable[[GraphBuilder], list[Refusal]] | None = None
+    #: Returns only the nodes that the runtime lacks.
+    find_obstacles: Callable[[GraphBuilder], list[Refusal]] | None = None
+    int8_form: Int8Form = field(default_factory=Int8Form)
 
     @property
     def installed_engine(self) -> Engine:

@@ -65,6 +65,7 @@ def generated_samples(
     if not seen:
         reason = rejection or "no size that was tried fits its windows"
         report.problems.append(f"{NO_INPUTS}: {reason}")
+        report.lacks_inputs = True
     axes = [axis for axis in dict.fromkeys(chain(runner.axes, *seen)) if not seen or any(axis in x for x in seen)]
     report.sizes = {axis: sorted({sizes[axis] for sizes in seen if axis in sizes}) for axis in axes}
     for axis, sizes in report.sizes.items():

@@ -31,21 +31,8 @@ def given_samples(
     `file_inputs` are in the source's order.
     """
     ports, state, number = source.signature.inputs, current_state(source), -1
-
-    def items_of(feed: Any) -> list[Any]:
-        if isinstance(feed, Mapping):
-            feed = _in_order(feed, ports, file_inputs, number)
-        return input_structure(source).flatten(feed if isinstance(feed, list | tuple) else [feed])
-
-    for number, feed in enumerate(_batches(feeds)):
-        # A dataset for training yields (inputs, labels) or (inputs, labels, weights).
-        may_have_labels = not isinstance(feeds, list | tuple) and isinstance(feed, list | tuple) and len(feed) in (2, 3)
-        has_labels = may_have_labels and (len(ports) == 1 or isinstance(feed[0], list | tuple | Mapping))
-        items = items_of(feed[0] if has_labels and len(items_of(feed[0])) == len(ports) else feed)
-        if len(items) != len(ports):
-            names = [port.name for port in ports]
-            raise ArgumentError(f"feed {number} has {len(items)} of the inputs {names}: each feed is one run's list")
-        arrays = [_as_input(item, port, number) for item, port in zip(items, ports, strict=True)]
+    for number, items in enumerate(feed_items(source, file_inputs, feeds)):
+        arrays = [as_input(item, port, number) for item, port in zip(items, ports, strict=True)]
         try:
             with timeout.timing():
                 sample = Sample(arrays, state, source.run(arrays, state))
@@ -56,6 +43,26 @@ def given_samples(
             yield sample
     if number < 0:
         report.problems.append("feeds is empty, so nothing was compared")
+
+
+def feed_items(source: RunnableModel, file_inputs: Sequence[Port], feeds: Feeds) -> Iterator[list[Any]]:
+    """Yields, for each feed, one item for each input of the source."""
+    ports = source.signature.inputs
+
+    def items_of(feed: Any, number: int) -> list[Any]:
+        if isinstance(feed, Mapping):
+            feed = _in_order(feed, ports, file_inputs, number)
+        return input_structure(source).flatten(feed if isinstance(feed, list | tuple) else [feed])
+
+    for number, feed in enumerate(_batches(feeds)):
+        # A dataset for training yields (inputs, labels) or (inputs, labels, weights).
+        may_have_labels = not isinstance(feeds, list | tuple) and isinstance(feed, list | tuple) and len(feed) in (2, 3)
+        has_labels = may_have_labels and (len(ports) == 1 or isinstance(feed[0], list | tuple | Mapping))
+        items = items_of(feed[0] if has_labels and len(items_of(feed[0], number)) == len(ports) else feed, number)
+        if len(items) != len(ports):
+            names = [port.name for port in ports]
+            raise ArgumentError(f"feed {number} has {len(items)} of the inputs {names}: each feed is one run's list")
+        yield items
 
 
 def _batches(feeds: Feeds) -> Iterable[Any]:
@@ -72,7 +79,7 @@ def _batches(feeds: Feeds) -> Iterable[Any]:
 
 
 def _in_order(
-    feed: Mapping[str, Any], source_inputs: Sequence[Port], file_inputs: list[Port], number: int
+    feed: Mapping[str, Any], source_inputs: Sequence[Port], file_inputs: Sequence[Port], number: int
 ) -> list[Any]:
     """Turns a feed by name into a list. Further entries are ignored.
 
@@ -88,7 +95,7 @@ def _in_order(
     raise ArgumentError(f"feed {number} has {list(feed)}, and the inputs are {[port.name for port in source_inputs]}")
 
 
-def _as_input(item: Any, port: Port, number: int) -> np.ndarray:
+def as_input(item: Any, port: Port, number: int) -> np.ndarray:
     """Converts an item of feed `number` to an array, and checks it against the input's dtype and shape."""
     try:
         array = as_array(item, port.dtype)

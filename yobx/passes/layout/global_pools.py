@@ -2,8 +2,8 @@
 
     ReduceMean(image, [2, 3])    becomes   GlobalAveragePool(image)
 
-The image must be float32, with a static and modest size, since the pooling kernel rejects an empty image. The kernel
-also adds pixels one by one, which loses digits, so AveragePool nodes first shrink a larger image in small steps.
+The image must be float32 or float16, with a static and modest size, since the pooling kernel rejects an empty image.
+The kernel also adds pixels one by one, which loses digits, so AveragePool nodes first shrink a larger image in steps.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from functools import partial
 from itertools import product
 
 from yobx.builder import editor
-from yobx.builder.dtypes import FLOAT32
+from yobx.builder.dtypes import FLOAT16, FLOAT32
 from yobx.builder.facts import Node, static_size
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.passes.analysis.patterns import NoMatch, constant_axes
@@ -32,7 +32,7 @@ def _rule(in_steps: bool, g: GraphBuilder, node: Node) -> str | None:
     if node.kind != "ReduceMean":
         return None
     x = editor.fact(g, node.operands[0])
-    if x.dtype != FLOAT32 or x.shape is None or len(x.shape) != 4 or not static_size(x.shape[1:]):
+    if x.dtype not in (FLOAT16, FLOAT32) or x.shape is None or len(x.shape) != 4 or not static_size(x.shape[1:]):
         return None
     height, width = map(int, x.shape[2:])
     with suppress(NoMatch):

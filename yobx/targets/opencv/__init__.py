@@ -6,10 +6,13 @@ control flow. Start at the table below. What OpenCV gets wrong in other targets'
 
 from __future__ import annotations
 
+from functools import partial
+
 from yobx.parity.engines.engine import Engine
 from yobx.passes.runner import Pass
 from yobx.targets.fitting import RuntimeTable, fitted_target
 from yobx.targets.misread.tripwires import keep_out_opencv_4
+from yobx.targets.onnxruntime.kernel_dtypes import run_in_float32
 from yobx.targets.opencv import limits, operands, recurrent, rewrites, windows
 
 _OPERATORS = """
@@ -32,7 +35,12 @@ _TABLE = RuntimeTable(
     operators=frozenset(_OPERATORS.split()),
     dtypes={"bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16"},
     rewrites={**rewrites.RULES, **windows.RULES, **recurrent.RULES},
-    passes=[Pass("fitting", operands.prepare_operands, required=True), Pass("tripwires", keep_out_opencv_4)],
+    passes=[
+        Pass("fitting", operands.prepare_operands, required=True),
+        # OpenCV widens the input of a float16 LayerNormalization, and not its scale.
+        Pass("fitting", partial(run_in_float32, ["LayerNormalization"]), required=True),
+        Pass("tripwires", keep_out_opencv_4),
+    ],
     limits=limits.LIMITS,
 )
 OPENCV = fitted_target("opencv", _TABLE, Engine("opencv"))

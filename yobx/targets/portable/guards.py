@@ -11,26 +11,39 @@ to be fed missing values.
 from __future__ import annotations
 
 import re
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 
 from yobx.builder import editor
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.schemas import ELEMENTWISE, REARRANGING
+from yobx.passes.runner import Pass, TargetPasses
 from yobx.targets.portable.finite_values import FiniteValues
 from yobx.targets.portable.ordinary_inputs import Bounds, OrdinaryInputs
+from yobx.targets.target import Target
 
 #: Every framework has one of these words in the names of its ops for missing values.
 _ABOUT_MISSING_VALUES = re.compile("nan|inf|finite", re.IGNORECASE)
 
 
-def remove_guards(g: GraphBuilder) -> None:
-    editor.sweep(g, _GuardRemover(g).rule)
+def remove_guards(g: GraphBuilder, may_be_empty: bool = False) -> None:
+    editor.sweep(g, _GuardRemover(g, may_be_empty).rule)
+
+
+def for_finite_inputs(target: Target) -> Target:
+    """Returns a target whose files do not guard against NaN and infinity, but still against empty inputs."""
+
+    def workarounds(opset: int) -> TargetPasses:
+        passes, unguarding = target.workarounds(opset), Pass("unguarding", partial(remove_guards, may_be_empty=True))
+        return replace(passes, before_optimization=[*passes.before_optimization, unguarding])
+
+    return replace(target, workarounds=workarounds)
 
 
 class _GuardRemover:
-    def __init__(self, main: GraphBuilder) -> None:
-        self._main, self._known = main, OrdinaryInputs(main)
+    def __init__(self, main: GraphBuilder, may_be_empty: bool) -> None:
+        self._main, self._known = main, OrdinaryInputs(main, may_be_empty)
 
     def rule(self, g: GraphBuilder, node: Node) -> str | None:
         self._known.learn(g, node)

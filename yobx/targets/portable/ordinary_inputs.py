@@ -40,9 +40,10 @@ _SELECTING = REARRANGING | {"GatherElements", "GatherND", "Identity"}
 class OrdinaryInputs:
     """The knowledge grows as a sweep calls `learn` for each node in turn."""
 
-    def __init__(self, main: GraphBuilder) -> None:
+    def __init__(self, main: GraphBuilder, may_be_empty: bool = False) -> None:
         self._main = main
         self._bounds: dict[str, Bounds] = {}
+        self._may_be_empty = may_be_empty
         self._positive_sizes: set[Size] = {n for x in editor.inputs(main) for n in editor.fact(main, x).shape or ()}
 
     def learn(self, g: GraphBuilder, node: Node) -> None:
@@ -73,7 +74,7 @@ class OrdinaryInputs:
         return known
 
     def _is_positive(self, size: Size) -> bool:
-        return size > 0 if isinstance(size, int) else size in self._positive_sizes
+        return size > 0 if isinstance(size, int) else not self._may_be_empty and size in self._positive_sizes
 
     def _least(self, size: Size) -> float:
         if isinstance(size, int):

@@ -9,8 +9,13 @@ what depends on the inputs.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+import numpy as np
+
 from yobx.passes.runner import Pass
 from yobx.targets.fitting import RuntimeTable, fitted_target
+from yobx.targets.target import Int8Form
 from yobx.targets.tensorrt.caveats import warn_of_caveats
 from yobx.targets.tensorrt.dtypes import bridge_dtypes
 from yobx.targets.tensorrt.limits import GENERAL_LIMITS, LIMITS
@@ -31,4 +36,8 @@ _TABLE = RuntimeTable(
     general_limits=GENERAL_LIMITS,
     keeps_pair=is_symmetric_pair,
 )
-TENSORRT = fitted_target("tensorrt", _TABLE)
+# It needs zero points of 0, quantises a bias by itself, and has int8 only in QuantizeLinear and DequantizeLinear.
+_INT8_FORM = Int8Form(
+    activations=np.dtype("int8"), weights=np.dtype("int8"), is_fully_integer=False, casts_weights=False
+)
+TENSORRT = replace(fitted_target("tensorrt", _TABLE), int8_form=_INT8_FORM)

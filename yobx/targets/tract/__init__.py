@@ -12,6 +12,7 @@ from yobx.builder import editor
 from yobx.parity.engines.engine import Engine
 from yobx.passes.runner import Pass
 from yobx.targets.fitting import RuntimeTable, fitted_target
+from yobx.targets.onnxruntime.kernel_dtypes import run_in_float32
 from yobx.targets.tract.control_flow import fit_control_flow
 from yobx.targets.tract.limits import GENERAL_LIMITS, LIMITS
 from yobx.targets.tract.rewrites import GUARDS, LATE_REWRITES, REWRITES
@@ -32,6 +33,8 @@ _OPERATORS = """
     Trilu Unsqueeze Where Xor
 """
 _INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+#: In float16, tract does not load these or gets them wrong.
+_FLOAT32_ONLY = ("GRU", "Gemm", "LSTM", "LogSoftmax", "MeanVarianceNormalization", "RNN")
 _TABLE = RuntimeTable(
     title="tract",
     newest_opset=20,
@@ -42,6 +45,7 @@ _TABLE = RuntimeTable(
         Pass("fitting", fit_control_flow, required=True),
         Pass("fitting", partial(editor.sweep_by_kind, GUARDS), required=True),
         Pass("fitting", separate_integers_from_sizes, required=True),
+        Pass("fitting", partial(run_in_float32, _FLOAT32_ONLY), required=True),
     ],
     late_rewrites=LATE_REWRITES,
     limits=LIMITS,

@@ -190,6 +190,7 @@ class TracedFunction:
             frozenset(numpy_dtype(dtype) for dtype in dtypes if dtype.is_floating and is_plain(dtype)),
             is_random=bool(self.assignments.reseeded) or not RANDOM.isdisjoint(self.op_types),
             may_run_forever=bool(self._open_loops),
+            quantizes=any(op_type.startswith(("Dequantize", "FakeQuant", "Quantize")) for op_type in self.op_types),
         )
 
     @cached_property

@@ -269,6 +269,7 @@ class TracedProgram:
             frozenset(dtype_of(y) for y in tensors if y.is_floating_point() or is_complex(y)),
             is_random=any(map(may_draw_random, nodes)),
             may_run_forever=any(node.target is torch.ops.higher_order.while_loop for node in nodes),
+            quantizes=any(word in str(node.target) for node in nodes for word in ("fake_quant", "quantize")),
         )
 
 
