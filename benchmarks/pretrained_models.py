@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 from PIL import Image
+from safetensors.torch import load_file
 from torch import nn
 
 Feed = dict[str, np.ndarray]
@@ -46,8 +48,30 @@ class _SentenceEmbedding(_Logits):
         return nn.functional.normalize((states * mask).sum(1) / mask.sum(1))
 
 
-def resnet18() -> Subject:
-    model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-18")
+def _timm_resnet18() -> nn.Module:
+    """Loads timm's weights into the same architecture in Transformers, since timm itself needs torchvision."""
+    config = transformers.ResNetConfig(
+        depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], layer_type="basic", num_labels=1000
+    )
+    model = transformers.ResNetForImageClassification(config)
+    renamings = {
+        r"^conv1": "resnet.embedder.embedder.convolution",
+        r"^bn1": "resnet.embedder.embedder.normalization",
+        r"^layer(\d)": lambda found: f"resnet.encoder.stages.{int(found[1]) - 1}.layers",
+        r"conv(\d)": lambda found: f"layer.{int(found[1]) - 1}.convolution",
+        r"bn(\d)": lambda found: f"layer.{int(found[1]) - 1}.normalization",
+        r"downsample\.0": "shortcut.convolution",
+        r"downsample\.1": "shortcut.normalization",
+        r"^fc": "classifier.1",
+    }
+    weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    for pattern, new in renamings.items():
+        weights = {re.sub(pattern, new, name): weight for name, weight in weights.items()}
+    model.load_state_dict(weights)
+    return model
+
+
+def _on_photos(model: nn.Module) -> Subject:
     folder = Path(find_spec("skimage").origin).with_name("data")
     photos = [Image.open(folder / name).convert("RGB") for name in _PHOTOS.split()]
     rng = np.random.default_rng(0)
@@ -76,4 +100,10 @@ def minilm() -> Subject:
     return Subject(_SentenceEmbedding(model).eval(), axes, feeds[:32], feeds[32:])
 
 
-SUBJECTS = {"MiniLM": minilm, "ResNet-18": resnet18}
+SUBJECTS = {
+    "MiniLM": minilm,
+    "ResNet-18": lambda: _on_photos(_timm_resnet18()),
+    "ResNet-18, older weights": lambda: _on_photos(
+        transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-18")
+    ),
+}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import logging
-import math
 import os
 import sys
 import traceback
@@ -22,7 +21,7 @@ from yobx._text import brief
 from yobx.cli.command_lines import CommandLine
 from yobx.output.signals import unwinding_on_termination
 
-_SECONDS_BETWEEN_LINES = 3
+_SECONDS = 3
 
 
 def escape_unprintable_output() -> None:
@@ -50,17 +49,18 @@ def running_command(verbose: bool, typed: CommandLine | None = None) -> Iterator
 
 
 class _Progress(logging.Handler):
-    """Shows yobx's log as the status of a terminal. Anywhere else it prints a line, at most every few seconds."""
+    """Shows yobx's log as a terminal's status. Elsewhere it prints a line for each step, and every few seconds."""
 
     def __init__(self, display: Status | TextIO) -> None:
         super().__init__()
-        self._display, self._last_printed = display, -math.inf
+        self._display = display
+        self._last_printed: logging.LogRecord | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
         if isinstance(self._display, Status):
             self._display.update(Text(record.getMessage()))
-        elif record.created - self._last_printed >= _SECONDS_BETWEEN_LINES:
-            self._last_printed = record.created
+        elif (last := self._last_printed) is None or record.msg != last.msg or record.created > last.created + _SECONDS:
+            self._last_printed = record
             print(record.getMessage(), file=self._display, flush=True)
 
 

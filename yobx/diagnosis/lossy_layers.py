@@ -48,8 +48,22 @@ def find_lossy_layers(
             if y in errors:
                 layer = layers.setdefault(step.origin.path, LayerError(step.origin.op_type, step.origin.path))
                 layer.error = max(layer.error, errors[y])
-                layer.own_error = max(layer.own_error, max(errors[y] ** 2 - before**2, 0.0) ** 0.5)
+                passed_on = max(before, _passed_on(step, y, inherited))
+                layer.own_error = max(layer.own_error, max(errors[y] ** 2 - passed_on**2, 0.0) ** 0.5)
     report.layers = list(layers.values())
+
+
+def _passed_on(step: Step, result: Value, errors: Mapping[Value, float]) -> float:
+    """A Relu or a pool adds no error, but may leave its operand's a larger share of a smaller result."""
+    if any(x.holds_floats and not x.varies and x.data.ndim > 1 for x in step.inputs):
+        return 0.0
+    with np.errstate(all="ignore"):
+        shares = [
+            errors[x] * x.data.std(dtype=float) / result.data.std(dtype=float)
+            for x in step.inputs
+            if errors[x] and x.holds_floats
+        ]
+    return float(np.nan_to_num(max(shares, default=0.0)))
 
 
 def _first_overflow(tape: Tape) -> Step | None:

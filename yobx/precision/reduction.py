@@ -174,7 +174,7 @@ class Reduction:
     @property
     def _measured_on(self) -> str:
         if self._data is None:
-            return f"{len(self._samples)} runs of generated inputs, not on yours: give calibration data for that"
+            return f"{len(self._samples)} runs of generated inputs, and not on your own data"
         return self._data.describe([sample.feed for sample in self._samples])
 
     def _summary(
