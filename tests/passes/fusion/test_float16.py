@@ -160,3 +160,13 @@ def test_a_halved_module_keeps_the_fusions():
     for feed in (x.half(), x.half()[:1]):
         for engine in (run, run_by_specification):
             assert_same(engine(half, feed.numpy()), [module(feed).detach().numpy()], 1e-2, 1e-2)
+
+
+def test_the_scores_of_pytorchs_attention_stay_float32():
+    class Attention(torch.nn.Module):
+        def forward(self, x):
+            return torch.nn.functional.scaled_dot_product_attention(x, x, x)
+
+    x = (floats(2, 2, 5, 8) * 300).astype(HALF)
+    model = yobx.to_onnx(Attention(), (torch.from_numpy(x),)).proto
+    assert_same(run_by_specification(model, x), [Attention()(torch.from_numpy(x)).numpy()], 2e-3, 1e-2)

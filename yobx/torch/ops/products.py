@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from yobx.builder.dtypes import BOOL, FLOAT16, is_float
+from yobx.builder.dtypes import BOOL, is_float
 from yobx.builder.marks import Mark, marked
 from yobx.lowering.einsum import einsum
 from yobx.lowering.terms import Term, arange, concat, node, where
-from yobx.torch.ops.common import Number, aten, formula, in_float16, known, numeric, register, scaled
+from yobx.torch.ops.common import Number, aten, formula, known, numeric, register, scaled
 from yobx.torch.ops.random import dropped
 from yobx.torch.ops.reductions import total
 from yobx.torch.translation.scope import OpContext
@@ -116,27 +116,25 @@ def attention(
     scale: Any,
     is_grouped: bool = False,
 ) -> Term:
-    q, k, v = (in_float16(at, at.term(x)) for x in (q, k, v))
+    q, k, v = map(at.term, (q, k, v))
     if is_grouped:
         k, v = (_repeat_heads(x, q.size(-3)) for x in (k, v))
     scale = 1 / q.size(-1).float64().sqrt() if scale is None else scale
-    scores = (q * at.term(scale, q.dtype)) @ k.T
+    scores = (q * at.term(scale)) @ k.T
     if is_causal:
-        scores = scores + where(arange(k.size(-2)) <= arange(q.size(-2))[:, None], q.constant(0), -math.inf)
+        scores = scores + where(arange(k.size(-2)) <= arange(q.size(-2))[:, None], at.term(0), -math.inf)
     if mask is None:
         return dropped(at, node("Softmax", scores, axis=scores.rank - 1), dropout)[0] @ v
     # A query whose keys are all masked gives zeros. `has_keys` and `bias` depend on the mask alone, so layers that
     # have the same mask share their nodes.
     if mask.dtype == BOOL:
         has_keys = mask.any(-1, keepdims=True)
-        bias = where(mask | ~has_keys, q.constant(0), -math.inf)
+        bias = where(mask | ~has_keys, at.term(0), -math.inf)
     else:
         has_keys = (~mask.equals(-math.inf)).any(-1, keepdims=True)
-        bias = where(has_keys, at.term(mask, q.dtype), 0)
-        if q.dtype == FLOAT16:  # PyTorch adds the mask in float32, so even a row of -65504 keeps its scores.
-            bias = bias - node("ReduceMax", bias, [-1])
+        bias = where(has_keys, at.term(mask), 0)
     weights = dropped(at, node("Softmax", scores + bias, axis=scores.rank - 1), dropout)[0]
-    return (weights @ v) * has_keys.cast(q.dtype)
+    return (weights @ v) * at.term(has_keys)
 
 
 def _repeat_heads(x: Term, heads: Term) -> Term:
