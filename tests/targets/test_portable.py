@@ -8,7 +8,7 @@ import torch
 from keras import layers
 
 import yobx
-from tests.support import all_nodes, assert_same, floats, ints, run
+from tests.support import all_nodes, assert_same, fails, floats, ints, run
 from tests.tensorflow.oracle import chain, signature_of
 from tests.torch import oracle as torch_oracle
 from tests.torch.oracle import rand
@@ -200,3 +200,12 @@ def test_verify_holds_a_portable_file_only_to_what_it_promises(tmp_path):
     assert "only finite inputs that are not empty" in str(report)
     assert 0 not in next(iter(report.sizes.values()))
     assert not yobx.verify(lambda x: peak(x) + 1, tmp_path / "m.onnx").ok
+
+
+def test_the_sources_own_check_stays():
+    def checked(x):
+        with tf.control_dependencies([tf.Assert(tf.reduce_sum(x) > 0, [x])]):
+            return x + 1
+
+    model = portable(checked, [np.abs(x) for x in ROWS]).proto
+    assert fails(model, -np.abs(ROWS[0]))

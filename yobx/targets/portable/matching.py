@@ -27,16 +27,15 @@ def apply_rewrites(main: GraphBuilder, rewrites: Rewrites) -> None:
 
 def is_check(g: GraphBuilder, node: Node) -> bool:
     """Whether the node is the Gather of `lowering.checks.require`."""
-    if node.kind != "Gather" or not editor.producer(g, node.operands[0], "Unsqueeze"):
+    if node.kind != "Gather" or g.get_rank(node.operands[1]) != 0:
         return False
     rows, failures = node.operands
-    if g.get_rank(failures) != 0:
-        return False
+    is_unsqueezed = editor.producer(g, rows, "Unsqueeze") is not None
     if node.given_name:
-        return True
+        return is_unsqueezed or editor.fact(g, rows).is_constant  # The Unsqueeze of a constant is folded.
     # An imported node has no name, so the form has to tell: a count is the index into an axis of size 1.
     is_count = editor.producer(g, failures, "Cast", "ReduceSum") is not None
-    return is_count and static_size_of(g, rows, node.settings.get("axis", 0)) == 1
+    return is_unsqueezed and is_count and static_size_of(g, rows, node.settings.get("axis", 0)) == 1
 
 
 def operands_of(g: GraphBuilder, name: str, kind: str, count: int) -> list[str]:

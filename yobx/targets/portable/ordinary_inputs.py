@@ -15,6 +15,7 @@ from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.schemas import ELEMENTWISE, REARRANGING
 from yobx.builder.symbols import Size
+from yobx.targets.portable.matching import is_check
 
 
 class Bounds(NamedTuple):
@@ -95,6 +96,8 @@ class OrdinaryInputs:
         return Bounds(max(bounds.low, whole.low), min(bounds.high, whole.high))
 
     def _of_result(self, node: Node) -> Bounds:
+        if is_check(self._main, node) and self.bounds(node.operands[1]).only_value != 0:
+            return Bounds()  # A constant in place of its result would remove a check that may fail.
         if node.kind in _SELECTING or (node.kind in ("ReduceMax", "ReduceMin") and self.has_elements(node.operands[0])):
             return self.bounds(node.operands[0])
         if node.kind == "Cast":
