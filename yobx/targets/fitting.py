@@ -18,6 +18,8 @@ from yobx.parity.graph_cuts import first_unloadable_node
 from yobx.passes.opset.refusals import refusal
 from yobx.passes.opset.retarget import OLDEST_OPSET
 from yobx.passes.runner import Pass, TargetPasses
+from yobx.targets.misread.tripwires import add_tripwires
+from yobx.targets.onnxruntime.integer_kernels import guard_integer_kernels
 from yobx.targets.portable import PORTABLE
 from yobx.targets.target import Target
 from yobx.targets.unpairing import KeepsPair, unpair
@@ -80,7 +82,8 @@ def fitted_target(name: str, table: RuntimeTable, engine: Engine | None = None) 
 
 
 def _workarounds(table: RuntimeTable, opset: int) -> TargetPasses:
-    portable = PORTABLE.without_tripwires().workarounds(opset)
+    # The runtime's own rules mend its faults, and onnxruntime's integer kernels are not its own.
+    portable = PORTABLE.without_passes(add_tripwires, guard_integer_kernels).workarounds(opset)
     return replace(
         portable,
         before_optimization=[
@@ -90,7 +93,7 @@ def _workarounds(table: RuntimeTable, opset: int) -> TargetPasses:
         after_optimization=[*portable.after_optimization, Pass("fitting", partial(_rewrite, table.rewrites), True)],
         last=[
             *table.passes,
-            *(step for step in portable.last if step.name != "integer_kernels"),
+            *portable.last,
             Pass("fitting", partial(_rewrite, table.late_rewrites), required=True),
             Pass("runtime_limits", partial(_refuse_what_does_not_fit, table), required=True),
         ],

@@ -15,7 +15,6 @@ from yobx.builder.metadata import TARGET_KEY, metadata_of
 from yobx.builder.onnx_io.importer import opsets_of
 from yobx.parity.engines.engine import Engine
 from yobx.passes.runner import TargetPasses
-from yobx.targets.misread.tripwires import add_tripwires
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,12 +91,12 @@ class Target:
             warnings = [error.reason]
         return [Refusal("Loading", "the whole graph", text) for text in warnings]
 
-    def without_tripwires(self) -> Target:
-        """Returns a target whose files keep no runtime out. It suits a runtime whose own rules mend its faults."""
+    def without_passes(self, *functions: Callable[[GraphBuilder], None]) -> Target:
+        """Returns a target without those of its `last` passes that run these functions."""
 
         def workarounds(opset: int) -> TargetPasses:
             passes = self.workarounds(opset)
-            return replace(passes, last=[step for step in passes.last if step.run is not add_tripwires])
+            return replace(passes, last=[step for step in passes.last if step.run not in functions])
 
         return replace(self, workarounds=workarounds)
 
