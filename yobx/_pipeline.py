@@ -39,7 +39,7 @@ from yobx.passes.pass_list import pass_list
 from yobx.passes.runner import Pass, run_passes
 from yobx.precision import Reduced, Reduction
 from yobx.targets import Target
-from yobx.targets.portable.guards import for_finite_inputs
+from yobx.targets.portable.guards import for_int8
 
 
 def load_source(source: Any, options: LoadOptions) -> SourceModel:
@@ -122,7 +122,7 @@ def lower_precision(model: ExportedModel, conversion: Conversion, reduction: Red
     target, plain = conversion.target, model
     has_guards = target.is_exact and any(node.op_type in ("If", "IsNaN") for node in all_nodes(model.skeleton.graph))
     if reduction.loses_nan and has_guards:  # They could never act, and would keep layers from fusing.
-        plain = conversion.export(replace(conversion, target=for_finite_inputs(target)).build_graph())
+        plain = conversion.export(replace(conversion, target=for_int8(target)).build_graph())
         add_metadata(plain.skeleton, metadata_of(model.skeleton))
     if (reduced := reduction.run(plain, model)) is None:
         return None

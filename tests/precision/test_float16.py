@@ -11,14 +11,16 @@ from tests.optimizer.support import parsed
 from tests.precision.support import error, perceptron, stored_dtypes, weights
 from tests.support import floats, ints, run, run_by_specification
 from tests.tensorflow.oracle import chain
-from yobx.builder.onnx_io.importer import all_graphs
+from yobx.builder.onnx_io.importer import all_graphs, bodies_of
 
 W = tf.constant(weights(8, 8))
 
 
-def in_float16(model):
-    """The op types of the nodes whose result is float16, at any depth."""
-    graphs = list(all_graphs(onnx.shape_inference.infer_shapes(model).graph))
+def in_float16(model, inside=None):
+    """The op types of the nodes whose result is float16: at any depth, or in the bodies of one operator."""
+    main = onnx.shape_inference.infer_shapes(model).graph
+    bodies = [body for node in main.node if node.op_type == inside for body in bodies_of(node)]
+    graphs = bodies if inside else list(all_graphs(main))
     halves = {x.name for graph in graphs for x in graph.value_info if x.type.tensor_type.elem_type == 10}
     return {node.op_type for graph in graphs for node in graph.node if node.output[0] in halves}
 
@@ -43,11 +45,11 @@ def test_a_network_is_half_as_large_and_keeps_its_border():
 
 def test_loops_and_branches_are_lowered():
     def source(x):
-        _, y = tf.while_loop(lambda i, y: i < tf.shape(x)[0], lambda i, y: (i + 1, tf.nn.leaky_relu(y @ W + x)), (0, x))
+        _, y = tf.while_loop(lambda i, y: i < tf.shape(x)[0], lambda i, y: (i + 1, tf.nn.softsign(y @ W + x)), (0, x))
         return tf.cond(tf.shape(x)[0] > 2, lambda: tf.nn.elu(y @ W), lambda: y)
 
     model = yobx.to_onnx(source, [tf.TensorSpec([None, 8])], precision="float16").proto
-    assert in_float16(model) >= {"Elu", "LeakyRelu", "MatMul"}
+    assert in_float16(model, inside="Loop") >= {"MatMul"} and in_float16(model, inside="If") >= {"Elu", "MatMul"}
     assert stored_dtypes(model) == ["float16"]
     assert_close(model, source, floats(2, 8), floats(5, 8))
 

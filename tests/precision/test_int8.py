@@ -24,15 +24,16 @@ class Residual(nn.Module):
         return self.head(x + self.block(x))
 
 
-def test_every_layer_of_a_convolutional_network_fuses(tmp_path):
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_every_layer_of_a_convolutional_network_fuses(dtype, tmp_path):
     torch.manual_seed(0)
-    module, data = Residual().eval(), floats(32, 3, 10, 10)
+    module, data = Residual().eval().to(getattr(torch, dtype)), floats(32, 3, 10, 10, dtype=dtype)
     converted = yobx.to_onnx(
         module, (torch.from_numpy(data[:2]),), dynamic_shapes=({0: "batch"},), precision="int8", calibration=data
     )
     fused = op_counts(as_onnxruntime_runs_it(converted.proto, tmp_path))
     assert (fused["QLinearConv"], fused["QLinearAdd"], fused["QGemm"], fused["QuantizeLinear"]) == (3, 1, 1, 1)
-    for x in (floats(1, 3, 10, 10, seed=1), floats(5, 3, 10, 10, seed=1)):
+    for x in (floats(n, 3, 10, 10, dtype=dtype, seed=1) for n in (1, 5)):
         assert error(run(converted.proto, x)[0], module(torch.from_numpy(x)).detach()) < 0.02
     assert run(converted.proto, data[:0])[0].shape == (0, 16)
     assert converted.precision.measured_on == "8 held-out examples of the calibration data"

@@ -1,7 +1,4 @@
-"""Lowers the precision of one model.
-
-check the data  ->  calibrate  ->  lower all  ->  measure  ->  put the worst parts back  ->  summarise
-"""
+"""Lowers the precision of one model: calibrates, lowers every part, measures, and puts the worst parts back."""
 
 from __future__ import annotations
 
@@ -36,6 +33,7 @@ from yobx.precision.graph_index import GraphIndex
 from yobx.precision.int8 import Int8, Int8Weights
 from yobx.precision.parts import Part, Scheme
 from yobx.precision.request import FLOAT16, INT8, PrecisionRequest
+from yobx.precision.retyping import widened
 from yobx.precision.sampling import generated_measuring_samples, held_out_samples
 from yobx.precision.search import lowered_without, parts_to_restore
 from yobx.precision.summary import PrecisionSummary
@@ -46,7 +44,7 @@ from yobx.targets import Target
 #: The measured error must be within this share of `max_error`, which leaves room for inputs that were not tried.
 _MARGIN = 0.85
 #: A file must keep this share of the bytes that its precision could save.
-_LEAST_GAIN = 0.1
+_LEAST_GAIN, _TINY_SAVING = 0.1, 4096
 _RANKING_SAMPLES = 2
 _LATENCY_RUNS, _LATENCY_SECONDS = 25, 1.5
 _log = logging.getLogger(__name__)
@@ -87,13 +85,14 @@ class Reduction:
             return None
         _log.info("Measuring the error in %s", request.precision)
         lowered = {part.key for part in scheme.parts}
-        report = self._measure(scheme.write(lowered))
+        report = self._measure(result := scheme.write(lowered))
         if not report.ok:
             lowered = lowered_without(scheme.parts, self._parts_to_restore(scheme, model))
-            self._check_gain(scheme.parts, lowered, report)
-            if not (report := self._measure(scheme.write(lowered))).ok:
+            smallest, result = result, scheme.write(lowered)
+            if not _keeps_a_gain(scheme.parts, lowered, *(before.nbytes - each.nbytes for each in (smallest, result))):
+                raise self._no_gain(report)
+            if not (report := self._measure(result)).ok:
                 raise ConversionError(f"in {request.precision}, the file's error changes from run to run\n{report}")
-        result = scheme.write(lowered)
         spreads = spreads_of(self._source.signature.inputs, self._samples) if self._data else {}
         claim = Claim(request.precision, request.max_error, spreads)
         add_metadata(result.skeleton, claim.metadata)
@@ -102,6 +101,8 @@ class Reduction:
 
     def _calibrated_scheme(self, model: ExportedModel) -> Scheme:
         index, form = GraphIndex(model), self._target.int8_form
+        if self._request.precision == INT8 and np.float16 in index.dtypes.values():
+            index = GraphIndex(widened(model))
         if self._request.precision == FLOAT16:
             self._collect_samples(activations := Activations(model))
             return Float16(index, activations)
@@ -140,16 +141,13 @@ class Reduction:
         aim = self._comparison.claim.max_error
         return parts_to_restore(scheme.parts, quick_error, error, aim)
 
-    def _check_gain(self, parts: Sequence[Part], lowered: Collection[str], all_lowered: Report) -> None:
-        possible = sum(part.saved_bytes for part in parts)
-        if lowered and sum(part.saved_bytes for part in parts if part.key in lowered) >= _LEAST_GAIN * possible:
-            return
+    def _no_gain(self, all_lowered: Report) -> ConversionError:
         request, error = self._request, _error(all_lowered)
         problems = [*all_lowered.problems, *(f"{y.name}: {text}" for y in all_lowered.outputs for text in y.problems)]
         remedies = [f"allow a max_error of {error / _MARGIN + 0.001:.2g}"] * (error < _MARGIN - 0.01)
         remedies += ["choose float16"] * (request.precision != FLOAT16)
         remedies += ["give your own inputs as calibration data"] * (self._data is None)
-        raise ConversionError(
+        return ConversionError(
             f"nothing is gained in {request.precision}: to be within an error of {percent(request.max_error)}, nearly"
             f" every layer must stay in float32.\nWith all lowered, {problems[0]}, on {self._measured_on}.\nYou can"
             f" {', or '.join([*remedies, 'leave the precision as it is'])}."
@@ -203,10 +201,8 @@ class Reduction:
         """Times the two models in turn on the first sample. Returns the engine's title, and the medians."""
         times: tuple[list[float], list[float]] = [], []
         with self._opened(before) as (first, *_), self._opened(after) as (second, *_):
-            pairings, end = (
-                [Pairing(self._source, file) for file in (first, second)],
-                time.monotonic() + _LATENCY_SECONDS,
-            )
+            pairings = [Pairing(self._source, file) for file in (first, second)]
+            end = time.monotonic() + _LATENCY_SECONDS
             while len(times[0]) < 3 or (len(times[0]) < _LATENCY_RUNS and time.monotonic() < end):
                 for pairing, own in zip(pairings, times, strict=True):
                     start = time.perf_counter()
@@ -214,6 +210,13 @@ class Reduction:
                     own.append(time.perf_counter() - start)
             # The first run loads the file.
             return self._engine.title(first.runner), (median(times[0][1:]), median(times[1][1:]))
+
+
+def _keeps_a_gain(parts: Sequence[Part], lowered: Collection[str], most_saved: int, saved: int) -> bool:
+    """A tiny file grows by its Casts, so there only the weights count."""
+    of_weights = sum(part.saved_bytes for part in parts if part.key in lowered)
+    has_low_weights = of_weights >= _LEAST_GAIN * sum(part.saved_bytes for part in parts)
+    return bool(lowered) and has_low_weights and (most_saved < _TINY_SAVING or saved >= _LEAST_GAIN * most_saved)
 
 
 def _error(report: Report) -> float:

@@ -25,14 +25,18 @@ _KEEP_FINITE = REARRANGING | frozenset(
 class FiniteValues:
     """`name in FiniteValues(g)` is true only if that value is surely finite."""
 
-    def __init__(self, g: GraphBuilder) -> None:
+    def __init__(self, g: GraphBuilder, in_int8: bool = False) -> None:
+        """`in_int8` says that the convolutions are going to run on integers, and the rest in float32."""
         self._g = g
         self._finite = {"", *editor.inputs(g)}
         may_read_nothing = readers_of_selections(g)
         for part, node in editor.walk(g):
             if node in may_read_nothing and node.kind in ("ReduceMax", "ReduceMean", "ReduceMin"):
                 continue
-            if _keeps_finite(part, node) and all(name in self for name in node.operands):
+            if not in_int8 and editor.fact(part, node.results[0]).dtype == FLOAT16 and node.kind not in REARRANGING:
+                continue  # It overflows on values of ordinary size.
+            is_on_integers = in_int8 and node.kind == "Conv"
+            if is_on_integers or (_keeps_finite(part, node) and all(name in self for name in node.operands)):
                 self._finite.update(node.results)
 
     def __contains__(self, name: str) -> bool:
@@ -45,8 +49,6 @@ class FiniteValues:
 
 
 def _keeps_finite(g: GraphBuilder, node: Node) -> bool:
-    if editor.fact(g, node.results[0]).dtype == FLOAT16:  # It overflows on values of ordinary size.
-        return node.kind in REARRANGING
     if node.kind == "DequantizeLinear":
         return True
     if node.kind == "Div":

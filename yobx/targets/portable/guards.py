@@ -27,23 +27,23 @@ from yobx.targets.target import Target
 _ABOUT_MISSING_VALUES = re.compile("nan|inf|finite", re.IGNORECASE)
 
 
-def remove_guards(g: GraphBuilder, may_be_empty: bool = False) -> None:
-    editor.sweep(g, _GuardRemover(g, may_be_empty).rule)
+def remove_guards(g: GraphBuilder, in_int8: bool = False) -> None:
+    editor.sweep(g, _GuardRemover(g, in_int8).rule)
 
 
-def for_finite_inputs(target: Target) -> Target:
-    """Returns a target whose files do not guard against NaN and infinity, but still against empty inputs."""
+def for_int8(target: Target) -> Target:
+    """Returns a target without the guards for NaN and infinity, which integers lack. Those for empty inputs stay."""
 
     def workarounds(opset: int) -> TargetPasses:
-        passes, unguarding = target.workarounds(opset), Pass("unguarding", partial(remove_guards, may_be_empty=True))
+        passes, unguarding = target.workarounds(opset), Pass("unguarding", partial(remove_guards, in_int8=True))
         return replace(passes, before_optimization=[*passes.before_optimization, unguarding])
 
     return replace(target, workarounds=workarounds)
 
 
 class _GuardRemover:
-    def __init__(self, main: GraphBuilder, may_be_empty: bool) -> None:
-        self._main, self._known = main, OrdinaryInputs(main, may_be_empty)
+    def __init__(self, main: GraphBuilder, in_int8: bool) -> None:
+        self._main, self._in_int8, self._known = main, in_int8, OrdinaryInputs(main, may_be_empty=in_int8)
 
     def rule(self, g: GraphBuilder, node: Node) -> str | None:
         self._known.learn(g, node)
@@ -67,7 +67,7 @@ class _GuardRemover:
 
     @cached_property
     def _finite(self) -> FiniteValues:
-        return FiniteValues(self._main)
+        return FiniteValues(self._main, self._in_int8)
 
     @cached_property
     def _near_inputs(self) -> set[str]:
