@@ -123,6 +123,34 @@ def test_a_scalar_may_exceed_half_precision():
     check(lambda x: [x * 1e5, x / 1e6], (rand(6) / 100).half(), rtol=2e-3)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_ops_that_jump_round_a_scalar_to_half_precision_where_pytorch_does(dtype):
+    def function(x):
+        x = x.to(dtype)
+        results = (
+            *(x % 0.3, x.fmod(torch.tensor(0.3)), torch.remainder(70.1, x), x // 0.3, 0.3 // x, x <= 0.3),
+            *(x.div(0.3, rounding_mode="trunc"), torch.tensor(70.1).div(x, rounding_mode="trunc")),
+            *(F.hardshrink(x, 0.3), F.threshold(x, 0.3, 7), torch.isin(x, 0.3), torch.bucketize(0.1, x.sort()[0])),
+            torch.isclose(x, torch.full_like(x, 0.6), rtol=0, atol=0.3),
+        )
+        return [y.float() for y in results]
+
+    x = torch.cat([rand(200) * 100, torch.arange(1, 100) / 10]).to(dtype).float()
+    check(function, x, x[-99:], rtol=0, atol=0)
+
+
+def test_factors_apply_before_a_half_precision_result_can_overflow():
+    def function(x):
+        row, start = x[0, 0] * 9, x[0, :, :4]
+        return (
+            *(torch.baddbmm(start, x, x.mT, alpha=1 / 64), torch.addbmm(start, x, x.mT, alpha=1 / 64)),
+            *(torch.addmm(start, x[0], x[0].T, alpha=1 / 64), torch.addmv(start[0], x[0], row, alpha=1 / 64)),
+            *(torch.addr(row, row, row, alpha=1 / 64), torch.add(torch.full_like(x, -6e4), x, alpha=1000)),
+        )
+
+    check(function, *((rand(n, 4, 64).abs().clamp(max=2) * 10 + 70).half() for n in (2, 3)), rtol=2e-3)
+
+
 def test_sizes_as_numbers():
     def function(x):
         n, m = x.shape

@@ -13,7 +13,6 @@ from yobx.torch.translation.scope import OpContext
 
 pointwise(
     {
-        "hardshrink": lambda x, bound: where(abs(x) <= bound, 0, x),
         "log_sigmoid": lambda x: -node("Softplus", -x),
         "mish": lambda x: x * node("Tanh", node("Softplus", x)),
         "selu": lambda x: call(arithmetic.selu, x),
@@ -24,6 +23,7 @@ pointwise(
         "_prelu_kernel": lambda x, slope: node("PRelu", x, slope),
     }
 )
+pointwise({"hardshrink": lambda x, bound: where(abs(x) <= bound, 0, x)}, rounds_scalars=True)
 
 aten("relu")(lambda at, x: node("Relu", x) if is_float(x.dtype) else maximum(x, 0))
 aten("relu6")(lambda at, x: node("Clip", x, 0, 6))

@@ -15,7 +15,7 @@ from yobx.lowering import arithmetic, bits
 from yobx.lowering.iteration import loop
 from yobx.lowering.terms import Term, broadcast, call, maximum, minimum, node, where
 from yobx.torch.analysis.tensors import dtype_of
-from yobx.torch.ops.common import Number, aten, formula, numeric, pointwise, scaled
+from yobx.torch.ops.common import Number, aten, formula, is_one, numeric, pointwise, widened
 from yobx.torch.translation.scope import OpContext
 
 
@@ -29,14 +29,25 @@ def _with_scalar(at: OpContext, function: Callable[[Term, Term], Term], x: Any, 
     return function(numeric(at.term(x, dtype)), numeric(at.term(y, dtype)))
 
 
+def _addends(at: OpContext, x: Any, y: Any, alpha: Number) -> tuple[Term, Term]:
+    """Returns `x` and `alpha * y`. PyTorch rounds all three to half precision, but not the product."""
+    x, y = numeric(at.term(x)), numeric(at.term(y))
+    if is_one(alpha):
+        return x, y
+    dtype = widened(x.dtype)
+    return x.cast(dtype), y.cast(dtype) * at.term(alpha, x.dtype).cast(dtype)
+
+
 @aten("add.Tensor,Scalar")
 def add(at: OpContext, x: Any, y: Any, alpha: Number = 1) -> Term:
-    return numeric(at.term(x)) + scaled(at, numeric(at.term(y)), alpha)
+    x, y = _addends(at, x, y, alpha)
+    return x + y
 
 
 @aten("sub.Tensor,Scalar")
 def subtract(at: OpContext, x: Any, y: Any, alpha: Number = 1) -> Term:
-    return at.term(x) - scaled(at, at.term(y), alpha)
+    x, y = _addends(at, x, y, alpha)
+    return x - y
 
 
 aten("rsub.Tensor,Scalar")(lambda at, x, y, alpha: subtract(at, y, x, alpha))
@@ -60,7 +71,11 @@ def _truncate_divide(x: Term, y: Term) -> Term:
 def divide(at: OpContext, x: Any, y: Any, rounding: str | None = None) -> Term:
     if rounding is None:
         return _with_scalar(at, operator.truediv, x, y)
-    return _with_scalar(at, _floor_divide if rounding == "floor" else _truncate_divide, x, y)
+    # Only a single divisor stays float32. Any other quotient is rounded to half precision before it is made whole.
+    is_single = not isinstance(y, Term) or all(y.static_size(axis) == 1 for axis in range(y.rank))
+    dtype = widened(at.dtype) if is_single else at.dtype
+    x, y = numeric(at.term(x).cast(dtype)), numeric(at.term(y, dtype))
+    return _floor_divide(x, y) if rounding == "floor" else _truncate_divide(x, y)
 
 
 aten("floor_divide.default,Scalar")(lambda at, x, y: divide(at, x, y, "floor"))
@@ -146,8 +161,6 @@ pointwise(
         "frac": lambda x: x - call(arithmetic.truncate, x),
         "sign sgn": _sign,
         "copysign.Tensor,Scalar": lambda x, y: abs(x) * where(bits.is_negative(y), x.constant(-1), 1),
-        "fmod.Tensor,Scalar": lambda x, y: call(arithmetic.truncate_mod, x, y),
-        "remainder.Tensor,Scalar,Scalar_Tensor": lambda x, y: call(arithmetic.floor_mod, x, y),
         "maximum max.other": lambda x, y: maximum(numeric(x), numeric(y)),
         "minimum min.other": lambda x, y: minimum(numeric(x), numeric(y)),
         "fmax": _ignoring_nan(maximum),
@@ -165,6 +178,13 @@ pointwise(
         "bitwise_left_shift.Tensor,Tensor_Scalar,Scalar_Tensor __lshift__.Tensor,Scalar": _shift_left,
         "bitwise_right_shift.Tensor,Tensor_Scalar,Scalar_Tensor __rshift__.Tensor,Scalar": _shift_right,
     }
+)
+pointwise(
+    {
+        "fmod.Tensor,Scalar": lambda x, y: call(arithmetic.truncate_mod, x, y),
+        "remainder.Tensor,Scalar,Scalar_Tensor": lambda x, y: call(arithmetic.floor_mod, x, y),
+    },
+    rounds_scalars=True,
 )
 
 
@@ -235,7 +255,13 @@ formula("signbit")(lambda at, x: bits.is_negative(x) if is_float(x.dtype) else n
 @formula("isclose")
 def is_close(at: OpContext, x: Term, y: Term, rtol: float, atol: float, equal_nan: bool) -> Term:
     a, b = (value if is_float(value.dtype) else value.float32() for value in (x, y))
-    close = x.equals(y) | ((abs(a - b) < math.inf) & (abs(a - b) <= atol + abs(rtol * b)))
+    own = dtype_of(at.inferred_argument(0))
+
+    def rounded(value: Term) -> Term:  # PyTorch composes this of other ops, each of which rounds to half precision.
+        return value.cast(own).cast(a.dtype) if is_float(own) else value
+
+    error, allowed = rounded(abs(a - b)), rounded(rounded(a.constant(atol)) + rounded(abs(rtol * b)))
+    close = x.equals(y) | ((error < math.inf) & (error <= allowed))
     return close | (a.is_nan() & b.is_nan()) if equal_nan else close
 
 

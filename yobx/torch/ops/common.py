@@ -28,7 +28,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from yobx._errors import ConversionError
-from yobx.builder.dtypes import BOOL, FLOAT16
+from yobx.builder.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType
 from yobx.lowering.terms import Term, node
 from yobx.torch.analysis.tensors import dtype_of
 from yobx.torch.registry import BUILT_IN, Formula, overloads
@@ -73,21 +73,28 @@ def in_float16(at: OpContext, x: Term) -> Term:
     return x.cast(FLOAT16) if dtype_of(at.result) == FLOAT16 else x
 
 
-def pointwise(table: Mapping[str, str | Callable[..., Term]]) -> None:
+def widened(dtype: DType) -> DType:
+    """Returns the dtype that PyTorch's kernels compute in for tensors of this one."""
+    return FLOAT32 if dtype in (FLOAT16, BFLOAT16) else dtype
+
+
+def pointwise(table: Mapping[str, str | Callable[..., Term]], rounds_scalars: bool = False) -> None:
     """Registers elementwise ops whose arguments are all cast to the result's dtype.
 
     The table maps a pattern to an ONNX op type, or to a function of terms. A function computes half precision in
-    float32, as with `formula`.
+    float32, as with `formula`. With `rounds_scalars`, each argument is rounded to the result's precision before that.
     """
     for patterns, implementation in table.items():
         if isinstance(implementation, str):
             aten(patterns)(_elementwise(partial(node, implementation)))
         else:
-            formula(patterns)(_elementwise(implementation))
+            formula(patterns)(_elementwise(implementation, rounds_scalars))
 
 
-def _elementwise(function: Callable[..., Term]) -> Callable[..., Term]:
+def _elementwise(function: Callable[..., Term], rounds_scalars: bool = False) -> Callable[..., Term]:
     def convert(at: OpContext, *operands: Any) -> Term:
+        if rounds_scalars:
+            operands = tuple(at.term(x, dtype_of(at.result)) for x in operands)
         return function(*map(at.term, operands))
 
     return convert
@@ -150,6 +157,10 @@ def numeric(x: Term) -> Term:
     return x.cast(np.int32) if x.dtype == BOOL else x
 
 
+def is_one(factor: Number) -> bool:
+    return not isinstance(factor, Term) and factor == 1
+
+
 def scaled(at: OpContext, x: Term, factor: Number) -> Term:
     """Returns `x * factor`, and adds no node if the factor is the Python number 1."""
-    return x if not isinstance(factor, Term) and factor == 1 else x * at.term(factor, x.dtype)
+    return x if is_one(factor) else x * at.term(factor, x.dtype)

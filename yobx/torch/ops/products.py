@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from yobx.builder.dtypes import BOOL, is_float
 from yobx.builder.marks import Mark, marked
 from yobx.lowering.einsum import einsum
 from yobx.lowering.terms import Term, arange, concat, node, where
-from yobx.torch.ops.common import Number, aten, formula, known, numeric, register, scaled
+from yobx.torch.ops.common import Number, aten, formula, is_one, known, numeric, register, scaled
 from yobx.torch.ops.random import dropped
 from yobx.torch.ops.reductions import total
 from yobx.torch.translation.scope import OpContext
@@ -41,18 +42,20 @@ def _scaled_sum(at: OpContext, start: Term, y: Term, beta: Number, alpha: Number
 
 @aten("addmm")
 def add_product(at: OpContext, start: Term, x: Term, y: Term, beta: Number, alpha: Number) -> Term:
-    is_plain = all(isinstance(factor, int | float) and factor == 1 for factor in (alpha, beta))
-    if is_plain and is_float(at.dtype) and x.static_size(1):
+    if is_one(alpha) and is_one(beta) and is_float(at.dtype) and x.static_size(1):
         return node("Gemm", at.term(x), at.term(y), at.term(start))
-    return _scaled_sum(at, start, matmul(at, x, y), beta, alpha)
+    return add_matmul(at, start, x, y, beta, alpha)
 
 
 @aten("addmv baddbmm")
 def add_matmul(at: OpContext, start: Term, x: Term, y: Term, beta: Number, alpha: Number) -> Term:
+    # PyTorch applies the factors to sums in float32, which may exceed the range of float16 until then.
+    is_scaled = not is_one(alpha) or isinstance(beta, Term) or beta not in (0, 1)
+    at = replace(at, widens=is_scaled)
     return _scaled_sum(at, start, matmul(at, x, y), beta, alpha)
 
 
-@aten("addbmm")
+@formula("addbmm")
 def add_summed_matmul(at: OpContext, start: Term, x: Term, y: Term, beta: Number, alpha: Number) -> Term:
     return _scaled_sum(at, start, total(matmul(at, x, y), 0), beta, alpha)
 
@@ -62,7 +65,7 @@ def outer(at: OpContext, x: Term, y: Term) -> Term:
     return numeric(at.term(x))[:, None] * numeric(at.term(y))
 
 
-@aten("addr")
+@formula("addr")
 def add_outer(at: OpContext, start: Term, x: Term, y: Term, beta: Number, alpha: Number) -> Term:
     return _scaled_sum(at, start, outer(at, x, y), beta, alpha)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from yobx.builder.dtypes import BOOL, FLOAT64, is_float
 from yobx.lowering import sort_search
 from yobx.lowering.segments import count_segments, reduce_segments, segment_count
 from yobx.lowering.terms import Term, arange, concat, maximum, minimum, nodes, product, vector, where
-from yobx.torch.ops.common import Number, at_least_1d, aten, axes_of, formula, numeric, squeezed
+from yobx.torch.ops.common import Number, at_least_1d, aten, axes_of, formula, numeric, squeezed, widened
 from yobx.torch.ops.creation import linspace
 from yobx.torch.ops.reductions import largest, smallest
 from yobx.torch.translation.scope import OpContext
@@ -143,16 +144,20 @@ def _reduced_sizes(x: Term, dim: int | None, keepdim: bool) -> list[Number]:
     return [1 if axis in reduced else size for axis, size in enumerate(x.sizes) if keepdim or axis not in reduced]
 
 
+def _promoted(at: OpContext, x: Any, y: Any) -> list[Term]:
+    """Casts an op's first two arguments to their common dtype. Half precision rounds a scalar before it is widened."""
+    dtype = replace(at, widens=False).common_dtype(0, 1)
+    return [numeric(at.term(value, dtype).cast(widened(dtype))) for value in (x, y)]
+
+
 @formula("searchsorted.Tensor,Scalar")
 def search(
     at: OpContext, rows: Term, values: Any, right: bool, side: str | None = None, order: Term | None = None
 ) -> Term:
     """Returns where each value would go in its sorted row. `order`, if given, holds the indices that sort the rows."""
-    dtype = at.common_dtype(0, 1)
     if order is not None:
         rows = rows.pick(order, -1)
-    rows = numeric(at.term(rows, dtype))
-    values = numeric(at.term(values, dtype))
+    rows, values = _promoted(at, rows, values)
     count = product(rows.sizes[:-1])
     table, wanted = (y.reshape(count, y.size(-1)) if rows.rank > 1 else y for y in (rows, values))
     places = sort_search.search_sorted(table, wanted, right=right or side == "right").reshape(*values.sizes)
@@ -164,7 +169,7 @@ formula("bucketize.Tensor,Scalar")(lambda at, values, bounds, right: search(at, 
 
 @formula("isin.Tensor_Tensor,Tensor_Scalar,Scalar_Tensor")
 def is_in(at: OpContext, x: Any, members: Any, assume_unique: bool, invert: bool) -> Term:
-    x, members = (numeric(at.term(y, at.common_dtype(0, 1))) for y in (x, members))
+    x, members = _promoted(at, x, members)
     members = members.flat().take((~members.flat().is_nan()).nonzero()) if is_float(x.dtype) else members.flat()
     members = members.take(sort_search.argsort(members))
     found = sort_search.search_sorted(members, x, right=True) > sort_search.search_sorted(members, x, right=False)
