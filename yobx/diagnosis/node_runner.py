@@ -18,6 +18,9 @@ from yobx.builder.onnx_io.importer import bodies_of
 from yobx.builder.provenance import Origin
 from yobx.parity.engines.engine import Engine, RunError, Runner
 
+#: onnxruntime's optimiser writes these operators, which do not load unless the shapes of their operands are declared.
+_NEED_SHAPES = ("MatMulNBits",)
+
 
 @dataclass(frozen=True)
 class Failed:
@@ -104,12 +107,14 @@ class NodeRunner:
         types = [
             (isinstance(x, list), fallback if dtype is None else dtype) for x, dtype in zip(data, dtypes, strict=True)
         ]
+        needs_shapes = node.proto.op_type in _NEED_SHAPES
+        shapes = [x.shape if needs_shapes else None for x in data]
         serialized, operands = node.standalone_model
-        if (key := (serialized, *types)) not in self._sessions:
+        if (key := (serialized, *types, *shapes)) not in self._sessions:
             model = onnx.ModelProto.FromString(serialized)
-            for name, (is_sequence, dtype) in zip(operands, types, strict=True):
+            for name, (is_sequence, dtype), shape in zip(operands, types, shapes, strict=True):
                 declare = helper.make_tensor_sequence_value_info if is_sequence else helper.make_tensor_value_info
-                model.graph.input.append(declare(name, element_type(dtype), None))
+                model.graph.input.append(declare(name, element_type(dtype), shape))
             self._sessions[key] = self.engine.open_unoptimized(model)
         return self._sessions[key]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cached_property, partial
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from yobx._errors import ConversionError
@@ -110,7 +111,7 @@ class RootCauseSearch:
             return None
         cause = causes.wrong_optimizer(level)
         with temporary_model() as path:
-            open_session(str(trial.file.path), level, trial.file.engine.provider, save_to=path)
+            self._open_at(level, save_to=path)
             alignment = self._align(read_model(path))
         if fault := first_mismatch(ErrorKind.FAULT, alignment, relevant_pairs(alignment, trial)):
             divergence = with_nodes_of_file(as_divergence(fault, cause, trial), fault, self._file_alignment)
@@ -119,12 +120,15 @@ class RootCauseSearch:
             return conclusion
         return Divergence(cause.kind, cause.explanation, trial.input_shapes), self._layers(self._file_alignment)
 
+    def _open_at(self, level: str, save_to: Path | None = None) -> Any:
+        file = self._trial.file
+        return open_session(str(file.path), level, file.engine.provider, save_to, fuses_pairs=file.engine.fuses_pairs)
+
     def _run_at(self, level: str) -> list[Any] | None:
         """Returns the file's outputs at this level of optimisation, in the source's order. None if the run fails."""
         trial = self._trial
         with suppress(Exception):  # onnxruntime's errors share no narrower base class.
-            session = open_session(str(trial.file.path), level, trial.file.engine.provider)
-            results = run_session(session, trial.pairing.feed(trial.sample), trial.seconds)
+            results = run_session(self._open_at(level), trial.pairing.feed(trial.sample), trial.seconds)
             return [None if index is None else results[index] for index in trial.pairing.outputs]
         return None
 

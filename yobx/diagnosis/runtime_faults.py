@@ -9,7 +9,7 @@ import onnx
 from yobx.builder.onnx_io.reader import read_model
 from yobx.parity.comparison import relative_error
 from yobx.parity.divergence import Divergence
-from yobx.parity.engines.engine import Engine, RunError
+from yobx.parity.engines.engine import STAND_IN, RunError
 from yobx.parity.graph_cuts import first_faulty_node, first_unloadable_node
 from yobx.parity.onnx_file import OnnxFile
 from yobx.parity.trial import EXPLAINED_SHARE, Trial
@@ -19,7 +19,7 @@ def runtime_fault(trial: Trial) -> Divergence | None:
     """Blames the trial's engine, if onnxruntime agrees with the source on the same file. Otherwise returns None."""
     engine, feed = trial.file.engine, trial.pairing.feed(trial.sample)
     try:
-        results = OnnxFile(trial.file.path, Engine()).run(feed, trial.seconds)
+        results = OnnxFile(trial.file.path, STAND_IN).run(feed, trial.seconds)
     except RunError:
         return None
     if trial.is_wrong([None if index is None else results[index] for index in trial.pairing.outputs]):
@@ -33,7 +33,7 @@ def runtime_fault(trial: Trial) -> Divergence | None:
         part = OnnxFile(path, engine)
         inputs = {port.name: feed[port.name] for port in part.inputs}
         try:
-            expected = OnnxFile(path, Engine()).run(inputs, trial.seconds)
+            expected = OnnxFile(path, STAND_IN).run(inputs, trial.seconds)
         except RunError:
             return None
         last = part.proto.graph.node[-1].output[0]
@@ -58,7 +58,7 @@ def runtime_fault(trial: Trial) -> Divergence | None:
 def load_fault(file: OnnxFile) -> Divergence | None:
     """Names the first node that the file's engine cannot load."""
     try:
-        Engine().open_file(file.path)
+        STAND_IN.open_file(file.path)
     except RunError as error:
         return Divergence("file", "the file, which onnxruntime cannot load either", "loading", problem=str(error))
     node = first_unloadable_node(read_model(file.path), file.engine)

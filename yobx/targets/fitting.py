@@ -13,7 +13,7 @@ from yobx.builder.export import ExportedModel
 from yobx.builder.facts import PROBE, Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.output.model_writer import save_model, temporary_model
-from yobx.parity.engines.engine import Engine, RunError
+from yobx.parity.engines.engine import STAND_IN, Engine, RunError
 from yobx.parity.graph_cuts import first_unloadable_node
 from yobx.passes.opset.refusals import refusal
 from yobx.passes.opset.retarget import OLDEST_OPSET
@@ -75,7 +75,7 @@ def fitted_target(name: str, table: RuntimeTable, engine: Engine | None = None) 
         newest_common_opset=None,
         workarounds=partial(_workarounds, table),
         check_load=partial(_check_load, table, engine),
-        engine=engine or Engine(),
+        engine=engine or STAND_IN,
         find_misfits=partial(_misfits, table),
         find_obstacles=partial(_obstacles, table),
     )

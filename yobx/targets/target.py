@@ -13,7 +13,7 @@ from yobx.builder.export import ExportedModel
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.metadata import TARGET_KEY, metadata_of
 from yobx.builder.onnx_io.importer import opsets_of
-from yobx.parity.engines.engine import Engine
+from yobx.parity.engines.engine import STAND_IN, Engine
 from yobx.passes.runner import TargetPasses
 
 
@@ -55,7 +55,7 @@ class Target:
 
     @property
     def installed_engine(self) -> Engine:
-        return self.engine if self.engine.is_installed else Engine()
+        return self.engine if self.engine.is_installed else STAND_IN
 
     @property
     def metadata(self) -> dict[str, str]:

@@ -105,3 +105,15 @@ def test_averages_of_levels_land_on_ties():
 
     counts = op_counts(check(source, rand(2, 4, 16, 16), rand(3, 4, 16, 16), reference_engine=False).proto)
     assert (counts["QuantizeLinear"], counts["Round"]) == (2, 1)
+
+
+def test_onnxruntime_runs_pairs_as_they_are_written_when_it_stands_in_for_tensorrt():
+    def function(self, x):
+        zero_points = torch.zeros(64, dtype=torch.int32)
+        return x @ torch.fake_quantize_per_channel_affine(self.weight, self.steps, zero_points, 1, -127, 127) + 1
+
+    weight = rand(128, 64)
+    module = Module(function, weight=weight, steps=weight.abs().amax(0) / 127)
+    converted = yobx.to_onnx(module, (rand(2, 5, 128),), target="tensorrt")
+    assert op_counts(converted.proto)["DequantizeLinear"] == 1
+    assert converted.verify().ok

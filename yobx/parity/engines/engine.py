@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -33,6 +33,9 @@ class RunError(Exception):
 class Engine:
     name: str = ONNXRUNTIME
     provider: str = CPU
+    #: Whether onnxruntime may fuse QuantizeLinear and DequantizeLinear into its integer kernels. Either way it is the
+    #: same engine, with the same float kernels.
+    fuses_pairs: bool = field(default=True, compare=False)
 
     def __str__(self) -> str:
         if self.name == REFERENCE:
@@ -74,7 +77,7 @@ class Engine:
         if self.is_external:
             return _ExternalRunner(self.name, path)
         with _as_run_errors():
-            return _session_runner(open_session(str(path), provider=self.provider))
+            return _session_runner(open_session(str(path), provider=self.provider, fuses_pairs=self.fuses_pairs))
 
     def open_unoptimized(self, model: onnx.ModelProto) -> Runner:
         """Loads a model without onnxruntime's graph optimiser, so that each node runs as it is written."""
@@ -82,6 +85,10 @@ class Engine:
             return reference_runner(ExportedModel(model, []))
         with _as_run_errors():
             return _session_runner(open_session(model.SerializeToString(), "DISABLE_ALL", self.provider))
+
+
+#: onnxruntime in the place of another runtime, which does not share the errors of onnxruntime's integer kernels.
+STAND_IN = Engine(fuses_pairs=False)
 
 
 def choose_engine(name: str | None, provider: str | None, default: Engine) -> Engine:

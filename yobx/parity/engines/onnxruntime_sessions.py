@@ -22,7 +22,12 @@ _FATAL_ONLY = 4  # Errors arrive as exceptions, so logging them too would only r
 
 
 def open_session(
-    model: bytes | str, level: str = "ENABLE_ALL", provider: str = CPU, save_to: Path | None = None
+    model: bytes | str,
+    level: str = "ENABLE_ALL",
+    provider: str = CPU,
+    save_to: Path | None = None,
+    *,
+    fuses_pairs: bool = True,
 ) -> Any:
     """Loads a serialised model or a path, at a `level` of graph optimisation. `save_to` gets the optimised model."""
     options = onnxruntime.SessionOptions()
@@ -30,6 +35,8 @@ def open_session(
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
     if level == "DISABLE_ALL":  # Such sessions are many and brief, and each would start its own threads.
         options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
+    if not fuses_pairs:
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
     if save_to is not None:
         options.optimized_model_filepath = str(save_to)
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
