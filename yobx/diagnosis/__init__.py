@@ -12,7 +12,7 @@ The source runs op by op, and the ONNX graph node by node, on the same inputs. T
 Start at `root_cause`, which asks the questions in turn. `alignment` compares the two sides, `error_kinds` tells a fault
 from rounding, `reconversion` tests the converters and the passes, and `causes` puts the answer into words.
 `harmless_differences` asks only whether there is a fault at all, which decides whether the check passes.
-`runtime_faults` searches in a runtime that cannot run a file node by node.
+`runtime_faults` searches in a runtime that cannot run a file node by node, and `runtime_ties` excuses its ties.
 """
 
 from __future__ import annotations

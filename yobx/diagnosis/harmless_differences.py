@@ -24,13 +24,14 @@ from yobx.diagnosis.error_propagation import subtract_own_error
 from yobx.diagnosis.mismatches import align_model, relevant_pairs
 from yobx.diagnosis.node_runner import NodeRunner
 from yobx.diagnosis.open_results import rounded_differently, spread_at_ties
+from yobx.diagnosis.runtime_ties import first_tie_of_runtime
 from yobx.diagnosis.stepper import GraphPosition
 from yobx.frontend.capabilities import record
 from yobx.frontend.op_behavior import Behavior
 from yobx.frontend.runs import SourceError
 from yobx.frontend.tape import Step, Value, operands_of, steps_leading_to
 from yobx.parity.comparison import Allowed, absolute_errors, compare, relative_error, rounding_noise
-from yobx.parity.engines.engine import Engine, RunError
+from yobx.parity.engines.engine import STAND_IN, RunError
 from yobx.parity.onnx_file import OnnxFile
 from yobx.parity.trial import Trial
 from yobx.parity.verdict import MAX_NOISE
@@ -54,16 +55,22 @@ def explain_if_harmless(trial: Trial, allowed: Mapping[int, Allowed]) -> str | N
 
 
 def _explain_tie_in_another_runtime(alignment: Alignment, trial: Trial, allowed: Mapping[int, Allowed]) -> str | None:
-    """If a tie makes onnxruntime differ from the source, another runtime may well decide it in a third way."""
+    """Another runtime may decide a tie in its own way, whether or not onnxruntime decides it as the source does."""
     if not trial.file.engine.is_external:
         return None
-    results = OnnxFile(trial.file.path, Engine()).run(trial.pairing.feed(trial.sample), trial.seconds)
+    results = OnnxFile(trial.file.path, STAND_IN).run(trial.pairing.feed(trial.sample), trial.seconds)
     pairs = zip(trial.pairing.outputs, trial.sample.expected, strict=True)
     in_order = [unchanged if index is None else results[index] for index, unchanged in pairs]
     if all(compare(in_order[i], trial.sample.expected[i], limit).problem is None for i, limit in allowed.items()):
-        return None
+        tie = first_tie_of_runtime(alignment, trial, allowed)
+        return None if tie is None else _tie_note(tie)
     note = _explain(alignment, replace(trial, results=in_order), allowed)
     return None if note == _ROUNDING else note
+
+
+def _tie_note(node: Step) -> str:
+    where = f"{node.origin.op_type} {node.origin.path!r}"
+    return f"some results differ through a tie at {where}, and no fault: the values before it agree"
 
 
 def _explain(alignment: Alignment, trial: Trial, allowed: Mapping[int, Allowed]) -> str | None:
@@ -81,8 +88,7 @@ def _explain(alignment: Alignment, trial: Trial, allowed: Mapping[int, Allowed])
             # A node that only passes a tie on follows the one that has it.
             leading = steps_leading_to(ties[0].outputs, alignment.paired_in_graph)
             node = ties[0] if ties[0].jumps else next((step for step in reversed(leading) if step.jumps), ties[0])
-            where = f"{node.origin.op_type} {node.origin.path!r}"
-            return f"some results differ through a tie at {where}, and no fault: the values before it agree"
+            return _tie_note(node)
         return _ROUNDING if trial.tolerance.is_default else None
     if not trial.tolerance.is_default or not np.isfinite(decided.excess):
         return None

@@ -65,13 +65,19 @@ def _is_quantized(step: Step) -> bool:
     return Behavior.QUANTIZES in step.behavior or step.origin.op_type == "DequantizeLinear" or is_restoring
 
 
-def _differs_in_few(got: np.ndarray, want: np.ndarray) -> bool:
+def _differs_by_ties(got: np.ndarray, want: np.ndarray) -> bool:
+    """Whether few levels differ, or a minority by one level, as where the steps are in a simple ratio."""
     differing = int(np.count_nonzero(got != want))
-    return differing <= max(1, _FEW * want.size) and differing < want.size / 2
+    if differing >= want.size / 2:
+        return False
+    if differing <= max(1, _FEW * want.size):
+        return True
+    step = np.diff(np.unique(want)).min(initial=np.inf)
+    return bool(np.allclose(np.abs(got - want)[got != want], step, rtol=_NEAR, atol=0))
 
 
 def _is_near(got: np.ndarray, want: np.ndarray) -> bool:
     return bool(np.abs(got - want).max() <= _NEAR * np.abs(want).max())
 
 
-_MATCHES = {Behavior.INTERPOLATES: _is_near, Behavior.QUANTIZES: _differs_in_few}
+_MATCHES = {Behavior.INTERPOLATES: _is_near, Behavior.QUANTIZES: _differs_by_ties}

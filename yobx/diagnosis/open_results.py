@@ -22,10 +22,11 @@ def spread_at_ties(steps: Sequence[Step], result: Value, fixed: Collection[Value
     """Returns how far each element of `result` can move if the operands of jumps move within the tolerance.
 
     The `fixed` values are the same on both sides, and so are copies of them and of the inputs. A quantiser's
-    operand can move in any case.
+    operand can move in any case, unless it is another quantiser's result, which has no rounding error.
     """
     movable = {x for step in steps if step.jumps for x in step.inputs if x.holds_floats and _is_computed(x, fixed)}
-    movable |= {step.inputs[0] for step in steps if Behavior.QUANTIZES in step.behavior and step.inputs[0].varies}
+    quantized = {step.inputs[0] for step in steps if Behavior.QUANTIZES in step.behavior and step.inputs[0].varies}
+    movable = (movable | quantized) - {x for x in quantized if _comes_from(x, Behavior.QUANTIZES)}
 
     def nudge(sign: int, is_random: bool) -> _Change:
         rng = np.random.default_rng(0)
@@ -37,6 +38,8 @@ def spread_at_ties(steps: Sequence[Step], result: Value, fixed: Collection[Value
             # No rounding made a whole number, though it may decide the sign of a zero, as in a spectrum.
             is_whole = x == np.floor(x)
             is_exact = is_whole if is_whole.all() else is_whole & (x != 0)
+            if value in quantized and not is_whole.all():  # Sums of levels are whole by chance, and limits by design.
+                is_exact &= ((x == x.min()) | (x == x.max())) & (not _comes_from(value, Behavior.SUMS))
             return np.where(is_exact, x, x + sign * pattern * tolerance.allowed(x)).astype(x.dtype)
 
         return change
@@ -117,6 +120,13 @@ def _pick_equal_values(x: np.ndarray, got: np.ndarray, want: np.ndarray) -> bool
             if np.array_equal(picked, picked_by_source) and repeats <= repeats_in_source:
                 return True
     return False
+
+
+def _comes_from(value: Value, behavior: Behavior) -> bool:
+    """Whether the value is the result of an op with this behaviour, or only a rearrangement of one."""
+    while (step := value.step) is not None and behavior not in step.behavior and step.only_moves(value):
+        value = step.inputs[0]
+    return step is not None and behavior in step.behavior
 
 
 def _is_computed(value: Value, fixed: Collection[Value]) -> bool:

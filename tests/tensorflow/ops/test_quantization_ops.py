@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 import tensorflow as tf
 
@@ -88,6 +89,67 @@ def test_pixels_on_ties_get_tensorflows_levels():
         )
 
     assert op_counts(check(unary(source, pixels, pixels[:, :3])).proto)["DequantizeLinear"] == 4
+
+
+def test_each_kernel_decides_ties_in_its_own_way():
+    def source(x):
+        levels = Q.fake_quant_with_min_max_vars(x, -2.0, 2.0)
+        return [
+            quantize(y, limits[0], limits[1])
+            for y, limits in ((levels, (-4.0, 4.0)), (x, (0.0, 2.0)))
+            for quantize in (
+                Q.fake_quant_with_min_max_args,
+                Q.fake_quant_with_min_max_vars,
+                lambda y, low, high: Q.fake_quant_with_min_max_vars_per_channel(y, [low], [high]),
+            )
+        ]
+
+    pixels = np.arange(-510, 511, dtype=np.float32)[:, None] / 255
+    check(unary(source, pixels, pixels[:9]))
+
+
+def residual_network(x, bits=4):
+    """Its ranges are in simple ratios, so that the depthwise sums, the addition and the averages land on ties."""
+    x = Q.fake_quant_with_min_max_vars(x * 2, 0.0, 6.0, bits)
+    weights = Q.fake_quant_with_min_max_vars(DEPTHWISE[:, :, :2, :1], -1.0, 1.0, bits, narrow_range=True)
+    y = Q.fake_quant_with_min_max_vars(tf.nn.depthwise_conv2d(x, weights, [1] * 4, "SAME"), -6.0, 6.0, bits)
+    x = Q.fake_quant_with_min_max_vars(x + y, -6.0, 12.0, bits)
+    return Q.fake_quant_with_min_max_vars(tf.nn.avg_pool2d(x, 2, 2, "SAME"), -6.0, 12.0, bits)
+
+
+def test_verify_excuses_ties_in_sums_of_levels_and_no_other_range():
+    x = floats(2, 16, 16, 2)
+    proto = yobx.to_onnx(residual_network, [tf.TensorSpec(x.shape)]).proto
+    assert op_counts(proto)["Floor"] >= 3
+    convolution = next(node for node in proto.graph.node if node.op_type == "Conv")
+    convolution.input.append("bias")  # It stands for another order of summation.
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([-1e-6, 1e-6]), "bias"))
+    assert not np.array_equal(run(proto, x)[0], residual_network(x))
+    assert yobx.verify(residual_network, proto, feeds=[[x]]).ok
+    proto.graph.initializer[-1].CopyFrom(onnx.numpy_helper.from_array(np.float32([-0.1, 0.1]), "bias"))
+    assert not yobx.verify(residual_network, proto, feeds=[[x]], locate=False).ok
+
+
+def test_verify_does_not_excuse_another_rounding_of_levels():
+    def requantize(quantize):
+        return lambda x: quantize(Q.fake_quant_with_min_max_args(x, -2.0, 2.0), -4.0, 4.0)
+
+    x = floats(4000)
+    proto = yobx.to_onnx(requantize(Q.fake_quant_with_min_max_args), [tf.TensorSpec(x.shape)]).proto
+    assert not yobx.verify(requantize(Q.fake_quant_with_min_max_vars), proto, feeds=[[x]], locate=False).ok
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bits", [4, 8])
+def test_openvino_may_decide_ties_in_its_own_way(bits):
+    if not Engine("openvino").is_installed:
+        pytest.skip("OpenVINO is not installed")
+    x = floats(8, 32, 32, 2)
+    converted = yobx.to_onnx(lambda x: residual_network(x, bits), [tf.TensorSpec(x.shape)], target="openvino")
+    assert converted.verify([[x]]).ok
+    assert not yobx.verify(
+        lambda x: residual_network(x * 1.01, bits), converted.proto, feeds=[[x]], engine="openvino"
+    ).ok
 
 
 @pytest.mark.slow

@@ -3,8 +3,9 @@
     QuantizeLinear(Floor(Conv(x, w) / step + 0.5) * step)    becomes   QuantizeLinear(Conv(x, w))
 
 The two round alike except within the last bits of a boundary between levels. A sum of products gets there only by
-chance, and its own last bits then depend on the order of summation. Two kinds of value get there by design: round
-numbers, such as pixels, and averages of values that were quantised to the same step.
+chance, and its own last bits then depend on the order of summation. Three kinds of value get there by design: round
+numbers, such as pixels; values that were quantised before, and their averages; and sums of products of quantised values
+without a bias, if the steps are in a simple ratio, as those of ranges that were chosen by hand are.
 """
 
 from __future__ import annotations
@@ -42,6 +43,8 @@ _AVERAGING = frozenset(
 _TIE_MARGIN = 1e-3
 #: The ratio of two steps is simple if it, or its inverse, is a whole number of these parts.
 _RATIO_PARTS = 12
+#: Where one step is more than this many times another, ties are rare, and any ratio looks simple.
+_LARGEST_RATIO = 1024
 
 
 def drop_tie_rounding(g: GraphBuilder) -> None:
@@ -53,21 +56,32 @@ class _Origins:
     """Follows, down the graph, what the last bits of each value come from."""
 
     def __init__(self) -> None:
-        self._sums_of_products: set[str] = set()
+        #: For each sum of products, the steps that it is a multiple of, if any.
+        self._sums_of_products: dict[str, frozenset[float]] = {}
         #: The steps of the pairs whose results each value selects or averages.
         self._steps: dict[str, frozenset[float]] = {}
 
     def rule(self, g: GraphBuilder, node: Node) -> list[str] | None:
         if node.kind == "QuantizeLinear":
             return self._without_rounding(g, node)
-        if node.kind in _PRODUCTS or (node.kind in _AFFINE and not self._sums_of_products.isdisjoint(node.operands)):
-            self._sums_of_products.update(node.results)
+        if node.kind in _PRODUCTS:
+            self._sums_of_products[node.results[0]] = self._steps_of_product(g, node)
+        elif node.kind in _AFFINE and (sums := [name for name in node.operands if name in self._sums_of_products]):
+            steps = self._sums_of_products[sums[0]] if node.kind in REARRANGING else frozenset()
+            self._sums_of_products.update(dict.fromkeys(node.results, steps))
         elif node.kind == "DequantizeLinear" and (step := g.get_constant(node.operands[1])) is not None:
             self._steps[node.results[0]] = frozenset(step.reshape(-1)[:1].tolist())
         elif node.kind in _SELECTING or node.kind in _AVERAGING:
             steps = frozenset().union(*(self._steps.get(name, ()) for name in node.operands))
             self._steps.update(dict.fromkeys(node.results if steps else (), steps))
         return None
+
+    def _steps_of_product(self, g: GraphBuilder, node: Node) -> frozenset[float]:
+        """Returns the steps that a layer's results are multiples of. A bias moves them off any grid."""
+        x, weight, *biases = filter(None, node.operands)
+        if any((bias := g.get_constant(name)) is None or bias.any() for name in biases):
+            return frozenset()
+        return frozenset(a * b for a in self._steps.get(x, ()) for b in self._steps.get(weight, ()))
 
     def _without_rounding(self, g: GraphBuilder, node: Node) -> list[str] | None:
         clip = editor.producer(g, node.operands[0], "Clip")
@@ -85,12 +99,17 @@ class _Origins:
 
     def _may_tie(self, g: GraphBuilder, x: str, step: np.ndarray, marks: Mark) -> bool:
         if x in self._sums_of_products:
-            return False
+            return _has_simple_ratio(np.array([*self._sums_of_products[x]]) / float(step.flat[0]))
         ratios = np.array([*self._steps.get(x, ())]) / float(step.flat[0])
-        if editor.producer(g, x, "DequantizeLinear") and (ratios == 1).all():  # It is on the grid already.
-            return False
-        parts = np.maximum(ratios, 1 / ratios) * _RATIO_PARTS
-        return Mark.TIES_ON_ROUND_NUMBERS in marks or bool(np.isclose(parts, np.rint(parts), rtol=1e-6).any())
+        if editor.producer(g, x, "DequantizeLinear"):  # On another grid, one level at a tie is a share of all values.
+            return not (ratios.size and (ratios == 1).all())
+        return Mark.TIES_ON_ROUND_NUMBERS in marks or _has_simple_ratio(ratios)
+
+
+def _has_simple_ratio(ratios: np.ndarray) -> bool:
+    larger = np.maximum(ratios, 1 / ratios)
+    parts = larger[larger <= _LARGEST_RATIO] * _RATIO_PARTS
+    return bool(np.isclose(parts, np.rint(parts), rtol=1e-6).any())
 
 
 def _before_limits(g: GraphBuilder, x: str, step: np.ndarray) -> str:

@@ -57,7 +57,10 @@ def convert_fake_quantization(op: Op, x: Term, *limits: Term) -> Term:
     zero = (-nudged_low * inverse + 0.5).floor()
 
     def rounding(x: Term) -> Term:
-        return ((x.clip(nudged_low, nudged_high) - nudged_low) * inverse - zero + 0.5).floor() * step
+        shifted = x.clip(nudged_low, nudged_high) - nudged_low
+        # One of the three kernels divides. That changes the last bit, which decides a tie.
+        in_steps = shifted / step if op.type == "FakeQuantWithMinMaxVars" else shifted * inverse
+        return (in_steps - zero + 0.5).floor() * step
 
     first, last = int(op.get_attr("narrow_range")), 2 ** op.get_attr("num_bits") - 1
     is_void = low.equals(0) & high.equals(0)
