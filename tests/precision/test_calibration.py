@@ -21,12 +21,19 @@ def saved(path, save, *arrays, **named):
     return path
 
 
+def refilled(buffer):
+    for batch in DATA.reshape(-1, *buffer.shape):
+        buffer[:] = batch
+        yield buffer
+
+
 FORMS = {
     "array": lambda folder: DATA.astype(np.float64),
     "dict": lambda folder: {"x": DATA, "labels": ints(32)},
     "batches": lambda folder: [[x] for x in DATA.reshape(8, 4, 32)],
     "two batches": lambda folder: [{"x": x} for x in DATA.reshape(2, 16, 32)],
     "generator": lambda folder: ({"x": x[None]} for x in DATA),
+    "one buffer": lambda folder: refilled(np.empty((2, 32), np.float32)),
     "dataset": lambda folder: tf.data.Dataset.from_tensor_slices((DATA, ints(32))).batch(4),
     "npz": lambda folder: str(saved(folder / "d.npz", np.savez_compressed, x=DATA)),
     "npy": lambda folder: [saved(folder / "d.npy", np.save, DATA)],
@@ -55,15 +62,15 @@ def with_last(value):
 BAD = {
     "names": ({"a": DATA, "b": DATA}, r"has \['a', 'b'\], and the inputs are \['x'\]"),
     "shape": (DATA[:, :5], r"'x' is \[\w+, 32\], not \[\d+, 5\]"),
-    "integers": (ints(32, 32, dtype=np.uint8), "'x' is float32, not uint8"),
-    "text": (np.full((32, 32), "a"), "'x' is float32, not string"),
+    "integers": (ints(32, 32, dtype=np.uint8), "'x' holds uint8, and that input takes float32"),
+    "text": (np.full((32, 32), "a"), "'x' holds string"),
     "NaN": (with_last(np.nan), "feed 39: 'x' holds NaN"),
     "infinity": (with_last(np.inf), "feed 39: 'x' holds infinity"),
     "few": (DATA[:3], "too scant: it has only 3 distinct examples"),
     "all alike": (np.zeros((100, 32), np.float32), "too scant: it has only 1 distinct example"),
     "no batch": ([], "is empty"),
     "no row": (DATA[:0], "is empty"),
-    "no file": ("missing.npz", "cannot read the calibration data missing.npz"),
+    "no file": ("missing.npz", "^cannot read the calibration data missing.npz"),
     "a number": (3, "its type is int"),
 }
 

@@ -131,3 +131,53 @@ def test_a_model_with_nothing_to_lower_stays_exact():
     converted = yobx.to_onnx(lambda x: x // 3, [tf.TensorSpec([None], tf.int32)], precision="float16")
     assert converted.precision is None and "nothing that can be lowered" in converted.warnings[0]
     assert converted.verify().precision is None
+
+
+def moving_average(x):
+    return tf.foldl(lambda mean, row: 0.999 * mean + 0.001 * (row[None] @ W), x, tf.zeros((1, 8)))
+
+
+def rare_branch(x):
+    return tf.cond(tf.shape(x)[0] > 100, lambda: (x * 300) @ (W * 300) @ W, lambda: x @ W)
+
+
+#: Functions whose values outgrow what short calibration data shows, with the length at which they have.
+LENGTH_MATTERS = {
+    "Gram matrix": (lambda x: tf.transpose(x @ W) @ (x @ W) @ W, 100_000),
+    "running sum": (lambda x: tf.cumsum(tf.abs(x @ W)) @ W @ W, 100_000),
+    "pooling by a sum": (lambda x: tf.nn.relu(tf.reduce_sum(tf.abs(x @ W), 0, keepdims=True) @ W) @ W, 100_000),
+    "moving average": (moving_average, 3000),
+    "branch": (rare_branch, 200),
+}
+
+
+@pytest.mark.parametrize("precision", ["float16", "int8"])
+@pytest.mark.parametrize("name", LENGTH_MATTERS)
+def test_calibration_on_short_inputs_holds_for_long_ones(name, precision):
+    (source, length), data = LENGTH_MATTERS[name], [floats(8, 8, seed=seed) + 1 for seed in range(8)]
+    converted = yobx.to_onnx(source, [tf.TensorSpec([None, 8])], precision=precision, calibration=data)
+    x, engine = floats(length, 8) + 1, run_by_specification if precision == "float16" else run
+    assert error(engine(converted.proto, x)[0], tf.function(source)(x)) < converted.precision.max_error
+
+
+def test_a_mean_over_a_dynamic_axis_keeps_no_layer_in_float32():
+    def source(x):
+        y = tf.nn.softmax((x @ W) @ tf.transpose(x)) @ x
+        return (tf.reduce_sum(y @ W, 0, keepdims=True) / tf.cast(tf.shape(x)[0], tf.float32)) @ W
+
+    assert not yobx.to_onnx(source, [tf.TensorSpec([None, 8])], precision="float16").precision.kept_arithmetic
+
+
+def with_table(factor):
+    table = weights(300, 8) * 10
+    table[290] *= factor
+    text = "(int64[n] ids) => (float[n, 8] y) {[lookup] a = Gather(table, ids)  y = MatMul(a, w)}"
+    return parsed(text, table=table, w=weights(8, 8) * 100)
+
+
+def test_a_row_that_the_calibration_data_never_reads():
+    original, ids = with_table(1e4), np.array([290, 3])
+    converted = yobx.optimize(original, precision="float16", calibration=np.arange(32))
+    assert error(run_by_specification(converted.proto, ids)[0], run(original, ids)[0]) < 0.01
+    with pytest.raises(yobx.ConversionError, match="the weights of lookup are out of its range"):
+        yobx.optimize(with_table(1e6), precision="float16")

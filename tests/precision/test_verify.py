@@ -86,6 +86,16 @@ def test_yobxs_own_file_brings_its_budget_and_its_inputs_range(model):
     assert yobx.verify(model, proto, locate=False).allowed_error == 0.1
 
 
+def test_saturation_is_told_from_rounding(tmp_path):
+    model = chain((16,), layers.Dense(8, use_bias=False, kernel_initializer="ones"))
+    yobx.to_onnx(model, input_names=["x"]).save(tmp_path / "m.onnx")
+    quantization.quantize_static(tmp_path / "m.onnx", path := tmp_path / "int8.onnx", Reader("x"))
+    report = yobx.verify(model, path, feeds=X)
+    assert ("saturate" in str(report)) == (error(run(path, X)[0], model(X)) > 0.05)
+    report.plot(tmp_path / "loss.svg")
+    assert "The loss in int8" in (tmp_path / "loss.svg").read_text()
+
+
 def test_a_source_that_quantises_gets_no_allowance():
     def source(x, factor=1.0):
         return tf.quantization.fake_quant_with_min_max_vars(x, -3.0, 3.0) * factor

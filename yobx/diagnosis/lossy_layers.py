@@ -12,16 +12,12 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from yobx.builder.dtypes import FLOAT32, is_float
-from yobx.builder.export import ExportedModel
-from yobx.diagnosis.node_runner import NodeRunner
-from yobx.diagnosis.stepper import Stepper
 from yobx.diagnosis.value_index import possible_views
 from yobx.frontend.capabilities import record
 from yobx.frontend.protocols import RunnableModel
 from yobx.frontend.runs import Sample
 from yobx.frontend.tape import Step, Tape, Value
 from yobx.parity.divergence import LayerError
-from yobx.parity.engines.engine import Engine
 from yobx.parity.report import Report
 
 #: Values are compared at up to this many places. Smaller ones than the second number may correlate by chance.
@@ -31,11 +27,9 @@ _MOST_VALUES = 1000
 _LEAST_CORRELATION = 0.6
 
 
-def find_lossy_layers(
-    report: Report, source: RunnableModel, sample: Sample, model: ExportedModel, feed: Mapping[str, np.ndarray]
-) -> None:
-    """Runs both sides op by op, and fills in the report's `layers`. `feed` is the sample under the file's names."""
-    of_source, of_file = record(source, sample), Stepper(model, feed, [], NodeRunner(Engine())).run()
+def find_lossy_layers(report: Report, source: RunnableModel, sample: Sample, of_file: Tape) -> None:
+    """Runs the source op by op, and fills in the report's `layers`. `of_file` is the file's run on that sample."""
+    of_source = record(source, sample)
     if not report.ok and (step := _first_overflow(of_file)) is not None and _first_overflow(of_source) is None:
         report.notes.append(f"the first value of the file that is not finite is {step.origin.path!r}")
     errors = dict(_paired_errors(of_source, of_file))

@@ -16,6 +16,10 @@ from yobx.builder.dtypes import BFLOAT16, as_texts
 from yobx.output.atomic import atomic_write
 
 
+class UnreadableArrays(ArgumentError):
+    """A file is missing or damaged, or holds no plain arrays."""
+
+
 @contextmanager
 def reading_arrays(path: Path, role: str) -> Iterator[None]:
     """Turns a failure of the block to read the file into an error that names the file, as the user's `role`."""
@@ -24,7 +28,7 @@ def reading_arrays(path: Path, role: str) -> Iterator[None]:
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         cause = "it is no archive of plain arrays" if "pickle" in str(error) else brief(error)
         advice = "" if isinstance(error, OSError) else "; write it with numpy.savez, and strings as dtype str"
-        raise ArgumentError(f"cannot read the {role} {printable(path)}: {cause}{advice}") from error
+        raise UnreadableArrays(f"cannot read the {role} {printable(path)}: {cause}{advice}") from error
 
 
 @contextmanager

@@ -27,9 +27,17 @@ def picture_format(path: Path) -> str:
 
 
 def draw(
-    layers: Sequence[LayerError], divergence: Divergence | None, tolerance: float, file: BinaryIO, file_format: str
+    layers: Sequence[LayerError],
+    divergence: Divergence | None,
+    tolerance: float,
+    file: BinaryIO,
+    file_format: str,
+    precision: str | None,
 ) -> None:
-    """Plots both errors of each layer, with lines for the default `tolerance` and for the op of the `divergence`."""
+    """Plots both errors of each layer, with lines for the default `tolerance` and for the op of the `divergence`.
+
+    `precision` is that of a lossy file, whose errors are of another kind.
+    """
     from matplotlib.figure import Figure
 
     errors = np.array([[layer.error, layer.own_error] for layer in layers])
@@ -39,9 +47,14 @@ def draw(
     figure = Figure((12, 7), layout="constrained")
     axes = figure.subplots()
     axes.plot(total, ".-", color="tab:blue", linewidth=1, markersize=3, label="with the errors before it")
-    axes.plot(own, "o", color="tab:orange", fillstyle="none", markersize=4, label="on the source's own inputs")
+    own_label = "added by the op" if precision else "on the source's own inputs"
+    axes.plot(own, "o", color="tab:orange", fillstyle="none", markersize=4, label=own_label)
     axes.axhline(tolerance, color="gray", linestyle="--", linewidth=1, label="default tolerance")
-    axes.set(yscale="log", ylim=(low / 1.5, high * 1.5), ylabel="largest error / largest value")
+    axes.set(
+        yscale="log",
+        ylim=(low / 1.5, high * 1.5),
+        ylabel="L2 error / norm" if precision else "largest error / largest value",
+    )
     axes.set_xlabel("source ops, in order (no error: bottom edge; NaN or another shape: top edge)")
     step = math.ceil(len(layers) / _MAX_LABELS)
     marked = next((i for i, layer in enumerate(layers) if divergence is not None and _is_at(layer, divergence)), None)
@@ -51,7 +64,7 @@ def draw(
     labels = [_shortened(layers[i].path.removeprefix(prefix)) for i in ticks]
     axes.set_xticks(ticks, labels, rotation=60, ha="right", rotation_mode="anchor", fontsize=7, parse_math=False)
     axes.grid(alpha=0.3)
-    title = "No op is wrong" if divergence is None else next(divergence.lines())
+    title = next(divergence.lines()) if divergence else f"The loss in {precision}" if precision else "No op is wrong"
     if divergence is not None and marked is not None:
         axes.axvline(marked, color="tab:red", linewidth=1, label=f"cause: {divergence.cause}", zorder=0)
         axes.get_xticklabels()[ticks.index(marked)].set(color="tab:red", fontweight="bold")

@@ -104,7 +104,7 @@ class Report:
             raise ConversionError("there is nothing to draw, since no op was compared: verify with locate=True")
         check_inputs_survive(self.compared_files, [Path(path)])
         with atomic_write(Path(path)) as file:
-            draw(self.layers, self.divergence, self.default_tolerance, file, kind)
+            draw(self.layers, self.divergence, self.default_tolerance, file, kind, self.precision)
 
     def save_case(self, folder: str | os.PathLike[str]) -> None:
         """Writes `model.onnx`, `inputs.npz` and `expected.npz` for the op that differs."""

@@ -25,8 +25,8 @@ class ArrayFiles:
 
     def __iter__(self) -> Iterator[Any]:
         for path in self.paths:
-            with reading_arrays(path, "calibration data"):
-                is_archive = zipfile.is_zipfile(path)
+            with reading_arrays(path, "calibration data"), path.open("rb") as file:
+                is_archive = file.read(2) == b"PK"
                 yield from _archive_blocks(path) if is_archive else _array_blocks(np.load(path, mmap_mode="r"))
 
 

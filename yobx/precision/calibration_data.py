@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 from yobx._errors import ArgumentError
 from yobx.builder.dtypes import STRING, as_array, as_dtype, dtype_name, is_float
 from yobx.frontend.protocols import RunnableModel
 from yobx.frontend.signature import Port
+from yobx.output.arrays import UnreadableArrays
 from yobx.parity.inputs.given_feeds import as_input, feed_items
 from yobx.precision.array_files import ArrayFiles
 
@@ -69,9 +71,12 @@ class CalibrationData:
             if not self._holds_out:
                 calibrate(feed)
             if len(held) < _MOST_HELD_RUNS and sum(x.size for run in held for x in run) < _MOST_HELD_VALUES:
-                held.append([x.copy() for x in feed])  # A loader may fill the same arrays again.
-            elif (place := rng.integers(candidates)) < len(held):
-                held[place] = [x.copy() for x in feed]
+                held.append(feed)
+                continue
+            if (place := rng.integers(candidates)) < len(held):
+                held[place], feed = feed, held[place]
+            if self._holds_out:
+                calibrate(feed)
         return held
 
     def describe(self, held: Sequence[Feed]) -> str:
@@ -80,13 +85,20 @@ class CalibrationData:
         return f"{count} {kind}example{'s' * (count > 1)} of the calibration data"
 
     def _runs(self, feeds: Any) -> Iterator[Feed]:
+        is_loader = not isinstance(feeds, Mapping | Sequence) and not hasattr(feeds, "shape")
         try:
-            batches = enumerate(feed_items(self._source, self._ports, feeds))
-            arrays = ([*map(_checked, items, self._ports, [number] * len(items))] for number, items in batches)
-            first = list(islice(arrays, _HOLD_EVERY))
-            for number, batch in enumerate(chain(first, arrays)):
+            batches = (
+                [_checked(item, port, number) for item, port in zip(items, self._ports, strict=True)]
+                for number, items in enumerate(feed_items(self._source, self._ports, feeds))
+            )
+            if is_loader:  # It may fill the same arrays again.
+                batches = ([x.copy() for x in batch] for batch in batches)
+            first = list(islice(batches, _HOLD_EVERY))
+            for number, batch in enumerate(chain(first, batches)):
                 for run in self._split(batch, is_scarce=len(first) < _HOLD_EVERY):
                     yield [as_input(x, port, number) for x, port in zip(run, self._ports, strict=True)]
+        except UnreadableArrays:
+            raise
         except ArgumentError as error:
             raise ArgumentError(f"the calibration data does not fit the model: {error}") from error
 
@@ -133,14 +145,16 @@ def _checked(item: Any, port: Port, number: int) -> np.ndarray:
     """Refuses what `verify` would convert: integers for a float input are most likely data that is not yet scaled."""
     where = f"feed {number}: {port.name!r}"
     try:
-        x = as_array(item)
+        x = as_array(item.detach() if hasattr(item, "detach") else item)
         dtype = as_dtype(x.dtype)
     except (ValueError, TypeError, RuntimeError):
         raise ArgumentError(f"{where} is no array of {dtype_name(port.dtype)}") from None
     if hasattr(item, "dtype") and (is_float(dtype), dtype == STRING) != (is_float(port.dtype), port.dtype == STRING):
-        raise ArgumentError(f"{where} is {dtype_name(port.dtype)}, not {dtype_name(dtype)}")
+        raise ArgumentError(f"{where} holds {dtype_name(dtype)}, and that input takes {dtype_name(port.dtype)}")
     if not x.size:
         raise ArgumentError(f"{where} is empty")
     if is_float(dtype) and (np.isnan(x).any() or np.isposinf(x).any()):  # A mask may hold minus infinity.
         raise ArgumentError(f"{where} holds {'NaN' if np.isnan(x).any() else 'infinity'}")
+    if is_float(dtype) and is_float(port.dtype) and float(x.max()) > float(ml_dtypes.finfo(port.dtype).max):
+        raise ArgumentError(f"{where} holds values that are too large for {dtype_name(port.dtype)}")
     return x

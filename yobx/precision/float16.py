@@ -16,8 +16,9 @@ from yobx.builder.dtypes import FLOAT16, FLOAT32
 from yobx.builder.export import ExportedModel
 from yobx.builder.schemas import REARRANGING
 from yobx.precision.activations import Activations
-from yobx.precision.float16_limits import NORMALIZATIONS, holds, input_preparation, wide_values
+from yobx.precision.float16_limits import holds, input_preparation, wide_values
 from yobx.precision.graph_index import GraphIndex, key_of, kind_of
+from yobx.precision.growth import NORMALIZATIONS, accumulated_values, growing_values
 from yobx.precision.parts import Part, in_graph_order
 from yobx.precision.retyping import Retyper, in_dtype, retypable
 from yobx.precision.weights import PRODUCTS, find_weights
@@ -41,29 +42,32 @@ _FOLLOWING = REARRANGING | frozenset(
 class Float16:
     """The `Scheme` for float16."""
 
-    def __init__(self, index: GraphIndex, activations: Activations) -> None:
+    def __init__(self, index: GraphIndex, activations: Activations, state: Collection[tuple[str, str]]) -> None:
         self.index = index
         weights = find_weights(index)
         unfit = {name for name, weight in weights.items() if not holds(float(weight.magnitudes.max()))}
-        self.wide = unfit | wide_values(index, activations, weights)
+        self.wide = unfit | growing_values(index, state) | wide_values(index, activations, weights)
         self.weights = {
             name: Part(name, weight.layer, saved)
             for name, weight in weights.items()
             if name not in self.wide and (saved := weight.stored.nbytes - in_dtype(weight.stored, FLOAT16).nbytes)
         }
-        preparation = input_preparation(index, weights)
-        nodes = [node for node in index.nodes if kind_of(node) in _ARITHMETIC and key_of(node) not in preparation]
+        # A running total or average would lose its small steps, though a layer may read a rounded copy of it.
+        exempt = input_preparation(index, weights) | accumulated_values(index, state)
+        nodes = [node for node in index.nodes if kind_of(node) in _ARITHMETIC and key_of(node) not in exempt]
         arithmetic = [
             Part(key_of(node), node.name or key_of(node), weights=tuple(x for x in node.input if x in self.weights))
             for node in nodes
             if self.fits(node)
         ]
         self.parts = in_graph_order([*self.weights.values()], arithmetic)
-        #: The layers that stay float32 because of their range.
-        self.out_of_range = [
-            node.name or key_of(node)
-            for node in nodes
-            if kind_of(node) in PRODUCTS and not self.wide.isdisjoint([*node.input, *node.output])
+        self.left_out = [
+            *(Part(name, weights[name].layer, weights[name].stored.nbytes // 2) for name in weights if name in unfit),
+            *(
+                Part(key_of(node), node.name or key_of(node))
+                for node in nodes
+                if kind_of(node) in PRODUCTS and not self.wide.isdisjoint([*node.input, *node.output])
+            ),
         ]
 
     def write(self, lowered: Collection[str]) -> ExportedModel:

@@ -5,18 +5,17 @@ Such a value is called *wide*. A node that reads or computes one stays float32.
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator
 
 import numpy as np
-from onnx import NodeProto
 
-from yobx.builder.dtypes import FLOAT32, is_float, is_integer
+from yobx.builder.dtypes import FLOAT32, is_integer
 from yobx.builder.onnx_io.importer import bodies_of
 from yobx.builder.schemas import ELEMENTWISE, REARRANGING
 from yobx.precision.activations import Activations
-from yobx.precision.graph_index import GraphIndex, attribute, kind_of
+from yobx.precision.graph_index import GraphIndex, kind_of, reachable
+from yobx.precision.growth import BOUNDED, NORMALIZATIONS, summed_terms
 from yobx.precision.weights import PRODUCTS
 
 _LARGEST, _SMALLEST_NORMAL = 65504.0, 2.0**-14
@@ -25,25 +24,9 @@ _HEADROOM = 8
 #: A sum of more terms than this may overflow, or lose its small terms.
 _LONGEST_SUM = 1024
 
-NORMALIZATIONS = frozenset(
-    {"GroupNormalization", "InstanceNormalization", "LayerNormalization", "LpNormalization", "LRN", "RMSNormalization"}
-)
 #: The results of these operators span more orders of magnitude than their operands.
-_GROWING = frozenset({"Cosh", "CumSum", "Exp", "Pow", "Range", "ReduceL2", "ReduceProd", "ReduceSumSquare", "Sinh"})
+_SPREADING = frozenset({"Cosh", "CumSum", "Exp", "Pow", "Range", "ReduceL2", "ReduceProd", "ReduceSumSquare", "Sinh"})
 _SUMS = frozenset({"GlobalAveragePool", "ReduceL1", "ReduceMean", "ReduceSum"})
-#: The results of these operators are moderate, whatever their operands are.
-_BOUNDED = NORMALIZATIONS | {
-    "Cos",
-    "Erf",
-    "HardSigmoid",
-    "Log",
-    "Sigmoid",
-    "Sign",
-    "Sin",
-    "Softmax",
-    "Softsign",
-    "Tanh",
-}
 #: For the operators that magnify the rounding of an operand, the positions of those operands.
 _MAGNIFYING = {
     **dict.fromkeys(
@@ -63,38 +46,27 @@ def holds(magnitude: float, headroom: float = 1) -> bool:
 def wide_values(index: GraphIndex, activations: Activations, weights: Collection[str]) -> set[str]:
     """`weights` names the layers' weights, whose range the caller has checked."""
     constants = {name for name in index.constants if name not in weights and not _constant_fits(index, name)}
-    wide = _spread(index, {*constants, *_growing_results(index)}, weights)
+    wide = _spread(index, {*constants, *_wide_results(index)}, weights)
     observed = (name for name in activations.extremes if not holds(activations.magnitude(name), _HEADROOM))
     # Some runtimes square a normalisation's operand in float16.
     operands = (node.input[0] for node in index.nodes if kind_of(node) in NORMALIZATIONS)
     squared = (name for name in operands if (2 * activations.magnitude(name)) ** 2 > _LARGEST)
-    return {*wide, *observed, *squared, *_magnified_operands(index, wide)}
+    # Nothing is known of the nodes in a branch that no run took.
+    unseen = (y for node in index.nodes for y in node.output if y not in activations.seen)
+    return {*wide, *unseen, *observed, *squared, *_magnified_operands(index, wide)}
 
 
 def input_preparation(index: GraphIndex, weights: Collection[str]) -> set[str]:
     """Returns the values between the inputs and the first layers. An input may have any range, or a large offset."""
     forward, backward = defaultdict(list), defaultdict(list)
     direct = ((x, y) for node in index.nodes if not bodies_of(node) for x in node.input for y in node.output)
-    for source, target in (*direct, *_border_crossings(index)):
-        if _holds_floats(index, source) and _holds_floats(index, target):
+    for source, target in (*direct, *index.border_crossings()):
+        if index.holds_floats(source) and index.holds_floats(target):
             forward[source].append(target)
             backward[target].append(source)
     products = [node for node in index.nodes if kind_of(node) in PRODUCTS]
-    behind = _reachable([*weights, *(y for node in products for y in node.output)], forward)
-    return _reachable((x for node in products for x in node.input if x not in behind), backward)
-
-
-def _holds_floats(index: GraphIndex, name: str) -> bool:
-    return (dtype := index.dtypes[name]) is not None and is_float(dtype)
-
-
-def _reachable(starts: Iterable[str], edges: Mapping[str, list[str]]) -> set[str]:
-    found = set(pending := list(starts))
-    while pending:
-        new = [name for name in edges.get(pending.pop(), ()) if name not in found]
-        found.update(new)
-        pending += new
-    return found
+    behind = reachable([*weights, *(y for node in products for y in node.output)], forward)
+    return reachable((x for node in products for x in node.input if x not in behind), backward)
 
 
 def _constant_fits(index: GraphIndex, name: str) -> bool:
@@ -104,60 +76,39 @@ def _constant_fits(index: GraphIndex, name: str) -> bool:
     return holds(float(sizes.max(initial=0, where=np.isfinite(sizes))))
 
 
-def _growing_results(index: GraphIndex) -> Iterator[str]:
-    """Yields powers, long sums, a loop's accumulators, and floats that were sizes, positions or ids."""
+def _wide_results(index: GraphIndex) -> Iterator[str]:
+    """Yields powers, long sums, and floats that were sizes, positions or ids."""
     for node in index.nodes:
         kind, dtype = kind_of(node), index.dtypes[node.input[0]] if node.input else None
         is_square = kind == "Mul" and node.input[0] == node.input[1]
         was_integer = kind == "Cast" and dtype is not None and is_integer(dtype) and dtype.itemsize > 1
-        if kind in _GROWING or is_square or was_integer or (kind in _SUMS and _is_long_sum(index, node)):
+        if (
+            kind in _SPREADING
+            or is_square
+            or was_integer
+            or (kind in _SUMS and summed_terms(index, node) > _LONGEST_SUM)
+        ):
             yield node.output[0]
         if kind == "DequantizeLinear":  # A Cast behind it would keep a runtime from its integer kernels.
             yield node.output[0]
-        if kind == "Loop":
-            (body,) = bodies_of(node)
-            for before, after in zip(body.input[2:], body.output[1:], strict=False):
-                step = index.producers.get(after.name)
-                if step is not None and kind_of(step) in ("Add", "Mul", "Sub") and before.name in step.input:
-                    yield after.name
-
-
-def _is_long_sum(index: GraphIndex, node: NodeProto) -> bool:
-    if (shape := index.shapes[node.input[0]]) is None:
-        return True
-    axes = attribute(node, "axes", range(2 if node.op_type == "GlobalAveragePool" else 0, len(shape)))
-    if len(node.input) > 1 and node.input[1] in index.constants:
-        axes = index.constants[node.input[1]].read()
-    return math.prod([size if isinstance(size := shape[axis], int) else np.inf for axis in axes]) > _LONGEST_SUM
-
-
-def _border_crossings(index: GraphIndex) -> Iterator[tuple[str, str]]:
-    """Yields each value that enters or leaves a subgraph, with its name on the other side."""
-    for node in index.nodes:
-        for body in bodies_of(node):
-            inputs, outputs = [x.name for x in body.input], [y.name for y in body.output]
-            yield from zip(reversed(node.input), reversed(inputs), strict=False)
-            yield from zip(reversed(outputs), reversed(node.output), strict=False)
-            if kind_of(node) == "Loop":
-                yield from zip(outputs[1:], inputs[2:], strict=False)
 
 
 def _spread(index: GraphIndex, starts: set[str], weights: Collection[str]) -> set[str]:
     """Follows wide values forward, up to the nodes that bring them back to a moderate range."""
     edges = defaultdict(list)
-    for source, target in _border_crossings(index):
+    for source, target in index.border_crossings():
         edges[source].append(target)
     for node in index.nodes:
         kind = kind_of(node)
-        if kind in _BOUNDED or bodies_of(node) or any(name in weights for name in node.input):
+        if kind in BOUNDED or bodies_of(node) or any(name in weights for name in node.input):
             continue
         varying = {name for name in node.input if name not in index.constants}
         # In `x * mask` and `x / norm` the wide operand only scales the other. In `sum / count` the two cancel.
         is_scaling = len(varying) == 2 and kind in ("Div", "Mul")
         for name in () if is_scaling else node.input:
-            if _holds_floats(index, name):
-                edges[name] += (y for y in node.output if _holds_floats(index, y))
-    return _reachable((name for name in starts if _holds_floats(index, name)), edges)
+            if index.holds_floats(name):
+                edges[name] += (y for y in node.output if index.holds_floats(y))
+    return reachable((name for name in starts if index.holds_floats(name)), edges)
 
 
 def _magnified_operands(index: GraphIndex, wide: set[str]) -> set[str]:
@@ -166,11 +117,11 @@ def _magnified_operands(index: GraphIndex, wide: set[str]) -> set[str]:
     edges: dict[str, list[str]] = {}
     for node in index.nodes:
         kind = kind_of(node)
-        is_truncation = kind == "Cast" and (dtype := index.dtypes[node.output[0]]) is not None and is_integer(dtype)
+        is_truncation = kind == "Cast" and index.holds_integers(node.output[0])
         positions = (0,) if is_truncation else _MAGNIFYING.get(kind, ())
         starts += (name for position, name in enumerate(node.input) if position in positions)
         if kind in ELEMENTWISE | REARRANGING | {"Concat"} and node.output[0] not in wide:
-            edges |= {y: [x for x in node.input if _holds_floats(index, x)] for y in node.output}
-    found = _reachable((name for name in starts if _holds_floats(index, name)), edges)
+            edges |= {y: [x for x in node.input if index.holds_floats(x)] for y in node.output}
+    found = reachable((name for name in starts if index.holds_floats(name)), edges)
     products = {y for node in index.nodes if kind_of(node) in PRODUCTS for y in node.output}
     return found - products - index.constants.keys()

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import onnx
 from onnx import NodeProto
 
-from yobx.builder.dtypes import DType, as_dtype
+from yobx.builder.dtypes import DType, as_dtype, is_float, is_integer
 from yobx.builder.export import ExportedModel, Weight
 from yobx.builder.onnx_io.importer import all_graphs, bodies_of, opsets_of
 from yobx.builder.shape_inference import read_type
@@ -43,6 +43,31 @@ class GraphIndex:
         for part in all_graphs(onnx.shape_inference.infer_shapes(model.with_weights_as_inputs()).graph):
             for info in (*part.input, *part.value_info, *part.output):
                 self.dtypes[info.name], self.shapes[info.name] = read_type(info.type)
+
+    def holds_floats(self, name: str) -> bool:
+        return (dtype := self.dtypes[name]) is not None and is_float(dtype)
+
+    def holds_integers(self, name: str) -> bool:
+        return (dtype := self.dtypes[name]) is not None and is_integer(dtype)
+
+    def border_crossings(self) -> Iterator[tuple[str, str]]:
+        """Yields each value that enters or leaves a subgraph, with its name on the other side."""
+        for node in self.nodes:
+            for body in bodies_of(node):
+                inputs, outputs = [x.name for x in body.input], [y.name for y in body.output]
+                yield from zip(reversed(node.input), reversed(inputs), strict=False)
+                yield from zip(reversed(outputs), reversed(node.output), strict=False)
+                if kind_of(node) == "Loop":
+                    yield from zip(outputs[1:], inputs[2:], strict=False)
+
+
+def reachable(starts: Iterable[str], edges: Mapping[str, list[str]]) -> set[str]:
+    found = set(pending := list(starts))
+    while pending:
+        new = [name for name in edges.get(pending.pop(), ()) if name not in found]
+        found.update(new)
+        pending += new
+    return found
 
 
 def key_of(node: NodeProto) -> str:

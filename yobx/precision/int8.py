@@ -21,6 +21,7 @@ from yobx.builder.dtypes import FLOAT32, INT32
 from yobx.builder.export import ExportedModel
 from yobx.precision.activations import Activations
 from yobx.precision.graph_index import GraphIndex, key_of
+from yobx.precision.growth import growing_values
 from yobx.precision.pair_placement import Placement, integer_layers
 from yobx.precision.parts import Part, in_graph_order
 from yobx.precision.rewriter import Rewriter
@@ -39,6 +40,7 @@ class Int8Weights:
         self.index, self.form = index, form
         self.weights = find_weights(index)
         self.parts = [Part(name, weight.layer, _saved_bytes(weight)) for name, weight in self.weights.items()]
+        self.left_out: list[Part] = []
 
     def write(self, lowered: Collection[str]) -> ExportedModel:
         return _WeightWriter(self, lowered).run()
@@ -47,9 +49,15 @@ class Int8Weights:
 class Int8(Int8Weights):
     """The `Scheme` that also quantises the operands of convolutions and products. Its `activations` need runs."""
 
-    def __init__(self, index: GraphIndex, form: Int8Form) -> None:
+    def __init__(self, index: GraphIndex, form: Int8Form, state: Collection[tuple[str, str]], max_error: float) -> None:
         super().__init__(index, form)
-        self.layers = integer_layers(index, self.weights)
+        self._max_error = max_error
+        growing = growing_values(index, state)
+        self.layers = [node for node in integer_layers(index, self.weights) if node.input[0] not in growing]
+        quantized = {node.input[1] for node in self.layers}
+        self.left_out = [
+            Part(name, x.layer) for name, x in self.weights.items() if x.is_kernel and name not in quantized
+        ]
         self.activations = Activations(index.model, Placement(index, self.layers, form).ranges)
         arithmetic = [Part(key_of(node), node.name or key_of(node), weights=(node.input[1],)) for node in self.layers]
         self.parts = in_graph_order(self.parts, arithmetic)
@@ -60,7 +68,7 @@ class Int8(Int8Weights):
 
     def _scale_and_zero_point(self, name: str) -> tuple[np.float32, np.generic]:
         dtype = self.form.activations
-        low, high = self.activations.best_range(name, is_symmetric=dtype == _INT8)
+        low, high = self.activations.histograms[name].best_range(dtype == _INT8, self._max_error)
         scale = np.float32(max((high - low) / 255, 1e-20) if high > low else 1)
         return scale, dtype.type(0 if dtype == _INT8 else round(-low / float(scale)))
 

@@ -34,6 +34,10 @@ class Scheme(Protocol):
     def parts(self) -> Sequence[Part]:
         """What it can lower, in the graph's order."""
 
+    @property
+    def left_out(self) -> Sequence[Part]:
+        """The layers that it never lowers, for their range or their kind."""
+
     def write(self, lowered: Collection[str]) -> ExportedModel:
         """Returns the model in which the parts with these keys are lowered."""
 

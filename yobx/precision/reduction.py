@@ -12,7 +12,7 @@ from statistics import median
 import numpy as np
 
 from yobx._errors import ConversionError
-from yobx._text import percent
+from yobx._text import percent, printable
 from yobx._timeouts import AdaptiveTimeout
 from yobx.builder.export import ExportedModel
 from yobx.builder.metadata import add_metadata
@@ -34,7 +34,7 @@ from yobx.precision.int8 import Int8, Int8Weights
 from yobx.precision.parts import Part, Scheme
 from yobx.precision.request import FLOAT16, INT8, PrecisionRequest
 from yobx.precision.retyping import widened
-from yobx.precision.sampling import generated_measuring_samples, held_out_samples
+from yobx.precision.sampling import generated_measuring_samples, held_out_samples, try_other_ids
 from yobx.precision.search import lowered_without, parts_to_restore
 from yobx.precision.summary import PrecisionSummary
 from yobx.precision.typical_inputs import spreads_of
@@ -81,6 +81,12 @@ class Reduction:
         Returns None if it has nothing to lower. `before` is the model with which the summary compares.
         """
         request, scheme = self._request, self._calibrated_scheme(model)
+        if not _keeps_enough_weights(scheme, {part.key for part in scheme.parts}):
+            names = ", ".join(printable(part.layer) for part in scheme.left_out if part.is_weight)
+            advice = "Choose int8-weights, or leave the precision as it is."
+            raise ConversionError(
+                f"nothing is gained in float16: the weights of {names} are out of its range. {advice}"
+            )
         if not scheme.parts:
             return None
         _log.info("Measuring the error in %s", request.precision)
@@ -89,7 +95,9 @@ class Reduction:
         if not report.ok:
             lowered = lowered_without(scheme.parts, self._parts_to_restore(scheme, model))
             smallest, result = result, scheme.write(lowered)
-            if not _keeps_a_gain(scheme.parts, lowered, *(before.nbytes - each.nbytes for each in (smallest, result))):
+            most_saved, saved = before.nbytes - smallest.nbytes, before.nbytes - result.nbytes
+            is_smaller = most_saved < _TINY_SAVING or saved >= _LEAST_GAIN * most_saved  # Casts make a tiny file grow.
+            if not (lowered and is_smaller and _keeps_enough_weights(scheme, lowered)):
                 raise self._no_gain(report)
             if not (report := self._measure(result)).ok:
                 raise ConversionError(f"in {request.precision}, the file's error changes from run to run\n{report}")
@@ -101,12 +109,16 @@ class Reduction:
 
     def _calibrated_scheme(self, model: ExportedModel) -> Scheme:
         index, form = GraphIndex(model), self._target.int8_form
+        state = [(ports.input.name, ports.output) for ports in self._source.signature.state]
         if self._request.precision == INT8 and np.float16 in index.dtypes.values():
             index = GraphIndex(widened(model))
         if self._request.precision == FLOAT16:
             self._collect_samples(activations := Activations(model))
-            return Float16(index, activations)
-        scheme = Int8(index, form) if self._request.precision == INT8 else Int8Weights(index, form)
+            if self._data is not None:
+                try_other_ids(self._source, self._samples, self._timeout, activations)
+            return Float16(index, activations, state)
+        max_error = self._request.max_error
+        scheme = Int8(index, form, state, max_error) if self._request.precision == INT8 else Int8Weights(index, form)
         self._collect_samples(scheme.activations if isinstance(scheme, Int8) else None)
         return scheme
 
@@ -179,9 +191,8 @@ class Reduction:
         self, scheme: Scheme, lowered: Collection[str], before: ExportedModel, after: ExportedModel, report: Report
     ) -> PrecisionSummary:
         _log.info("Measuring the latency")
-        kept = [part for part in scheme.parts if part.key not in lowered]
+        kept = [*(part for part in scheme.parts if part.key not in lowered), *scheme.left_out]
         layers = dict.fromkeys(part.layer for part in kept if part.is_weight)
-        arithmetic = [*(part.layer for part in kept), *(scheme.out_of_range if isinstance(scheme, Float16) else ())]
         engine, latencies = self._latencies(before, after)
         return PrecisionSummary(
             self._request.precision,
@@ -194,7 +205,7 @@ class Reduction:
             measured_on=self._measured_on,
             inputs_were_generated=self._data is None,
             kept_layers=list(layers),
-            kept_arithmetic=[name for name in dict.fromkeys(arithmetic) if name not in layers],
+            kept_arithmetic=[name for name in dict.fromkeys(part.layer for part in kept) if name not in layers],
         )
 
     def _latencies(self, before: ExportedModel, after: ExportedModel) -> tuple[str, tuple[float, float]]:
@@ -212,11 +223,9 @@ class Reduction:
             return self._engine.title(first.runner), (median(times[0][1:]), median(times[1][1:]))
 
 
-def _keeps_a_gain(parts: Sequence[Part], lowered: Collection[str], most_saved: int, saved: int) -> bool:
-    """A tiny file grows by its Casts, so there only the weights count."""
-    of_weights = sum(part.saved_bytes for part in parts if part.key in lowered)
-    has_low_weights = of_weights >= _LEAST_GAIN * sum(part.saved_bytes for part in parts)
-    return bool(lowered) and has_low_weights and (most_saved < _TINY_SAVING or saved >= _LEAST_GAIN * most_saved)
+def _keeps_enough_weights(scheme: Scheme, lowered: Collection[str]) -> bool:
+    saved = sum(part.saved_bytes for part in scheme.parts if part.key in lowered)
+    return saved >= _LEAST_GAIN * sum(part.saved_bytes for part in (*scheme.parts, *scheme.left_out))
 
 
 def _error(report: Report) -> float:

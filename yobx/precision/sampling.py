@@ -15,7 +15,7 @@ from yobx.frontend.runs import Sample, SourceError
 from yobx.parity.report import Report
 from yobx.precision.activations import Activations
 from yobx.precision.calibration_data import CalibrationData, Feed
-from yobx.precision.typical_inputs import plausible, typical_samples
+from yobx.precision.typical_inputs import plausible, spreads_of, typical_samples
 
 _log = logging.getLogger(__name__)
 
@@ -63,6 +63,18 @@ def held_out_samples(
     if not any(sample.is_meaningful for sample in samples):
         raise ArgumentError("on the calibration data, the source's results are empty or not finite")
     return samples
+
+
+def try_other_ids(
+    source: RunnableModel, samples: list[Sample], timeout: AdaptiveTimeout, activations: Activations
+) -> None:
+    """Runs generated inputs that are spread like the `samples`, to reach the rows of tables that those do not read."""
+    ports = list(source.signature.inputs)
+    spreads = spreads_of(ports, samples)
+    if any(port.name not in spreads or spreads[port.name].is_whole for port in ports):
+        _log.info("Generating inputs with other ids")
+        for sample in typical_samples(source, ports, Report(), timeout, spreads):
+            activations.add_run(_named(source, sample.feed, sample.state), is_typical=False)
 
 
 def _named(source: RunnableModel, feed: Feed, state: Feed) -> dict[str, np.ndarray]:

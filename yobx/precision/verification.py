@@ -15,6 +15,8 @@ from yobx._timeouts import AdaptiveTimeout
 from yobx.builder.dtypes import is_float
 from yobx.builder.onnx_io.reader import read_model
 from yobx.diagnosis.lossy_layers import find_lossy_layers
+from yobx.diagnosis.node_runner import NodeRunner
+from yobx.diagnosis.stepper import Stepper
 from yobx.frontend.capabilities import traits, with_fixed_draws
 from yobx.frontend.fixed_draws import FixedDraws
 from yobx.frontend.protocols import RunnableModel
@@ -30,7 +32,7 @@ from yobx.parity.report import OutputReport, Report
 from yobx.precision.claims import Claim
 from yobx.precision.float16_twin import float16_twin
 from yobx.precision.loss import OutputLoss
-from yobx.precision.request import FLOAT16
+from yobx.precision.request import FLOAT16, INT8
 from yobx.precision.typical_inputs import plausible, range_of, typical_samples
 
 #: Every random op draws this quantile on both sides. A dropout at any usual rate then keeps its input.
@@ -83,7 +85,7 @@ class Comparison:
                 report.problems.append(f"{variants[0].engine} fails on {shapes}, which the source accepts: {error}")
                 errors.append(np.inf)
             self.run_errors.append(max(errors))
-        report.precision = self.claim.precision
+        report.precision, report.default_tolerance = self.claim.precision, self.claim.max_error
         report.allowed_error = self.claim.max_error if self.tolerance.is_default else None
         report.notes += pairings[0].notes
         report.outputs = [*map(self._output_report, names, zip(*losses, strict=True))]
@@ -137,7 +139,7 @@ def verify_lossy(
         variants = comparison.variants(file, files)
         comparison.run(variants, worst.watch(samples), report)
         if locate is not False and worst.sample is not None:
-            _locate(source, variants[-1], worst.sample, report)
+            _locate(source, variants[-1], worst.sample, worst.error, report)
     return report
 
 
@@ -147,18 +149,30 @@ class _WorstSample:
     def __init__(self, comparison: Comparison) -> None:
         self._comparison = comparison
         self.sample: Sample | None = None
+        self.error = -1.0
 
     def watch(self, samples: Iterable[Sample]) -> Iterable[Sample]:
-        largest = -1.0
         for sample in samples:
             yield sample
-            if (error := self._comparison.run_errors[-1]) > largest:
-                largest, self.sample = error, sample
+            if (error := self._comparison.run_errors[-1]) > self.error:
+                self.error, self.sample = error, sample
 
 
-def _locate(source: RunnableModel, file: OnnxFile, sample: Sample, report: Report) -> None:
+def _locate(source: RunnableModel, file: OnnxFile, sample: Sample, error: float, report: Report) -> None:
+    """Adds each layer's error to the report. `error` is what the file's session gave on this sample."""
     pairing = Pairing(source, file)
+    outputs = [None if index is None else file.output_names[index] for index in pairing.outputs]
     try:
-        find_lossy_layers(report, source, sample, read_model(file.path), pairing.feed(as_declared(sample, pairing)))
-    except (ConversionError, SourceError) as error:
-        report.notes.append(f"could not compare the values inside the model: {error}")
+        feed = pairing.feed(as_declared(sample, pairing))
+        tape = Stepper(read_model(file.path), feed, outputs, NodeRunner(Engine())).run()
+        find_lossy_layers(report, source, sample, tape)
+    except (ConversionError, SourceError) as failure:
+        report.notes.append(f"could not compare the values inside the model: {failure}")
+        return
+    pairs = [(y.data, want) for y, want in zip(tape.outputs, sample.expected, strict=True) if y.is_array]
+    unfused = max((OutputLoss(Tolerance()).add(got, want, None) for got, want in pairs), default=np.inf)
+    if report.precision == INT8 and unfused < error / 2:
+        report.notes.append(
+            f"node by node the error is only {percent(unfused)}, so the rest is from {file.engine}'s integer kernels."
+            " Their products of uint8 and int8 saturate on processors without VNNI: quantise the weights to uint8"
+        )
