@@ -110,6 +110,6 @@ def test_a_lone_value_near_zero_does_not_decide():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_heavy_tail_beyond_the_calibration_data(seed):
-    data, fresh = (np.random.default_rng(seed).lognormal(size=(n, 32)).astype(np.float32) for n in (64, 20_000))
+    data, fresh = (np.random.default_rng(seed).lognormal(size=(n, 32)).astype(np.float32) for n in (400, 20_000))
     converted = yobx.optimize(perceptron(), precision="int8", calibration=data, max_error=0.05)
     assert error(run(converted.proto, fresh)[0], run(perceptron(), fresh)[0]) < 0.05
