@@ -299,6 +299,8 @@ def verify(
     )
     with _as_file(model) as path:
         file = OnnxFile(path, runner)
+        if runner == (own := target_of(file.proto).engine):  # For TensorRT, onnxruntime must not fuse quantised layers.
+            file.engine = own
         with completing_remedies(source, options, partial(_load_to_match, file, source)):
             loaded = RemappedSource(_load_to_match(file, source, options), None, None, channels_first)
         if claim := claim_of(file, traits(loaded), max_error):

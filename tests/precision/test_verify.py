@@ -12,7 +12,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import yobx
 from tests.precision.support import error, weights
-from tests.support import floats, run
+from tests.support import floats, run, run_by_specification
 from tests.tensorflow.oracle import chain
 
 X = floats(40, 16)
@@ -94,6 +94,15 @@ def test_saturation_is_told_from_rounding(tmp_path):
     assert ("saturate" in str(report)) == (error(run(path, X)[0], model(X)) > 0.05)
     report.plot(tmp_path / "loss.svg")
     assert "The loss in int8" in (tmp_path / "loss.svg").read_text()
+
+
+def test_a_file_for_tensorrt_is_not_charged_with_onnxruntimes_integer_kernels(model):
+    converted = yobx.to_onnx(model, target="tensorrt", precision="int8", calibration=X, max_error=0.9)
+    errors = (
+        report.outputs[0].relative_error
+        for report in (converted.verify(X), yobx.verify(model, converted.proto, feeds=X))
+    )
+    assert list(errors) == pytest.approx([error(run_by_specification(converted.proto, X)[0], model(X))] * 2, rel=0.01)
 
 
 def test_a_source_that_quantises_gets_no_allowance():

@@ -170,3 +170,9 @@ def test_the_scores_of_pytorchs_attention_stay_float32():
     x = (floats(2, 2, 5, 8) * 300).astype(HALF)
     model = yobx.to_onnx(Attention(), (torch.from_numpy(x),)).proto
     assert_same(run_by_specification(model, x), [Attention()(torch.from_numpy(x)).numpy()], 2e-3, 1e-2)
+
+
+def test_gelu_does_not_overflow_in_an_opset_that_lacks_it():
+    x = np.array([-3, 1, 60000], HALF)
+    model = yobx.to_onnx(torch.nn.GELU(), (torch.from_numpy(x),), opset=17).proto
+    assert_same(run_by_specification(model, x), [torch.nn.GELU()(torch.from_numpy(x)).numpy()], 2e-3, 2e-3)

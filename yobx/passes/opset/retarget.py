@@ -130,6 +130,8 @@ def _gelu(g: GraphBuilder, node: Node) -> str:
         gate = g.op.Tanh(g.op.Mul(cubic, math.sqrt(2 / math.pi)))
     else:
         gate = g.op.Erf(g.op.Div(x, math.sqrt(2)))
+    if g.get_type(x) == np.float16:  # Twice `x` may overflow.
+        return g.op.Mul(g.op.Mul(x, 0.5), g.op.Add(gate, 1))
     return g.op.Mul(g.op.Mul(x, g.op.Add(gate, 1)), 0.5)
 
 
