@@ -53,6 +53,11 @@ def test_data_is_cut_to_a_fixed_batch_size(data):
     assert error(run(converted.proto, DATA[:2])[0], run(perceptron(), DATA[:2])[0]) < 0.05
 
 
+def test_data_may_begin_with_equal_examples():
+    batches = [*[DATA[:1]] * 20, *DATA[:, None]]
+    assert "held-out" in yobx.optimize(perceptron(), precision="int8", calibration=batches).precision.measured_on
+
+
 def with_last(value):
     batches = [floats(2, 32, seed=seed) for seed in range(40)]
     batches[-1][0, 0] = value

@@ -64,6 +64,7 @@ def test_a_float16_file_passes_only_if_it_is_right(keeps_border, model):
     report = yobx.verify(model, half)
     assert report.ok and report.precision == "float16" and "generated" in str(report)
     assert not yobx.verify(lambda x: model(x) * 1.03, half, SPEC, feeds=X).ok
+    assert not yobx.verify(model, half, feeds=X[:0]).ok
     assert not yobx.verify(model, half, feeds=X, rtol=1e-6, atol=1e-6).ok
 
 

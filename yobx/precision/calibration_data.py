@@ -39,11 +39,13 @@ class CalibrationData:
         runs = self._runs(feeds)
         first = list(islice(runs, _CHECKED_AHEAD))
         self._rest: Callable[[], Iterable[Feed]] = lambda: chain(first, runs)
-        if not isinstance(feeds, Iterator):
-            for _ in runs:  # Reading a run checks it.
-                pass
+        if is_repeatable := not isinstance(feeds, Iterator):
             self._rest = lambda: self._runs(feeds)
-        distinct = len({example for feed in first for example in islice(self._examples(feed), 1000)})
+        examples: set[int] = set()
+        for feed in chain(first, runs if is_repeatable else ()):  # Reading a run checks it.
+            if len(examples) < FEWEST_EXAMPLES:
+                examples.update(self._examples(feed))
+        distinct = len(examples)
         self._holds_out = distinct >= FEWEST_EXAMPLES and len(first) > 1
         self._hold_every = min(len(first), _HOLD_EVERY)
         if not first:

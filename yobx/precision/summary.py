@@ -9,6 +9,7 @@ from rich.filesize import decimal
 
 from yobx._text import percent, printable
 from yobx.parity.report import OutputReport
+from yobx.precision.request import INT8
 
 _NAMES_SHOWN = 20
 
@@ -43,7 +44,11 @@ class PrecisionSummary:
     def warnings(self) -> list[str]:
         """Says in a sentence how the file differs from its source, and then which layers were kept."""
         trade = f"In {self.precision}, the error is {percent(self.error)} on {self.measured_on}."
-        return [trade, *(f"{heading.capitalize()}: {', '.join(names)}" for heading, names in self._kept())]
+        return [
+            trade,
+            *map(str.capitalize, self._limits),
+            *(f"{heading.capitalize()}: {', '.join(names)}" for heading, names in self._kept()),
+        ]
 
     def __str__(self) -> str:
         before, after = (f"{1000 * seconds:.3g} ms" for seconds in (self.latency_before, self.latency_after))
@@ -51,12 +56,17 @@ class PrecisionSummary:
             f"size: {decimal(self.size_before)} before, {decimal(self.size_after)} after",
             *(f"{output.name}: {output.loss_figures}" for output in self.outputs),
             f"measured on {self.measured_on}",
+            *self._limits,
             f"latency in {self.engine}: {before} before, {after} after",
         ]
         for heading, names in self._kept():
             lines += f"{heading}:", *(f"  {name}" for name in names)
         title = f"Precision: {self.precision}, within an error of {percent(self.max_error)}"
         return "\n  ".join(map(printable, [title, *lines]))
+
+    @property
+    def _limits(self) -> list[str]:
+        return ["the file is for finite inputs in the range of the calibration data"] * (self.precision == INT8)
 
     def _kept(self) -> Iterator[tuple[str, list[str]]]:
         kinds = ("kept in float32", self.kept_layers), ("arithmetic kept in float32", self.kept_arithmetic)

@@ -37,7 +37,7 @@ from yobx.precision.typical_inputs import plausible, range_of, typical_samples
 
 #: Every random op draws this quantile on both sides. A dropout at any usual rate then keeps its input.
 _QUANTILE = 0.875
-GENERATED = "the inputs were generated, and are not yours, so the error on your data may differ"
+_GENERATED = "the inputs were generated, and are not yours, so the error on your data may differ"
 
 
 def without_draws(source: RunnableModel, as_converted: bool = True) -> RunnableModel:
@@ -131,13 +131,15 @@ def verify_lossy(
         samples: Iterable[Sample] = plausible(
             source, list(typical_samples(source, inputs, report, comparison.timeout, claim.spreads))
         )
-        report.notes.append(f"{GENERATED}: give feeds")
+        report.notes.append(f"{_GENERATED}: give feeds")
     else:
         samples = given_samples(source, inputs, feeds, report, comparison.timeout)
     worst = _WorstSample(comparison)
     with ExitStack() as files:
         variants = comparison.variants(file, files)
         comparison.run(variants, worst.watch(samples), report)
+        if report.runs and not worst.has_meaningful_sample:
+            report.problems.append("the source's results were all empty or not finite, so no error could be measured")
         if locate is not False and worst.sample is not None:
             _locate(source, variants[-1], worst.sample, worst.error, report)
     return report
@@ -149,11 +151,12 @@ class _WorstSample:
     def __init__(self, comparison: Comparison) -> None:
         self._comparison = comparison
         self.sample: Sample | None = None
-        self.error = -1.0
+        self.error, self.has_meaningful_sample = -1.0, False
 
     def watch(self, samples: Iterable[Sample]) -> Iterable[Sample]:
         for sample in samples:
             yield sample
+            self.has_meaningful_sample |= sample.is_meaningful
             if (error := self._comparison.run_errors[-1]) > self.error:
                 self.error, self.sample = error, sample
 
