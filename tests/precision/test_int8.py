@@ -9,7 +9,7 @@ from torch import nn
 import yobx
 from tests.optimizer.support import parsed
 from tests.precision.support import as_onnxruntime_runs_it, error, perceptron, stored_dtypes, weights
-from tests.support import floats, ints, op_counts, run
+from tests.support import floats, ints, op_counts, run, run_by_specification
 
 
 class Residual(nn.Module):
@@ -107,7 +107,7 @@ def test_other_targets(target, precision):
     original, data = perceptron(), floats(64, 32)
     converted = yobx.optimize(original, target=target, precision=precision, calibration=data)
     assert "float32" not in stored_dtypes(converted.proto)
-    assert error(run(converted.proto, data)[0], run(original, data)[0]) < converted.precision.max_error
+    assert error(run_by_specification(converted.proto, data)[0], run(original, data)[0]) < converted.precision.max_error
     if target == "tensorrt":
         assert all(x.data_type != onnx.TensorProto.UINT8 for x in converted.proto.graph.initializer)
     else:

@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
+from onnx.reference.ops.op_dequantize_linear import DequantizeLinear_25
 
 from yobx.builder.dtypes import as_array, as_texts
 from yobx.parity.engines.reference.loop import Loop
@@ -78,4 +79,12 @@ def _operator(op_type: str, function: Callable[..., Any]) -> type[OpRun]:
     return type(op_type, (OpRun,), {"_run": run})
 
 
-_OPERATORS: list[type[OpRun]] = [Loop, *(_operator(op_type, function) for op_type, function in CORRECTIONS.items())]
+class DequantizeLinear(DequantizeLinear_25):
+    """`onnx.reference` has none before opset 19. The later versions only take more."""
+
+
+_OPERATORS: list[type[OpRun]] = [
+    DequantizeLinear,
+    Loop,
+    *(_operator(op_type, function) for op_type, function in CORRECTIONS.items()),
+]
