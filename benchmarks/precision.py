@@ -22,6 +22,7 @@ from rich.console import Console
 from rich.table import Table
 
 import yobx
+from benchmarks.models import MODELS, build
 from benchmarks.pretrained_models import SUBJECTS, Feed, Subject
 from benchmarks.timing import medians, session_for
 from yobx.builder.onnx_io.reader import read_model
@@ -85,10 +86,10 @@ def figures(subject: Subject, path: Path, reference: Path, expected: np.ndarray)
     ]
 
 
-def main(models: Annotated[list[str] | None, typer.Argument()] = None) -> None:
+def pretrained_table(names: list[str]) -> Table:
     columns = "Model", "Recipe", "MB", "Error", "Cosine", "Top-1", "Integer layers", "Speed", "Time (s)"
     table = Table(*columns, box=box.MARKDOWN)
-    for name in models or SUBJECTS:
+    for name in names:
         subject = SUBJECTS[name]()
         expected = np.concatenate([*map(subject.run, subject.test)])
         with tempfile.TemporaryDirectory() as folder:
@@ -106,7 +107,34 @@ def main(models: Annotated[list[str] | None, typer.Argument()] = None) -> None:
                 except Exception as error:  # A peer's file may not load.
                     print(error, file=sys.stderr)
                     table.add_row("", recipe, "fails")
-    Console(width=200).print(table)
+    return table
+
+
+def float16_table(names: list[str]) -> Table:
+    """The models of the other benchmarks, with the default `max_error` and no calibration data."""
+    columns = "Model", "MB", "Share in float16", "Error", "Layers kept", "Arithmetic kept", "Time (s)"
+    table = Table(*columns, box=box.MARKDOWN)
+    for name in names:
+        print(f"Measuring {name}", file=sys.stderr)
+        subject, start = build(name), time.perf_counter()
+        converted = yobx.to_onnx(subject.source, subject.signature, precision="float16")
+        seconds, summary = time.perf_counter() - start, converted.precision
+        report = converted.verify(subject.feeds, locate=False)
+        table.add_row(
+            name,
+            f"{summary.size_before / 1e6:.3g}",
+            f"{summary.size_after / summary.size_before:.2f}",
+            f"{max(output.relative_error for output in report.outputs):.2%}{'' if report.ok else ', too large'}",
+            *(str(len(kept)) for kept in (summary.kept_layers, summary.kept_arithmetic)),
+            f"{seconds:.0f}",
+        )
+    return table
+
+
+def main(models: Annotated[list[str] | None, typer.Argument()] = None) -> None:
+    names = models or [*SUBJECTS, *MODELS]
+    Console(width=200).print(pretrained_table([name for name in names if name in SUBJECTS]))
+    Console(width=200).print(float16_table([name for name in names if name not in SUBJECTS]))
 
 
 if __name__ == "__main__":

@@ -69,15 +69,15 @@ def test_a_branch_may_read_a_quantised_result():
 
 
 def test_weights_and_embeddings_are_stored_in_int8_and_fold(tmp_path):
-    text = """(int64[n, m] ids) => (float[n, m, 300] y) {
+    text = """(int64[n, m] ids) => (float[n, m, 1200] y) {
         a = Gather(table, ids)  b = MatMul(a, w)  tied = Transpose(table)  y = MatMul(b, tied)}"""
-    table = weights(300, 128) * np.geomspace(1e-3, 1, 300, dtype=np.float32)[:, None]
+    table = floats(1200, 128) * np.geomspace(1e-2, 1, 1200, dtype=np.float32)[:, None]
     original = parsed(text, table=table, w=weights(128, 128))
     converted = yobx.optimize(original, precision="int8-weights")
     assert stored_dtypes(converted.proto) == ["int8", "int8"]
     assert converted.precision.size_after < 0.28 * converted.precision.size_before
     assert set(op_counts(as_onnxruntime_runs_it(converted.proto, tmp_path))) == {"Gather", "MatMul"}
-    for ids in (ints(1, 3, low=0, high=9, dtype=np.int64), ints(4, 7, low=0, high=300, dtype=np.int64)):
+    for ids in (ints(1, 3, low=0, high=9, dtype=np.int64), ints(4, 7, low=0, high=1200, dtype=np.int64)):
         assert error(run(converted.proto, ids)[0], run(original, ids)[0]) < 0.015
 
 

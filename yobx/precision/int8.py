@@ -17,9 +17,10 @@ from functools import cache
 import numpy as np
 from onnx import NodeProto
 
-from yobx.builder.dtypes import FLOAT32, INT32
+from yobx.builder.dtypes import FLOAT16, FLOAT32, INT32
 from yobx.builder.export import ExportedModel
 from yobx.precision.activations import Activations
+from yobx.precision.float16_limits import holds
 from yobx.precision.graph_index import GraphIndex, key_of
 from yobx.precision.growth import growing_values
 from yobx.precision.pair_placement import Placement, integer_layers
@@ -31,6 +32,7 @@ from yobx.targets.target import Int8Form
 _INT8 = np.dtype(np.int8)
 #: A bias may take this many steps, which leaves int32 as much again for the sum of products.
 _LARGEST_BIAS = 2**30
+_LONG_VECTOR = 1024
 
 
 class Int8Weights:
@@ -95,14 +97,25 @@ class _WeightWriter(Rewriter):
             scales = weight.scales(weight.stored.dtype)
             return self.dequantize(self.store_weight(weight.in_8_bits(scales, _INT8)), scales, np.int8(0), weight.axis)
         weight, input_factors = weight.balanced or (weight, None)
-        scales = weight.scales(weight.stored.dtype)
-        result = self.cast(self.store_weight(weight.in_8_bits(scales, _INT8)), weight.stored.dtype)
+        dtype = weight.stored.dtype
+        scales = weight.scales(dtype)
+        if holds(scales.min()) and holds(scales.max()):
+            scales = scales.astype(FLOAT16).astype(dtype)  # The levels are rounded to these, so that loses nothing.
+        result = self.cast(self.store_weight(weight.in_8_bits(scales, _INT8)), dtype)
         for factors in (weight.along_axis(scales), input_factors):
             if factors is not None:
-                result = self.add(
-                    "Mul", [result, self.store(f"{name}_scale", factors)], self.new_name(f"{name}_scaled")
-                )
+                operands = [result, self._store_factors(f"{name}_scale", factors)]
+                result = self.add("Mul", operands, self.new_name(f"{name}_scaled"))
         return result
+
+    def _store_factors(self, name: str, factors: np.ndarray) -> str:
+        """A long vector that float16 holds exactly is stored in it."""
+        if factors.size < _LONG_VECTOR or factors.dtype == FLOAT16 or not holds(factors.max()):
+            return self.store(name, factors)
+        half = factors.astype(FLOAT16)
+        return (
+            self.cast(self.store(name, half), factors.dtype) if (half == factors).all() else self.store(name, factors)
+        )
 
     def dequantize(self, levels: str, scales: np.ndarray, zero_point: np.generic, axis: int) -> str:
         zero_points = self.store(f"{levels}_zero_point", np.full(scales.shape, zero_point))

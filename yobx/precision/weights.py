@@ -52,7 +52,7 @@ class LayerWeight:
         if len(self.stored.shape) != 2 or min(self.stored.shape) < _FEWEST_BALANCED:
             return None
         largest = np.abs(self.stored.read()).max(self.axis, keepdims=True)
-        factors = np.sqrt(np.maximum(largest / (largest.max() or 1), 1e-4)).astype(self.stored.dtype)
+        factors = np.sqrt(np.maximum(largest / (largest.max() or 1), 1e-4)).astype(np.float16).astype(self.stored.dtype)
         stored = replace(self.stored, read=lambda: self.stored.read() / factors.astype(FLOAT32))
         return LayerWeight(stored, self.axis, self.layer, self.is_kernel), factors
 
