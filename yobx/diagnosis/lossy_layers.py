@@ -20,8 +20,12 @@ from yobx.frontend.tape import Step, Tape, Value
 from yobx.parity.divergence import LayerError
 from yobx.parity.report import Report
 
-#: Values are compared at up to this many places. Smaller ones than the second number may correlate by chance.
-_PLACES, _FEWEST_ELEMENTS = 2048, 8
+#: Two values are compared at up to this many places.
+_PLACES = 2048
+#: Values with fewer elements may correlate by chance.
+_FEWEST_ELEMENTS = 8
+#: An element from this size on, about 5e7, is taken for the fill of a mask.
+_MASK_FILL = np.finfo(FLOAT32).max ** 0.2
 #: Of the values of one size, this many on each side are compared, which bounds the work on a long loop.
 _MOST_VALUES = 1000
 _LEAST_CORRELATION = 0.6
@@ -114,6 +118,6 @@ def _standardized(values: list[Value], places: np.ndarray) -> np.ndarray:
     """Returns a row of norm 1 and mean 0 for each value. Masked scores and the like count as zeros."""
     with np.errstate(all="ignore"):
         rows = np.array([value.data.flat[places] for value in values], float)
-        rows = np.where(np.abs(rows) < np.finfo(FLOAT32).max ** 0.2, rows, 0)
+        rows = np.where(np.abs(rows) < _MASK_FILL, rows, 0)
         rows -= rows.mean(1, keepdims=True)
         return np.nan_to_num(rows / np.linalg.norm(rows, axis=1, keepdims=True))

@@ -43,11 +43,9 @@ def claim_of(file: OnnxFile, source: Traits, max_error: float | None) -> Claim |
     claim = _own_claim(file, source)
     if max_error is None:
         return claim
-    return (
-        replace(claim, max_error=max_error)
-        if claim
-        else Claim(integer_precision(file) or "its own precision", max_error)
-    )
+    if claim is None:
+        return Claim(integer_precision(file) or "its own precision", max_error)
+    return replace(claim, max_error=max_error)
 
 
 def _own_claim(file: OnnxFile, source: Traits) -> Claim | None:

@@ -16,7 +16,7 @@ from yobx.builder.dtypes import FLOAT16, FLOAT32
 from yobx.builder.export import ExportedModel
 from yobx.builder.schemas import REARRANGING
 from yobx.precision.activations import Activations
-from yobx.precision.float16_limits import holds, input_preparation, wide_values
+from yobx.precision.float16_limits import fits_float16, input_preparation, wide_values
 from yobx.precision.graph_index import GraphIndex, key_of, kind_of
 from yobx.precision.growth import NORMALIZATIONS, accumulated_values, growing_values
 from yobx.precision.parts import Part, in_graph_order
@@ -45,7 +45,7 @@ class Float16:
     def __init__(self, index: GraphIndex, activations: Activations, state: Collection[tuple[str, str]]) -> None:
         self.index = index
         weights = find_weights(index)
-        unfit = {name for name, weight in weights.items() if not holds(float(weight.magnitudes.max()))}
+        unfit = {name for name, weight in weights.items() if not fits_float16(float(weight.magnitudes.max()))}
         self.wide = unfit | growing_values(index, state) | wide_values(index, activations, weights)
         self.weights = {
             name: Part(name, weight.layer, saved)

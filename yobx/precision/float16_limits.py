@@ -38,7 +38,7 @@ _MAGNIFYING = {
 }
 
 
-def holds(magnitude: float, headroom: float = 1) -> bool:
+def fits_float16(magnitude: float, headroom: float = 1) -> bool:
     """Whether a tensor with this largest magnitude keeps its range and its digits in float16."""
     return magnitude == 0 or _SMALLEST_NORMAL <= magnitude <= _LARGEST / headroom
 
@@ -47,7 +47,7 @@ def wide_values(index: GraphIndex, activations: Activations, weights: Collection
     """`weights` names the layers' weights, whose range the caller has checked."""
     constants = {name for name in index.constants if name not in weights and not _constant_fits(index, name)}
     wide = _spread(index, {*constants, *_wide_results(index)}, weights)
-    observed = (name for name in activations.extremes if not holds(activations.magnitude(name), _HEADROOM))
+    observed = (name for name in activations.extremes if not fits_float16(activations.magnitude(name), _HEADROOM))
     # Some runtimes square a normalisation's operand in float16.
     operands = (node.input[0] for node in index.nodes if kind_of(node) in NORMALIZATIONS)
     squared = (name for name in operands if (2 * activations.magnitude(name)) ** 2 > _LARGEST)
@@ -73,7 +73,7 @@ def _constant_fits(index: GraphIndex, name: str) -> bool:
     if index.dtypes[name] != FLOAT32:
         return True
     sizes = np.abs(index.constants[name].read())
-    return holds(float(sizes.max(initial=0, where=np.isfinite(sizes))))
+    return fits_float16(float(sizes.max(initial=0, where=np.isfinite(sizes))))
 
 
 def _wide_results(index: GraphIndex) -> Iterator[str]:

@@ -20,7 +20,7 @@ from onnx import NodeProto
 from yobx.builder.dtypes import FLOAT16, FLOAT32, INT32
 from yobx.builder.export import ExportedModel
 from yobx.precision.activations import Activations
-from yobx.precision.float16_limits import holds
+from yobx.precision.float16_limits import fits_float16
 from yobx.precision.graph_index import GraphIndex, key_of
 from yobx.precision.growth import growing_values
 from yobx.precision.pair_placement import Placement, integer_layers
@@ -99,7 +99,7 @@ class _WeightWriter(Rewriter):
         weight, input_factors = weight.balanced or (weight, None)
         dtype = weight.stored.dtype
         scales = weight.scales(dtype)
-        if holds(scales.min()) and holds(scales.max()):
+        if fits_float16(scales.min()) and fits_float16(scales.max()):
             scales = scales.astype(FLOAT16).astype(dtype)  # The levels are rounded to these, so that loses nothing.
         result = self.cast(self.store_weight(weight.in_8_bits(scales, _INT8)), dtype)
         for factors in (weight.along_axis(scales), input_factors):
@@ -110,7 +110,7 @@ class _WeightWriter(Rewriter):
 
     def _store_factors(self, name: str, factors: np.ndarray) -> str:
         """A long vector that float16 holds exactly is stored in it."""
-        if factors.size < _LONG_VECTOR or factors.dtype == FLOAT16 or not holds(factors.max()):
+        if factors.size < _LONG_VECTOR or factors.dtype == FLOAT16 or not fits_float16(factors.max()):
             return self.store(name, factors)
         half = factors.astype(FLOAT16)
         return (

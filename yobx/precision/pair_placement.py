@@ -8,17 +8,15 @@ from onnx import NodeProto
 
 from yobx.builder.dtypes import FLOAT32
 from yobx.builder.onnx_io.importer import all_nodes, bodies_of
-from yobx.builder.schemas import REARRANGING
 from yobx.precision.graph_index import GraphIndex, attribute, key_of, kind_of
-from yobx.precision.weights import LayerWeight, channel_axis
+from yobx.precision.weights import LayerWeight, output_channel_axis
+from yobx.targets.onnxruntime.integer_kernels import CROSSED_BY_PAIRS
 from yobx.targets.target import Int8Form
 
 #: A QuantizeLinear clips, so a runtime drops one of these before it.
 _CLIPPING = frozenset({"Clip", "Relu"})
 #: These operators run on the integers as they are, if their result has the scale of their operand.
 _MOVING = frozenset({"Flatten", "MaxPool", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})
-#: onnxruntime moves a pair across these by itself, or removes them.
-_CROSSED = _MOVING | REARRANGING | _CLIPPING | {"Cast", "DepthToSpace", "Identity", "Pad", "Resize", "SpaceToDepth"}
 #: onnxruntime has integer kernels for these. Between two layers they save a conversion to float and back.
 _BETWEEN_LAYERS = _MOVING | {"Add", "AveragePool", "Concat", "GlobalAveragePool", "LeakyRelu"}
 
@@ -36,7 +34,7 @@ def _has_integer_kernel(index: GraphIndex, node: NodeProto, weights: Mapping[str
         return False
     biases = [index.constants.get(name) for name in node.input[2:] if name]
     return (
-        (channel_axis(index, node, node.input[1]) or 0) % len(shape) == weight.axis
+        (output_channel_axis(index, node, node.input[1]) or 0) % len(shape) == weight.axis
         and attribute(node, "alpha", 1) == attribute(node, "beta", 1) == 1
         and all(bias is not None and bias.shape in ((shape[weight.axis],), (1, shape[weight.axis])) for bias in biases)
     )
@@ -59,7 +57,7 @@ class Placement:
         captured = {x for node in nodes for body in bodies_of(node) for inner in all_nodes(body) for x in inner.input}
         moved_into_bodies: set[str] = set()
         for node in reversed(nodes):
-            if kind_of(node) in _CROSSED and (key_of(node) in captured or key_of(node) in moved_into_bodies):
+            if kind_of(node) in CROSSED_BY_PAIRS and (key_of(node) in captured or key_of(node) in moved_into_bodies):
                 moved_into_bodies.add(node.input[0])
             if kind_of(node) in _BETWEEN_LAYERS and self._after_clipping(key_of(node)) in wanted:
                 wanted.update(self._data_of(node))

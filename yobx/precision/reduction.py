@@ -44,7 +44,9 @@ from yobx.targets import Target
 #: The measured error must be within this share of `max_error`, which leaves room for inputs that were not tried.
 _MARGIN = 0.85
 #: A file must keep this share of the bytes that its precision could save.
-_LEAST_GAIN, _TINY_SAVING = 0.1, 4096
+_LEAST_GAIN = 0.1
+#: If a precision could save fewer bytes than this, its Casts may outweigh that, so only the weights count.
+_TINY_SAVING = 4096
 _RANKING_SAMPLES = 2
 _LATENCY_RUNS, _LATENCY_SECONDS = 25, 1.5
 _log = logging.getLogger(__name__)
@@ -96,7 +98,7 @@ class Reduction:
             lowered = lowered_without(scheme.parts, self._parts_to_restore(scheme, model))
             smallest, result = result, scheme.write(lowered)
             most_saved, saved = before.nbytes - smallest.nbytes, before.nbytes - result.nbytes
-            is_smaller = most_saved < _TINY_SAVING or saved >= _LEAST_GAIN * most_saved  # Casts make a tiny file grow.
+            is_smaller = most_saved < _TINY_SAVING or saved >= _LEAST_GAIN * most_saved
             if not (lowered and is_smaller and _keeps_enough_weights(scheme, lowered)):
                 raise self._no_gain(report)
             if not (report := self._measure(result)).ok:
@@ -108,19 +110,21 @@ class Reduction:
         return Reduced(result, self._summary(scheme, lowered, before, result, report), claim, held_out)
 
     def _calibrated_scheme(self, model: ExportedModel) -> Scheme:
-        index, form = GraphIndex(model), self._target.int8_form
+        request, index, form = self._request, GraphIndex(model), self._target.int8_form
         state = [(ports.input.name, ports.output) for ports in self._source.signature.state]
-        if self._request.precision == INT8 and np.float16 in index.dtypes.values():
-            index = GraphIndex(widened(model))
-        if self._request.precision == FLOAT16:
+        if request.precision == FLOAT16:
             self._collect_samples(activations := Activations(model))
             if self._data is not None:
                 try_other_ids(self._source, self._samples, self._timeout, activations)
             return Float16(index, activations, state)
-        max_error = self._request.max_error
-        scheme = Int8(index, form, state, max_error) if self._request.precision == INT8 else Int8Weights(index, form)
-        self._collect_samples(scheme.activations if isinstance(scheme, Int8) else None)
-        return scheme
+        if request.precision == INT8:
+            if np.float16 in index.dtypes.values():
+                index = GraphIndex(widened(model))
+            scheme = Int8(index, form, state, request.max_error)
+            self._collect_samples(scheme.activations)
+            return scheme
+        self._collect_samples(None)
+        return Int8Weights(index, form)
 
     def _collect_samples(self, activations: Activations | None) -> None:
         """Finds the samples to measure on, and shows runs to `activations`."""
@@ -156,9 +160,13 @@ class Reduction:
     def _no_gain(self, all_lowered: Report) -> ConversionError:
         request, error = self._request, _error(all_lowered)
         problems = [*all_lowered.problems, *(f"{y.name}: {text}" for y in all_lowered.outputs for text in y.problems)]
-        remedies = [f"allow a max_error of {error / _MARGIN + 0.001:.2g}"] * (error < _MARGIN - 0.01)
-        remedies += ["choose float16"] * (request.precision != FLOAT16)
-        remedies += ["give your own inputs as calibration data"] * (self._data is None)
+        remedies = []
+        if error < _MARGIN - 0.01:  # A `max_error` must stay below 1.
+            remedies.append(f"allow a max_error of {error / _MARGIN + 0.001:.2g}")
+        if request.precision != FLOAT16:
+            remedies.append("choose float16")
+        if self._data is None:
+            remedies.append("give your own inputs as calibration data")
         return ConversionError(
             f"nothing is gained in {request.precision}: to be within an error of {percent(request.max_error)}, nearly"
             f" every layer must stay in float32.\nWith all lowered, {problems[0]}, on {self._measured_on}.\nYou can"

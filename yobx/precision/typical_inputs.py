@@ -21,8 +21,10 @@ from yobx.parity.report import Report
 _MOST_OF_ONE_SIZE = 12
 
 
-#: Results above the first number that are also the second number of times those on other inputs have blown up.
-_LARGE_RESULT, _BLOW_UP = 300, 100
+#: A result has blown up if it is this many times as large as the results on another range of inputs.
+_BLOW_UP = 100
+#: A result of up to this size never counts as blown up, since it may be an image's pixels.
+_LARGE_RESULT = 300
 
 
 class Spread(NamedTuple):

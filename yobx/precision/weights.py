@@ -104,7 +104,7 @@ def find_weights(index: GraphIndex) -> dict[str, LayerWeight]:
     for name, stored in index.constants.items():
         if not is_float(stored.dtype) or len(stored.shape) < 2 or math.prod(stored.shape) < _FEWEST_ELEMENTS:
             continue
-        readers = ((node, channel_axis(index, node, name)) for node in index.readers[name])
+        readers = ((node, output_channel_axis(index, node, name)) for node in index.readers[name])
         node, axis = next(((node, axis) for node, axis in readers if axis is not None), (None, None))
         if node is not None and axis is not None:
             weight = LayerWeight(stored, axis % len(stored.shape), node.name or name, kind_of(node) in PRODUCTS)
@@ -116,7 +116,7 @@ def find_weights(index: GraphIndex) -> dict[str, LayerWeight]:
     return {name: weight for name, weight in weights.items() if weight.is_kernel or weight.stored.nbytes >= least}
 
 
-def channel_axis(index: GraphIndex, node: NodeProto, name: str) -> int | None:
+def output_channel_axis(index: GraphIndex, node: NodeProto, name: str) -> int | None:
     """Returns the axis of the weight `name` along which `node` has its output channels. None if it is no layer."""
     position, shape = list(node.input).index(name), index.shapes[name] or []
     match kind_of(node), position:

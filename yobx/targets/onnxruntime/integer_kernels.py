@@ -21,7 +21,7 @@ from yobx.passes.layout.quantized_weights import channel_axis, quantized_weight,
 
 _LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 #: The optimiser moves a pair across these, or may remove them.
-_CROSSED = REARRANGING | {
+CROSSED_BY_PAIRS = REARRANGING | {
     "Cast",
     "Clip",
     "DepthToSpace",
@@ -54,7 +54,7 @@ def _barrier(g: GraphBuilder, x: str) -> str:
 
 def _origin(g: GraphBuilder, x: str) -> Node | None:
     """Returns the node that computes the elements of `x`, as the optimiser may come to see it."""
-    while (node := editor.producer(g, x)) is not None and node.kind in _CROSSED:
+    while (node := editor.producer(g, x)) is not None and node.kind in CROSSED_BY_PAIRS:
         x = node.operands[0]
     return node
 
@@ -103,7 +103,7 @@ def _is_moved_into_a_body(g: GraphBuilder, dequantize: Node) -> bool:
         for reader in editor.consumers(g, node.results[0]):
             if reader.graph is not node.graph and node is not dequantize:
                 return True
-            if reader.kind in _CROSSED and reader.operands[0] == node.results[0]:
+            if reader.kind in CROSSED_BY_PAIRS and reader.operands[0] == node.results[0]:
                 pending.append(reader)
     return False
 
