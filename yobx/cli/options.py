@@ -25,7 +25,10 @@ def argument(text: str) -> Any:
 
 #: The value of an option that may be given several times.
 Repeated = list[str] | None
-SOURCES = "A Keras file (.keras, .h5 or .json), a SavedModel, a frozen graph, a checkpoint's .meta file or a .pt2 file."
+SOURCES = (
+    "A Keras file (.keras, .h5 or .json), a SavedModel, a frozen graph, a checkpoint's .meta file, a .tflite file, a"
+    " TensorFlow.js model or a .pt2 file."
+)
 
 Source = Annotated[Path, argument(SOURCES)]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The ONNX file to write.", readable=False)]

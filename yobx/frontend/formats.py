@@ -29,6 +29,7 @@ class Format(Enum):
     #: A GraphDef, or a checkpoint's MetaGraphDef. Only parsing tells the binary ones apart.
     GRAPH = "a TensorFlow graph"
     PYTORCH = "a PyTorch file"
+    TFLITE = "a TFLite model"
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ HDF5_SECONDS = 30
 _HEAD = 1 << 16
 _HDF5 = b"\x89HDF"
 _UNPACKED_KERAS = {"config.json", "metadata.json", "model.weights.h5"}
+_MODEL_SUFFIXES = (".keras", ".h5", ".pb", ".pbtxt", ".pt2", ".tflite")
 _LFS = b"version https://git-lfs"
 _ONNX = rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]"
 _WEIGHTS = (
@@ -91,7 +93,6 @@ _NOT_UTF_8 = "is UTF-16 or UTF-32 text, and yobx reads only UTF-8: save it as UT
 #: The first bytes of files that yobx does not read, each with its error message.
 _FOREIGN = {
     rb"\Z": "is empty: save or download it again",
-    rb"....TFL3": f"is a TFLite model, {_NOT_READ}",
     rb"\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|.{257}ustar": _ARCHIVE,
     _ONNX: "is an ONNX model already",
     rb".{4}\x00{4}\{\"|\x93NUMPY": _WEIGHTS,
@@ -114,7 +115,7 @@ _FIRST_FIELDS = {
 }
 _UNKNOWN = (
     "is not a model that yobx reads: give a Keras file (.keras, .h5 or .json), a SavedModel, a frozen graph, a"
-    " checkpoint's .meta file or a .pt2 file"
+    " checkpoint's .meta file, a .tflite file, a TensorFlow.js model or a .pt2 file"
 )
 
 
@@ -197,7 +198,7 @@ def _identify_folder(folder: Path, weights: str | os.PathLike[str] | None = None
     graphs = [path for name, path in files.items() if name.endswith(".meta")]
     if len(graphs) == 1:
         return _identify_file(graphs[0])
-    others = [path for name, path in files.items() if name.endswith((".keras", ".h5", ".pb", ".pbtxt", ".pt2"))]
+    others = [path for name, path in files.items() if name.endswith(_MODEL_SUFFIXES)]
     inside = sorted(map(str, [*graphs, *others, *(path.parent for path in folder.glob("*/saved_model.pb"))]))
     if inside:
         raise _refusal(folder, f"is not a model itself; choose one of {inside}")
@@ -217,6 +218,8 @@ def _identify_file(path: Path, weights: str | os.PathLike[str] | None = None) ->
     head = _head(path)
     if not weights and path.name in _UNPACKED_KERAS and all(path.with_name(x).is_file() for x in _UNPACKED_KERAS):
         return _identify_folder(path.parent)  # The folder may also have assets.
+    if head[4:8] == b"TFL3":
+        return ModelFile(Format.TFLITE, path)
     if head.startswith(b"PK"):
         return _identify_zip(path)
     if head.startswith(_HDF5):
