@@ -1,18 +1,10 @@
-"""The program that holds one model in OpenVINO, OpenCV or tract: `python runtime_worker.py RUNTIME`.
-
-It reads pickled requests from its standard input, and pickles a reply to each: first to the arguments of the runtime's
-loader, and then to each feed. A reply is a pair of a result and an error message, of which one is None.
-It imports nothing of yobx, so that it starts quickly.
-"""
+"""Holds one model in OpenVINO, OpenCV or tract. A `Worker` calls `load_file` once, and then `run_file`."""
 
 from __future__ import annotations
 
-import os
-import pickle
 import re
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -92,25 +84,16 @@ def load_in_tract(path: str, outputs: Outputs) -> Loaded:
     return f"tract {tract.version()}", run
 
 
-def serve(load: Callable[..., Loaded]) -> None:
-    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What the runtime prints must not end up among the replies.
-    run = None
-    while True:
-        request = pickle.load(requests)
-        result: object = None
-        message = None
-        try:
-            if run is None:
-                result, run = load(*request)
-            else:
-                result = run(request)
-        except Exception as error:  # The runtimes' errors share no narrower base class.
-            message = str(error) or type(error).__name__
-        pickle.dump((result, message), replies)
-        replies.flush()
+_LOADERS = {"openvino": load_in_openvino, "opencv": load_in_opencv, "tract": load_in_tract}
+_run: Callable[[Feed], list[np.ndarray]]
 
 
-if __name__ == "__main__":
-    with suppress(EOFError):
-        serve({"openvino": load_in_openvino, "opencv": load_in_opencv, "tract": load_in_tract}[sys.argv[1]])
+def load_file(runtime: str, path: str, outputs: Outputs) -> str:
+    """Returns the runtime's name and version."""
+    global _run
+    title, _run = _LOADERS[runtime](path, outputs)
+    return title
+
+
+def run_file(feed: Feed) -> list[np.ndarray]:
+    return _run(feed)

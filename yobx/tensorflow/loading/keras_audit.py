@@ -20,11 +20,11 @@ import tensorflow as tf
 from google.protobuf import json_format
 
 from yobx._errors import ConversionError
+from yobx.frontend.resource_limits import check_growth
 from yobx.tensorflow.internals import exported_symbol
 from yobx.tensorflow.loading.keras_lambdas import stand_in_name
 from yobx.tensorflow.loading.keras_symbols import EXTENSIONS, find, is_harmless, is_model_part
 from yobx.tensorflow.safety.allowed_ops import only_computes
-from yobx.tensorflow.safety.resource_limits import check_growth
 
 _HARMLESS_NAMES = re.compile(r"ensure_shape|debugging\.assert_\w+|compat\.v1\.(convert_to_tensor|assert_\w+)")
 #: The classes of Keras that store a function, each with a map from the function's field to its module's field. Beside a

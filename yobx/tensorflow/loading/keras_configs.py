@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from yobx.tensorflow.safety.resource_limits import check_depth
+from yobx.frontend.resource_limits import check_depth
 
 #: A serialised object: a dict with the keys `class_name` and `config`.
 Item = dict[str, Any]

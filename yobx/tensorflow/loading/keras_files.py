@@ -30,6 +30,7 @@ from yobx._text import printable
 from yobx.frontend.formats import Format, ModelFile, reading
 from yobx.frontend.keras_pairs import read_architecture
 from yobx.frontend.load_options import LoadOptions
+from yobx.frontend.resource_limits import check_growth
 from yobx.tensorflow.loading.file_access import ScratchFolder, own_files
 from yobx.tensorflow.loading.keras_1 import upgrade_keras_1
 from yobx.tensorflow.loading.keras_archives import CONFIG, WEIGHTS, has_old_paths, parts_of_folder, repack
@@ -43,7 +44,6 @@ from yobx.tensorflow.loading.keras_repairs import ConfigRepair, finish_adapted_l
 from yobx.tensorflow.loading.keras_upgrades import complete_hdf5_config, upgrade_config
 from yobx.tensorflow.loading.keras_weights import has_tensorflow_names, load_weights, opened, recorded_backend
 from yobx.tensorflow.loading.theano import adapt_theano_layers
-from yobx.tensorflow.safety.resource_limits import check_growth
 from yobx.tensorflow.tracing.keras_sources import is_keras_class, keras_source
 from yobx.tensorflow.tracing.sources import Source
 

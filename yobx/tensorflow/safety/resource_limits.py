@@ -1,4 +1,4 @@
-"""Limits on how deep a file may nest and how far it may expand. A few bytes can describe more than fits in memory."""
+"""Holds a TensorFlow graph to the limits of `yobx.frontend.resource_limits`, before anything runs."""
 
 from __future__ import annotations
 
@@ -11,26 +11,10 @@ from typing import Any
 import tensorflow as tf
 
 from yobx._errors import ConversionError
+from yobx.frontend.resource_limits import check_depth, check_growth, check_op_count
 from yobx.tensorflow.analysis.nested_functions import all_operations
 
-MAX_DEPTH = 50
-MAX_OPS = 1_000_000
-#: The number of bytes by which a model may expand beyond what its file stores.
-MAX_GROWTH = 2 << 30
 _EXPANDING_OPS = re.compile(r"Fill|BroadcastTo|Tile|Range|LinSpace|Empty|ScatterNd|.*Random.*|.*TruncatedNormal")
-
-
-def check_depth(depth: int, what: str) -> None:
-    if depth > MAX_DEPTH:
-        raise ConversionError(f"the model nests {what} more than {MAX_DEPTH} deep, which is yobx's limit")
-
-
-def check_growth(size: int, what: str) -> None:
-    if size > MAX_GROWTH:
-        raise ConversionError(
-            f"{what} would expand by {size / 2**30:,.1f} GiB beyond what the file stores, and yobx's limit is"
-            f" {MAX_GROWTH >> 30} GiB"
-        )
 
 
 def callees(nodes: Iterable[Any], functions: Mapping[str, Any]) -> Iterator[str]:
@@ -71,8 +55,8 @@ def check_graph(nodes: Iterable[Any], functions: Mapping[str, Any]) -> None:
         depths[name] = max((depths[callee] + 1 for callee in calls[name]), default=0)
         check_depth(depths[name], "functions")
         counts[name] = len(bodies[name]) + sum(counts[callee] for callee in calls[name])
-        if name and counts[name] > MAX_OPS:
-            raise ConversionError(f"the function {name!r} expands to more than {MAX_OPS:,} ops, which is yobx's limit")
+        if name:
+            check_op_count(counts[name], f"the function {name!r}")
     for body in bodies.values():
         total = 0
         for node in body:

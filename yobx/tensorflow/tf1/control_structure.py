@@ -14,8 +14,8 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from yobx._errors import ConversionError
+from yobx.frontend.resource_limits import check_depth
 from yobx.tensorflow.analysis.nested_functions import before_identities
-from yobx.tensorflow.safety.resource_limits import check_depth
 
 #: Pairs of a predicate's name and its value.
 Guard: TypeAlias = frozenset[tuple[str, int]]

@@ -11,9 +11,9 @@ from typing import Any
 import tensorflow as tf
 
 from yobx._errors import ConversionError
+from yobx.frontend.resource_limits import check_depth
 from yobx.tensorflow.analysis.nested_functions import BRANCHES, CALLS, LOOPS, bodies
 from yobx.tensorflow.internals import function_graph, op_definition
-from yobx.tensorflow.safety.resource_limits import check_depth
 from yobx.tensorflow.tf1.control_flow import branch, loop, truth
 from yobx.tensorflow.tf1.control_structure import ControlStructure, Guard, WhileFrame, control_type
 from yobx.tensorflow.tf1.op_rewrites import read_if_variable, replay_op
