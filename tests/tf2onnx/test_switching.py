@@ -14,6 +14,7 @@ import tf_keras
 
 import yobx.tf2onnx.command
 from tests.support import assert_same, floats, op_counts, ports, run
+from tests.tensorflow.loading.tfjs.support import signature_of, write_graph
 from tests.tensorflow.oracle import randomised
 from tests.tensorflow.tf1.support import frozen, network, old_session, v1
 from yobx import tf2onnx
@@ -312,3 +313,25 @@ def test_from_tflite_says_what_to_convert():
     with pytest.raises(yobx.ConversionError, match="the Keras model or SavedModel"):
         tf2onnx.convert.from_tflite("model.tflite", opset=15)
     assert tf2onnx.__version__.startswith("1.")
+
+
+@pytest.mark.parametrize(
+    ("place", "flags", "want"),
+    [
+        ("signature", [], (["first", "second"], ["z", "y"])),
+        ("signature", ["--outputs", "d:0"], (["a:0", "b:0"], ["d:0"])),
+        ("unread", [], (["a:0", "b:0"], ["e:0", "f:0"])),
+        ("userDefinedMetadata", [], (["a:0", "b:0"], ["e:0", "f:0"])),
+    ],
+)
+def test_a_tensorflow_js_graph(command, tmp_path, monkeypatch, place, flags, want):
+    monkeypatch.setattr(np, "product", np.prod, raising=False)  # tf2onnx needs it, and NumPy 2 lacks it.
+    with tf.Graph().as_default() as graph:
+        d = tf.subtract(*(v1.placeholder(tf.float32, [None, 3], name) for name in "ab"), name="d")
+        tf.multiply(d, X[0], "e"), tf.negative(d, "f")
+    signature = signature_of({"second": "b:0", "first": "a:0"}, {"z": "f:0", "y": "e:0"})
+    entries = {place: signature if place == "signature" else {"signature": signature}}
+    proto = command("--tfjs", write_graph(tmp_path / "model.json", graph.as_graph_def(), **entries), *flags)
+    assert names(proto) == want
+    values = {"d:0": X, "e:0": X * X[0], "y": X * X[0], "f:0": -X, "z": -X}
+    assert_same(run(proto, 2 * X, X), [values[name] for name in want[1]])

@@ -18,6 +18,7 @@ from typing import Any
 
 from yobx._errors import ArgumentError, ConversionError
 from yobx._text import brief, printable
+from yobx.frontend import tfjs_files
 from yobx.frontend.keras_pairs import architectures_for, read_architecture, release_of, weights_for
 
 
@@ -30,6 +31,8 @@ class Format(Enum):
     GRAPH = "a TensorFlow graph"
     PYTORCH = "a PyTorch file"
     TFLITE = "a TFLite model"
+    TFJS_GRAPH = "a TensorFlow.js graph model"
+    TFJS_LAYERS = "a TensorFlow.js layers model"
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class ModelFile:
     keras_version: str | None = None
     #: The weights of a Keras architecture in JSON.
     weights: Path | None = None
+    #: The files that hold the weights of a TensorFlow.js model.
+    shards: tuple[Path, ...] = ()
     #: The files outside the model that a trusted model names, such as a vocabulary. The loader fills this list.
     named: list[Path] = field(default_factory=list, compare=False)
 
@@ -60,6 +65,8 @@ class ModelFile:
             return [*path.rglob("*.json"), *path.rglob("*.h5"), *path.glob("assets/**/*")]
         if self.weights:
             return [path, self.weights]
+        if self.shards:
+            return [path, *self.shards]
         beside = {
             Format.SAVED_MODEL: ["*.pb", "variables/*", "assets/**/*"],
             Format.GRAPH: [f"{escape(path.stem)}.index", f"{escape(path.stem)}.data-*"],
@@ -86,7 +93,10 @@ _NO_WEIGHTS = (
     " with --weights or weights="
 )
 _YAML = "is a Keras architecture in YAML: turn it into JSON, or save it again with model.to_json()"
-_NOT_READ = "which yobx does not read: convert the Keras model or SavedModel that it came from"
+_NO_TOPOLOGY = (
+    "lists only the weights of a TensorFlow.js model, whose layers are in its JavaScript code: give a file that has a"
+    ' "modelTopology", as model.save writes it'
+)
 _ARCHIVE = "is an archive: unpack it, and give the model inside"
 _POINTER = "is a Git LFS pointer, and not the file itself: fetch that with `git lfs pull`"
 _NOT_UTF_8 = "is UTF-16 or UTF-32 text, and yobx reads only UTF-8: save it as UTF-8"
@@ -105,7 +115,7 @@ _TEXT_PREAMBLE = re.compile(rb"\A(\xef\xbb\xbf)?(\s|#.*)*")
 _FOREIGN_TEXT = {
     _LFS: _POINTER,
     rb"(?i)<(!doctype|html|\?xml)": "is a web page, as a failed download leaves: download the model again",
-    rb'[{\[].*"(modelTopology|weightsManifest|graph-model|layers-model)"': f"is a TensorFlow.js model, {_NOT_READ}",
+    rb'\[\s*\{\s*"(paths|weights)"': _NO_TOPOLOGY,
     rb"(backend: \w+\s+)?class_name: \w+\s+config:": _YAML,
 }
 #: The fields with which a file in protobuf's text format can begin.
@@ -160,7 +170,7 @@ def require_onnx(path: Path) -> None:
     try:
         complaint = f"is {identify(path).format.value}, and not an ONNX model"
     except ArgumentError as error:
-        if not str(error).endswith((_UNKNOWN, _WEIGHTS, _NO_ARCHITECTURE, _NO_WEIGHTS, _NOT_READ, _NOT_UTF_8)):
+        if not str(error).endswith((_UNKNOWN, _WEIGHTS, _NO_ARCHITECTURE, _NO_WEIGHTS, _NO_TOPOLOGY, _NOT_UTF_8)):
             raise
         complaint = "is not an ONNX model"
     raise _refusal(path, complaint)
@@ -190,12 +200,13 @@ def _graph_of_checkpoint(path: Path) -> Path | None:
 
 def _identify_folder(folder: Path, weights: str | os.PathLike[str] | None = None) -> ModelFile:
     files = {path.name.lower(): path for path in folder.iterdir() if path.is_file()}
-    for name in ("saved_model.pb", "saved_model.pbtxt", "model.json"):
+    for name in ("saved_model.pb", "saved_model.pbtxt", "model.json", tfjs_files.BINARY_GRAPH):
         if name in files:
             return _identify_file(files[name], weights)
     if files.keys() >= _UNPACKED_KERAS:
         return ModelFile(Format.KERAS, folder, keras_version=_version_in(folder, files["metadata.json"].read_bytes()))
     graphs = [path for name, path in files.items() if name.endswith(".meta")]
+    graphs += [path for name, path in files.items() if name.endswith(".json") and tfjs_files.is_tfjs_model(path)]
     if len(graphs) == 1:
         return _identify_file(graphs[0])
     others = [path for name, path in files.items() if name.endswith(_MODEL_SUFFIXES)]
@@ -224,6 +235,8 @@ def _identify_file(path: Path, weights: str | os.PathLike[str] | None = None) ->
         return _identify_zip(path)
     if head.startswith(_HDF5):
         return _identify_hdf5(path)
+    if tfjs_files.is_tfjs_model(path):
+        return _identify_tfjs(path)
     with reading(path):
         architecture = read_architecture(path)
     if architecture is not None:
@@ -257,6 +270,17 @@ def _identify_zip(path: Path) -> ModelFile:
     if any(name.endswith(("/archive_format", "/data.pkl")) for name in names) or path.suffix.lower() == ".pt2":
         return ModelFile(Format.PYTORCH, path)
     raise _refusal(path, _WEIGHTS if all(name.endswith(".npy") for name in names) else _ARCHIVE)
+
+
+def _identify_tfjs(path: Path) -> ModelFile:
+    with reading(path):
+        document = tfjs_files.read_document(path)
+        if not (topology := document.get("modelTopology")):
+            raise _refusal(path, _NO_TOPOLOGY)
+        shards = tfjs_files.weight_files(path, document)
+        if tfjs_files.is_graph(topology):
+            return ModelFile(Format.TFJS_GRAPH, path, shards=shards)
+        return ModelFile(Format.TFJS_LAYERS, path, keras_version=tfjs_files.keras_release(topology), shards=shards)
 
 
 def _identify_hdf5(path: Path) -> ModelFile:

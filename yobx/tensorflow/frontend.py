@@ -10,7 +10,15 @@ from typing import Any
 from yobx.frontend import LoadOptions, OpEntry, Port, SourceModel
 from yobx.frontend.formats import Format, ModelFile
 
-_FORMATS = (Format.KERAS, Format.HDF5, Format.KERAS_JSON, Format.SAVED_MODEL, Format.GRAPH)
+_FORMATS = (
+    Format.KERAS,
+    Format.HDF5,
+    Format.KERAS_JSON,
+    Format.SAVED_MODEL,
+    Format.GRAPH,
+    Format.TFJS_GRAPH,
+    Format.TFJS_LAYERS,
+)
 _PACKAGES = ("tensorflow", "keras", "tf_keras")
 
 

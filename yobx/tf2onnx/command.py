@@ -47,7 +47,6 @@ _REMEDY_FLAGS = FLAGS | {"signature": "--signature_def"}
 #: The flags of tf2onnx that yobx lacks, each with advice on what to do instead.
 _REPLACED = {
     "--tflite": "convert the Keras model or SavedModel that the TFLite file came from, with --keras or --saved-model",
-    "--tfjs": "convert the Keras model or SavedModel that it came from, with --keras or --saved-model",
     "--dequantize": "it is for TFLite files; convert the float model that the file came from",
     "--use-graph-names": "use --rename-inputs and --rename-outputs",
     "--extra_opset": "leave it out; the domains of --custom-ops and of your converters are imported by themselves",
@@ -61,7 +60,7 @@ _REPLACED = {
 def _parser() -> argparse.ArgumentParser:
     """Builds the parser. It uses argparse, as tf2onnx does, so that abbreviated flags mean the same."""
     parser = argparse.ArgumentParser("python -m yobx.tf2onnx", description="Convert a model, with tf2onnx's flags.")
-    sources = ("--saved-model", "--keras", "--graphdef", "--input", "--checkpoint")
+    sources = ("--saved-model", "--keras", "--graphdef", "--input", "--checkpoint", "--tfjs")
     parser.add_argument(*sources, dest="source", metavar="PATH", help="The model. Its content tells its format.")
     for flag, text in _FLAGS.items():
         parser.add_argument(flag, metavar="TEXT", help=text)
@@ -86,7 +85,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if getattr(args, flag) is not None:
             parser.error(f"yobx has no {flag}: {advice}")
     if args.source is None:
-        parser.error("give the model with --saved-model, --keras, --graphdef or --checkpoint")
+        parser.error("give the model with --saved-model, --keras, --graphdef, --checkpoint or --tfjs")
     try:
         typed = CommandLine(parser.prog.split(), sys.argv[1:] if arguments is None else arguments, _REMEDY_FLAGS)
         _convert(args, parse_tensors([args.inputs or ""]), typed)
@@ -138,7 +137,7 @@ def _job(args: argparse.Namespace, file: ModelFile, inputs: list[str], shapes: M
     """Returns the job for a model file of any format. TensorFlow is imported only after `prepare_keras` has run."""
     uses_keras_2 = os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true")
     prepare_keras(file)
-    from yobx.tf2onnx.files import keras_file_job, saved_model_job
+    from yobx.tf2onnx.files import keras_file_job, saved_model_job, tfjs_graph_job
 
     options = LoadOptions(
         signature=args.signature_def, tag=args.tag, custom_objects=import_all(args.imports), trust_code=args.trust_code
@@ -148,7 +147,9 @@ def _job(args: argparse.Namespace, file: ModelFile, inputs: list[str], shapes: M
         return saved_model_job(file, options, args.concrete_function, inputs, outputs)
     if file.format in (Format.KERAS, Format.HDF5):
         return keras_file_job(file, options, shapes, uses_keras_2)
-    if file.format is Format.GRAPH:
+    if file.format is Format.TFJS_GRAPH:
+        return tfjs_graph_job(file, inputs, outputs)
+    if file.format in (Format.GRAPH, Format.TFJS_LAYERS):
         return Job(file.path, named_tensors(inputs), named_tensors(outputs))
     raise ArgumentError("tf2onnx has no flag for this kind of file: use `yobx convert`")
 

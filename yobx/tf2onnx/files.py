@@ -11,13 +11,16 @@ import tensorflow as tf
 from yobx._errors import ArgumentError
 from yobx.frontend.formats import Format, ModelFile
 from yobx.frontend.load_options import LoadOptions
-from yobx.tensorflow.internals import decode_structure
-from yobx.tensorflow.loading.model_files import load
+from yobx.frontend.tfjs_files import read_document
+from yobx.tensorflow.internals import decode_structure, op_definition
+from yobx.tensorflow.loading.graph_files import read_graph_file
+from yobx.tensorflow.loading.model_files import as_conversion_errors, load
 from yobx.tensorflow.loading.saved_models import read_meta_graph, signatures_of, stored_signatures, traces_of
-from yobx.tensorflow.safety.graph_audit import functions_of
+from yobx.tensorflow.safety.graph_audit import functions_of, node_name
+from yobx.tensorflow.tf1.nodes import Nodes, full_name, results_of
 from yobx.tensorflow.tracing.sources import choose_signature
 from yobx.tf2onnx.functions import keras_job
-from yobx.tf2onnx.jobs import Job, Tensor, result_tensors
+from yobx.tf2onnx.jobs import Job, Tensor, named_tensors, result_tensors
 
 
 def saved_model_job(
@@ -97,3 +100,25 @@ def keras_file_job(file: ModelFile, options: LoadOptions, shapes: Mapping[str, A
     identities = result_tensors([""] * len(outputs))
     job.outputs = [replace(identity, key=tensor.key) for identity, tensor in zip(identities, outputs, strict=True)]
     return job
+
+
+def tfjs_graph_job(file: ModelFile, inputs: Sequence[str], outputs: Sequence[str]) -> Job:
+    """Returns the job for a TensorFlow.js graph model.
+
+    tf2onnx lists the inputs in the order of the graph. It reads only a signature at the top of the file, and takes
+    its keys for names only if the user names no outputs.
+    """
+    with as_conversion_errors(file.path):
+        stored = read_graph_file(file)
+    nodes = Nodes(stored.graph_def)
+    signature = {} if outputs else read_document(file.path).get("signature") or {}
+    keys = {info.get("name"): key for key, info in (signature.get("inputs") or {}).items()}
+    fed = set(map(node_name, stored.inputs.values()))
+    inputs = inputs or [f"{name}:0" for name in nodes if name in fed]
+    if not outputs and signature.get("outputs"):
+        outputs = list(stored.outputs)
+    elif not outputs:
+        ends = set(map(node_name, stored.outputs.values()))
+        counts = {x.name: len(list(results_of(x, op_definition(x.op)))) for x in nodes.values() if x.name in ends}
+        outputs = [f"{name}:{index}" for name, count in counts.items() for index in range(count or 1)]
+    return Job(file.path, [Tensor(full_name(x), keys.get(x, x), x) for x in inputs], named_tensors(outputs))

@@ -129,7 +129,7 @@ def test_other_json_is_no_architecture():
     save_pair(network(keras, 2), "model.json", "model.weights.h5")
     text = Path("model.json").read_text()
     Path("model.json").write_text(f'{{"format": "layers-model", "modelTopology": {text}}}')
-    refused("model.json", "TensorFlow.js")
+    refused("model.json", "the weights that model.json lists do not fit")
     refused("model.weights.h5", "no architecture for them")
     Path("model.json").write_text(text[:-9])
     refused("model.json", "cut short")

@@ -1,4 +1,4 @@
-"""Loads frozen graphs, and the checkpoints of TensorFlow 1."""
+"""Loads frozen graphs, the checkpoints of TensorFlow 1, and the graph models of TensorFlow.js."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import tensorflow as tf
 
-from yobx.frontend.formats import ModelFile
+from yobx.frontend.formats import Format, ModelFile
 from yobx.frontend.load_options import LoadOptions
 from yobx.tensorflow.loading.file_access import ScratchFolder, checkpoint_files, is_literal_path, read_proto
+from yobx.tensorflow.loading.tfjs.graph_models import read_graph_model
 from yobx.tensorflow.tf1.graph_sources import graph_source
 from yobx.tensorflow.tf1.stored_graph import StoredGraph
 from yobx.tensorflow.tracing.sources import NamedInputs, Source
@@ -25,6 +26,8 @@ def graph_file_source(file: ModelFile, options: LoadOptions, inputs: NamedInputs
 
 
 def read_graph_file(file: ModelFile) -> StoredGraph:
+    if file.format is Format.TFJS_GRAPH:
+        return read_graph_model(file)
     message = read_proto(file, tf.compat.v1.MetaGraphDef, tf.compat.v1.GraphDef)
     if isinstance(message, tf.compat.v1.GraphDef):
         return StoredGraph(message)

@@ -31,7 +31,7 @@ def restore_behavior(model: Any, release: Release) -> None:
             continue
         kind = type(layer).__name__
         if release.number < _MASKS_SINCE.get(kind, ()) and not release.is_standalone:
-            layer.call = partial(_without_masks, layer.call)
+            layer.call = partial(without_masks, layer.call)
             layer.supports_masking = kind in _ALWAYS_PASSED_MASKS
         elif kind == "Bidirectional" and (release.is_standalone or release.number < (2, 2)):
             # At a masked step it repeated the last output, where it now gives zeros.
@@ -39,7 +39,7 @@ def restore_behavior(model: Any, release: Release) -> None:
         elif kind == "UpSampling2D" and layer.interpolation == "bilinear" and release.is_standalone:
             layer.call = partial(_upsample_from_top_left, layer)
         elif kind in _MERGES and (3, 0) <= release.number < (3, 4):  # A mask ended at such a layer.
-            layer.call, layer.compute_mask = partial(_without_masks, layer.call), lambda *_, **__: None
+            layer.call, layer.compute_mask = partial(without_masks, layer.call), lambda *_, **__: None
         elif kind == "Discretization" and (3, 0) <= release.number < (3, 12) and release.is_recorded:
             layer.call = partial(_with_int64_bins, layer.call)
         elif kind == "RandomCrop" and (release.number < (2, 7) or (3, 0) <= release.number < _INSTALLED_KERAS_3):
@@ -61,7 +61,7 @@ def _require_vocabulary(layer: Any) -> None:
         )
 
 
-def _without_masks(call: Callable[..., Any], *arguments: Any, mask: Any = None, **options: Any) -> Any:
+def without_masks(call: Callable[..., Any], *arguments: Any, mask: Any = None, **options: Any) -> Any:
     """Calls a layer on copies of its tensors, since Keras attaches a mask to the tensor itself."""
     copies, options = tf.nest.map_structure(lambda x: tf.identity(x) if tf.is_tensor(x) else x, (arguments, options))
     return call(*copies, **options)

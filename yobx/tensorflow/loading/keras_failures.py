@@ -10,7 +10,7 @@ from types import ModuleType
 
 from yobx._errors import ConversionError
 from yobx._text import brief, printable
-from yobx.frontend.formats import ModelFile
+from yobx.frontend.formats import Format, ModelFile
 from yobx.tensorflow.loading.keras_configs import Release
 
 BUILD_IN_PYTHON = (
@@ -35,6 +35,11 @@ def unknown_objects_error(names: list[str]) -> ConversionError:
 
 def misfit_error(file: ModelFile, cause: BaseException | str) -> ConversionError:
     """Returns the error for stored weights that are not those of the model's layers."""
+    if file.format is Format.TFJS_LAYERS:
+        return ConversionError(
+            f"the weights that {printable(file.path)} lists do not fit its layers ({_cause(cause)}): save the model"
+            " again, or convert the Keras model that it came from"
+        )
     if file.weights is None:
         return ConversionError(
             f"the weights in {printable(file.path)} do not fit the layers that it describes ({_cause(cause)}). If a"
@@ -73,6 +78,11 @@ def _unbuildable_error(file: ModelFile, keras: ModuleType, error: Exception) -> 
     release, installed = Release(str(file.keras_version)), Release(keras.__version__)
     package = keras.__name__.replace("_", "-")
     culprit = "".join(f"the layer {name} in " for name in _FAILING_CLASS.findall(str(error))[-1:])
+    if file.format is Format.TFJS_LAYERS:
+        return ConversionError(
+            f"{package} {installed.text} cannot build {culprit}the TensorFlow.js model {printable(file.path)}"
+            f" ({_cause(error)}): save the model again, or convert the Keras model that it came from"
+        )
     is_newer = release.number > installed.number
     advice = f"The file is the newer one: run `pip install --upgrade {package}`" if is_newer else BUILD_IN_PYTHON
     return ConversionError(

@@ -14,7 +14,7 @@ import os
 import shutil
 import threading
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
@@ -47,29 +47,41 @@ from yobx.tensorflow.loading.theano import adapt_theano_layers
 from yobx.tensorflow.tracing.keras_sources import is_keras_class, keras_source
 from yobx.tensorflow.tracing.sources import Source
 
+#: Loads a file's weights into a model that has been built. It may write into the folder.
+WeightsLoader = Callable[[Any, ModelFile, Path], None]
+
 
 def keras_file_source(file: ModelFile, options: LoadOptions) -> Source:
-    model, config = _load(file, options)
+    if file.weights is not None and options.weights is None:  # The user did not choose them, so a link may mislead.
+        own_files(file.weights, file.path)
+    with reading(file.path):
+        config, stored_bytes = _read_config(file)
+    return config_source(file, options, config, stored_bytes, load_weights)
+
+
+def config_source(
+    file: ModelFile, options: LoadOptions, stored_config: Item, stored_bytes: int, fill: WeightsLoader
+) -> Source:
+    """Builds the model that a file's config describes. `fill` gives it its weights, unless it is a `.keras` file."""
+    model, config = _load(file, options, stored_config, stored_bytes, fill)
     source = replace(keras_source(model), owners=model)
     if source.inputs is not None:
         return source
     return _with_built_shapes(source, config.get("build_config") or {}, model.dtype)
 
 
-def _load(file: ModelFile, options: LoadOptions) -> tuple[Any, Item]:
-    """Returns the Keras model and the file's config."""
-    keras, release = _keras_for(file), Release(str(file.keras_version))
+def _load(
+    file: ModelFile, options: LoadOptions, stored_config: Item, stored_bytes: int, fill: WeightsLoader
+) -> tuple[Any, Item]:
+    """Returns the Keras model and the config that it was built from."""
+    keras, release = keras_for(file), Release(str(file.keras_version))
     custom_objects = dict(options.custom_objects or {})
     for name, layer in custom_objects.items():
         if isinstance(layer, type) and is_keras_class(layer) and not issubclass(layer, keras.layers.Layer):
             raise ConversionError(
                 f"the file needs {name!r} to be a layer of the package {keras.__name__}, so import that"
             )
-    if file.weights is not None and options.weights is None:  # The user did not choose them, so a link may mislead.
-        own_files(file.weights, file.path)
-    with reading(file.path):
-        stored_config, stored_bytes = _read_config(file)
-        list(dicts_in(stored_config))  # This refuses a config that nests too deep to be copied.
+    list(dicts_in(stored_config))  # This refuses a config that nests too deep to be copied.
     with explained_failures(file, keras):
         config = deepcopy(stored_config)
         custom_objects |= _bring_up_to_date(config, file, keras, custom_objects)
@@ -83,7 +95,7 @@ def _load(file: ModelFile, options: LoadOptions) -> tuple[Any, Item]:
                 model = _build(config, keras, custom_objects, options.trust_code)
                 if isinstance(model, keras.Sequential) and not model.built:
                     model.build(_given_input_shape(options))
-                load_weights(model, file, scratch.path)
+                fill(model, file, scratch.path)
         if _is_from_theano(file, release, config):
             adapt_theano_layers(model)
         if file.needs_keras_2:
@@ -142,16 +154,17 @@ def _given_input_shape(options: LoadOptions) -> tuple[int | None, ...]:
 
 
 def _is_from_theano(file: ModelFile, release: Release, config: Item) -> bool:
-    if file.format is Format.KERAS:
+    if file.format in (Format.KERAS, Format.TFJS_LAYERS):
         return False
     backend = recorded_backend(file) or config.get("backend")
     return backend == "theano" if backend else release.number < (2, 0) and not has_tensorflow_names(file)
 
 
-def _keras_for(file: ModelFile) -> ModuleType:
+def keras_for(file: ModelFile) -> ModuleType:
     if file.needs_keras_2 and importlib.util.find_spec("tf_keras") is None:
+        origin = "has the layers of" if file.format is Format.TFJS_LAYERS else "was written by"
         raise ConversionError(
-            f"{printable(file.path)} was written by Keras 2, so it needs the package tf-keras: install yobx with its"
+            f"{printable(file.path)} {origin} Keras 2, so it needs the package tf-keras: install yobx with its"
             " extra [tf-keras], or, beside tensorflow-cpu, run `pip install --no-deps"
             f" tf-keras~={tf.__version__.rpartition('.')[0]}.0`"
         )

@@ -38,7 +38,10 @@ def cut_for(source: Any, options: LoadOptions, refused: set[str]) -> dict[str, A
 def tensors_of(source: Any, options: LoadOptions) -> Iterator[tuple[str, Port]]:
     """Yields the op type and the port of each tensor at which the source can be cut."""
     if (stored := _read(source, options)) is None:
-        raise ArgumentError("only a SavedModel, a frozen graph or a checkpoint has tensors that can be named")
+        raise ArgumentError(
+            "only a SavedModel, a frozen graph, a checkpoint or a TensorFlow.js graph model has tensors that can be"
+            " named"
+        )
     nodes = Nodes(stored.graph_def)
     from_data = nodes.descendants(name for name, node in nodes.items() if _may_give_data(node, stored))
     for node in (node for name, node in nodes.items() if name in from_data and nodes.depths[name] <= 0):
@@ -61,7 +64,7 @@ def _may_give_data(node: Any, stored: StoredGraph) -> bool:
 def _read(source: Any, options: LoadOptions) -> StoredGraph | None:
     if isinstance(source, tf.compat.v1.GraphDef):
         return StoredGraph(source)
-    if not isinstance(source, ModelFile) or source.format not in (Format.GRAPH, Format.SAVED_MODEL):
+    if not isinstance(source, ModelFile) or source.format not in (Format.GRAPH, Format.TFJS_GRAPH, Format.SAVED_MODEL):
         return None
     with as_conversion_errors(source.path):
-        return read_graph_file(source) if source.format is Format.GRAPH else saved_model_graph(source, options)
+        return saved_model_graph(source, options) if source.format is Format.SAVED_MODEL else read_graph_file(source)
