@@ -44,6 +44,8 @@ class RestoredGraph:
         self.inputs, self.outputs = (list(map(self._tensor, names)) for names in (cut.inputs, cut.outputs))
         self._weights = {name: tf.Variable(arrays.pop(name), name=name) for name in list(arrays)}
         on_cpu = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
+        rewrites = on_cpu.graph_options.rewrite_options
+        rewrites.remapping = rewrites.OFF  # It fuses a grouped convolution with its bias, and then cannot run that.
         self._session = tf.compat.v1.Session(graph=self.graph, config=on_cpu)
         for roots, paths in steps.values():
             feed = {tensor: os.fsencode(path) for tensor, path in paths.items() if node_name(tensor) in set_up}
