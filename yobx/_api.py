@@ -45,11 +45,13 @@ from yobx.precision.verification import verify_lossy
 from yobx.targets import ONNXRUNTIME, Target, find_target, target_of
 from yobx.targets.fitting import ADVICE
 from yobx.tensorflow.frontend import TensorFlowFrontend
+from yobx.tflite.frontend import TFLiteFrontend
 from yobx.torch.frontend import PyTorchFrontend
 
 # A later front end is asked first. TensorFlow's comes first here, so it gets the functions that no other one claims.
 register_frontend(TensorFlowFrontend())
 register_frontend(PyTorchFrontend())
+register_frontend(TFLiteFrontend())
 
 
 @frameworks_prepared()

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -43,6 +43,13 @@ class OpRejected(SourceError):
         self.tape = tape
 
 
+class Grid(NamedTuple):
+    """In a quantised tensor, the level `q` stands for `(q - zero_point) * step`."""
+
+    step: float
+    zero_point: int
+
+
 @dataclass(eq=False, slots=True)
 class Value:
     """One value of a recorded run: an input, a constant, or a result of a step."""
@@ -57,6 +64,8 @@ class Value:
     is_random: bool = False
     #: The framework's own tensor or object, of which `data` is the NumPy form.
     native: Any = None
+    #: Set if `data` has the levels of a quantised tensor. Two right kernels may give levels that are one step apart.
+    grid: Grid | None = None
 
     @property
     def is_array(self) -> bool:

@@ -43,10 +43,10 @@ class Window:
         return {"kernel_shape": self.kernel, "strides": self.strides, "dilations": dilations}
 
 
-def convolve(g: Builder, x: str, weights: str, window: Window, groups: int = 1) -> str:
+def convolve(g: Builder, x: str, weights: str, window: Window, groups: int = 1, bias: str | None = None) -> str:
     """Adds a Conv. `weights` has the shape (outputs, inputs / groups, *kernel)."""
     x, padding = _pad(g, x, window, 0)
-    return g.op.Conv(x, weights, group=groups, **window.attributes(), **padding)
+    return g.op.Conv(x, weights, bias, group=groups, **window.attributes(), **padding)
 
 
 def max_pool(g: Builder, x: str, window: Window) -> str:

@@ -1,0 +1,52 @@
+"""The `Frontend` for TFLite files. It imports LiteRT only when it has work to do."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from yobx._errors import MissingFramework
+from yobx.frontend import LoadOptions, OpEntry, Port, SourceModel
+from yobx.frontend.formats import Format, ModelFile
+
+
+class TFLiteFrontend:
+    name = "tflite"
+
+    def accepts(self, source: Any, inputs: Any) -> bool:
+        return isinstance(source, ModelFile) and source.format is Format.TFLITE
+
+    def load(self, source: ModelFile, options: LoadOptions) -> SourceModel:
+        _require_litert()
+        from yobx.tflite.loader import load_model
+
+        return load_model(source.path, options)
+
+    def inner_tensors(self, source: ModelFile, options: LoadOptions) -> Iterable[tuple[str, Port]]:
+        _require_litert()
+        from yobx.tflite.loader import tensors_of
+
+        return tensors_of(source.path, options)
+
+    def cut_around(self, source: ModelFile, options: LoadOptions, refused: set[str]) -> Mapping[str, Any]:
+        from yobx.tflite.loader import cut_for
+
+        return cut_for(source.path, options, refused)
+
+    def supported_ops(self) -> Iterable[OpEntry]:
+        _require_litert()
+        from yobx.tflite.op_catalog import entries
+
+        return entries()
+
+    def ops_page(self) -> Iterable[str]:
+        _require_litert()
+        from yobx.tflite.op_catalog import page_lines
+
+        return page_lines()
+
+
+def _require_litert() -> None:
+    if importlib.util.find_spec("ai_edge_litert") is None:
+        raise MissingFramework("TFLite files need LiteRT, which is not installed: install yobx with its extra [tflite]")

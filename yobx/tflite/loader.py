@@ -1,0 +1,75 @@
+"""Turns a file into a `TFLiteModel`, with the signature, the inputs and the outputs that the user selects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from yobx.frontend import LoadOptions, Port, Signature
+from yobx.frontend.formats import reading
+from yobx.frontend.port_names import state_names
+from yobx.frontend.signature import StatePorts
+from yobx.tflite.graph import Model, Tensor
+from yobx.tflite.loading.entry_points import EntryPoint, choose_entry_point, cut, input_ports, names_in
+from yobx.tflite.loading.reader import read_model
+from yobx.tflite.loading.state import Variable, with_explicit_state
+from yobx.tflite.registry import USER
+from yobx.tflite.running.program import Kernels, Program
+from yobx.tflite.schema import DTYPES
+from yobx.tflite.source_model import TFLiteModel
+
+
+def load_model(path: Path, options: LoadOptions) -> TFLiteModel:
+    options.refuse("tag")
+    content, model, entry = _read(path, options)
+    names = names_in(options.inputs)
+    entry = cut(model, entry, names, options.outputs)
+    inputs = input_ports(entry, options.inputs if names is None else None, options.dynamic_shapes)
+    graph, variables = with_explicit_state(model, entry.graph, lambda x: Program(model, x).run([], [Kernels.OPTIMIZED]))
+    signature = Signature(inputs, entry.output_names, _state_ports(entry, variables))
+    # Where it can, LiteRT runs the file itself, so that `verify` also checks how yobx has read it.
+    program = Program(model, graph, content if graph is model.graphs[0] else None)
+    state = [variable.initial for variable in variables]
+    return TFLiteModel(model, program, signature, state, {**USER, **options.extra_converters})
+
+
+def _read(path: Path, options: LoadOptions) -> tuple[bytes, Model, EntryPoint]:
+    with reading(path):
+        content = path.read_bytes()
+    model = read_model(path, content)
+    return content, model, choose_entry_point(model, options.signature)
+
+
+def _state_ports(entry: EntryPoint, variables: list[Variable]) -> list[StatePorts]:
+    names = state_names([variable.name for variable in variables], [*entry.input_names, *entry.output_names])
+    ports = []
+    for (name, output), variable in zip(names, variables, strict=True):
+        shape = tuple(
+            f"{name}_dim{i}" if size is None else size for i, size in enumerate(variable.tensor.declared_shape)
+        )
+        ports.append(StatePorts(Port(name, variable.tensor.dtype, shape), output))
+    return ports
+
+
+def tensors_of(path: Path, options: LoadOptions) -> Iterator[tuple[str, Port]]:
+    """Yields each tensor at which the graph can be cut, with the type of its op."""
+    _, _, entry = _read(path, options)
+    computed = ((op.type, tensor) for op in entry.graph.ops for tensor in op.outputs)
+    for op_type, tensor in (*(("input", x) for x in entry.graph.inputs), *computed):
+        if tensor.type in DTYPES:
+            yield op_type, Port(tensor.name, tensor.dtype, tensor.declared_shape)
+
+
+def cut_for(path: Path, options: LoadOptions, refused: set[str]) -> dict[str, Any]:
+    """Returns the outputs that end the graph just before its ops of the `refused` types, if most of it remains."""
+    _, model, entry = _read(path, options)
+    graph = cut(model, entry, names_in(options.inputs), options.outputs).graph
+    lost, border = set[Tensor](), dict[Tensor, None]()
+    for op in graph.ops:
+        if any(each.type in refused for each in model.all_ops([op])) or not lost.isdisjoint(op.operands):
+            border |= {x: None for x in op.operands if x not in lost and x.constant is None and x not in graph.inputs}
+            lost |= set(op.outputs)
+    kept = [tensor for tensor in graph.outputs if tensor not in lost]
+    is_most = 2 * sum(lost.isdisjoint(op.outputs) for op in graph.ops) > len(graph.ops)
+    return {"outputs": [tensor.name for tensor in dict.fromkeys([*kept, *border])]} if border and is_most else {}

@@ -1,0 +1,228 @@
+"""Reads the flatbuffer into a `Model`, and refuses a file whose offsets, indices or sizes do not fit together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from yobx._errors import ConversionError
+from yobx.builder.value_table import Names
+from yobx.frontend.formats import reading
+from yobx.frontend.resource_limits import check_depth, check_growth, check_op_count
+from yobx.tflite.graph import Graph, Model, Op, Quantization, SignatureDef, Tensor
+from yobx.tflite.loading import buffers
+from yobx.tflite.schema import DTYPES, OP_TYPES, TYPE_NAMES, tables
+
+_SCHEMA_VERSION = 3
+_OMITTED = -1
+_T = TypeVar("_T")
+
+
+def read_model(path: Path, content: bytes) -> Model:
+    """`content` has the bytes of the file at `path`. The model's weights are views of them."""
+    with reading(path):
+        root = tables.Model.GetRootAs(content)
+        if root.Version() != _SCHEMA_VERSION:
+            raise ValueError(f"its schema has the version {root.Version()}, and LiteRT reads only {_SCHEMA_VERSION}")
+        model = _Reader(tables.ModelT.InitFromObj(root), np.frombuffer(content, np.uint8)).model()
+        _check_calls(model)
+        return model
+
+
+def _item(items: Sequence[_T], index: int, what: str) -> _T:
+    if not 0 <= index < len(items):
+        raise ValueError(f"it refers to {what} {index}, and has {len(items)}")
+    return items[index]
+
+
+def _listed(vector: Any) -> list[Any]:
+    """Returns a vector of the flatbuffer, which is None where the file leaves it out."""
+    return [] if vector is None else vector.tolist() if isinstance(vector, np.ndarray) else vector
+
+
+def _text(name: bytes | None) -> str:
+    return (name or b"").decode(errors="replace")
+
+
+class _Reader:
+    def __init__(self, stored: Any, content: np.ndarray) -> None:
+        self._stored, self._content = stored, content
+        self._names = Names()
+        #: The bytes by which the constants so far exceed the whole file.
+        self._growth = -content.size
+
+    def model(self) -> Model:
+        subgraphs = _listed(self._stored.subgraphs)
+        if not subgraphs:
+            raise ValueError("it has no graph")
+        tensors = [self._tensors(subgraph) for subgraph in subgraphs]
+        graphs = [self._graph(subgraph, own) for subgraph, own in zip(subgraphs, tensors, strict=True)]
+        signatures = {_text(x.signatureKey): _signature(x, tensors) for x in _listed(self._stored.signatureDefs)}
+        metadata = {_text(entry.name): self._buffer(entry.buffer).tobytes() for entry in _listed(self._stored.metadata)}
+        return Model(graphs, signatures, metadata)
+
+    def _bytes_at(self, offset: int, size: int) -> np.ndarray:
+        """A model of more than 2 GB keeps its large buffers behind the flatbuffer."""
+        if offset + size > self._content.size:
+            raise ValueError("a buffer ends after the end of the file")
+        return self._content[offset : offset + size]
+
+    def _buffer(self, index: int) -> np.ndarray:
+        buffer = _item(_listed(self._stored.buffers), index, "buffer")
+        if buffer.offset > 1:
+            return self._bytes_at(buffer.offset, buffer.size)
+        return self._content[:0] if buffer.data is None else buffer.data
+
+    def _tensors(self, subgraph: Any) -> list[Tensor]:
+        stored = _listed(subgraph.tensors)
+        tensors = [self._tensor(entry) for entry in stored]
+        for tensor, entry in zip(tensors, stored, strict=True):
+            tensor.quantization = _quantization(tensor, entry.quantization, tensors)
+        return tensors
+
+    def _tensor(self, stored: Any) -> Tensor:
+        name, shape = self._names.unique(_text(stored.name) or "tensor"), _listed(stored.shape)
+        signature = _listed(stored.shapeSignature)
+        dynamic = {axis for sizes in (shape, signature[: len(shape)]) for axis, size in enumerate(sizes) if size < 0}
+        type_name = TYPE_NAMES.get(stored.type, f"number {stored.type}")
+        sizes = tuple(1 if size < 0 else size for size in shape)
+        tensor = Tensor(name, type_name, sizes, frozenset(dynamic), is_variable=bool(stored.isVariable))
+        if stored.externalBuffer:
+            raise ConversionError(f"the weights of {name!r} are in another file, and yobx reads only whole models")
+        data = self._buffer(stored.buffer) if stored.buffer else self._content[:0]
+        if (data.size or stored.sparsity is not None) and type_name in DTYPES and not tensor.is_variable:
+            self._growth += buffers.dense_bytes(tensor) if stored.sparsity is not None else 0
+            check_growth(self._growth, f"the sparse weights up to {name!r}")
+            tensor.constant = buffers.decode(tensor, data, stored.sparsity)
+        return tensor
+
+    def _graph(self, subgraph: Any, tensors: list[Tensor]) -> Graph:
+        inputs, outputs = (
+            [_item(tensors, i, "tensor") for i in _listed(x)] for x in (subgraph.inputs, subgraph.outputs)
+        )
+        ops = [self._op(stored, tensors) for stored in _listed(subgraph.operators)]
+        graph = Graph(inputs, outputs, [op for op in ops if not _folds_into_a_weight(op)])
+        _check_order(graph)
+        return graph
+
+    def _op(self, stored: Any, tensors: list[Tensor]) -> Op:
+        code = _item(_listed(self._stored.operatorCodes), stored.opcodeIndex, "operator code")
+        number = max(code.builtinCode, code.deprecatedBuiltinCode)  # Old files have only the second, which is one byte.
+        op = Op(
+            OP_TYPES.get(number, f"BUILTIN_{number}"),
+            [None if i == _OMITTED else _item(tensors, i, "tensor") for i in _listed(stored.inputs)],
+            [_item(tensors, i, "tensor") for i in _listed(stored.outputs)],
+            stored.builtinOptions or stored.builtinOptions2,
+            version=code.version,
+            intermediates=[_item(tensors, i, "tensor") for i in _listed(stored.intermediates)],
+        )
+        if op.type != "CUSTOM":
+            return op
+        options = stored.customOptions
+        if stored.largeCustomOptionsOffset > 1:
+            options = self._bytes_at(stored.largeCustomOptionsOffset, stored.largeCustomOptionsSize)
+        return replace(op, type=_text(code.customCode), custom_options=b"" if options is None else options.tobytes())
+
+
+def _quantization(tensor: Tensor, stored: Any, tensors: list[Tensor]) -> Quantization | None:
+    """Old converters left scales of 0 on integer tensors, and real ones on float tensors. LiteRT ignores both."""
+    if stored is None or "INT" not in tensor.type:
+        return None
+    if stored.detailsType == tables.QuantizationDetails.BlockwiseQuantization:
+        return _in_blocks(tensor, stored.details, tensors)
+    if stored.detailsType:
+        raise ConversionError(f"the tensor {tensor.name!r} has a kind of quantisation that does not convert")
+    scale, zero_point = np.array(_listed(stored.scale), np.float32), np.array(_listed(stored.zeroPoint), np.int64)
+    if not scale.any():
+        return None
+    axis = stored.quantizedDimension if scale.size > 1 and len(tensor.shape) > 1 else 0  # Old biases name the axis 3.
+    if zero_point.size not in (1, scale.size) or (scale.size > 1 and _item(tensor.shape, axis, "axis") != scale.size):
+        raise ValueError(f"the scales and zero points of {tensor.name!r} do not fit its shape")
+    return _checked(tensor, Quantization(scale, np.broadcast_to(zero_point, scale.shape), axis))
+
+
+def _in_blocks(tensor: Tensor, details: Any, tensors: list[Tensor]) -> Quantization:
+    scale = _item(tensors, details.scales, "tensor").constant
+    zero_point = np.array(0) if details.zeroPoints < 0 else _item(tensors, details.zeroPoints, "tensor").constant
+    size = details.blockSize
+    if scale is None or zero_point is None or tensor.constant is None or size < 1 or tensor.shape[-1] % size:
+        raise ConversionError(f"the tensor {tensor.name!r} has a kind of quantisation that does not convert")
+    if scale.size * size != tensor.constant.size:
+        raise ValueError(f"the scales of {tensor.name!r} do not fit its blocks")
+    zero_point = np.broadcast_to(zero_point.reshape(-1).astype(np.int64), scale.size)
+    return _checked(tensor, Quantization(scale.reshape(-1).astype(np.float32), zero_point, block_size=size))
+
+
+def _checked(tensor: Tensor, quantization: Quantization) -> Quantization:
+    lowest, highest = tensor.levels
+    scale, zero_point = quantization.scale, quantization.zero_point
+    if not (np.isfinite(scale) & (scale >= 0)).all():
+        raise ValueError(f"a scale of {tensor.name!r} is negative or not finite")
+    if ((zero_point < lowest) | (zero_point > highest)).any():
+        raise ValueError(f"a zero point of {tensor.name!r} does not fit its type")
+    return quantization
+
+
+def _folds_into_a_weight(op: Op) -> bool:
+    """If the op only widens a float16 weight or expands a sparse one, this makes its result a constant."""
+    if op.type not in ("DENSIFY", "DEQUANTIZE") or len(op.operands) != 1 or len(op.outputs) != 1:
+        return False
+    (x,), (y,) = op.operands, op.outputs
+    if x.constant is None or (op.type == "DEQUANTIZE" and (x.type, y.type) != ("FLOAT16", "FLOAT32")):
+        return False
+    y.constant, y.shape = x.constant.astype(y.dtype, copy=False), x.shape
+    return True
+
+
+def _check_order(graph: Graph) -> None:
+    """Raises unless each tensor is written once, before it is read. A tensor without elements needs no writer."""
+    written = set(graph.inputs)
+    if len(written) < len(graph.inputs):
+        raise ValueError("a graph lists an input twice")
+
+    def check_readable(tensor: Tensor) -> None:
+        if tensor.constant is None and not tensor.is_variable and tensor not in written:
+            if 0 not in tensor.shape:
+                raise ValueError(f"nothing computes the tensor {tensor.name!r} before it is read")
+            tensor.constant = np.zeros((*tensor.shape, *[2] * tensor.is_complex), tensor.dtype)
+
+    for tensor in graph.inputs:
+        tensor.constant = None
+    for op in graph.ops:
+        for tensor in op.operands:
+            check_readable(tensor)
+        for tensor in op.outputs:
+            if tensor in written or tensor.constant is not None:
+                raise ValueError(f"the tensor {tensor.name!r} is written twice")
+            written.add(tensor)
+    for tensor in graph.outputs:
+        check_readable(tensor)
+
+
+def _signature(stored: Any, tensors: list[list[Tensor]]) -> SignatureDef:
+    own = _item(tensors, stored.subgraphIndex, "subgraph")
+    inputs, outputs = (
+        [(_item(own, entry.tensorIndex, "tensor"), _text(entry.name)) for entry in _listed(entries)]
+        for entries in (stored.inputs, stored.outputs)
+    )
+    return SignatureDef(stored.subgraphIndex, dict(inputs), outputs)
+
+
+def _check_calls(model: Model) -> None:
+    """Raises if subgraphs call themselves, nest too deep or inline to too many ops."""
+    calls = {index: [callee for op in graph.ops for callee in op.callees] for index, graph in enumerate(model.graphs)}
+    depths, counts = dict[int, int](), dict[int, int]()
+    try:
+        order = list(TopologicalSorter(calls).static_order())
+    except CycleError as error:
+        raise ConversionError(f"the subgraph {error.args[1][0]} calls itself, which ONNX cannot") from None
+    for index in order:
+        counts[index] = len(_item(model.graphs, index, "subgraph").ops) + sum(counts[x] for x in calls[index])
+        depths[index] = max((depths[callee] + 1 for callee in calls[index]), default=0)
+        check_depth(depths[index], "subgraphs")
+        check_op_count(counts[index], f"the subgraph {index}")

@@ -1,0 +1,134 @@
+"""Convolutions, pools and matrix products: on floats, on levels, or as hybrids of both.
+
+TFLite's images are channels-last, so each op stands between Transposes, which the layout pass removes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from yobx._errors import ConversionError
+from yobx.builder.dtypes import FLOAT32, is_float
+from yobx.lowering import windows
+from yobx.lowering.terms import Term, call, node
+from yobx.tflite.graph import Op, Quantization, Tensor
+from yobx.tflite.ops.common import activated, formula, moving, on_levels
+from yobx.tflite.ops.hybrid import layer_input
+from yobx.tflite.schema import tables
+from yobx.tflite.translation.quantization import dequantized, real
+
+_AXIS_LETTERS = "DHW"
+
+
+def window_of(op: Op, kernel: Sequence[int | None]) -> windows.Window:
+    """Returns the window of a convolution or a pool whose kernel has these spatial sizes."""
+    letters = _AXIS_LETTERS[-len(kernel) :]
+    strides = [op.option(f"stride{letter}") for letter in letters]
+    dilations = [op.option(f"dilation{letter}Factor", 1) for letter in letters]
+    sizes = [size for size in kernel if size is not None]
+    if len(sizes) < len(kernel):
+        raise ConversionError("the size of its kernel must be known at conversion time")
+    if min(*sizes, *strides, *dilations) < 1:
+        raise ConversionError("its kernel size, strides and dilations must be positive")
+    is_same = op.option("padding") == tables.Padding.SAME
+    return windows.Window(sizes, strides, dilations, "same" if is_same else [0] * 2 * len(sizes))
+
+
+def with_bias(layer: Term, bias: Term | None) -> Term:
+    """Adds a bias for each channel of a channels-first result."""
+    return layer if bias is None else layer + bias.reshape(-1, *[1] * (layer.rank - 2))
+
+
+def _real_bias(bias: Term | None, x: Tensor, weights: Tensor) -> Term | None:
+    """An integer bias is added to a sum of products of levels. So it has their scale, whatever the file declares."""
+    if bias is None or is_float(bias.dtype) or bias.static_size(0) == 0:
+        return None if bias is None or bias.static_size(0) == 0 else bias.float32().flat()
+    if x.quantization is None or weights.quantization is None:
+        raise ConversionError("it has an integer bias, and its input or its weights have no scale")
+    scale = x.quantization.scale * weights.quantization.scale
+    levels = bias.flat() if bias.dtype == np.int64 else bias.flat().cast(np.int32)
+    return dequantized(levels, Quantization(scale, np.zeros(scale.shape, np.int64)))
+
+
+def _real_weights(weights: Term, tensor: Tensor) -> Term:
+    return real(weights, tensor).float32()
+
+
+def _channels(x: Term, axis: int, what: str) -> int:
+    if (size := x.static_size(axis)) is None:
+        raise ConversionError(f"the number of {what} must be known at conversion time")
+    return size
+
+
+@on_levels("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D")
+def convert_convolution(op: Op, x: Term, weights: Term, bias: Term | None = None) -> Term:
+    x, weights = layer_input(op, x, op.inputs[0]).move(-1, 1), _real_weights(weights, op.inputs[1])
+    if op.type == "CONV_2D":  # Its weights are [outputs, height, width, inputs of a group].
+        weights = weights.move(-1, 1)
+        per_group = weights.static_size(1)
+        groups = 1 if x.static_size(1) is None or not per_group else _channels(x, 1, "channels") // per_group
+    elif op.type == "DEPTHWISE_CONV_2D":  # [1, height, width, outputs]
+        weights = weights.transpose(3, 0, 1, 2)
+        groups = x.static_size(1) or _channels(weights, 0, "channels") // max(op.option("depthMultiplier"), 1)
+    else:  # [depth, height, width, inputs, outputs]
+        weights, groups = weights.transpose(4, 3, 0, 1, 2), 1
+    window = window_of(op, [weights.static_size(axis) for axis in range(2, weights.rank)])
+    y = call(windows.convolve, x, weights, window, groups, _real_bias(bias, *op.inputs[:2]))
+    return activated(op, y.move(1, -1))
+
+
+@on_levels("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
+def convert_transposed_convolution(op: Op, shape: Term, weights: Term, x: Term, bias: Term | None = None) -> Term:
+    x, weights = layer_input(op, x, op.inputs[2]).move(-1, 1), _real_weights(weights, op.inputs[1])
+    # The weights are [outputs, height, width, inputs], or else [depth, height, width, outputs, inputs].
+    weights = weights.transpose(3, 0, 1, 2) if op.type == "TRANSPOSE_CONV" else weights.transpose(4, 3, 0, 1, 2)
+    window = window_of(op, [weights.static_size(axis) for axis in range(2, weights.rank)])
+    sizes = [shape.int64()[axis] for axis in range(1, weights.rank - 1)]
+    y = call(windows.convolve_transposed, x, weights, window, sizes)
+    return activated(op, with_bias(y, _real_bias(bias, op.inputs[2], op.inputs[1])).move(1, -1))
+
+
+@on_levels("FULLY_CONNECTED")
+def convert_fully_connected(op: Op, x: Term, weights: Term, bias: Term | None = None) -> Term:
+    if op.option("weightsFormat") != tables.FullyConnectedOptionsWeightsFormat.DEFAULT:
+        raise ConversionError("its weights are shuffled for one kind of CPU")
+    width, keeps_axes = weights.size(1), op.option("keepNumDims")
+    rows = x if op.inputs[0].is_quantized or keeps_axes else x.reshape(-1, width)
+    rows, weights = layer_input(op, rows, op.inputs[0]), _real_weights(weights, op.inputs[1])
+    bias = _real_bias(bias, *op.inputs[:2])
+    if keeps_axes and not op.inputs[0].is_quantized:
+        y = rows @ weights.T
+        return activated(op, y if bias is None else y + bias)
+    # Of the forms with a bias, only Gemm has an integer kernel.
+    y = activated(op, node("Gemm", rows.reshape(-1, width), weights, bias, transB=1))
+    return y.reshape(x.shape[:-1], weights.size(0)) if keeps_axes else y
+
+
+@on_levels("BATCH_MATMUL")
+def convert_batch_matmul(op: Op, x: Term, y: Term) -> Term:
+    x = layer_input(op, x.T if op.option("adjX") else x, op.inputs[0])
+    y = _real_weights(y, op.inputs[1])
+    product = x @ (y.T if op.option("adjY") else y)
+    result = op.outputs[0]
+    if result.type != "INT32" or not all(tensor.is_quantized for tensor in op.operands):
+        return product
+    scale = 1 if result.quantization is None else result.quantization.scale[0]
+    return (product / FLOAT32.type(scale)).round()
+
+
+@moving("MAX_POOL_2D", "AVERAGE_POOL_2D")
+def convert_pool(op: Op, x: Term) -> Term:
+    pool = windows.max_pool if op.type == "MAX_POOL_2D" else windows.average_pool
+    y = call(pool, x.move(-1, 1).float32(), _pool_window(op)).move(1, -1)
+    return activated(op, y if is_float(x.dtype) else y.round().cast(x.dtype))
+
+
+@formula("L2_POOL_2D")
+def convert_l2_pool(op: Op, x: Term) -> Term:
+    return activated(op, call(windows.average_pool, (x * x).move(-1, 1), _pool_window(op)).move(1, -1).sqrt())
+
+
+def _pool_window(op: Op) -> windows.Window:
+    return window_of(op, [op.option("filterHeight"), op.option("filterWidth")])

@@ -1,0 +1,89 @@
+"""The `SourceModel` for TFLite, which converts one graph of a file, and runs it in LiteRT."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from copy import copy
+
+import numpy as np
+
+from yobx._errors import ConversionError
+from yobx.builder.dtypes import is_float
+from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
+from yobx.frontend import Port, Signature
+from yobx.frontend.capabilities import Inventory, Traits
+from yobx.frontend.runs import Sample
+from yobx.frontend.tape import Tape
+from yobx.tflite import ops  # noqa: F401  (Importing it registers the built-in converters.)
+from yobx.tflite.graph import Model
+from yobx.tflite.op_kinds import RANDOM
+from yobx.tflite.registry import Converter
+from yobx.tflite.running.program import Kernels, Program
+from yobx.tflite.running.recorder import Stretches, record_run
+from yobx.tflite.schema import DTYPES
+from yobx.tflite.translation.walk import TFLiteWalk
+
+
+class TFLiteModel:
+    def __init__(
+        self,
+        model: Model,
+        program: Program,
+        signature: Signature,
+        state: list[np.ndarray],
+        converters: Mapping[str, Converter],
+    ) -> None:
+        """The `program`'s graph has the inputs and the outputs of the `signature`, with the state."""
+        self.signature, self._state, self._converters = signature, state, converters
+        self._model, self._program, self._graph, self._stretches = model, program, program.graph, Stretches(model)
+        self._ops = list(model.all_ops(self._graph.ops))
+        self._tensors = {x for op in self._ops for x in (*op.operands, *op.outputs) if x.type in DTYPES}
+        self._is_quantized = any(tensor.is_quantized for tensor in self._tensors)
+        # The optimised kernels round much as the reference does, in a tenth of its time. Some ops run only in XNNPACK.
+        self._kernels = [Kernels.OPTIMIZED, Kernels.XNNPACK]
+
+    def build(self, g: Builder, inputs: Sequence[str]) -> list[str]:
+        walk = TFLiteWalk(g, self._model, self._converters)
+        results = walk.call(g, self._graph, inputs, {})
+        walk.finish(g)
+        for name, result in zip(self.signature.all_output_names, results, strict=True):
+            if not isinstance(result, str):
+                raise ConversionError(f"output {name!r} is not a tensor that an ONNX file can return")
+        return results
+
+    def run(
+        self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None = None
+    ) -> list[np.ndarray]:
+        return self._program.run([*feed, *state], self._kernels, seconds)
+
+    def record(self, sample: Sample) -> Tape:
+        return record_run(self._stretches, self._graph, [*sample.feed, *sample.state], self._kernels)
+
+    def kernel_variants(self) -> list[TFLiteModel]:
+        variants = [copy(self), copy(self)]
+        variants[0]._kernels = [Kernels.REFERENCE, *self._kernels]  # noqa: SLF001
+        variants[1]._kernels = [Kernels.XNNPACK]  # noqa: SLF001
+        return variants
+
+    def current_state(self) -> list[np.ndarray]:
+        return self._state
+
+    def traits(self) -> Traits:
+        op_types = {op.type for op in self._ops}
+        computed = (x.dtype for x in self._tensors if x.constant is None)
+        return Traits(
+            frozenset(filter(is_float, computed)),
+            is_random=not op_types.isdisjoint(RANDOM),
+            may_run_forever=any(op_type.endswith("WHILE") for op_type in op_types),
+            quantizes=self._is_quantized,
+        )
+
+    def inventory(self) -> Inventory:
+        pairs = zip(self.signature.output_names, self._graph.outputs, strict=False)
+        weights = (x.constant for x in self._tensors if x.quantization or is_float(x.dtype))
+        return Inventory(
+            [Port(name, tensor.dtype, tensor.declared_shape) for name, tensor in pairs],
+            Counter(op.type for op in self._ops),
+            sum(array.size for array in weights if array is not None),
+        )

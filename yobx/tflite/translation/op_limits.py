@@ -1,0 +1,22 @@
+"""The limits of the ops that convert, and the reasons against those that do not. `yobx ops` prints both."""
+
+from __future__ import annotations
+
+from yobx.frontend.op_catalog import NO_CONVERTER, entries_for
+
+#: Each key lists op types, in which * stands for any text.
+LIMITS = {
+    "IF WHILE": "a handle must be the same on every path",
+}
+REFUSED = {
+    "Flex*": (
+        "it is a TensorFlow op that LiteRT runs only with the Flex delegate: convert the SavedModel or Keras model that"
+        " the file came from"
+    ),
+    "CALL CONCAT_EMBEDDINGS DELEGATE PLACEHOLDER_FOR_GREATER_OP_CODES": "LiteRT has no kernel for it",
+    "edgetpu-custom-op ethos-u": "it holds code for an accelerator: convert the file from before it was compiled",
+}
+
+
+def reason_against(op_type: str) -> str:
+    return next(iter(entries_for(op_type, REFUSED)), NO_CONVERTER)

@@ -1,0 +1,57 @@
+"""What a built-in converter gets as `sts`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from yobx._errors import ConversionError
+from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
+from yobx.frontend.refusal_log import RefusalLog
+from yobx.tflite.graph import Graph, Model, Tensor
+
+
+@dataclass(frozen=True)
+class Handle:
+    """The entry of `sts` for a variable's or a table's handle, which exists only at conversion time."""
+
+    key: Hashable
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the scopes of all of a model's subgraphs share."""
+
+    model: Model
+    refusals: RefusalLog
+    #: Converts a subgraph, given its inputs and the variables, which it updates. Returns its outputs.
+    call: Callable[[Builder, Graph, Sequence[Any], dict[Hashable, str]], list[Any]]
+    #: The builder of the main graph, which holds all weights.
+    outermost: Builder
+    weights: dict[Tensor, str]
+    #: The keys and the values of each table.
+    tables: dict[Hashable, tuple[str, str]]
+    #: The subgraphs that a CALL_ONCE has run.
+    initialized: set[int]
+
+
+class GraphScope(dict[str, Any]):
+    """Maps the names of a subgraph's tensors to ONNX values or `Handle`s. A quantised tensor's value has its levels."""
+
+    def __init__(self, context: Context, variables: dict[Hashable, str]) -> None:
+        super().__init__()
+        self.context = context
+        #: The current value of each variable, by the key of its handle.
+        self.variables = variables
+
+    def value_of(self, tensor: Tensor) -> Any:
+        """Returns the tensor's entry. A constant is stored when it is first read."""
+        if tensor.name in self:
+            return self[tensor.name]
+        if tensor.constant is None:
+            raise ConversionError(f"it keeps state in {tensor.name!r}, which only an op of the main graph can")
+        g, weights = self.context.outermost, self.context.weights
+        if tensor not in weights:
+            weights[tensor] = g.make_initializer(g.unique_name(tensor.name.partition(";")[0]), tensor.constant)
+        return weights[tensor]
