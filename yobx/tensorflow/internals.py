@@ -42,6 +42,7 @@ __all__ = [
     "exported_symbol",
     "flatten_with_paths",
     "function_graph",
+    "is_keras_2_layer",
     "keras_2_session",
     "keras_op_class",
     "load_objects",
@@ -153,6 +154,11 @@ def all_layers(model: Any) -> list[Any]:
 def keras_2_session() -> Any:
     """Returns the session that Keras 2 keeps for the default graph, or None if Keras 2 is not in use."""
     return sys.modules["tf_keras.src.backend"].get_session() if "tf_keras" in sys.modules else None
+
+
+def is_keras_2_layer(name: str) -> bool:
+    """Whether tf-keras has a layer of this name. `tf_keras.layers` lacks some, such as `TFOpLambda`."""
+    return importlib.import_module("tf_keras.src.layers.serialization").get_builtin_layer(name) is not None
 
 
 def keras_op_class(name: str) -> type | None:

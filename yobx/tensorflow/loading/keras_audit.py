@@ -21,7 +21,7 @@ from google.protobuf import json_format
 
 from yobx._errors import ConversionError
 from yobx.frontend.resource_limits import check_growth
-from yobx.tensorflow.internals import exported_symbol
+from yobx.tensorflow.internals import exported_symbol, is_keras_2_layer
 from yobx.tensorflow.loading.keras_lambdas import stand_in_name
 from yobx.tensorflow.loading.keras_symbols import EXTENSIONS, find, is_harmless, is_model_part
 from yobx.tensorflow.safety.allowed_ops import only_computes
@@ -113,6 +113,9 @@ class ConfigAudit:
             built_in.append(found)
             if not isinstance(found, type):
                 self.unknown[name] = None
+        is_in_keras_2_graph = module is None and "inbound_nodes" in item and self._keras.__name__ == "tf_keras"
+        if is_in_keras_2_graph and self._custom.keys().isdisjoint((kind, registered)) and not is_keras_2_layer(kind):
+            self.unknown[kind] = None  # Keras 2 would not say so, but fail as it calls the name.
         for found in filter(None, built_in):
             if isinstance(found, type) and not is_model_part(found):
                 raise _needs_trust(layer, f"is a {found.__name__}")

@@ -35,13 +35,15 @@ def fused(path, op, product, weights, feeds, **attributes):
     """One node of the op with each activation, and one with none."""
     nodes = [placeholder("x", *[-1] * (feeds[0][0].ndim - 1), 3)]
     nodes += [node("plain", op, "x", "w", "b", fused_ops=["BiasAdd"], num_args=1, **attributes)]
-    for name in ACTIVATIONS:
+    # TensorFlow.js has no slope for a depthwise convolution's LeakyRelu, and its converter fuses none.
+    activations = {name: f for name, f in ACTIVATIONS.items() if name != "LeakyRelu" or "Depthwise" not in op}
+    for name in activations:
         arguments = ["b", "alpha"] if name == "Prelu" else ["b"]
         nodes += [
             node(name, op, "x", "w", *arguments, fused_ops=["BiasAdd", name], num_args=len(arguments), **attributes)
         ]
     write_nodes(path, nodes, {"w": weights, "b": BIAS, "alpha": ALPHA.ravel()})
-    return feeds, lambda x: [f(product(x, weights) + BIAS) for f in (tf.identity, *ACTIVATIONS.values())]
+    return feeds, lambda x: [f(product(x, weights) + BIAS) for f in (tf.identity, *activations.values())]
 
 
 def fused_convolution(path):
@@ -115,8 +117,8 @@ def traced(path, function, feeds, quantization=None):
 
 def constants_of_each_dtype(path):
     def function(x, i):
-        words = tf.gather(tf.constant(["", "é", "three"]), i)
-        spectrum = tf.math.imag(tf.complex(x, x) * tf.constant([1 + 2j, 3j, -1], tf.complex64))
+        words = tf.identity(tf.constant(["", "é", "three"]))
+        spectrum = tf.math.imag(tf.complex(x[0], x[0]) * tf.constant([1 + 2j, 3j, -1], tf.complex64))
         return [tf.where([True, False, True], x, -x), tf.cast(i, tf.int64) - 7, words, spectrum]
 
     return traced(path, function, [[floats(2, 3), ints(2, low=0, high=3)], [floats(5, 3), ints(5, low=0, high=3)]])
@@ -128,7 +130,7 @@ def functions_with_fused_ops(path):
     def function(x):
         def step(i, h, rows):
             h = tf.nn.relu(tf.nn.bias_add(tf.matmul(h, weights, name="product"), BIAS, name="bias"), name="relu")
-            return i + 1, h, rows.write(i, h)
+            return i + 1, h, rows.write(i, -h)
 
         _, h, rows = tf.while_loop(lambda i, *_: i < 3, step, [0, x, tf.TensorArray(tf.float32, 3)])
         return [tf.cond(tf.reduce_sum(x) > 0, lambda: h * 2, lambda: h - 1), rows.stack()]
@@ -139,6 +141,7 @@ def functions_with_fused_ops(path):
             if "product" in nodes:
                 inputs, name = [*nodes["product"]["input"], nodes["bias"]["input"][1]], nodes["relu"]["name"]
                 nodes["relu"] |= node(name, "_FusedMatMul", *inputs, fused_ops=["BiasAdd", "Relu"], num_args=1)
+                body["nodeDef"] = [x for x in body["nodeDef"] if x not in (nodes["product"], nodes["bias"])]
                 for x in body["nodeDef"]:
                     x["input"] = [y.replace(f"{name}:activations", f"{name}:product") for y in x.get("input", [])]
 

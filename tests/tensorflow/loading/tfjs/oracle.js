@@ -14,7 +14,8 @@ function decode({ dtype, shape, data }) {
 
 function encode(tensor) {
   const values = tensor.dataSync();
-  const data = tensor.dtype === "string" ? values : Buffer.from(values.slice().buffer).toString("base64");
+  const type = ARRAYS[tensor.dtype]; // After a cast, the values may still be in an array of the old type.
+  const data = type ? Buffer.from(type.from(values).buffer).toString("base64") : values;
   return { dtype: tensor.dtype, shape: tensor.shape, data };
 }
 

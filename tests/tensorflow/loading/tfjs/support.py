@@ -11,9 +11,12 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf import json_format
 
-from tests.support import assert_same, run
-
 _NARROWER = {"int64": "int32", "float64": "float32", "float16": "float32", "uint8": "int32"}
+
+
+def as_in_tfjs(array):
+    """Returns an array in the nearest of the few dtypes that TensorFlow.js has."""
+    return array.astype(_NARROWER.get(array.dtype.name, array.dtype))
 
 
 def stored(name, array, quantization=None):
@@ -22,7 +25,7 @@ def stored(name, array, quantization=None):
     entry = {"name": name, "shape": list(array.shape)}
     if array.dtype == object:
         return entry | {"dtype": "string"}, b"".join(len(x).to_bytes(4, "little") + x for x in array.flat)
-    array = array.astype(_NARROWER.get(array.dtype.name, array.dtype))
+    array = as_in_tfjs(array)
     entry["dtype"] = array.dtype.name
     if quantization is None or array.dtype != np.float32 or array.size < 2:
         return entry, array.tobytes()
@@ -135,13 +138,6 @@ def run_in_tfjs(packages, folder, jobs):
     subprocess.run(command, env=os.environ | {"NODE_PATH": str(packages)}, check=True, capture_output=True)
     answers = json.loads((folder / "answers.json").read_text())
     return [answer.get("error") or [list(map(_decode, x)) for x in answer["results"]] for answer in answers]
-
-
-def assert_as_in_tfjs(converted, feeds, answers):
-    assert not isinstance(answers, str), answers
-    for feed, want in zip(feeds, answers, strict=True):
-        got = [x.astype(_NARROWER.get(x.dtype.name, x.dtype)) for x in run(converted.proto, *feed)]
-        assert_same(got, want, rtol=1e-4, atol=1e-5)
 
 
 def _encode(array):

@@ -29,12 +29,12 @@ _INSTEAD = "convert the Keras model that the file came from"
 def imitate_tfjs(model: Any, keras: Any) -> None:
     layers = [layer for layer in all_layers(model) if type(layer).__module__.startswith("tf_keras.")]
     has_masks = any(isinstance(x, keras.layers.Masking) or getattr(x, "mask_zero", False) for x in layers)
+    if has_masks:
+        _check_masks(layers, keras)
     for layer in layers:
         kind = type(layer).__name__
         if kind == "GlobalAveragePooling1D":
             layer.call = partial(without_masks, layer.call)
-        elif kind == "Resizing":
-            layer.call = partial(_resize, layer)
         elif kind == "Dot" and layer.normalize:
             layer.call, layer.normalize = partial(_normalized_dot, layer, layer.call), False
         elif kind == "CenterCrop":
@@ -44,14 +44,19 @@ def imitate_tfjs(model: Any, keras: Any) -> None:
             )
         elif has_masks and isinstance(layer, keras.layers.RNN):
             layer.call = partial(_masked_steps, layer, layer.call)
-        elif has_masks and kind in _MERGES:  # The mask that TensorFlow.js makes here has an axis too many.
-            layer.compute_mask = lambda *_, **__: None
 
 
-def _resize(layer: Any, images: tf.Tensor) -> tf.Tensor:
-    """Aligns the corner pixels, or with `crop_to_aspect_ratio` only the first ones. It never crops."""
-    size, aligns_corners = [layer.height, layer.width], not layer.crop_to_aspect_ratio
-    return tf.compat.v1.image.resize(images, size, layer.interpolation, align_corners=aligns_corners)
+def _check_masks(layers: list[Any], keras: Any) -> None:
+    """Refuses a model in which TensorFlow.js would give a recurrent layer another mask than Keras does."""
+    called = [layer for layer in layers if layer.inbound_nodes]
+    masks = {layer: [layer.get_input_mask_at(i) for i in range(len(layer.inbound_nodes))] for layer in called}
+    merged = [mask for layer in called if type(layer).__name__ in _MERGES for mask in tf.nest.flatten(masks[layer])]
+    for layer in (x for x in called if isinstance(x, keras.layers.RNN | keras.layers.Bidirectional)):
+        if any(mask is not None for mask in merged) or any(tf.nest.flatten(x)[0] is None for x in masks[layer]):
+            raise ConversionError(
+                f"TensorFlow.js may give the layer {layer.name!r} the wrong mask, since it keeps a mask after Keras has"
+                f" dropped it, and merges masks in another way: {_INSTEAD}"
+            )
 
 
 def _normalized_dot(layer: Any, call: Callable[..., Any], inputs: list[tf.Tensor]) -> tf.Tensor:
@@ -64,13 +69,9 @@ def _masked_steps(layer: Any, call: Callable[..., Any], inputs: Any, mask: Any =
 
     Until the first step that is not masked, TensorFlow.js gives the initial state, where Keras gives zeros.
     """
-    if (steps := tf.nest.flatten(mask)[0]) is None:
-        raise ConversionError(
-            f"the model has a mask that does not reach the layer {layer.name!r} in Keras. TensorFlow.js gives that"
-            f" layer the last mask that it has seen, whichever tensor it was for, so the two differ: {_INSTEAD}"
-        )
+    steps = tf.nest.flatten(mask)[0]
     given = tf.nest.flatten(inputs)[1:] or options.get("initial_state") or (layer.stateful and layer.states)
-    if not given:
+    if steps is None or not given:
         return call(inputs, mask=mask, **options)
     initial = tf.identity(tf.nest.flatten(given)[0])
     results = call(inputs, mask=mask, **options)

@@ -18,7 +18,7 @@ _SEQUENCE = "return_sequences return_state go_backwards stateful"
 _CELL = "units activation use_bias"
 _GATED_CELL = f"{_CELL} recurrent_activation"
 _CONVOLUTIONAL_CELL = f"{_CONVOLUTION} filters dilation_rate recurrent_activation"
-#: The layers of TensorFlow.js, each with the settings that count in inference.
+#: The layers of TensorFlow.js, each with the settings that count in inference. Its Resizing fails within a model.
 _SETTINGS = {
     "Sequential": "layers build_input_shape",
     "Model Functional": "layers input_layers output_layers",
@@ -60,7 +60,6 @@ _SETTINGS = {
     "CategoryEncoding": "num_tokens output_mode",
     "CenterCrop": "height width",
     "Rescaling": "scale offset",
-    "Resizing": "height width interpolation crop_to_aspect_ratio",
 }
 _LAYERS = {kind: settings.split() for kinds, settings in _SETTINGS.items() for kind in kinds.split()}
 _CLASS_NAMES = {kind.lower(): kind for kind in _LAYERS}
@@ -86,26 +85,26 @@ class OnlyForKeras(Exception):
 class LayerConfigs:
     """Translates the layers of one model. `custom_objects` names the classes and functions that the user gave."""
 
-    def __init__(self, keras_layers: Any, custom_objects: Container[str]) -> None:
-        self._keras_layers, self._custom_objects = keras_layers, custom_objects
+    def __init__(self, custom_objects: Container[str]) -> None:
+        self._custom_objects = custom_objects
         #: Each setting that would have made a difference in Keras, as its layer's name and its own.
         self.ignored: list[tuple[str, str]] = []
 
     def translate(self, layer: Item) -> Item:
         layer = snake_case_keys(layer)
-        name = layer["class_name"]
-        kind = _CLASS_NAMES.get(name.replace("_", "").lower())
-        if kind is None and name not in self._custom_objects and hasattr(self._keras_layers, name):
-            raise OnlyForKeras(name)
-        if kind is None or name in self._custom_objects:
+        if layer["class_name"] in self._custom_objects:
             return layer
-        stored = snake_case_keys({"layers": layer["config"]} if isinstance(layer["config"], list) else layer["config"])
+        kind, stored = _kind_and_settings(layer)
+        if kind not in _LAYERS:
+            raise OnlyForKeras(kind)
         settings = {key: stored[key] for key in ("name", *_LAYERS[kind]) if stored.get(key) is not None}
         self._check(kind, stored)
         if kind == "InputLayer":
             settings |= _input_settings(kind, stored) or {}
         elif kind == "Sequential":
-            settings["layers"] = _with_input_layer(settings["layers"])
+            settings |= {"name": stored.get("name"), "layers": _with_input_layer(settings["layers"])}
+        elif kind == "Reshape":
+            settings["target_shape"] = [-1 if size is None else size for size in settings["target_shape"]]
         elif "recurrent_activation" in _LAYERS[kind]:  # In TensorFlow.js a null is no activation, and not the default.
             for key, default in (("activation", "tanh"), ("recurrent_activation", "hard_sigmoid")):
                 settings[key] = stored.get(key, default) or "linear"
@@ -116,7 +115,8 @@ class LayerConfigs:
 
     def _check(self, kind: str, stored: dict[str, Any]) -> None:
         lacks_shape = kind == "InputLayer" and _input_settings(kind, stored) is None
-        if lacks_shape or stored.get("reset_after") or stored.get("groups") not in (None, 1):
+        has_unused_kernel = kind == "SeparableConv2D" and stored.get("kernel_initializer")
+        if lacks_shape or has_unused_kernel or stored.get("reset_after") or stored.get("groups") not in (None, 1):
             raise OnlyForKeras(kind)
         for key in sorted(_NEUTRAL.keys() - _LAYERS[kind]):
             neutral = (0.3,) if (kind, key) == ("LeakyReLU", "negative_slope") else _NEUTRAL[key]
@@ -168,14 +168,28 @@ def _input_settings(kind: str, stored: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _with_input_layer(layers: list[Item]) -> list[Item]:
-    """Moves the input that the first layer of a Sequential declares into an InputLayer."""
-    first = snake_case_keys(layers[0])
-    if first["class_name"] == "InputLayer" or not isinstance(first["config"], dict):
-        return layers
-    if (settings := _input_settings(first["class_name"], snake_case_keys(first["config"]))) is None:
-        return layers
-    name = f"{first['config'].get('name', 'layer')}_input"
-    return [{"class_name": "InputLayer", "config": {"name": name, **settings}}, *layers]
+    """Puts an InputLayer before the layers of a Sequential, if the first declares its input in another way."""
+    declared = _declared_input(layers[0]) if _kind_and_settings(layers[0])[0] != "InputLayer" else None
+    return [{"class_name": "InputLayer", "config": declared}, *layers] if declared else layers
+
+
+def _declared_input(layer: Item) -> dict[str, Any] | None:
+    """Returns the settings of the InputLayer that a layer or a model implies, or None."""
+    kind, stored = _kind_and_settings(layer)
+    if kind == "Sequential":
+        return _declared_input(stored["layers"][0])
+    if kind in ("Model", "Functional"):
+        return _declared_input(next(x for x in stored["layers"] if _kind_and_settings(x)[0] == "InputLayer"))
+    name = stored.get("name", "layer") + ("" if kind == "InputLayer" else "_input")
+    return (settings := _input_settings(kind, stored)) and settings | {"name": name}
+
+
+def _kind_and_settings(layer: Item) -> tuple[str, dict[str, Any]]:
+    """Returns a layer's class, as Keras spells it, and its settings. An early Sequential is only a list of layers."""
+    layer = snake_case_keys(layer)
+    name, config = layer["class_name"], layer["config"]
+    settings = {"layers": config} if isinstance(config, list) else snake_case_keys(config)
+    return _CLASS_NAMES.get(name.replace("_", "").lower(), name), settings
 
 
 def snake_case_keys(item: dict[str, Any]) -> dict[str, Any]:

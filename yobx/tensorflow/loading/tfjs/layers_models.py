@@ -35,7 +35,7 @@ def layers_model_source(file: ModelFile, options: LoadOptions) -> Source:
         config_source, stored_bytes=sum(x.nbytes for x in weights.values()), fill=partial(assign_weights, weights)
     )
     custom_objects = dict(options.custom_objects or {})
-    configs = LayerConfigs(keras_for(file).layers, custom_objects)
+    configs = LayerConfigs({*custom_objects, *keras_for(file).saving.get_custom_objects()})
     with reading(file.path):
         try:
             config = configs.translate(stored)
