@@ -13,7 +13,7 @@ from yobx.frontend.keras_pairs import release_of
 
 #: Before its version 1.0, the converter wrote a binary GraphDef without the weights, and the manifest beside it.
 BINARY_GRAPH, MANIFEST = "tensorflowjs_model.pb", "weights_manifest.json"
-_JSON_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
+_JSON_OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
 _KEYS = re.compile(rb'"(modelTopology|weightsManifest)"')
 _HEAD = 1 << 10
 

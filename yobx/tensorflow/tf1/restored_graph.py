@@ -22,7 +22,7 @@ from yobx.tensorflow.tf1.stored_graph import StoredGraph
 from yobx.tensorflow.translation.bindings import read_variable
 
 _TABLES = ("HashTable", "HashTableV2", "MutableHashTable", "MutableHashTableV2")
-_TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")
+TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")
 #: The session runs that set a model up, by name. Each has the nodes to run, and a feed that maps tensors to the paths
 #: of the model's own files.
 _SetUpSteps: TypeAlias = dict[str, tuple[list[str], dict[str, Path]]]
@@ -142,7 +142,7 @@ def _set_up_steps(stored: StoredGraph, cut: GraphCut, resources: list[str]) -> _
         roots = [
             node.name
             for node in cut.nodes.values()
-            if node.op.startswith(_TABLE_INITIALIZERS)
+            if node.op.startswith(TABLE_INITIALIZERS)
             and node_name(node.input[0]) in wanted
             and _is_immutable_table(cut, node.input[0])
         ]

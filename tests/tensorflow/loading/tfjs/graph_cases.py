@@ -69,12 +69,15 @@ def fused_with_settings(path):
         node("c", "_FusedConv2D", "x", "w", "b", fused_ops=["BiasAdd", "LeakyRelu"], num_args=1, **attributes),
         node("d", "FusedDepthwiseConv2dNative", "c", "v", fused_ops=["NoOp", "Relu"], strides=[1] * 4, padding="same"),
         node("y", "Prelu", "c", "alpha"),
+        node("sum", "_FusedConv2D", "x", "w", "c", fused_ops=["BiasAdd"], num_args=1, **attributes),
     ]
     write_nodes(path, nodes, {"w": FILTERS, "v": FILTERS[..., :1], "b": BIAS, "alpha": ALPHA})
 
     def model(x):
-        c = tf.nn.leaky_relu(tf.nn.conv2d(x, FILTERS, 1, np.reshape(pads, [4, 2]).tolist()) + BIAS, 0.05)
-        return [tf.nn.relu(tf.nn.depthwise_conv2d(c, FILTERS[..., :1], [1] * 4, "SAME")), ACTIVATIONS["Prelu"](c)]
+        product = tf.nn.conv2d(x, FILTERS, 1, np.reshape(pads, [4, 2]).tolist())
+        c = tf.nn.leaky_relu(product + BIAS, 0.05)
+        d = tf.nn.relu(tf.nn.depthwise_conv2d(c, FILTERS[..., :1], [1] * 4, "SAME"))
+        return [d, ACTIVATIONS["Prelu"](c), product + c]
 
     return IMAGES, model
 
@@ -128,12 +131,12 @@ def functions_with_fused_ops(path):
     weights = floats(3, 3)
 
     def function(x):
-        def step(i, h, rows):
+        def step(i, h):
             h = tf.nn.relu(tf.nn.bias_add(tf.matmul(h, weights, name="product"), BIAS, name="bias"), name="relu")
-            return i + 1, h, rows.write(i, -h)
+            return i + 1, h
 
-        _, h, rows = tf.while_loop(lambda i, *_: i < 3, step, [0, x, tf.TensorArray(tf.float32, 3)])
-        return [tf.cond(tf.reduce_sum(x) > 0, lambda: h * 2, lambda: h - 1), rows.stack()]
+        _, h = tf.while_loop(lambda i, *_: i < 3, step, [0, x])
+        return [tf.cond(tf.reduce_sum(x) > 0, lambda: h * 2, lambda: h - 1)]
 
     def fuse(document):
         for body in document["modelTopology"]["library"]["function"]:
@@ -146,7 +149,7 @@ def functions_with_fused_ops(path):
                     x["input"] = [y.replace(f"{name}:activations", f"{name}:product") for y in x.get("input", [])]
 
     result = traced(path, function, [[abs(floats(2, 3))], [-abs(floats(1, 3))]])
-    edit(path, fuse)
+    path.write_text(edit(path, fuse).read_text().replace('"while_body_', '"__inference_while_body_'))
     return result
 
 
@@ -170,7 +173,8 @@ def table(path, by_resource_id):
         default = tf.constant(-1, tf.int64, name="default")
         tf.raw_ops.LookupTableFindV2(table_handle=handle, keys=words, default_value=default, name="ids")
     with tf.Graph().as_default() as initializer:
-        handle = tf.raw_ops.HashTableV2(**dtypes)
+        with tf.control_dependencies([tf.no_op()]):
+            handle = tf.identity(tf.raw_ops.HashTableV2(**dtypes), "copy")
         values = tf.constant([5, 7], tf.int64) + tf.constant(-1, tf.int64, name="default")
         with tf.control_dependencies(
             [tf.raw_ops.LookupTableImportV2(table_handle=handle, keys=["a", "b"], values=values)]

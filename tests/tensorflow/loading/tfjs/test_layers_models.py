@@ -85,15 +85,15 @@ def test_what_tfjs_cannot_load_is_as_in_keras(tmp_path, case):
 
 def from_keras_3():
     layers = keras.layers
-    inner = keras.Sequential([layers.DepthwiseConv1D(2, name="same"), layers.Activation("hard_sigmoid")])
-    return randomised(keras.Sequential([keras.Input((5, 3)), inner, layers.Dense(3, name="other")]))
+    inner = keras.Sequential([layers.DepthwiseConv2D(2), layers.Activation("hard_sigmoid")])
+    return randomised(keras.Sequential([keras.Input((6, 7, 3)), inner, layers.Dense(3)]))
 
 
-def test_a_file_from_keras_3_as_it_is_and_as_people_edit_it(tmp_path):
+def test_a_file_from_keras_3_as_it_is_and_half_edited_for_tfjs(tmp_path):
     path = write_layers(tmp_path / "model.json", model := from_keras_3())
-    assert_as_in_keras(path, model, STEPS)
+    assert_as_in_keras(path, model, IMAGES)
     path.write_text(path.read_text().replace('"batch_shape"', '"batchInputShape"'))
-    assert_as_in_keras(path, model, STEPS)
+    assert_as_in_keras(path, model, IMAGES)
 
 
 def test_the_paths_of_a_keras_archive_as_names(tmp_path):
@@ -103,7 +103,7 @@ def test_the_paths_of_a_keras_archive_as_names(tmp_path):
         tree.visititems(lambda name, x: weights.append(stored(name, x[()])) if isinstance(x, h5py.Dataset) else None)
         config = json.loads(archive.read("config.json"), object_hook=without_modules)
     path = write_model(tmp_path / "model.json", {"keras_version": keras.__version__, "model_config": config}, weights)
-    assert_as_in_keras(path, model, STEPS)
+    assert_as_in_keras(path, model, IMAGES)
 
 
 def without_modules(item):

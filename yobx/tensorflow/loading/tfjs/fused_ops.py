@@ -1,6 +1,6 @@
 """Writes the fused ops of a TensorFlow.js graph as the TensorFlow ops that they were made from.
 
-    _FusedConv2D(x, filter, bias, alpha), fused_ops=[BiasAdd, Prelu]   ->   Conv2D -> BiasAdd -> Relu, Neg, Mul, Sub
+    _FusedConv2D(x, filter, bias, alpha), fused_ops=[BiasAdd, Prelu]   ->   Conv2D -> AddV2 -> Relu, Neg, Mul, Sub
 
 TensorFlow has no `Prelu` or `FusedDepthwiseConv2dNative`, and its kernels for the other two take few activations.
 """
@@ -68,8 +68,9 @@ class _Parts:
     def product(self, x: str, weights: str, *arguments: str) -> str:
         result, unused = self._add(_PRODUCTS[self._fused.op], x, weights), list(arguments)
         for step in (_STEPS[step.lower()] for step in self._fused.attr["fused_ops"].list.s):
-            if step == "BiasAdd":
-                result = self._add(step, result, unused.pop(0))
+            if step == "BiasAdd":  # Grappler fuses any sum here, so the "bias" may be a scalar or a matrix.
+                is_channels_first = self._fused.attr["data_format"].s.upper() == b"NCHW"
+                result = self._add("BiasAdd" if is_channels_first else "AddV2", result, unused.pop(0))
             elif step == "Prelu":
                 result = self.prelu(result, unused.pop(0))
             elif step in _ACTIVATIONS:

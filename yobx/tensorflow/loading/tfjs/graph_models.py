@@ -64,7 +64,18 @@ def _graph_def(topology: dict[str, Any] | bytes, weights: Mapping[str, np.ndarra
         unfuse_function(function)
     for node in _constants(graph_def):
         _fill_constant(node, weights)
+    for function in graph_def.library.function:
+        _restore_constant_names(function)
     return graph_def
+
+
+def _restore_constant_names(function: Any) -> None:
+    """The converter puts a function's name before those of its constants. TensorFlow allows no leading underscore."""
+    if (prefix := f"{function.signature.name}/").startswith("_"):
+        for node in function.node_def:
+            node.name = node.name.removeprefix(prefix)
+            node.input[:] = [name.replace(prefix, "", 1) for name in node.input]
+        function.ret.update({result: name.removeprefix(prefix) for result, name in function.ret.items()})
 
 
 def _encode_byte_arrays(topology: dict[str, Any]) -> None:

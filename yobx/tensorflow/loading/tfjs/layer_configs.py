@@ -119,7 +119,7 @@ class LayerConfigs:
         if lacks_shape or has_unused_kernel or stored.get("reset_after") or stored.get("groups") not in (None, 1):
             raise OnlyForKeras(kind)
         for key in sorted(_NEUTRAL.keys() - _LAYERS[kind]):
-            neutral = (0.3,) if (kind, key) == ("LeakyReLU", "negative_slope") else _NEUTRAL[key]
+            neutral = (stored.get("alpha", 0.3),) if (kind, key) == ("LeakyReLU", "negative_slope") else _NEUTRAL[key]
             if stored.get(key) not in (None, *neutral):
                 self.ignored.append((str(stored.get("name")), key))
 

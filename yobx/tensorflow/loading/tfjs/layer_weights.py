@@ -21,6 +21,7 @@ from yobx.frontend.formats import ModelFile
 from yobx.tensorflow.internals import all_layers
 from yobx.tensorflow.loading.keras_failures import misfit_error
 from yobx.tensorflow.loading.keras_weights import load_weights
+from yobx.tensorflow.safety.resource_limits import check_depth
 
 #: A path in the weights of a `.keras` file, which the converter copies as it is.
 _ARCHIVE_PATH = re.compile(r"(.*/)?vars/\d+")
@@ -91,6 +92,7 @@ def _layers_with_weights(layer: Any, outer: tuple[str, ...]) -> Iterator[tuple[t
 def _scopes(name: str) -> Iterator[str]:
     """Yields what may be the name of a weight's layer, which can itself have slashes: innermost and longest first."""
     steps = name.split("/")[:-1]
+    check_depth(len(steps), "the names of its weights")
     for stop in range(len(steps), 0, -1):
         yield from ("/".join(steps[start:stop]) for start in range(stop))
 

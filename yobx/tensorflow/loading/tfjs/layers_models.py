@@ -41,7 +41,8 @@ def layers_model_source(file: ModelFile, options: LoadOptions) -> Source:
             config = configs.translate(stored)
         except OnlyForKeras:
             config = None
-    if config is None:
+    # TensorFlow.js does not find a weight whose name begins with the model's, as those of a Sequential may.
+    if config is None or any(name.startswith(f"{config['config'].get('name')}/") for name in weights):
         return build(file, options, _as_keras_wrote_it(stored, file))
     ported = replace(file, keras_version=PORTED_RELEASE)
     keras = keras_for(ported)

@@ -12,11 +12,17 @@ from typing import Any
 from yobx.frontend.port_names import distinct_names
 from yobx.tensorflow.safety.graph_audit import functions_of, node_name
 from yobx.tensorflow.tf1.nodes import Nodes
+from yobx.tensorflow.tf1.restored_graph import TABLE_INITIALIZERS
 
 
 def add_initializer(graph_def: Any, initializer: Any, inputs: Mapping[str, Any], handles: Mapping[str, Any]) -> None:
     """Adds the initializer's nodes. `inputs` is from the main signature, and `handles` from the initializer's."""
     main, nodes = Nodes(graph_def), Nodes(initializer)
+    for node in nodes.values():  # A table is found as the first input of the op that fills it, and waits for nothing.
+        if node.op.startswith(TABLE_INITIALIZERS):
+            node.input[0] = _source_of(node_name(node.input[0]), nodes)
+        elif node.op.startswith("HashTable"):
+            del node.input[:]
     shared = {name: name for name, node in nodes.items() if node.op.startswith("HashTable") and name in main}
     placeholders = {info["resourceId"]: node_name(info["name"]) for info in inputs.values() if "resourceId" in info}
     for info in handles.values():
