@@ -83,10 +83,11 @@ def _encode_byte_arrays(topology: dict[str, Any]) -> None:
     functions = (topology.get("library") or {}).get("function") or ()
     for node in (*topology.get("node", ()), *(node for function in functions for node in function.get("nodeDef", ()))):
         for value in (node.get("attr") or {}).values():
-            for holder, key in ((value, "s"), (value.get("tensor") or {}, "tensorContent")):
+            tensor, listed = value.get("tensor") or {}, value.get("list") or {}
+            for holder, key in ((value, "s"), (tensor, "tensorContent")):
                 if key in holder:
                     holder[key] = _base64(holder[key])
-            if strings := (value.get("list") or {}).get("s"):
+            for strings in (listed.get("s") or [], tensor.get("stringVal") or []):
                 strings[:] = map(_base64, strings)
 
 

@@ -145,7 +145,7 @@ def _place_in_model(layer: Item) -> Item:
         return {}
     if not all(isinstance(call, list) for call in layer["inbound_nodes"]):
         raise OnlyForKeras("inbound_nodes")
-    calls = [[[*tensor[:3], {}] for tensor in call] for call in layer["inbound_nodes"] if call]
+    calls: list[Any] = [[[*tensor[:3], {}] for tensor in call] for call in layer["inbound_nodes"] if call]
     return {"name": layer["name"], "inbound_nodes": calls}
 
 
@@ -189,7 +189,7 @@ def _kind_and_settings(layer: Item) -> tuple[str, dict[str, Any]]:
     layer = snake_case_keys(layer)
     name, config = layer["class_name"], layer["config"]
     settings = {"layers": config} if isinstance(config, list) else snake_case_keys(config)
-    return _CLASS_NAMES.get(name.replace("_", "").lower(), name), settings
+    return _CLASS_NAMES.get(name.replace("_", "").lower(), str(name)), settings
 
 
 def snake_case_keys(item: dict[str, Any]) -> dict[str, Any]:

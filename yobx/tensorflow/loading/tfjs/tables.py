@@ -26,7 +26,7 @@ def add_initializer(graph_def: Any, initializer: Any, inputs: Mapping[str, Any],
     shared = {name: name for name, node in nodes.items() if node.op.startswith("HashTable") and name in main}
     placeholders = {info["resourceId"]: node_name(info["name"]) for info in inputs.values() if "resourceId" in info}
     for info in handles.values():
-        if (placeholder := placeholders.get(info.get("resourceId"))) in main:
+        if (placeholder := placeholders.get(info.get("resourceId"), "")) in main:
             shared[_source_of(node_name(info["name"]), nodes)] = placeholder
     own = [name for name in nodes if name not in shared]
     new_names = shared | dict(zip(own, distinct_names(own, main), strict=True))

@@ -33,7 +33,7 @@ def read_weights(path: Path, document: dict[str, Any]) -> dict[str, np.ndarray]:
     listed = [shard for shards, _ in groups for shard in shards]
     sizes = {shard: _size_of_shard(shard, path) for shard in dict.fromkeys(listed)}
     check_growth(sum(sizes[shard] for shard in listed) - sum(sizes.values()), "the shards that are listed twice")
-    weights = {}
+    weights: dict[str, np.ndarray] = {}
     for shards, entries in groups:
         stream, size = io.BytesIO(b"".join(map(Path.read_bytes, shards))), sum(sizes[shard] for shard in shards)
         try:
