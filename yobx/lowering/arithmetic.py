@@ -70,6 +70,10 @@ def integer_power(g: Builder, x: str, y: str) -> str:
         return g.op.Pow(x, y)
 
 
+def power(g: Builder, x: str, y: str) -> str:
+    return g.op.Pow(x, y) if is_float(g.get_type(x)) else integer_power(g, x, y)
+
+
 def in_float32_or_wider(g: Builder, function: Callable[[Builder, str], str], x: str) -> str:
     """Applies `function` in float32 or float64, so that a half-precision result is rounded once and not per node."""
     dtype = g.get_type(x)

@@ -11,6 +11,7 @@ from yobx.builder.axes import as_int64, rank_of, static_size_of
 from yobx.builder.dtypes import is_float
 from yobx.builder.marks import Mark, marked
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
+from yobx.lowering.control_flow import along_axis
 
 
 def reduce_sum(g: Builder, x: str, axes: str, keepdims: bool) -> str:
@@ -42,6 +43,16 @@ def reduce_any(g: Builder, x: str, axes: str, keepdims: bool) -> str:
 
 def reduce_all(g: Builder, x: str, axes: str, keepdims: bool) -> str:
     return g.op.Greater(_reduce(g, "ReduceMin", g.op.Cast(x, to=np.int32), axes, keepdims), 0)
+
+
+def arg_extreme(g: Builder, op_type: str, x: str, axis: str) -> str:
+    """`op_type` is ArgMax or ArgMin, and `axis` is a scalar. NaN does not count as an extreme."""
+
+    def along(g: Builder, axis: int) -> list[str]:
+        with marked(g, Mark.SKIPS_NAN):
+            return [g.make_node(op_type, [x], axis=axis, keepdims=0)]
+
+    return along_axis(g, x, axis, along)[0]
 
 
 def reduced_count(g: Builder, x: str, axes: str) -> str:

@@ -10,7 +10,8 @@ import numpy as np
 
 from yobx.lowering import interpolation
 from yobx.lowering.interpolation import Taps
-from yobx.lowering.terms import Term, arange, maximum, minimum, node, vector, where
+from yobx.lowering.resizing import Sampling, resize_bilinear, resize_nearest
+from yobx.lowering.terms import Term, arange, maximum, where
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands
 from yobx.tensorflow.registry import built_in
 
@@ -18,27 +19,12 @@ from yobx.tensorflow.registry import built_in
 _BICUBIC_STEPS = 1024
 
 
-def _scale(op: Op, old_size: Term, new_size: Term) -> Term:
-    shift = ((new_size > 1) & (old_size > 1)).int64() if op.get_attr("align_corners") else 0
-    return (old_size - shift).float32() / (new_size - shift).float32()
-
-
-def _positions(op: Op, old_size: Term, new_size: Term) -> Term:
-    """Returns the position in the source of each new pixel along one axis."""
-    indices, scale = arange(new_size).float32(), _scale(op, old_size, new_size)
-    if not op.get_attr("half_pixel_centers"):
-        return indices * scale
-    return (indices + 0.5) * scale if "Nearest" in op.type else (indices + 0.5) * scale - 0.5
-
-
-def _nearest(op: Op, old_size: Term, new_size: Term) -> Term:
-    """Returns the index of the nearest source pixel for each new pixel along one axis."""
-    positions = _positions(op, old_size, new_size)
-    return minimum((positions + 0.5 if op.get_attr("align_corners") else positions).floor().int64(), old_size - 1)
+def _sampling(op: Op) -> Sampling:
+    return Sampling(op.get_attr("align_corners"), attribute(op, "half_pixel_centers", False))
 
 
 def _bicubic(op: Op, old_size: Term, new_size: Term) -> Taps:
-    positions, half_pixel = _positions(op, old_size, new_size)[:, None], op.get_attr("half_pixel_centers")
+    positions, half_pixel = _sampling(op).positions(old_size, new_size)[:, None], op.get_attr("half_pixel_centers")
     offsets = np.arange(-1, 3)
     fraction = ((positions - positions.floor()) * _BICUBIC_STEPS).round() / _BICUBIC_STEPS
     weights = interpolation.keys_cubic(-0.5 if half_pixel else -0.75)(abs(fraction.float64() - offsets)).float32()
@@ -52,31 +38,23 @@ def _bicubic(op: Op, old_size: Term, new_size: Term) -> Taps:
 def _taps(op: Op, old_size: Term, new_size: Term) -> Taps:
     """Returns the source pixels and the weights that make each new pixel along one axis, by the op's method."""
     if "Area" in op.type:
-        return interpolation.by_area(new_size, old_size, _scale(op, old_size, new_size))
+        return interpolation.by_area(new_size, old_size, _sampling(op).scale(old_size, new_size))
     if "Bicubic" in op.type:
         return _bicubic(op, old_size, new_size)
     if "Bilinear" in op.type:
-        return interpolation.linear(_positions(op, old_size, new_size), old_size)
-    return Taps(_nearest(op, old_size, new_size)[:, None], old_size.constant([[1]], np.float32))
+        return interpolation.linear(_sampling(op).positions(old_size, new_size), old_size)
+    return Taps(_sampling(op).nearest(old_size, new_size)[:, None], old_size.constant([[1]], np.float32))
 
 
 @formula("ResizeBilinear")
 def convert_resize_bilinear(op: Op, x: Term, size: Term) -> Term:
-    mode = "half_pixel" if op.get_attr("half_pixel_centers") else "asymmetric"
-    mode = "align_corners" if op.get_attr("align_corners") else mode
-    x = x.float32().transpose(0, 3, 1, 2)
-    sizes = vector(x.size(0), x.size(1), size.reshape(2))
-    resized = node("Resize", x, None, None, sizes, mode="linear", coordinate_transformation_mode=mode)
-    return resized.transpose(0, 2, 3, 1)
+    return resize_bilinear(x, size, _sampling(op))
 
 
 @built_in("ResizeNearestNeighbor")
 def convert_resize_nearest(g: Builder, sts: State, outputs: list[str], op: Op) -> str:
-    """Gathers the pixels. ONNX's Resize rounds in another order, and so would pick other pixels."""
     x, size = (Term(g, name) for name in operands(sts, op))
-    for axis in (1, 2):
-        x = x.take(_nearest(op, x.size(axis), size.int64()[axis - 1]), axis)
-    return x.name
+    return resize_nearest(x, size, _sampling(op)).name
 
 
 @formula("ResizeArea", "ResizeBicubic")

@@ -41,10 +41,6 @@ def _reciprocal(g: Builder, x: str) -> str:
     return g.op.Reciprocal(x) if is_float(g.get_type(x)) else g.op.Div(1, x)
 
 
-def _pow(g: Builder, x: str, y: str) -> str:
-    return g.op.Pow(x, y) if is_float(g.get_type(x)) else arithmetic.integer_power(g, x, y)
-
-
 def _rounded_once(function: Callable[[Builder, str], str]) -> Callable[[Builder, str], str]:
     """Wraps `function` so that it computes half precision in float32, and rounds only its result."""
     return lambda g, x: in_float32_or_wider(g, function, x)
@@ -77,7 +73,7 @@ register_table(
         "Minimum": "Min",
         "Mod": arithmetic.truncate_mod,
         "MulNoNan": lambda g, x, y: g.op.Where(g.op.Equal(y, 0), 0, g.op.Mul(x, y)),
-        "Pow": _pow,
+        "Pow": arithmetic.power,
         "RealDiv": "Div",
         "Reciprocal": _reciprocal,
         "Rint": _round,

@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from yobx.builder.axes import vector
 from yobx.builder.dtypes import is_float
-from yobx.builder.marks import Mark, marked
 from yobx.lowering import arithmetic, reductions
 from yobx.lowering.control_flow import along_axis
 from yobx.lowering.iteration import accumulate
@@ -46,13 +45,7 @@ def convert_reduction(g: Builder, sts: State, outputs: list[str], op: tf.Operati
 @built_in("ArgMax", "ArgMin")
 def convert_arg_extreme(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     x, axis = operands(sts, op)
-
-    def along(g: Builder, axis: int) -> list[str]:
-        with marked(g, Mark.SKIPS_NAN):
-            return [g.make_node(op.type, [x], axis=axis, keepdims=0)]
-
-    (index,) = along_axis(g, x, axis, along)
-    return g.op.Cast(index, to=numpy_dtype(op.outputs[0].dtype))
+    return g.op.Cast(reductions.arg_extreme(g, op.type, x, axis), to=numpy_dtype(op.outputs[0].dtype))
 
 
 @built_in("Cumsum")
