@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
 import tensorflow as tf
 
 from yobx.builder import axes, shape_ops
-from yobx.builder.axes import BEFORE_START, END, as_int64, known_rank, size_of, vector
-from yobx.builder.dtypes import STRING, is_float
+from yobx.builder.axes import as_int64, known_rank, vector
+from yobx.builder.dtypes import is_float
+from yobx.lowering import arrays
 from yobx.lowering.control_flow import along_axis
-from yobx.lowering.gather_scatter import gather_in_batches
-from yobx.lowering.terms import Term, arange, call, maximum, minimum, where
+from yobx.lowering.slicing import slice_by_sizes
+from yobx.lowering.terms import Term, arange, call, where
 from yobx.tensorflow.ops.common import Builder, Op, State, formula, operands, register_table
 from yobx.tensorflow.registry import built_in
 from yobx.tensorflow.translation.bindings import numpy_dtype
@@ -46,16 +44,7 @@ def convert_split(g: Builder, sts: State, outputs: list[str], op: tf.Operation) 
 @built_in("SplitV")
 def convert_split_v(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> list[str]:
     x, split_sizes, axis = operands(sts, op)
-
-    def split(g: Builder, axis: int) -> Any:
-        sizes = as_int64(g, split_sizes)
-        known = g.get_constant(sizes)
-        if known is None or -1 in known:  # A size of -1 takes what the other parts leave.
-            rest = g.op.Sub(size_of(g, x, axis), g.op.ReduceSum(g.op.Max(sizes, 0), keepdims=0))
-            sizes = g.op.Where(g.op.Less(sizes, 0), rest, sizes)
-        return g.op.Split(x, sizes, axis=axis, outputs=len(outputs)) if len(outputs) > 1 else [x]
-
-    return along_axis(g, x, axis, split)
+    return along_axis(g, x, axis, lambda g, axis: arrays.split_by_sizes(g, x, split_sizes, len(outputs), axis))
 
 
 @built_in("Unpack")
@@ -66,19 +55,16 @@ def convert_unpack(g: Builder, sts: State, outputs: list[str], op: tf.Operation)
 
 @built_in("Slice")
 def convert_slice(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    x, begin, size = operands(sts, op)
-    if g.get_rank(x) == 0:
-        return x
-    begin, size = as_int64(g, begin), as_int64(g, size)
-    return g.op.Slice(x, begin, g.op.Where(g.op.Less(size, 0), END, g.op.Add(begin, size)))
+    return slice_by_sizes(g, *operands(sts, op))
 
 
 @built_in("GatherV2", "Gather")
 def convert_gather(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     x, indices, *rest = operands(sts, op)
     if not rest:
-        return _gather(g, x, indices, 0, 0)
-    return along_axis(g, x, rest[0], lambda g, axis: [_gather(g, x, indices, axis, op.get_attr("batch_dims"))])[0]
+        return arrays.gather(g, x, indices, 0, 0)
+    batch_dims = op.get_attr("batch_dims")
+    return along_axis(g, x, rest[0], lambda g, axis: [arrays.gather(g, x, indices, axis, batch_dims)])[0]
 
 
 @built_in("ResourceGather")
@@ -87,61 +73,27 @@ def convert_resource_gather(g: Builder, sts: State, outputs: list[str], op: tf.O
     batch_dims = op.get_attr("batch_dims")
     if batch_dims < 0:
         batch_dims += known_rank(g, indices)
-    return _gather(g, sts.read(g, op.inputs[0], op.get_attr("dtype")), indices, batch_dims, batch_dims)
-
-
-def _gather(g: Builder, x: str, indices: str, axis: int, batch_dims: int) -> str:
-    if batch_dims < 0:
-        batch_dims += known_rank(g, indices)
-    if batch_dims:
-        return gather_in_batches(g, x, as_int64(g, indices), max(axis % known_rank(g, x), batch_dims), batch_dims)
-    indices = indices if g.get_type(indices) == np.int32 else as_int64(g, indices)
-    return g.op.Gather(x, indices, axis=axes.positive_axis(g, x, axis))
+    return arrays.gather(g, sts.read(g, op.inputs[0], op.get_attr("dtype")), indices, batch_dims, batch_dims)
 
 
 @built_in("Pad", "PadV2")
 def convert_pad(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    x, paddings, *value = operands(sts, op)
-    return x if g.get_rank(x) == 0 else g.op.Pad(x, _onnx_pads(g, paddings), *value)
-
-
-def _onnx_pads(g: Builder, pairs: str) -> str:
-    """Reorders TensorFlow's (before, after) rows into ONNX's `pads`: every `before`, and then every `after`."""
-    return g.op.Reshape(g.op.Transpose(as_int64(g, pairs), perm=[1, 0]), [-1])
+    return arrays.pad(g, *operands(sts, op))
 
 
 @built_in("MirrorPad")
 def convert_mirror_pad(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     x, paddings = (Term(g, name) for name in operands(sts, op))
-    if op.get_attr("mode") == b"REFLECT" and x.dtype != STRING:
-        return g.op.Pad(x.name, _onnx_pads(g, paddings.name), mode="reflect")
-    for axis in range(x.rank):
-        before, after = paddings.int64()[axis, 0], paddings.int64()[axis, 1]
-        if (before + after).known != 0:
-            x = x.take(mirrored_indices(op, x.size(axis), before, after), axis)
-    return x.name
-
-
-def mirrored_indices(op: Op, size: Term, before: Term, after: Term) -> Term:
-    """Returns, for each position on a mirror-padded axis, the index of the input element that goes there."""
-    indices = arange(before + size + after) - before
-    edge = 1 if op.get_attr("mode") == b"SYMMETRIC" else 0  # SYMMETRIC repeats the element at the edge.
-    indices = maximum(indices, -edge - indices)
-    return minimum(indices, 2 * size - 2 + edge - indices)
+    return arrays.mirror_pad(x, paddings, op.get_attr("mode") == b"SYMMETRIC").name
 
 
 @built_in("Reverse", "ReverseV2")
 def convert_reverse(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     """Converts Reverse, whose `dims` holds a flag for each axis, and ReverseV2, whose `dims` lists the axes."""
     x, dims = (Term(g, name) for name in operands(sts, op))
-    count = dims.static_size(0)
-    if op.type == "ReverseV2" and count is not None:
-        bounds = [-1] * count, [BEFORE_START] * count, dims.int64().name, [-1] * count
-        return g.op.Slice(x.name, *bounds) if count else x.name
-    for axis in range(x.rank):
-        is_reversed = dims[axis] if op.type == "Reverse" else (dims % x.rank).equals(axis).any()
-        x = x.take(where(is_reversed, arange(x.size(axis))[::-1], arange(x.size(axis))), axis)
-    return x.name
+    if op.type == "ReverseV2":
+        return arrays.reverse(x, dims).name
+    return arrays.reverse_where(x, [dims[axis] for axis in range(x.rank)]).name
 
 
 @built_in("Roll")
@@ -183,13 +135,7 @@ def convert_range(g: Builder, sts: State, outputs: list[str], op: tf.Operation) 
 @built_in("OneHot")
 def convert_one_hot(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     indices, depth, on, off = operands(sts, op)
-    axis = op.get_attr("axis")
-    classes = g.op.Range(0, as_int64(g, depth), 1)
-    trailing_axes = 0 if axis == -1 else known_rank(g, indices) - axis
-    if trailing_axes:
-        classes = g.op.Unsqueeze(classes, list(range(1, 1 + trailing_axes)))
-    # ONNX's OneHot would count a negative index from the end, where TensorFlow gives a row of `off`.
-    return g.op.Where(g.op.Equal(g.op.Unsqueeze(as_int64(g, indices), [axis]), classes), on, off)
+    return arrays.one_hot(g, indices, depth, on, off, op.get_attr("axis"))
 
 
 @built_in("MatrixBandPart")

@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from yobx._errors import ConversionError
 from yobx.builder.axes import zeros
+from yobx.lowering.arrays import mirrored_indices
 from yobx.lowering.segments import reduce_segments
 from yobx.lowering.terms import Term, arange, maximum, where
-from yobx.tensorflow.ops.array_ops import mirrored_indices
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands, register_formulas
 from yobx.tensorflow.ops.normalization_ops import sum_nearby_channels
 from yobx.tensorflow.ops.scatter_ops import assign_to_slice
@@ -112,7 +112,8 @@ def convert_mirror_pad_gradient(op: Op, dy: Term, paddings: Term) -> Term:
         before, after = paddings.int64()[axis, 0], paddings.int64()[axis, 1]
         size = dy.size(axis) - before - after
         if (before + after).known != 0:
-            dy = reduce_segments(dy.move(axis, 0), mirrored_indices(op, size, before, after), size).move(0, axis)
+            sources = mirrored_indices(size, before, after, op.get_attr("mode") == b"SYMMETRIC")
+            dy = reduce_segments(dy.move(axis, 0), sources, size).move(0, axis)
     return dy
 
 

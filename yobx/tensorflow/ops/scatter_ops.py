@@ -8,6 +8,7 @@ import tensorflow as tf
 from yobx._errors import ConversionError
 from yobx.builder.axes import as_int64, known_rank, reshape, size_of, vector, zeros
 from yobx.builder.marks import Mark, marked
+from yobx.lowering.arrays import reverse_sequence
 from yobx.lowering.gather_scatter import gather_nd, one_row_per_index, scatter_nd, scatter_rows
 from yobx.lowering.terms import Term, call
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands
@@ -114,8 +115,4 @@ def convert_stitch(g: Builder, sts: State, outputs: list[str], op: tf.Operation)
 @built_in("ReverseSequence")
 def convert_reverse_sequence(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
     x, lengths = operands(sts, op)
-    rank = known_rank(g, x)
-    leading = [op.get_attr("batch_dim") % rank, op.get_attr("seq_dim") % rank]
-    perm = [*leading, *(axis for axis in range(rank) if axis not in leading)]
-    flipped = g.op.ReverseSequence(g.op.Transpose(x, perm=perm), as_int64(g, lengths), batch_axis=0, time_axis=1)
-    return g.op.Transpose(flipped, perm=np.argsort(perm))
+    return reverse_sequence(g, x, lengths, op.get_attr("batch_dim"), op.get_attr("seq_dim"))
