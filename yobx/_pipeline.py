@@ -26,7 +26,7 @@ from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.metadata import add_metadata, metadata_of
 from yobx.builder.onnx_io.importer import all_nodes, import_model
 from yobx.builder.provenance import ProbePoint
-from yobx.diagnosis import diagnose, diagnose_loading, explain_if_harmless
+from yobx.diagnosis import QuantizedOps, diagnose, diagnose_loading, explain_if_harmless
 from yobx.frontend.load_options import LoadOptions
 from yobx.frontend.protocols import RunnableModel, SourceModel
 from yobx.frontend.registry import frontend_for
@@ -160,12 +160,13 @@ def verify_file(
     another converter wrote. With `allows_special_feeds`, feeds that are empty or hold NaN pass with no value compared.
     """
     with ExitStack() as files:
-        verification = Verification(source, file, tolerance, explain_if_harmless, files)
+        verification = Verification(source, file, tolerance, explain_if_harmless, QuantizedOps, files)
         verification.run(feeds, allows_special_feeds)
         if locate is not False and not verification.is_loaded:
             diagnose_loading(verification.report, file)
         if locate is None:
-            locate = not verification.report.ok and verification.trial is not None and bool(verification.trial.failing)
+            is_unexplained = not verification.report.ok and verification.report.divergence is None
+            locate = is_unexplained and verification.trial is not None and bool(verification.trial.failing)
         if locate and (trial := verification.smallest_trial()) is not None:
             diagnose(verification.report, trial, conversion if trial.file is file else None)
     return verification

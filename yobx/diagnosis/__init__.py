@@ -13,6 +13,7 @@ Start at `root_cause`, which asks the questions in turn. `alignment` compares th
 from rounding, `reconversion` tests the converters and the passes, and `causes` puts the answer into words.
 `harmless_differences` asks only whether there is a fault at all, which decides whether the check passes.
 `runtime_faults` searches in a runtime that cannot run a file node by node, and `runtime_ties` excuses its ties.
+`quantized_ops` holds each op of a quantised source to one step of its reference kernel.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from __future__ import annotations
 from yobx._errors import ConversionError
 from yobx._text import brief
 from yobx.diagnosis.harmless_differences import explain_if_harmless
+from yobx.diagnosis.quantized_ops import QuantizedOps
 from yobx.diagnosis.reconversion import RepeatableConversion
 from yobx.diagnosis.root_cause import RootCauseSearch
 from yobx.diagnosis.runtime_faults import load_fault, runtime_fault
@@ -27,7 +29,7 @@ from yobx.parity.onnx_file import OnnxFile
 from yobx.parity.report import Report
 from yobx.parity.trial import Trial
 
-__all__ = ["diagnose", "diagnose_loading", "explain_if_harmless"]
+__all__ = ["QuantizedOps", "diagnose", "diagnose_loading", "explain_if_harmless"]
 
 
 def diagnose(report: Report, trial: Trial, conversion: RepeatableConversion | None) -> None:
@@ -36,7 +38,9 @@ def diagnose(report: Report, trial: Trial, conversion: RepeatableConversion | No
         if trial.failing and trial.file.engine.is_external and (fault := runtime_fault(trial)):
             report.divergence = fault
             return
-        report.divergence, report.layers = RootCauseSearch(trial, conversion).conclude()
+        found, report.layers = RootCauseSearch(trial, conversion).conclude()
+        if report.divergence is None or (found is not None and found.path == report.divergence.path):
+            report.divergence = found
     except Exception as error:  # The report is valid without a diagnosis, and must not be lost.
         cause = brief(error) if isinstance(error, ConversionError) else f"{type(error).__name__}: {brief(error)}"
         report.notes.append(f"could not compare the values inside the model: {cause}")

@@ -82,6 +82,7 @@ class Alignment:
         """Compares the two values, and then replaces the data of `in_graph` with the source's."""
         want = view(in_source.data)
         error, agrees = relative_error(in_graph.data, want, self.tolerance)
+        agrees |= in_source.grid is not None and difference(in_graph.data, want, 1).problem is None
         got = in_graph.data if error else want
         self.pairs.append(ValuePair(position, in_graph, in_source, view, got, error, agrees))
         if not position.is_output:

@@ -62,7 +62,7 @@ def _explain_tie_in_another_runtime(alignment: Alignment, trial: Trial, allowed:
     pairs = zip(trial.pairing.outputs, trial.sample.expected, strict=True)
     in_order = [unchanged if index is None else results[index] for index, unchanged in pairs]
     if all(compare(in_order[i], trial.sample.expected[i], limit).problem is None for i, limit in allowed.items()):
-        tie = first_tie_of_runtime(alignment, trial, allowed)
+        tie = first_tie_of_runtime(alignment.stepper, alignment.values, trial, allowed)
         return None if tie is None else _tie_note(tie)
     note = _explain(alignment, replace(trial, results=in_order), allowed)
     return None if note == _ROUNDING else note

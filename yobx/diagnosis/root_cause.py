@@ -19,7 +19,7 @@ from yobx.diagnosis.mismatches import Mismatch, align_model, first_mismatch, mag
 from yobx.diagnosis.node_runner import NodeRunner
 from yobx.diagnosis.reconversion import Reconversion, RepeatableConversion
 from yobx.diagnosis.report_entries import Cause, as_divergence, layer_errors, with_nodes_of_file
-from yobx.frontend.capabilities import record
+from yobx.frontend.capabilities import kernel_variants, record, traits
 from yobx.output.model_writer import temporary_model
 from yobx.parity.divergence import Divergence, LayerError
 from yobx.parity.engines.engine import ONNXRUNTIME
@@ -39,7 +39,8 @@ class RootCauseSearch:
     def __init__(self, trial: Trial, conversion: RepeatableConversion | None) -> None:
         self._trial = trial
         self._runner = NodeRunner(trial.file.engine)
-        self._source = record(trial.source, trial.sample)
+        variants = kernel_variants(trial.source) if traits(trial.source).quantizes else None
+        self._source = record(trial.source if variants is None else variants.reference, trial.sample)
         if not any(trial.file.random_outputs):
             self._source.treat_as_deterministic()
         self._reconversion: Reconversion | None = None

@@ -155,6 +155,29 @@ def with_seed(source: RunnableModel, seed: int) -> RunnableModel:
     return source.with_seed(seed) if isinstance(source, Reseedable) else source
 
 
+class KernelVariants(NamedTuple):
+    """The same model on the other sets of kernels that its framework has."""
+
+    #: The framework's name, for messages.
+    framework: str
+    #: The one whose kernels define the ops. It must be `Recordable`, and give each quantised value its `grid`.
+    reference: RunnableModel
+    others: Sequence[RunnableModel]
+
+    @property
+    def fastest_first(self) -> list[RunnableModel]:
+        return [*self.others, self.reference]
+
+
+@runtime_checkable
+class HasKernelVariants(Protocol):
+    def kernel_variants(self) -> KernelVariants | None: ...
+
+
+def kernel_variants(source: RunnableModel) -> KernelVariants | None:
+    return source.kernel_variants() if isinstance(source, HasKernelVariants) else None
+
+
 class Inventory(NamedTuple):
     """What `yobx inspect` shows of a source."""
 

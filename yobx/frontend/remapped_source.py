@@ -73,6 +73,7 @@ class RemappedSource:
         for position in self._nchw_outputs:
             origin = Origin("Transpose", self.signature.output_names[position])
             step = tape.run(origin, [tape.outputs[position]], lambda arrays: _transposed(arrays, {0}, _TO_NCHW))
+            step.outputs[0].grid = step.inputs[0].grid
             tape.outputs[position] = step.outputs[0]
         return tape
 
@@ -81,6 +82,11 @@ class RemappedSource:
 
     def with_seed(self, seed: int) -> RunnableModel:
         return self._around(capabilities.with_seed(self._source, seed))
+
+    def kernel_variants(self) -> capabilities.KernelVariants | None:
+        if (found := capabilities.kernel_variants(self._source)) is None:
+            return None
+        return found._replace(reference=self._around(found.reference), others=[*map(self._around, found.others)])
 
     def _around(self, variant: RunnableModel) -> RunnableModel:
         """Returns the same remapping of a variant of the source, which is only run and never built."""

@@ -20,6 +20,8 @@ class OutputPath:
     #: Whether some op on it is one that kernels approximate.
     approximates: bool = True
     ends_in_sigmoid: bool = False
+    #: The distance between two neighbouring values that the output can take if it is quantised, and otherwise 0.
+    step: float = 0.0
 
 
 class OutputPaths:
@@ -53,7 +55,20 @@ def _path_to(output: Value, measured: set[Value]) -> OutputPath:
         frozenset(precisions),
         any(Behavior.APPROXIMATES in step.behavior for step in steps),
         any(Behavior.APPROXIMATES in step.behavior for step in last),
+        _step_of(output),
     )
+
+
+def _step_of(output: Value) -> float:
+    if output.grid is not None:
+        return 1.0
+    while (step := output.step) is not None and step.inputs and output.holds_floats:
+        if (grid := step.inputs[0].grid) is not None and len(step.inputs) == 1:
+            return grid.step
+        if not step.only_moves(output):
+            break
+        output = step.inputs[0]
+    return 0.0
 
 
 def _is_computed(constant: Value) -> bool:

@@ -10,9 +10,10 @@ from typing import TypeAlias
 import numpy as np
 
 from yobx.builder.dtypes import is_float
-from yobx.frontend.capabilities import run_perturbed
+from yobx.frontend.capabilities import KernelVariants, run_perturbed
 from yobx.frontend.runs import SourceError
 from yobx.parity.comparison import Allowed, Difference, compare, rounding_noise
+from yobx.parity.kernel_spread import KernelSpread, given_by_other_kernels
 from yobx.parity.output_paths import OutputPaths
 from yobx.parity.trial import Trial
 
@@ -42,15 +43,17 @@ class Verdict:
     def failing(self) -> list[int]:
         return [index for index, difference in self.differences.items() if difference.problem]
 
-    def excuse(self, indices: Collection[int], note: str) -> None:
+    def excuse(self, indices: Collection[int], *notes: str) -> None:
         self.differences.update({index: replace(self.differences[index], problem=None) for index in indices})
         self.excused.update(indices)
-        self.notes.append(note)
+        self.notes += notes
 
 
 class Judge:
-    def __init__(self, explain: Explainer) -> None:
-        self._explain = explain
+    def __init__(self, explain: Explainer, variants: KernelVariants | None = None, quantizes: bool = False) -> None:
+        """`variants` are the source's, and so is the trait `quantizes`."""
+        self._explain, self._variants = explain, variants
+        self.spread = KernelSpread(variants) if variants and quantizes else None
         self.paths = OutputPaths()
         #: Each output's last value. It shows the usual size of each element, where a run has only one row.
         self._earlier: dict[int, np.ndarray] = {}
@@ -97,6 +100,10 @@ class Judge:
         def agrees(index: int, limit: Allowed) -> bool:
             return compare(results[index], expected[index], limit).problem is None
 
+        if self.spread is not None and trial.tolerance.is_default:
+            steps = {index: self.paths.of(trial, index).step for index in allowed}
+            verdict.excuse(covered := self.spread.covered(trial, allowed, steps))
+            allowed = {index: limit for index, limit in allowed.items() if index not in covered}
         noise: dict[int, Allowed] = {}
         swamped: set[int] = set()
         is_measurable = any(0 < verdict.differences[i].error < np.inf and is_float(expected[i].dtype) for i in allowed)
@@ -123,6 +130,9 @@ class Judge:
             )
         elif reason := self._explain(replace(trial, failing=list(remaining)), remaining):
             verdict.excuse(remaining, reason)
+        elif self._variants and (alike := given_by_other_kernels(self._variants, trial, remaining)):
+            framework = self._variants.framework
+            verdict.excuse(alike, f"{framework}'s sets of kernels disagree on some inputs, and the file follows one")
         elif swamped >= set(remaining):
             verdict.notes.append(
                 "the source's own rounding moves its result as much: give typical feeds, or rtol and atol"

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from typing import Protocol
 
 from yobx._errors import ConversionError
 from yobx._timeouts import AdaptiveTimeout
 from yobx.builder.dtypes import FLOAT32, FLOAT64
-from yobx.frontend.capabilities import traits
+from yobx.frontend.capabilities import KernelVariants, kernel_variants, traits
 from yobx.frontend.protocols import RunnableModel
 from yobx.frontend.runs import Sample, SourceError
-from yobx.parity.comparison import Difference, Tolerance
+from yobx.parity.comparison import Allowed, Difference, Tolerance
 from yobx.parity.engines.engine import RunError
 from yobx.parity.inputs.generated_feeds import generated_samples
 from yobx.parity.inputs.given_feeds import Feeds, given_samples
@@ -28,16 +29,37 @@ from yobx.parity.verdict import Explainer, Judge, Verdict
 _SMALL_FEED = 20_000
 
 
+class OpCheck(Protocol):
+    """Compares a quantised source with its file op by op, and adds any fault to the report."""
+
+    def check(self, trial: Trial) -> None: ...
+
+    def explain(self, trial: Trial, allowed: Mapping[int, Allowed]) -> str | None:
+        """An `Explainer`."""
+
+    @property
+    def note(self) -> str | None: ...
+
+
 class Verification:
     """One comparison of a file with its source. `run` fills in `report` and `trial`."""
 
     def __init__(
-        self, source: RunnableModel, file: OnnxFile, tolerance: Tolerance, explain: Explainer, files: ExitStack
+        self,
+        source: RunnableModel,
+        file: OnnxFile,
+        tolerance: Tolerance,
+        explain: Explainer,
+        op_check: Callable[[KernelVariants, Report], OpCheck],
+        files: ExitStack,
     ) -> None:
         """`files` keeps the rewritten copies of the file, to which `trial` may refer."""
         self._source, self._file, self._tolerance, self._files = source, file, tolerance, files
-        self._judge, self._watch = Judge(explain), OutputWatch()
         self.report = Report([OutputReport(name) for name in source.signature.all_output_names])
+        variants, quantizes = kernel_variants(source), traits(source).quantizes
+        self._ops = ops = op_check(variants, self.report) if variants and quantizes and tolerance.is_default else None
+        explain_all = explain if ops is None else lambda *arguments: ops.explain(*arguments) or explain(*arguments)
+        self._judge, self._watch = Judge(explain_all, variants, quantizes), OutputWatch()
         self.is_loaded = False
         #: The run that is best to diagnose, or None if nothing was run.
         self.trial: Trial | None = None
@@ -73,7 +95,8 @@ class Verification:
             self._watch.note_outputs_that_show_little(report, allows_special_feeds)
         if self._plain_trial is not None:
             look_behind_saturated_outputs(self._plain_trial, self._watch, report, self._files)
-        report.notes = list(dict.fromkeys(report.notes))
+        of_rounding = [part.note for part in (self._ops, self._judge.spread if report.ok else None) if part]
+        report.notes = list(dict.fromkeys([*filter(None, of_rounding), *report.notes]))
 
     def _prepare(self) -> None:
         source, file, report = self._source, self._file, self.report
@@ -102,6 +125,8 @@ class Verification:
             timed_out = isinstance(error.__cause__, TimeoutError)
             self._keep_if_better(replace(trial, results=None, failing=steady, timed_out=timed_out), is_new_failure=True)
             return
+        if self._ops is not None:
+            self._ops.check(trial)
         verdicts = [self._judge.judge(trial, steady, settled), *(of_random.verdicts if of_random else ())]
         if any(verdict.is_inconclusive for verdict in verdicts) and not any(verdict.failing for verdict in verdicts):
             self.report.notes += (verdict.notes[-1] for verdict in verdicts if verdict.is_inconclusive)

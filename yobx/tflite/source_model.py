@@ -12,7 +12,7 @@ from yobx._errors import ConversionError
 from yobx.builder.dtypes import is_float
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.frontend import Port, Signature
-from yobx.frontend.capabilities import Inventory, Traits
+from yobx.frontend.capabilities import Inventory, KernelVariants, Traits
 from yobx.frontend.runs import Sample
 from yobx.frontend.tape import Tape
 from yobx.tflite import ops  # noqa: F401  (Importing it registers the built-in converters.)
@@ -60,11 +60,13 @@ class TFLiteModel:
     def record(self, sample: Sample) -> Tape:
         return record_run(self._stretches, self._graph, [*sample.feed, *sample.state], self._kernels)
 
-    def kernel_variants(self) -> list[TFLiteModel]:
-        variants = [copy(self), copy(self)]
-        variants[0]._kernels = [Kernels.REFERENCE, *self._kernels]  # noqa: SLF001
-        variants[1]._kernels = [Kernels.XNNPACK]  # noqa: SLF001
-        return variants
+    def kernel_variants(self) -> KernelVariants:
+        return KernelVariants("LiteRT", self._on([Kernels.REFERENCE, *self._kernels]), [self._on([Kernels.XNNPACK])])
+
+    def _on(self, kernels: list[Kernels]) -> TFLiteModel:
+        variant = copy(self)
+        variant._kernels = kernels  # noqa: SLF001
+        return variant
 
     def current_state(self) -> list[np.ndarray]:
         return self._state

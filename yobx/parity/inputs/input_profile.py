@@ -33,6 +33,8 @@ class InputProfile:
     is_length: bool = False
     is_dividend: bool = False
     need: Need | None = None
+    #: Whether integers are the levels of a quantised tensor, which span their dtype.
+    holds_levels: bool = False
 
     @property
     def id_ranges(self) -> IdRanges:

@@ -57,7 +57,8 @@ def draw(
             mask[..., 0] = True  # A row that is all padding has no meaningful answer.
         return mask.astype(dtype)
     if is_integer(dtype):
-        low, high = (0, 255) if dtype == np.uint8 and value_range is RANGES[0] else value_range.integers
+        spans_dtype = (dtype == np.uint8 or profile.holds_levels) and value_range is RANGES[0]
+        low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if spans_dtype else value_range.integers
         x = as_dtype_of(rng.integers(max(low, np.iinfo(dtype).min), high, shape, endpoint=True), dtype)
     else:
         floats = rng.uniform(*value_range.floats, shape)

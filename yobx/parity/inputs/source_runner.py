@@ -12,7 +12,7 @@ import numpy as np
 
 from yobx._errors import ConversionError
 from yobx._timeouts import AdaptiveTimeout, interrupting_after
-from yobx.frontend.capabilities import current_state, input_structure, record
+from yobx.frontend.capabilities import current_state, input_structure, record, traits
 from yobx.frontend.op_behavior import Behavior
 from yobx.frontend.protocols import RunnableModel
 from yobx.frontend.runs import Sample, SourceError, SourceTimeout
@@ -59,6 +59,8 @@ class SourceRunner:
         self._rng = np.random.default_rng(0)
         self._timed_out: set[ValueRange] = set()
         self.survey, self.coverage = Survey(ports, self._structure.examples), Coverage()
+        for port, profile in zip(ports, self.survey.profiles, strict=True):
+            profile.holds_levels = port.dtype in (np.int8, np.int16) and traits(source).quantizes
         self.first_rejection = ""
         #: The inputs that are drawn close to a value, by position; see `StartSearch`.
         self.settings: dict[int, float] = {}
