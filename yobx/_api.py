@@ -22,7 +22,7 @@ from yobx.builder.onnx_io.reader import files_of, read_model
 from yobx.builder.protocol import CONVERTER_OPSET
 from yobx.frontend import LoadOptions, SourceModel, register_frontend
 from yobx.frontend.capabilities import traits
-from yobx.frontend.formats import check_takes_weights, require_onnx
+from yobx.frontend.formats import check_dequantizes, check_takes_weights, require_onnx
 from yobx.frontend.port_names import as_names, is_state_name
 from yobx.frontend.registry import frameworks_prepared, source_at
 from yobx.frontend.remapped_source import NewNames, RemappedSource
@@ -69,6 +69,7 @@ def to_onnx(
     signature: str | None = None,
     tag: str | None = None,
     weights: str | os.PathLike[str] | None = None,
+    dequantize: bool = False,
     outputs: Sequence[str] | None = None,
     input_names: NewNames = None,
     output_names: NewNames = None,
@@ -97,9 +98,10 @@ def to_onnx(
             stay float32 until the file is within it. By default it is 0.01, 0.05 and 0.1 for the three precisions.
         dynamic_shapes: Makes axes dynamic and names them, as in `({0: "batch", 1: "time"},)`.
         extra_converters: Converters for this call, by op type. They replace registered ones.
-        signature: Which of a SavedModel's signatures to convert.
+        signature: Which signature of a SavedModel or a TFLite file to convert.
         tag: The tags of the SavedModel's graph, with commas between them.
         weights: The weights file for a Keras architecture in JSON. By default it is the one beside the JSON.
+        dequantize: Gives the float model of a quantised TFLite file, with float inputs and outputs.
         outputs: The names of the outputs to keep, in order. In a graph, any tensors.
         input_names: New names for the inputs: a list in their order, or a dict by their old names.
         output_names: The same for the outputs.
@@ -118,13 +120,14 @@ def to_onnx(
         request.check_opset(opset)
     skip_passes = as_names(skip_passes)
     check_skipped_passes(skip_passes, target)
-    source = _resolved(source, weights)
+    source = _resolved(source, weights, dequantize)
     options = LoadOptions(
         inputs=inputs,
         dynamic_shapes=dynamic_shapes,
         signature=signature,
         tag=tag,
         weights=weights,
+        dequantize=dequantize,
         outputs=None if outputs is None else as_names(outputs),
         custom_objects=custom_objects,
         trust_code=trust_code,
@@ -264,6 +267,7 @@ def verify(
     signature: str | None = None,
     tag: str | None = None,
     weights: str | os.PathLike[str] | None = None,
+    dequantize: bool = False,
     outputs: Sequence[str] | None = None,
     channels_first: Sequence[str] = (),
     custom_objects: Mapping[str, Any] | None = None,
@@ -287,13 +291,14 @@ def verify(
     """
     tolerance, runner = Tolerance(rtol, atol), choose_engine(engine, provider, ONNXRUNTIME.engine)
     check_max_error(max_error)
-    source = _resolved(source, weights)
+    source = _resolved(source, weights, dequantize)
     options = LoadOptions(
         inputs=inputs,
         dynamic_shapes=dynamic_shapes,
         signature=signature,
         tag=tag,
         weights=weights,
+        dequantize=dequantize,
         outputs=None if outputs is None else as_names(outputs),
         custom_objects=custom_objects,
         trust_code=trust_code,
@@ -342,8 +347,9 @@ def _load_to_match(file: OnnxFile, source: Any, options: LoadOptions) -> SourceM
                 raise
 
 
-def _resolved(source: Any, weights: str | os.PathLike[str] | None) -> Any:
+def _resolved(source: Any, weights: str | os.PathLike[str] | None, dequantize: bool) -> Any:
     if isinstance(source, str | os.PathLike):
-        return source_at(source, weights)
+        source = source_at(source, weights)
     check_takes_weights(source, weights)
+    check_dequantizes(source, dequantize)
     return source

@@ -41,9 +41,10 @@ MaxError = Annotated[
     float | None, option("--max-error", "SHARE", "The L2 error that a lower precision may give an output, as in 0.02.")
 ]
 Metadata = Annotated[Repeated, option("--metadata", "KEY=VALUE", "Store labels, a version or the like.")]
-Signature = Annotated[str | None, option("--signature", "NAME", "Which signature of a SavedModel.")]
+Signature = Annotated[str | None, option("--signature", "NAME", "Which signature of a SavedModel or a TFLite file.")]
 Tag = Annotated[str | None, option("--tag", "TAGS", "Which graph of a SavedModel, as in serve,gpu.")]
 Weights = Annotated[Path | None, option("--weights", "FILE", "The weights for a Keras architecture in JSON.")]
+Dequantize = Annotated[bool, typer.Option("--dequantize", help="Take the float model of a quantised TFLite file.")]
 Inputs = Annotated[Repeated, option("--inputs", "NAMES", "The tensors to feed, as in x:0[1,-1,3],y.")]
 Outputs = Annotated[Repeated, option("--outputs", "NAMES", "The outputs to keep; in a graph, any tensors.")]
 Shapes = Annotated[Repeated, option("--shape", "NAME=SIZES", "Set or name sizes, as in x=batch,224,-1,3.")]

@@ -155,6 +155,11 @@ def check_takes_weights(source: object, weights: str | os.PathLike[str] | None) 
         )
 
 
+def check_dequantizes(source: object, dequantize: bool) -> None:
+    if dequantize and not (isinstance(source, ModelFile) and source.format is Format.TFLITE):
+        raise ArgumentError("--dequantize, or dequantize=, goes only with a TFLite file: leave the option out")
+
+
 def is_onnx(path: Path) -> bool:
     with suppress(OSError):
         if path.is_file():

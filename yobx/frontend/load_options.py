@@ -23,6 +23,7 @@ class LoadOptions:
     outputs: Sequence[str] | None = None
     custom_objects: Mapping[str, Any] | None = None
     trust_code: bool = False
+    dequantize: bool = False
     extra_converters: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
     #: The inputs of the file that `yobx.verify` checks. They serve where neither `inputs` nor the source gives any.
     fallback_inputs: Sequence[Port] | None = None

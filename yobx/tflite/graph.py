@@ -85,6 +85,14 @@ class Tensor:
         return int(np.iinfo(self.dtype).min), int(np.iinfo(self.dtype).max)
 
     @property
+    def real_range(self) -> tuple[float, float]:
+        """The lowest and the highest number that a quantised tensor can hold."""
+        assert self.quantization is not None
+        scale, zero_point = self.quantization.scale, self.quantization.zero_point
+        lowest, highest = ((level - zero_point).astype(np.float32) * scale for level in self.levels)
+        return float(lowest.min()), float(highest.max())
+
+    @property
     def declared_shape(self) -> Shape:
         """The shape in ONNX that the file declares, with None for a dynamic size."""
         sizes = (None if axis in self.dynamic_axes else size for axis, size in enumerate(self.shape))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from yobx.frontend.formats import reading
 from yobx.frontend.port_names import state_names
 from yobx.frontend.signature import StatePorts
 from yobx.tflite.graph import Model, Tensor
+from yobx.tflite.loading.dequantization import dequantize
 from yobx.tflite.loading.entry_points import EntryPoint, choose_entry_point, cut, input_ports, names_in
 from yobx.tflite.loading.reader import read_model
 from yobx.tflite.loading.state import Variable, with_explicit_state
@@ -25,6 +27,8 @@ def load_model(path: Path, options: LoadOptions) -> TFLiteModel:
     content, model, entry = _read(path, options)
     names = names_in(options.inputs)
     entry = cut(model, entry, names, options.outputs)
+    if options.dequantize:
+        entry = replace(entry, graph=dequantize(model, entry.graph))
     inputs = input_ports(entry, options.inputs if names is None else None, options.dynamic_shapes)
     graph, variables = with_explicit_state(model, entry.graph, lambda x: Program(model, x).run([], [Kernels.OPTIMIZED]))
     signature = Signature(inputs, entry.output_names, _state_ports(entry, variables))

@@ -3,6 +3,7 @@
 A default session replaces the nodes between two pairs with an integer kernel, and some of those change the answer:
 
 - Without VNNI, products of uint8 and int8 saturate. So such weights become uint8, with a zero point of 128.
+  Activations do too, since most integer kernels take only uint8.
 - A MatMul of floats by quantised weights becomes MatMulNBits, which rounds the floats to 8 bits. So the weights get a
   layout that this kernel does not take.
 - It rounds a layer's float bias or float weights to integers, merges two pairs into one of a third step, approximates
@@ -43,6 +44,8 @@ _OUTPUT_DTYPE_OPSET = 21
 def guard_integer_kernels(g: GraphBuilder) -> None:
     if not any(node.kind == "DequantizeLinear" for _, node in editor.walk(g)):
         return
+    if g.opset >= _OUTPUT_DTYPE_OPSET or any(_is_quantized_layer(g, node) for _, node in editor.walk(g)):
+        _make_activations_unsigned(g)
     editor.sweep_by_kind({"DequantizeLinear": _guard_source}, g)
     editor.sweep_by_kind(dict.fromkeys(_LAYERS, _guard_weights), g)
     editor.sweep_by_kind({"QuantizeLinear": _guard_result}, g)
@@ -64,26 +67,48 @@ def _is_dequantized(g: GraphBuilder, x: str) -> bool:
     return origin is not None and origin.kind == "DequantizeLinear"
 
 
+def _is_quantized_layer(g: GraphBuilder, node: Node) -> bool:
+    return node.kind in _LAYERS and all(_is_dequantized(g, name) for name in node.operands[:2])
+
+
+def _make_activations_unsigned(g: GraphBuilder) -> None:
+    """Moves the pairs from int8 to uint8. Where other nodes or the border need int8, plain arithmetic converts."""
+    unsigned: dict[str, str] = {}
+
+    def is_signed(node: Node) -> bool:
+        *_, zero_point = node.operands
+        if len(node.operands) < 3 or not zero_point or editor.fact(g, node.operands[0]).is_constant:
+            return False
+        return g.get_type(zero_point) == np.int8 and editor.fact(g, zero_point).is_constant
+
+    def quantize(g: GraphBuilder, node: Node) -> str | None:
+        if not is_signed(node):
+            return None
+        x, step, zero_point = node.operands
+        (levels,) = editor.repeat_node(g, node, [x, step, _shifted(g, zero_point)], output_dtype=None)
+        signed = _offset(g, levels, -128, np.int8)
+        unsigned[signed] = levels
+        return signed
+
+    def dequantize(g: GraphBuilder, node: Node) -> str | None:
+        if not is_signed(node):
+            return None
+        signed, step, zero_point = node.operands
+        levels = unsigned.get(signed) or _offset(g, signed, 128, np.uint8)
+        return editor.repeat_node(g, node, [levels, step, _shifted(g, zero_point)])[0]
+
+    editor.sweep_by_kind({"QuantizeLinear": quantize, "DequantizeLinear": dequantize}, g)
+    editor.remove_dead_nodes(g)
+
+
+def _offset(g: GraphBuilder, levels: str, amount: int, dtype: type) -> str:
+    return g.op.Cast(g.op.Add(g.op.Cast(levels, to=np.int32), amount), to=dtype)
+
+
 def _guard_source(g: GraphBuilder, node: Node) -> str | None:
     if _has_fusible_steps(g, node) and not _is_moved_into_a_body(g, node):
-        is_signed_data = g.get_type(node.operands[0]) == np.int8 and not quantized_weight(g, node.results[0])
-        if g.opset < _OUTPUT_DTYPE_OPSET or not is_signed_data:
-            return None
-        if (pair := _unsigned_pair(g, node)) is not None:
-            return pair
+        return None
     return _barrier(g, editor.repeat_node(g, node, node.operands)[0])
-
-
-def _unsigned_pair(g: GraphBuilder, dequantize: Node) -> str | None:
-    """Adds a copy of an int8 pair that goes through uint8."""
-    quantize = editor.producer(g, dequantize.operands[0], "QuantizeLinear")
-    if quantize is None or quantize.operands[1:] != dequantize.operands[1:] or len(quantize.operands) < 3:
-        return None
-    x, step, zero_point = quantize.operands
-    if not editor.fact(g, zero_point).is_constant:
-        return None
-    parameters = [step, _shifted(g, zero_point)]
-    return editor.repeat_node(g, dequantize, [*editor.repeat_node(g, quantize, [x, *parameters]), *parameters])[0]
 
 
 def _has_fusible_steps(g: GraphBuilder, node: Node) -> bool:

@@ -22,7 +22,7 @@ from yobx.lowering.terms import Term, node, stack
 from yobx.tflite.graph import Op, Tensor
 from yobx.tflite.registry import built_in
 from yobx.tflite.schema import enum_names, tables
-from yobx.tflite.translation.quantization import real, real_range, stored
+from yobx.tflite.translation.quantization import real, stored
 from yobx.tflite.translation.scope import GraphScope
 
 Builder: TypeAlias = GraphBuilderExtendedProtocol
@@ -69,7 +69,7 @@ def activated(op: Op, y: Term) -> Term:
 def clamped(y: Term, low: float, high: float, result: Tensor) -> Term:
     """Clamps the real numbers of a result. It adds no node where quantising the result does the same."""
     if result.quantization is not None and result.is_quantized:
-        (lowest, highest), half = real_range(result), float(result.quantization.scale.min()) / 2
+        (lowest, highest), half = result.real_range, float(result.quantization.scale.min()) / 2
         if low <= lowest + half and high >= highest - half:
             return y
     if high == np.inf:

@@ -48,14 +48,6 @@ def stored(y: Term, tensor: Tensor) -> Term:
     return node("Clip", (y.float32() / scale).round() + float(zero_point), lowest, highest).cast(tensor.dtype)
 
 
-def real_range(tensor: Tensor) -> tuple[float, float]:
-    """Returns the lowest and the highest number that a quantised tensor can hold."""
-    assert tensor.quantization is not None
-    scale, zero_point = tensor.quantization.scale, tensor.quantization.zero_point
-    lowest, highest = ((level - zero_point).astype(FLOAT32) * scale for level in tensor.levels)
-    return float(lowest.min()), float(highest.max())
-
-
 def _parameters(quantization: Quantization) -> tuple[np.ndarray, np.ndarray, int | None]:
     scale, zero_point = quantization.scale, quantization.zero_point
     if quantization.is_per_tensor:
