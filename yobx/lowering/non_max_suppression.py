@@ -24,6 +24,11 @@ def suppress(boxes: Term, scores: Term, limit: Term, iou_threshold: Term, score_
     return kept
 
 
+def kept_indices(boxes: Term, scores: Term, limit: Term, iou_threshold: Term, score_threshold: Term) -> Term:
+    """Returns the indices of the boxes that survive suppression, for one image and one class."""
+    return suppress(boxes[None], scores[None, None], limit, iou_threshold, score_threshold)[:, 2]
+
+
 def suppress_in_order(boxes: Term, threshold: float, classes: Term | None = None) -> Term:
     """Returns, in rising order, the boxes that overlap no earlier kept box of their class by more than `threshold`.
 
@@ -73,6 +78,11 @@ def overlaps_with(boxes: Term) -> Callable[[Term], Term]:
         return where((areas <= 0) | (areas[index] <= 0), 0, intersection / (areas + areas[index] - intersection))
 
     return overlaps
+
+
+def gaussian_penalty(iou: Term, sigma: Term) -> Term:
+    """Returns the factor by which soft suppression lowers the score of a box with this overlap."""
+    return (-0.5 / sigma * iou * iou).exp()
 
 
 def suppress_softly(

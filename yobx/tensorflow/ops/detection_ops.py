@@ -24,16 +24,11 @@ def _padded_with_count(op: Op, limit: Term, *kept: Term) -> list[Term]:
     return [*(x.pad(0, 0, missing) for x in kept), count]
 
 
-def _kept_indices(boxes: Term, scores: Term, limit: Term, iou_threshold: Term, score_threshold: Term) -> Term:
-    """Returns the indices of the boxes that survive suppression, for one image and one class."""
-    return non_max_suppression.suppress(boxes[None], scores[None, None], limit, iou_threshold, score_threshold)[:, 2]
-
-
 @formula("NonMaxSuppression", "NonMaxSuppressionV2", "NonMaxSuppressionV3", "NonMaxSuppressionV4")
 def convert_suppression(op: Op, boxes: Term, scores: Term, limit: Term, *thresholds: Term) -> list[Term]:
     iou_threshold = thresholds[0] if thresholds else scores.constant(op.get_attr("iou_threshold"))
     score_threshold = thresholds[1] if len(thresholds) > 1 else scores.constant(np.finfo(np.float32).min)
-    kept = _kept_indices(boxes, scores, limit, iou_threshold, score_threshold)
+    kept = non_max_suppression.kept_indices(boxes, scores, limit, iou_threshold, score_threshold)
     return _padded_with_count(op, limit, kept)
 
 
@@ -41,13 +36,13 @@ def convert_suppression(op: Op, boxes: Term, scores: Term, limit: Term, *thresho
 def convert_soft_suppression(op: Op, boxes: Term, scores: Term, limit: Term, *settings: Term) -> list[Term]:
     iou_threshold, score_threshold, sigma = settings
     if sigma.known == 0:
-        kept = _kept_indices(boxes, scores, limit, iou_threshold, score_threshold)
+        kept = non_max_suppression.kept_indices(boxes, scores, limit, iou_threshold, score_threshold)
         return _padded_with_count(op, limit, kept, scores.take(kept))
     overlaps = non_max_suppression.overlaps_with(boxes)
 
     def penalties(index: Term) -> Term:
         iou = overlaps(index)
-        return where(sigma > 0, (-0.5 / sigma * iou * iou).exp(), iou > iou_threshold, -1, 1)
+        return where(sigma > 0, non_max_suppression.gaussian_penalty(iou, sigma), iou > iou_threshold, -1, 1)
 
     kept, kept_scores = non_max_suppression.suppress_softly(scores, limit, score_threshold, penalties)
     return _padded_with_count(op, limit, kept, kept_scores)

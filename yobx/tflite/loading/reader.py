@@ -14,6 +14,7 @@ from yobx._errors import ConversionError
 from yobx.builder.value_table import Names
 from yobx.frontend.formats import reading
 from yobx.frontend.resource_limits import check_depth, check_growth, check_op_count
+from yobx.tflite.detection_options import DETECTION_OP
 from yobx.tflite.graph import Graph, Model, Op, Quantization, SignatureDef, Tensor
 from yobx.tflite.loading import buffers
 from yobx.tflite.schema import DTYPES, OP_TYPES, TYPE_NAMES, tables
@@ -123,6 +124,9 @@ class _Reader:
         )
         if op.type != "CUSTOM":
             return op
+        if _text(code.customCode) == DETECTION_OP:  # Its kernel returns floats, whatever an old converter declared.
+            for tensor in op.outputs:
+                tensor.type, tensor.quantization = "FLOAT32", None
         options = stored.customOptions
         if stored.largeCustomOptionsOffset > 1:
             options = self._bytes_at(stored.largeCustomOptionsOffset, stored.largeCustomOptionsSize)

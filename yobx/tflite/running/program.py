@@ -19,6 +19,7 @@ from yobx.builder.dtypes import STRING, as_bytes
 from yobx.frontend.runs import SourceError, SourceTimeout
 from yobx.tflite.graph import Graph, Model, Tensor
 from yobx.tflite.running.serialization import serialize
+from yobx.tflite.running.unused_rows import with_unused_rows_cleared
 
 
 class Kernels(Enum):
@@ -45,7 +46,8 @@ class Program:
         errors = []
         for kernels in choices:
             try:
-                return [*map(_from_litert, _LITERT.run(self, self._key, kernels, arrays, seconds))]
+                results = _LITERT.run(self, self._key, kernels, arrays, seconds)
+                return with_unused_rows_cleared(self.graph, [*map(_from_litert, results)])
             except TimeoutError as error:
                 raise SourceTimeout(str(error)) from None
             except RuntimeError as error:
