@@ -6,6 +6,13 @@ from yobx.frontend.op_catalog import NO_CONVERTER, entries_for
 
 #: Each key lists op types, in which * stands for any text.
 LIMITS = {
+    "MaxPoolingWithArgmax2D MaxUnpooling2D": "the strides must equal the size of the window",
+    "MaxUnpooling2D": "its indices must come from a MaxPoolingWithArgmax2D",
+    "NON_MAX_SUPPRESSION_V*": "among equal scores the first box comes first, where LiteRT leaves the order open",
+    "TFLite_Detection_PostProcess": (
+        "the batch size must be 1; unused rows are zero; with max_classes_per_detection above 1, classes with equal"
+        " scores are in rising order, where LiteRT leaves the order open"
+    ),
     "IF WHILE": "a handle must be the same on every path",
 }
 REFUSED = {
