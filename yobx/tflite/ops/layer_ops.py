@@ -5,17 +5,18 @@ TFLite's images are channels-last, so each op stands between Transposes, which t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from yobx._errors import ConversionError
-from yobx.builder.dtypes import FLOAT32, is_float
+from yobx.builder.dtypes import INT32, is_float
 from yobx.lowering import windows
 from yobx.lowering.terms import Term, call, node
 from yobx.tflite.graph import Op, Quantization, Tensor
-from yobx.tflite.ops.common import activated, formula, moving, on_levels
-from yobx.tflite.ops.hybrid import layer_input
+from yobx.tflite.op_kinds import quantizes_its_input
+from yobx.tflite.ops.common import activated, activation_of, formula, moving, on_levels
+from yobx.tflite.ops.hybrid import hybrid_layer
 from yobx.tflite.schema import tables
 from yobx.tflite.translation.quantization import dequantized, real
 
@@ -52,70 +53,86 @@ def _real_bias(bias: Term | None, x: Tensor, weights: Tensor) -> Term | None:
     return dequantized(levels, Quantization(scale, np.zeros(scale.shape, np.int64)))
 
 
-def _real_weights(weights: Term, tensor: Tensor) -> Term:
-    return real(weights, tensor).float32()
+def _apply_layer(op: Op, layer: Callable[..., Term], x: Term, weights: Term, bias: Term | None) -> Term:
+    """Returns `layer(x, weights, bias)` on real numbers, with the op's activation. The channels are the last axis."""
+    x_tensor = op.inputs[2 if "TRANSPOSE" in op.type else 0]
+    bias = _real_bias(bias, x_tensor, op.inputs[1])
+    if not quantizes_its_input(op):
+        return activated(op, layer(real(x, x_tensor).float32(), real(weights, op.inputs[1]).float32(), bias))
+    y = hybrid_layer(op, x, weights, layer)
+    y = y if bias is None else y + bias
+    return with_any_activation(op, y) if op.type == "FULLY_CONNECTED" else activated(op, y)
 
 
-def _channels(x: Term, axis: int, what: str) -> int:
+def with_any_activation(op: Op, y: Term) -> Term:
+    """Applies the fused activation of a float kernel that has Tanh too: a recurrent or a hybrid fully connected one."""
+    return node("Tanh", y) if activation_of(op) == "TANH" else activated(op, y)
+
+
+def _channels(x: Term, axis: int) -> int:
     if (size := x.static_size(axis)) is None:
-        raise ConversionError(f"the number of {what} must be known at conversion time")
+        raise ConversionError("the number of channels must be known at conversion time")
     return size
+
+
+def _window_for(op: Op, weights: Term) -> windows.Window:
+    return window_of(op, [weights.static_size(axis) for axis in range(2, weights.rank)])
 
 
 @on_levels("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D")
 def convert_convolution(op: Op, x: Term, weights: Term, bias: Term | None = None) -> Term:
-    x, weights = layer_input(op, x, op.inputs[0]).move(-1, 1), _real_weights(weights, op.inputs[1])
-    if op.type == "CONV_2D":  # Its weights are [outputs, height, width, inputs of a group].
-        weights = weights.move(-1, 1)
-        per_group = weights.static_size(1)
-        groups = 1 if x.static_size(1) is None or not per_group else _channels(x, 1, "channels") // per_group
-    elif op.type == "DEPTHWISE_CONV_2D":  # [1, height, width, outputs]
-        weights = weights.transpose(3, 0, 1, 2)
-        groups = x.static_size(1) or _channels(weights, 0, "channels") // max(op.option("depthMultiplier"), 1)
-    else:  # [depth, height, width, inputs, outputs]
-        weights, groups = weights.transpose(4, 3, 0, 1, 2), 1
-    window = window_of(op, [weights.static_size(axis) for axis in range(2, weights.rank)])
-    y = call(windows.convolve, x, weights, window, groups, _real_bias(bias, *op.inputs[:2]))
-    return activated(op, y.move(1, -1))
+    def layer(x: Term, weights: Term, bias: Term | None = None) -> Term:
+        channels = x.static_size(-1)
+        if op.type == "CONV_2D":  # Its weights are [outputs, height, width, inputs of a group].
+            weights = weights.move(-1, 1)
+            per_group = weights.static_size(1)
+            groups = channels // per_group if channels and per_group else 1
+        elif op.type == "DEPTHWISE_CONV_2D":  # [1, height, width, outputs]
+            weights = weights.transpose(3, 0, 1, 2)
+            groups = channels or _channels(weights, 0) // max(op.option("depthMultiplier"), 1)
+        else:  # [depth, height, width, inputs, outputs]
+            weights, groups = weights.transpose(4, 3, 0, 1, 2), 1
+        return call(windows.convolve, x.move(-1, 1), weights, _window_for(op, weights), groups, bias).move(1, -1)
+
+    return _apply_layer(op, layer, x, weights, bias)
 
 
 @on_levels("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
 def convert_transposed_convolution(op: Op, shape: Term, weights: Term, x: Term, bias: Term | None = None) -> Term:
-    x, weights = layer_input(op, x, op.inputs[2]).move(-1, 1), _real_weights(weights, op.inputs[1])
-    # The weights are [outputs, height, width, inputs], or else [depth, height, width, outputs, inputs].
-    weights = weights.transpose(3, 0, 1, 2) if op.type == "TRANSPOSE_CONV" else weights.transpose(4, 3, 0, 1, 2)
-    window = window_of(op, [weights.static_size(axis) for axis in range(2, weights.rank)])
-    sizes = [shape.int64()[axis] for axis in range(1, weights.rank - 1)]
-    y = call(windows.convolve_transposed, x, weights, window, sizes)
-    return activated(op, with_bias(y, _real_bias(bias, op.inputs[2], op.inputs[1])).move(1, -1))
+    def layer(x: Term, weights: Term, bias: Term | None = None) -> Term:
+        # The weights are [outputs, height, width, inputs], or else [depth, height, width, outputs, inputs].
+        weights = weights.transpose(3, 0, 1, 2) if op.type == "TRANSPOSE_CONV" else weights.transpose(4, 3, 0, 1, 2)
+        window, sizes = _window_for(op, weights), [shape.int64()[axis] for axis in range(1, weights.rank - 1)]
+        return with_bias(call(windows.convolve_transposed, x.move(-1, 1), weights, window, sizes), bias).move(1, -1)
+
+    return _apply_layer(op, layer, x, weights, bias)
 
 
 @on_levels("FULLY_CONNECTED")
 def convert_fully_connected(op: Op, x: Term, weights: Term, bias: Term | None = None) -> Term:
     if op.option("weightsFormat") != tables.FullyConnectedOptionsWeightsFormat.DEFAULT:
         raise ConversionError("its weights are shuffled for one kind of CPU")
-    width, keeps_axes = weights.size(1), op.option("keepNumDims")
-    rows = x if op.inputs[0].is_quantized or keeps_axes else x.reshape(-1, width)
-    rows, weights = layer_input(op, rows, op.inputs[0]), _real_weights(weights, op.inputs[1])
-    bias = _real_bias(bias, *op.inputs[:2])
-    if keeps_axes and not op.inputs[0].is_quantized:
-        y = rows @ weights.T
-        return activated(op, y if bias is None else y + bias)
-    # Of the forms with a bias, only Gemm has an integer kernel.
-    y = activated(op, node("Gemm", rows.reshape(-1, width), weights, bias, transB=1))
-    return y.reshape(x.shape[:-1], weights.size(0)) if keeps_axes else y
+    width, keeps_axes, is_quantized = weights.size(1), op.option("keepNumDims"), op.inputs[0].is_quantized
+
+    def layer(x: Term, weights: Term, bias: Term | None = None) -> Term:
+        if keeps_axes and not is_quantized:
+            return x @ weights.T if bias is None else x @ weights.T + bias
+        # Of the forms with a bias, only Gemm has an integer kernel.
+        return node("Gemm", x.reshape(-1, width), weights, bias, transB=1)
+
+    y = _apply_layer(op, layer, x if is_quantized or keeps_axes else x.reshape(-1, width), weights, bias)
+    return y.reshape(x.shape[:-1], weights.size(0)) if keeps_axes and is_quantized else y
 
 
 @on_levels("BATCH_MATMUL")
 def convert_batch_matmul(op: Op, x: Term, y: Term) -> Term:
-    x = layer_input(op, x.T if op.option("adjX") else x, op.inputs[0])
-    y = _real_weights(y, op.inputs[1])
-    product = x @ (y.T if op.option("adjY") else y)
-    result = op.outputs[0]
-    if result.type != "INT32" or not all(tensor.is_quantized for tensor in op.operands):
-        return product
-    scale = 1 if result.quantization is None else result.quantization.scale[0]
-    return (product / FLOAT32.type(scale)).round()
+    def layer(x: Term, y: Term, bias: None = None) -> Term:
+        return x @ (y.T if op.option("adjY") else y)
+
+    x = x.T if op.option("adjX") else x
+    if op.outputs[0].type == "INT32":  # This kernel ignores scales and zero points.
+        return layer(x.cast(INT32), y.cast(INT32))
+    return _apply_layer(op, layer, x, y, None)
 
 
 @moving("MAX_POOL_2D", "AVERAGE_POOL_2D")
