@@ -57,11 +57,10 @@ def rounded_rows(x: Term, axes: Sequence[int], is_asymmetric: bool) -> tuple[Ter
     if not is_asymmetric:
         largest = maximum(abs(x).max(*axes, keepdims=True), _SMALLEST_RANGE)
         return node("Clip", _nearest(x * (127 / largest)), -127, 127), largest / 127
+    low, high = minimum(x.min(*axes, keepdims=True), 0), maximum(x.max(*axes, keepdims=True), _SMALLEST_RANGE)
     # A range such as [-1, 1] puts the zero point between two levels, and the kernel's float64 arithmetic picks one.
-    low = minimum(x.min(*axes, keepdims=True), 0).float64()
-    high = maximum(x.max(*axes, keepdims=True), _SMALLEST_RANGE).float64()
-    exact_step = (high - low) / 255
-    below, above = low / exact_step, high / exact_step
+    exact_step = (high - low).float64() / 255
+    below, above = low.float64() / exact_step, high.float64() / exact_step
     zero_point = _nearest(where(128 - below < 127 + above, -128 - below, 127 - above))
     step = exact_step.float32()
     levels = node("Clip", _nearest(x * node("Reciprocal", step)) + zero_point, -128, 127)
