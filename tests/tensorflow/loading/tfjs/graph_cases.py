@@ -53,7 +53,7 @@ def fused_convolution(path):
 
 def fused_depthwise_convolution(path):
     product = partial(tf.nn.depthwise_conv2d, strides=[1] * 4, padding="VALID", dilations=[2, 2])
-    attributes = {"strides": [1] * 4, "padding": "VALID", "dilations": [1, 2, 2, 1]}
+    attributes = {"strides": [1] * 4, "padding": "VALID", "dilations": [2, 2, 2, 1]}
     return fused(path, "FusedDepthwiseConv2dNative", product, FILTERS[..., :1], IMAGES, **attributes)
 
 
@@ -87,18 +87,18 @@ def edited_by_another_tool(path):
     nodes = [
         placeholder("x", -1, -1, -1, 3, dtype=1),
         node("cast", "Cast", "x", SrcT={"type": "DT_UINT8"}, DstT={"type": "DT_HALF"}),
-        node("norm", "FusedBatchNormV3", "cast", "b", "b", "b", "variance", epsilon=0.01, made_by="hand"),
+        node("norm", "FusedBatchNormV3", "cast", "b", "b", "b", "variance", epsilon=1, made_by="hand"),
         node("pool", "MaxPool", "norm", ksize=[1, 2, 2, 1], strides=[1] * 4, padding={"s": list(b"VALID")}),
         node("skipped", "FakeQuantWithMinMaxVars", "pool", "low", "high"),
         node("both", "ConcatV2", "skipped", "pool", "axis", N=2, T={"type": "DT_HALF"}),
-        node("unused", "Neg", "both"),
+        node("unused", "LeakyRelu", "both", alpha=3.4028235e38),
     ]
     weights = {"b": BIAS, "variance": abs(BIAS), "axis": np.int32(-1), "low": np.float32(0), "high": np.float32(1)}
     signature = signature_of({"lost": "lost:0", "image": "x:0"}, {"y": "both:0", "gone": "gone:0"})
     write_nodes(path, nodes, weights, userDefinedMetadata={"signature": signature})
 
     def model(x):
-        y = tf.nn.max_pool2d(tf.nn.batch_normalization(x, BIAS, abs(BIAS), BIAS, BIAS, 0.01), 2, 1, "VALID")
+        y = tf.nn.max_pool2d(tf.nn.batch_normalization(x, BIAS, abs(BIAS), BIAS, BIAS, 1), 2, 1, "VALID")
         return [tf.concat([y, y], -1)]
 
     return IMAGES, model

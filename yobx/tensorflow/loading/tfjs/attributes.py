@@ -90,6 +90,11 @@ def _repair_node(node: Any) -> None:
             del node.attr[name]
         elif node.attr[name].s.upper() in declared[name].allowed_values.list.s:
             node.attr[name].s = node.attr[name].s.upper()
+        elif declared[name].type == "float" and node.attr[name].HasField("i"):
+            node.attr[name].f = node.attr[name].i
+    if "dilations" in node.attr and len(dilations := node.attr["dilations"].list.i) == 4:
+        is_channels_first = "data_format" in node.attr and node.attr["data_format"].s == b"NCHW"
+        dilations[0] = dilations[1 if is_channels_first else 3] = 1  # Only the spatial ones are read.
 
 
 def _rename_op(node: Any) -> None:

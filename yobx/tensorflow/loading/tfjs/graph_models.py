@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -27,6 +28,7 @@ from yobx.tensorflow.tf1.stored_graph import StoredGraph
 _FIRST_VERSION_WITH_SCALARS = 22
 #: Freezing leaves such a placeholder where a loop or a branch took a variable. Nothing reads its value.
 _UNUSED_INPUT = "unused_control_flow_input"
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def read_graph_model(file: ModelFile) -> StoredGraph:
@@ -51,7 +53,7 @@ def _graph_def(topology: dict[str, Any] | bytes, weights: Mapping[str, np.ndarra
     if isinstance(topology, bytes):
         graph_def.ParseFromString(topology)
     else:
-        _encode_byte_arrays(topology)
+        _respell_attributes(topology)
         json_format.ParseDict(topology, graph_def, ignore_unknown_fields=True)
     graph_def.versions.producer = max(graph_def.versions.producer, _FIRST_VERSION_WITH_SCALARS)
     functions = functions_of(graph_def)
@@ -78,8 +80,8 @@ def _restore_constant_names(function: Any) -> None:
         function.ret.update({result: name.removeprefix(prefix) for result, name in function.ret.items()})
 
 
-def _encode_byte_arrays(topology: dict[str, Any]) -> None:
-    """Rewrites the strings that early converters wrote as arrays of bytes, as the base64 that protobuf reads."""
+def _respell_attributes(topology: dict[str, Any]) -> None:
+    """Rewrites the values that protobuf does not read, although converters write them."""
     functions = (topology.get("library") or {}).get("function") or ()
     for node in (*topology.get("node", ()), *(node for function in functions for node in function.get("nodeDef", ()))):
         for value in (node.get("attr") or {}).values():
@@ -89,9 +91,20 @@ def _encode_byte_arrays(topology: dict[str, Any]) -> None:
                     holder[key] = _base64(holder[key])
             for strings in (listed.get("s") or [], tensor.get("stringVal") or []):
                 strings[:] = map(_base64, strings)
+            if "f" in value:
+                value["f"] = _float32(value["f"])
+            if "floatVal" in tensor:
+                tensor["floatVal"] = list(map(_float32, tensor["floatVal"]))
+
+
+def _float32(number: Any) -> Any:
+    """The largest float32 is written with few digits, and is then a little too large."""
+    is_too_large = isinstance(number, float) and _FLOAT32_MAX < abs(number) < math.inf
+    return math.copysign(_FLOAT32_MAX, number) if is_too_large else number
 
 
 def _base64(text: str | list[int]) -> str:
+    """Early converters wrote a string as an array of bytes."""
     return base64.b64encode(bytes(text)).decode() if isinstance(text, list) else text
 
 
