@@ -33,7 +33,8 @@ def inverse(perm: Sequence[int]) -> Perm:
 
 def data_operands(node: Node) -> list[str]:
     """Returns the operands that hold the node's data, as opposed to axes, sizes and the like."""
-    return node.operands if node.kind == "Concat" or node.kind in ELEMENTWISE - {"Clip"} else node.operands[:1]
+    are_all = node.kind in ("Concat", "PRelu") or node.kind in ELEMENTWISE - {"Clip"}
+    return node.operands if are_all else node.operands[:1]
 
 
 @dataclass
@@ -210,7 +211,7 @@ def _axis_groups(symbols: Symbols, before: Sizes, after: Sizes) -> list[tuple[li
 
 
 RULES: dict[str, Callable[[TransposedOperands], Outcome]] = {
-    **dict.fromkeys(ELEMENTWISE, _elementwise),
+    **dict.fromkeys((*ELEMENTWISE, "PRelu"), _elementwise),
     **dict.fromkeys(("Concat", "Split", "Softmax", "LogSoftmax", "ArgMax", "ArgMin", "Gather"), _along_axis),
     **dict.fromkeys((*REDUCTIONS, "Squeeze", "CumSum"), _over_axes),
     **dict.fromkeys(("Pad", "Tile"), _per_axis),

@@ -117,7 +117,20 @@ def _has_fusible_steps(g: GraphBuilder, node: Node) -> bool:
     readers = [reader for reader in editor.consumers(g, result) if not editor.is_output(reader)]
     if axis is None or not readers:
         return True
+    if g.get_type(node.operands[0]) == np.int32:
+        return all(_is_integer_bias(g, node, reader) for reader in readers)
     return quantized_weight(g, result) is not None and all(_reads_channels(g, x, result, axis) for x in readers)
+
+
+def _is_integer_bias(g: GraphBuilder, bias: Node, layer: Node) -> bool:
+    """Whether the steps of a layer's bias are those of its products. An integer kernel takes that for granted."""
+    if layer.kind not in _LAYERS or layer.operands[2:] != bias.results:
+        return False
+    sources = [editor.producer(g, name, "DequantizeLinear") for name in layer.operands]
+    of_input, of_weights, own = (source and g.get_constant(source.operands[1]) for source in sources)
+    if of_input is None or of_weights is None or own is None or of_input.size != 1 or of_weights.size != own.size:
+        return False
+    return np.allclose(own, of_input * of_weights, rtol=1e-6, atol=0)
 
 
 def _is_moved_into_a_body(g: GraphBuilder, dequantize: Node) -> bool:
