@@ -19,7 +19,7 @@ from yobx.tflite import ops  # noqa: F401  (Importing it registers the built-in 
 from yobx.tflite.graph import Model
 from yobx.tflite.op_kinds import RANDOM
 from yobx.tflite.registry import Converter
-from yobx.tflite.running.program import Kernels, Program
+from yobx.tflite.running.program import Kernels, Program, start_litert
 from yobx.tflite.running.recorder import Stretches, record_run
 from yobx.tflite.schema import DTYPES
 from yobx.tflite.translation.walk import TFLiteWalk
@@ -42,6 +42,9 @@ class TFLiteModel:
         self._is_quantized = any(tensor.is_quantized for tensor in self._tensors)
         # The optimised kernels round much as the reference does, in a tenth of its time. Some ops run only in XNNPACK.
         self._kernels = [Kernels.OPTIMIZED, Kernels.XNNPACK]
+        if not self._is_quantized and any(op.type == "CONV_2D" for op in self._ops):
+            self._kernels.reverse()  # XNNPACK is several times faster again.
+        start_litert()
 
     def build(self, g: Builder, inputs: Sequence[str]) -> list[str]:
         walk = TFLiteWalk(g, self._model, self._converters)
@@ -61,7 +64,7 @@ class TFLiteModel:
         return record_run(self._stretches, self._graph, [*sample.feed, *sample.state], self._kernels)
 
     def kernel_variants(self) -> KernelVariants:
-        return KernelVariants("LiteRT", self._on([Kernels.REFERENCE, *self._kernels]), [self._on([Kernels.XNNPACK])])
+        return KernelVariants("LiteRT", self._on([Kernels.REFERENCE, *self._kernels]), [self._on(self._kernels[1:])])
 
     def _on(self, kernels: list[Kernels]) -> TFLiteModel:
         variant = copy(self)

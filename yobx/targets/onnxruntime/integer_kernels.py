@@ -46,6 +46,8 @@ def guard_integer_kernels(g: GraphBuilder) -> None:
         return
     if g.opset >= _OUTPUT_DTYPE_OPSET or any(_is_quantized_layer(g, node) for _, node in editor.walk(g)):
         _make_activations_unsigned(g)
+    editor.sweep_by_kind(dict.fromkeys(_LAYERS, _dequantize_last), g)
+    editor.remove_dead_nodes(g)
     editor.sweep_by_kind({"DequantizeLinear": _guard_source}, g)
     editor.sweep_by_kind(dict.fromkeys(_LAYERS, _guard_weights), g)
     editor.sweep_by_kind({"QuantizeLinear": _guard_result}, g)
@@ -103,6 +105,21 @@ def _make_activations_unsigned(g: GraphBuilder) -> None:
 
 def _offset(g: GraphBuilder, levels: str, amount: int, dtype: type) -> str:
     return g.op.Cast(g.op.Add(g.op.Cast(levels, to=np.int32), amount), to=dtype)
+
+
+def _dequantize_last(g: GraphBuilder, layer: Node) -> str | None:
+    """Transposes and reshapes a layer's input as levels, since only a DequantizeLinear right before it fuses."""
+    x, moves = layer.operands[0], list[Node]()
+    while (move := editor.producer(g, x, "Reshape", "Squeeze", "Transpose", "Unsqueeze")) is not None:
+        x, moves = move.operands[0], [move, *moves]
+    source = editor.producer(g, x, "DequantizeLinear")
+    if not moves or source is None or channel_axis(g, source) is not None or not _is_quantized_layer(g, layer):
+        return None
+    x, *parameters = source.operands
+    for move in moves:
+        (x,) = editor.repeat_node(g, move, [x, *move.operands[1:]])
+    (x,) = editor.repeat_node(g, source, [x, *parameters])
+    return editor.repeat_node(g, layer, [x, *layer.operands[1:]])[0]
 
 
 def _guard_source(g: GraphBuilder, node: Node) -> str | None:

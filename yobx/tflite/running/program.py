@@ -80,7 +80,7 @@ class _SharedWorker:
         self.forget()
 
     def forget(self) -> None:
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
         self._worker: Worker | None = None
         self._held: set[int] = set()
 
@@ -90,7 +90,7 @@ class _SharedWorker:
         return self._worker
 
     def run(self, program: Program, key: int, kernels: Kernels, feed: list[np.ndarray], seconds: float | None) -> Any:
-        with self._lock:
+        with self.lock:
             while True:
                 worker = self.start()
                 is_alone = self._held <= {key}
@@ -108,3 +108,9 @@ class _SharedWorker:
 _LITERT = _SharedWorker()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_LITERT.forget)
+
+
+def start_litert() -> None:
+    """Has LiteRT's process start in the background, so that it is ready when a conversion ends."""
+    with _LITERT.lock:
+        _LITERT.start()
