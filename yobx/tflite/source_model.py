@@ -9,11 +9,12 @@ from copy import copy
 import numpy as np
 
 from yobx._errors import ConversionError
+from yobx._timeouts import FIRST_SECONDS
 from yobx.builder.dtypes import is_float
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.frontend import Port, Signature
 from yobx.frontend.capabilities import Inventory, KernelVariants, Traits
-from yobx.frontend.runs import Sample
+from yobx.frontend.runs import Sample, perturbed
 from yobx.frontend.tape import Tape
 from yobx.tflite import ops  # noqa: F401  (Importing it registers the built-in converters.)
 from yobx.tflite.graph import Model
@@ -38,7 +39,7 @@ class TFLiteModel:
         self.signature, self._state, self._converters = signature, state, converters
         self._model, self._program, self._graph, self._stretches = model, program, program.graph, Stretches(model)
         self._ops = list(model.all_ops(self._graph.ops))
-        self._tensors = {x for op in self._ops for x in (*op.operands, *op.outputs) if x.type in DTYPES}
+        self._tensors = [*dict.fromkeys(x for op in self._ops for x in (*op.operands, *op.outputs) if x.type in DTYPES)]
         self._is_quantized = any(tensor.is_quantized for tensor in self._tensors)
         # The optimised kernels round much as the reference does, in a tenth of its time. Some ops run only in XNNPACK.
         self._kernels = [Kernels.OPTIMIZED, Kernels.XNNPACK]
@@ -59,6 +60,15 @@ class TFLiteModel:
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None = None
     ) -> list[np.ndarray]:
         return self._program.run([*feed, *state], self._kernels, seconds)
+
+    def run_perturbed(self, sample: Sample, epsilon: float, rng: np.random.Generator) -> list[np.ndarray]:
+        weights = {x: x.constant for x in self._tensors if x.constant is not None and is_float(x.dtype)}
+        program = self._program.with_constants({x: perturbed(array, epsilon, rng) for x, array in weights.items()})
+        return program.run(
+            [perturbed(x, epsilon, rng) for x in (*sample.feed, *sample.state)],
+            self._kernels,
+            FIRST_SECONDS if self.traits().may_run_forever else None,
+        )
 
     def record(self, sample: Sample) -> Tape:
         return record_run(self._stretches, self._graph, [*sample.feed, *sample.state], self._kernels)

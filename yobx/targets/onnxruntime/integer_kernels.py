@@ -46,7 +46,7 @@ def guard_integer_kernels(g: GraphBuilder) -> None:
         return
     if g.opset >= _OUTPUT_DTYPE_OPSET or any(_is_quantized_layer(g, node) for _, node in editor.walk(g)):
         _make_activations_unsigned(g)
-    editor.sweep_by_kind(dict.fromkeys(_LAYERS, _dequantize_last), g)
+    editor.sweep_by_kind({**dict.fromkeys(_LAYERS, _dequantize_last), "QuantizeLinear": _quantize_first}, g)
     editor.remove_dead_nodes(g)
     editor.sweep_by_kind({"DequantizeLinear": _guard_source}, g)
     editor.sweep_by_kind(dict.fromkeys(_LAYERS, _guard_weights), g)
@@ -120,6 +120,30 @@ def _dequantize_last(g: GraphBuilder, layer: Node) -> str | None:
         (x,) = editor.repeat_node(g, move, [x, *move.operands[1:]])
     (x,) = editor.repeat_node(g, source, [x, *parameters])
     return editor.repeat_node(g, layer, [x, *layer.operands[1:]])[0]
+
+
+def _quantize_first(g: GraphBuilder, quantize: Node) -> str | None:
+    """Clips a layer's result as levels. The layer fuses only if the range of its levels does all of the clipping."""
+    x, *parameters = quantize.operands
+    clip = editor.sole_producer(g, x, "Clip", "Relu")
+    layer = clip and editor.sole_producer(g, clip.operands[0], *_LAYERS)
+    if clip is None or layer is None or not _is_quantized_layer(g, layer) or len(parameters) < 2:
+        return None
+    bounds = [g.constant(0.0), ""] if clip.kind == "Relu" else [*clip.operands[1:], "", ""][:2]
+    step, zero_point = map(g.get_constant, parameters)
+    low, high = (
+        g.get_constant(name) if name else default for name, default in zip(bounds, (-np.inf, np.inf), strict=True)
+    )
+    if step is None or zero_point is None or low is None or high is None or step.size > 1 or zero_point.itemsize > 1:
+        return None
+    limits = np.iinfo(zero_point.dtype)
+    levels = [
+        int(np.clip(np.rint(bound / step.reshape(())) + zero_point.item(), limits.min, limits.max))
+        for bound in (low, high)
+    ]
+    if levels == [limits.min, limits.max]:
+        return None
+    return g.op.Clip(editor.repeat_node(g, quantize, [clip.operands[0], *parameters])[0], *levels)
 
 
 def _guard_source(g: GraphBuilder, node: Node) -> str | None:

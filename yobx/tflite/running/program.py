@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from itertools import count
 from pathlib import Path
@@ -54,9 +54,16 @@ class Program:
                 errors.append(error)
         raise SourceError(f"LiteRT fails: {brief(errors[0])}")
 
+    def with_constants(self, changed: Mapping[Tensor, np.ndarray]) -> Program:
+        """Returns the program with other contents, of the same shapes, for some of its constants."""
+        return Program(self._model, self.graph, self._serialized(changed)) if changed else self
+
     def content(self) -> bytes:
+        return self._content or self._serialized({})
+
+    def _serialized(self, changed: Mapping[Tensor, np.ndarray]) -> bytes:
         try:
-            return self._content or serialize(self._model, self.graph)
+            return serialize(self._model, self.graph, changed)
         except Exception as error:  # The flatbuffer is too large, or has an op or a type that the schema lacks.
             raise SourceError(f"cannot write this part of the model for LiteRT: {brief(error)}") from error
 

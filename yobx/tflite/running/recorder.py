@@ -7,7 +7,7 @@ control flow, and holds the variables and the tables.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -131,13 +131,8 @@ class _TFLiteRecorder(Recorder):
     def _compute(self, op: Op, data: list[Any]) -> list[Any]:
         """Runs one op on any operands. Other weights than its own need a program of their own."""
         given = dict(zip(op.operands, data, strict=True))
-        changed = {
-            x: replace(x, constant=y) for x, y in given.items() if x.constant is not None and y is not x.constant
-        }
-        program = self._stretches.of((op,))
-        if changed:
-            variant = replace(op, inputs=[changed.get(x, x) for x in op.inputs])
-            program = Program(self._stretches.model, replace(program.graph, ops=[variant]))
+        changed = {x: y for x, y in given.items() if x.constant is not None and y is not x.constant}
+        program = self._stretches.of((op,)).with_constants(changed)
         return program.run([given[x] for x in program.graph.inputs], self._choices)
 
     def _branch(self, op: Op, condition: Value, *arguments: Value) -> list[Value]:

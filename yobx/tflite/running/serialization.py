@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -17,9 +17,12 @@ from yobx.tflite.schema import OP_CODES, PACKED_BITS, TYPE_CODES, tables
 _LAST_OLD_CODE = 127
 
 
-def serialize(model: Model, graph: Graph) -> bytes:
-    """`graph` becomes the first subgraph. Those of `model` keep their indices, so the first must not be called."""
-    writer, called = _Writer(), set(model.called_by(graph.ops))
+def serialize(model: Model, graph: Graph, changed: Mapping[Tensor, np.ndarray] | None = None) -> bytes:
+    """`graph` becomes the first subgraph. Those of `model` keep their indices, so the first must not be called.
+
+    `changed` has other contents for some of the constants.
+    """
+    writer, called = _Writer(changed or {}), set(model.called_by(graph.ops))
     others = [model.graphs[i] if i in called else Graph([], [], []) for i in range(1, max(called, default=0) + 1)]
     subgraphs = [writer.subgraph(each) for each in (graph, *others)]
     root = tables.ModelT(version=3, operatorCodes=writer.codes, subgraphs=subgraphs, buffers=writer.buffers)
@@ -29,7 +32,8 @@ def serialize(model: Model, graph: Graph) -> bytes:
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, changed: Mapping[Tensor, np.ndarray]) -> None:
+        self._changed = changed
         self.buffers = [tables.BufferT()]
         self._code_indices: dict[tuple[str, bool, int], int] = {}
 
@@ -73,7 +77,7 @@ class _Writer:
             )
         if tensor.constant is not None:
             stored.buffer = len(self.buffers)
-            self.buffers.append(tables.BufferT(_encoded(tensor, tensor.constant)))
+            self.buffers.append(tables.BufferT(_encoded(tensor, self._changed.get(tensor, tensor.constant))))
         return stored
 
     def _in_blocks(self, tensor: Tensor, quantization: Quantization, tensors: list[Any]) -> Any:
