@@ -1,7 +1,8 @@
-"""Holds a quantised model's outputs to the spread between its framework's own kernels.
+"""Holds a model's outputs to the spread between its framework's own kernels.
 
-Two right integer kernels may round a value to neighbouring levels. The next layer then gets another input, so more of
-its values land on another level, and a deep network's outputs end many steps apart.
+That matters most for a quantised model. Two right integer kernels may round a value to neighbouring levels. The
+next layer then gets another input, so more of its values land on another level, and a deep network's outputs end
+many steps apart.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from yobx._errors import ConversionError
 from yobx.frontend.capabilities import KernelVariants
 from yobx.frontend.runs import SourceError
 from yobx.parity.comparison import Allowed, absolute_errors, compare
@@ -41,8 +43,10 @@ def _distance(got: np.ndarray, want: np.ndarray) -> _Distance | None:
 
 
 class KernelSpread:
-    def __init__(self, variants: KernelVariants) -> None:
-        self._variants = variants
+    def __init__(self, variants: KernelVariants, quantizes: bool) -> None:
+        self._framework, self._quantizes = variants.framework, quantizes
+        #: Reference kernels are slow, and on floats they show nothing that the others do not.
+        self._variants = variants.fastest_first if quantizes else variants.others
         #: For each quantised output, the largest distance between the kernels in any run so far, in steps.
         self._in_steps: dict[int, _Distance] = {}
         self._steps_of_file = 0.0
@@ -63,11 +67,11 @@ class KernelSpread:
             is_typical = errors[i].largest <= least or errors[i].rms <= _MARGIN * spreads[i].rms
             return is_typical and errors[i].largest <= least + _MARGIN * spreads[i].largest
 
-        for variant in self._variants.fastest_first:
+        for variant in self._variants:
             is_measured = all(i in self._in_steps or not steps[i] for i in errors)
             if is_measured and all(map(is_covered, errors)):
                 break
-            with suppress(SourceError):
+            with suppress(SourceError, ConversionError):
                 theirs = variant.run(trial.sample.feed, trial.sample.state, trial.seconds)
                 for i in errors:
                     spreads[i] = spreads[i].at_least(_distance(theirs[i], expected[i]) or _Distance())
@@ -79,8 +83,10 @@ class KernelSpread:
 
     @property
     def note(self) -> str | None:
-        framework, spread = self._variants.framework, max(self._in_steps.values(), default=_Distance()).largest
+        framework, spread = self._framework, max(self._in_steps.values(), default=_Distance()).largest
         cause = "right integer kernels round some values to neighbouring levels, and that adds up over the layers"
+        if not self._quantizes:
+            cause = "the model magnifies rounding errors"
         if self._steps_of_file:
             own = f"up to {_steps(spread)} apart" if spread else "alike"
             return (
@@ -102,7 +108,7 @@ def given_by_other_kernels(variants: KernelVariants, trial: Trial, allowed: Mapp
     """Returns those of the `allowed` outputs that another set of the framework's kernels gives as the file does."""
     found: set[int] = set()
     for variant in variants.fastest_first:
-        with suppress(SourceError):
+        with suppress(SourceError, ConversionError):
             if found != set(allowed):
                 theirs = variant.run(trial.sample.feed, trial.sample.state, trial.seconds)
                 limits = {i: trial.tolerance.allowed(theirs[i]) for i in allowed}

@@ -53,7 +53,7 @@ class Judge:
     def __init__(self, explain: Explainer, variants: KernelVariants | None = None, quantizes: bool = False) -> None:
         """`variants` are the source's, and so is the trait `quantizes`."""
         self._explain, self._variants = explain, variants
-        self.spread = KernelSpread(variants) if variants and quantizes else None
+        self.spread = variants and KernelSpread(variants, quantizes)
         self.paths = OutputPaths()
         #: Each output's last value. It shows the usual size of each element, where a run has only one row.
         self._earlier: dict[int, np.ndarray] = {}

@@ -45,6 +45,8 @@ class TFLiteModel:
         self._kernels = [Kernels.OPTIMIZED, Kernels.XNNPACK]
         if not self._is_quantized and any(op.type == "CONV_2D" for op in self._ops):
             self._kernels.reverse()  # XNNPACK is several times faster again.
+        #: Whether each op runs on the first kernels that have it. Otherwise all ops run on the first that have all.
+        self._mixes_kernels = False
         start_litert()
 
     def build(self, g: Builder, inputs: Sequence[str]) -> list[str]:
@@ -59,6 +61,8 @@ class TFLiteModel:
     def run(
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None = None
     ) -> list[np.ndarray]:
+        if self._mixes_kernels:
+            return [y.data for y in self.record(Sample(list(feed), list(state), [])).outputs]
         return self._program.run([*feed, *state], self._kernels, seconds)
 
     def run_perturbed(self, sample: Sample, epsilon: float, rng: np.random.Generator) -> list[np.ndarray]:
@@ -74,11 +78,13 @@ class TFLiteModel:
         return record_run(self._stretches, self._graph, [*sample.feed, *sample.state], self._kernels)
 
     def kernel_variants(self) -> KernelVariants:
-        return KernelVariants("LiteRT", self._on([Kernels.REFERENCE, *self._kernels]), [self._on(self._kernels[1:])])
+        reference = self._on([Kernels.REFERENCE, Kernels.OPTIMIZED, Kernels.XNNPACK])
+        return KernelVariants("LiteRT", reference, [self._on(self._kernels[::-1])])
 
     def _on(self, kernels: list[Kernels]) -> TFLiteModel:
         variant = copy(self)
-        variant._kernels = kernels  # noqa: SLF001
+        has_custom_op = any(op.custom_options is not None for op in self._ops)
+        variant._kernels, variant._mixes_kernels = kernels, has_custom_op and not self.traits().may_run_forever  # noqa: SLF001
         return variant
 
     def current_state(self) -> list[np.ndarray]:

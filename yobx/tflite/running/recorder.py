@@ -96,7 +96,10 @@ class _TFLiteRecorder(Recorder):
         if len(inputs) != len(graph.inputs):
             raise SourceError(f"a subgraph takes {len(graph.inputs)} inputs, and gets {len(inputs)}")
         scope = dict(zip(graph.inputs, inputs, strict=True))
-        for is_followed, ops in groupby(graph.ops, lambda op: op.type in self._followed):
+        # A custom op may run only in XNNPACK, which must not decide the kernels of the ops around it.
+        for (is_followed, _), ops in groupby(
+            graph.ops, lambda op: (op.type in self._followed, op.custom_options is None)
+        ):
             if is_followed:
                 for op in ops:
                     self._store(scope, op, self._followed[op.type](op, *_values(scope, op.operands)))
