@@ -110,6 +110,7 @@ def to_onnx(
         skip_passes: Names of optimisation passes to leave out.
         trust_code: Lets the Python code in a Keras or `.pt2` file run.
         metadata: Keys and values to store in the file, such as labels. A value that is no string is stored as JSON.
+            They replace the entries of the same names that a TFLite file carries.
         verify_in_runtime: If the target's runtime is OpenVINO, OpenCV or tract and is installed, runs `verify` in it,
             and refuses a model that differs there.
     """
@@ -142,7 +143,10 @@ def to_onnx(
         reduction = Reduction(loaded, request, target) if request and tried is options else None
         conversion, original = Conversion.of(loaded, target, opset, skip_passes), OriginalSource(loaded)
         files = [*source_files(source), *as_paths(calibration)]
-        return ConvertedModel(conversion.run(), conversion, original, files, original.initial_state), reduction
+        checked, carried = conversion.run(), loaded.metadata(loaded.signature)
+        add_metadata(checked.model.skeleton, carried.entries)
+        checked.warnings.extend(carried.warnings)
+        return ConvertedModel(checked, conversion, original, files, original.initial_state), reduction
 
     with completing_remedies(source, options, convert):
         converted, reduction = convert(options)

@@ -12,6 +12,8 @@ import onnx
 
 from yobx._errors import ArgumentError
 
+#: The start of each key that yobx itself reads.
+OWN_PREFIX = "yobx."
 #: A file whose target gives up exactness stores that target's name under this key.
 TARGET_KEY = "yobx.target"
 #: A file of a lower precision than its source stores, as JSON, that precision and the error that it may have.

@@ -14,11 +14,12 @@ import numpy as np
 
 from yobx._errors import ConversionError
 from yobx.builder.dtypes import DType, is_float
+from yobx.builder.metadata import OWN_PREFIX
 from yobx.builder.protocol import Shape
 from yobx.frontend.fixed_draws import FixedDraws
 from yobx.frontend.protocols import RunnableModel
 from yobx.frontend.runs import Sample, perturbed
-from yobx.frontend.signature import Port
+from yobx.frontend.signature import Port, Signature
 from yobx.frontend.tape import Tape
 
 
@@ -176,6 +177,26 @@ class HasKernelVariants(Protocol):
 
 def kernel_variants(source: RunnableModel) -> KernelVariants | None:
     return source.kernel_variants() if isinstance(source, HasKernelVariants) else None
+
+
+class Metadata(NamedTuple):
+    """What a source says about itself, such as its labels, for the ONNX file's metadata."""
+
+    entries: dict[str, str]
+    #: A sentence for each part that could not be read.
+    warnings: list[str]
+
+
+@runtime_checkable
+class HasMetadata(Protocol):
+    def metadata(self, signature: Signature) -> Metadata:
+        """`signature` is the model's own, with the names that the inputs and outputs have in the ONNX file."""
+
+
+def metadata(source: RunnableModel, signature: Signature) -> Metadata:
+    """A source comes from anywhere, so it may set none of the keys that tell yobx how to judge a file."""
+    entries, warnings = source.metadata(signature) if isinstance(source, HasMetadata) else Metadata({}, [])
+    return Metadata({key: value for key, value in entries.items() if not key.startswith(OWN_PREFIX)}, warnings)
 
 
 class Inventory(NamedTuple):

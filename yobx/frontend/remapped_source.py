@@ -108,6 +108,9 @@ class RemappedSource:
     def traits(self) -> capabilities.Traits:
         return capabilities.traits(self._source)
 
+    def metadata(self, signature: Signature) -> capabilities.Metadata:
+        return capabilities.metadata(self._source, signature)
+
     def _for_source(self, sample: Sample) -> Sample:
         return replace(sample, feed=_transposed(sample.feed, self._nchw_inputs, _TO_NHWC))
 
