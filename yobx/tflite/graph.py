@@ -170,8 +170,10 @@ class SignatureDef:
 class Model:
     graphs: list[Graph]
     signatures: dict[str, SignatureDef] = field(default_factory=dict)
-    #: The buffers that the file lists as its metadata, by name.
-    metadata: dict[str, bytes] = field(default_factory=dict)
+    #: The buffers that the file lists as its metadata, by name. None stands for one that the file lacks.
+    metadata: dict[str, memoryview | None] = field(default_factory=dict)
+    #: What is wrong with each tensor that could not be read. It matters only if that tensor is needed.
+    defects: dict[Tensor, Exception] = field(default_factory=dict)
 
     def called_by(self, ops: Iterable[Op]) -> list[int]:
         """Returns the indices of the subgraphs that these ops call, directly or not."""

@@ -14,7 +14,8 @@ from yobx.frontend.signature import StatePorts
 from yobx.tflite.graph import Model, Tensor
 from yobx.tflite.loading.dequantization import dequantize
 from yobx.tflite.loading.entry_points import EntryPoint, choose_entry_point, cut, input_ports, names_in
-from yobx.tflite.loading.reader import read_model
+from yobx.tflite.loading.metadata import FileMetadata
+from yobx.tflite.loading.reader import check_defects, read_model
 from yobx.tflite.loading.state import Variable, with_explicit_state
 from yobx.tflite.registry import USER
 from yobx.tflite.running.program import Kernels, Program
@@ -27,6 +28,8 @@ def load_model(path: Path, options: LoadOptions) -> TFLiteModel:
     content, model, entry = _read(path, options)
     names = names_in(options.inputs)
     entry = cut(model, entry, names, options.outputs)
+    check_defects(path, model, entry.graph)
+    metadata = FileMetadata(content, model, entry.graph)
     if options.dequantize:
         entry = replace(entry, graph=dequantize(model, entry.graph))
     inputs = input_ports(entry, options.inputs if names is None else None, options.dynamic_shapes)
@@ -35,7 +38,7 @@ def load_model(path: Path, options: LoadOptions) -> TFLiteModel:
     # Where it can, LiteRT runs the file itself, so that `verify` also checks how yobx has read it.
     program = Program(model, graph, content if graph is model.graphs[0] else None)
     state = [variable.initial for variable in variables]
-    return TFLiteModel(model, program, signature, state, {**USER, **options.extra_converters})
+    return TFLiteModel(model, program, signature, state, {**USER, **options.extra_converters}, metadata)
 
 
 def _read(path: Path, options: LoadOptions) -> tuple[bytes, Model, EntryPoint]:

@@ -13,11 +13,12 @@ from yobx._timeouts import FIRST_SECONDS
 from yobx.builder.dtypes import is_float
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.frontend import Port, Signature
-from yobx.frontend.capabilities import Inventory, KernelVariants, Traits
+from yobx.frontend.capabilities import Inventory, KernelVariants, Metadata, Traits
 from yobx.frontend.runs import Sample, perturbed
 from yobx.frontend.tape import Tape
 from yobx.tflite import ops  # noqa: F401  (Importing it registers the built-in converters.)
 from yobx.tflite.graph import Model
+from yobx.tflite.loading.metadata import FileMetadata
 from yobx.tflite.op_kinds import RANDOM
 from yobx.tflite.registry import Converter
 from yobx.tflite.running.program import Kernels, Program, start_litert
@@ -34,10 +35,12 @@ class TFLiteModel:
         signature: Signature,
         state: list[np.ndarray],
         converters: Mapping[str, Converter],
+        metadata: FileMetadata,
     ) -> None:
         """The `program`'s graph has the inputs and the outputs of the `signature`, with the state."""
         self.signature, self._state, self._converters = signature, state, converters
         self._model, self._program, self._graph, self._stretches = model, program, program.graph, Stretches(model)
+        self._metadata = metadata
         self._ops = list(model.all_ops(self._graph.ops))
         self._tensors = [*dict.fromkeys(x for op in self._ops for x in (*op.operands, *op.outputs) if x.type in DTYPES)]
         self._is_quantized = any(tensor.is_quantized for tensor in self._tensors)
@@ -99,6 +102,9 @@ class TFLiteModel:
             may_run_forever=any(op_type.endswith("WHILE") for op_type in op_types),
             quantizes=self._is_quantized,
         )
+
+    def metadata(self, signature: Signature) -> Metadata:
+        return self._metadata.under_names(signature, self._graph)
 
     def inventory(self) -> Inventory:
         pairs = zip(self.signature.output_names, self._graph.outputs, strict=False)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -12,27 +15,37 @@ import numpy as np
 
 from yobx._errors import ConversionError
 from yobx.builder.value_table import Names
-from yobx.frontend.formats import reading
-from yobx.frontend.resource_limits import check_depth, check_growth, check_op_count
+from yobx.frontend.formats import damaged, reading
+from yobx.frontend.resource_limits import MAX_GROWTH, check_depth, check_growth, check_op_count
 from yobx.tflite.detection_options import DETECTION_OP
 from yobx.tflite.graph import Graph, Model, Op, Quantization, SignatureDef, Tensor
 from yobx.tflite.loading import buffers
+from yobx.tflite.loading.data_flow import assign_once
+from yobx.tflite.loading.unpacking import unpack
 from yobx.tflite.schema import DTYPES, OP_TYPES, TYPE_NAMES, tables
 
-_SCHEMA_VERSION = 3
+#: A weight that is not sparse may take this many times its bytes in the file, as one of two bits does.
+_WIDENING = 4
 _OMITTED = -1
+#: The most axes that every supported release of NumPy allows, with one to spare for complex numbers.
+_MAX_RANK = 31
 _T = TypeVar("_T")
 
 
 def read_model(path: Path, content: bytes) -> Model:
     """`content` has the bytes of the file at `path`. The model's weights are views of them."""
     with reading(path):
-        root = tables.Model.GetRootAs(content)
-        if root.Version() != _SCHEMA_VERSION:
-            raise ValueError(f"its schema has the version {root.Version()}, and LiteRT reads only {_SCHEMA_VERSION}")
-        model = _Reader(tables.ModelT.InitFromObj(root), np.frombuffer(content, np.uint8)).model()
+        model = _Reader(unpack(content), np.frombuffer(content, np.uint8)).model()
         _check_calls(model)
         return model
+
+
+def check_defects(path: Path, model: Model, graph: Graph) -> None:
+    """Raises if the graph needs a tensor that the reader could not make sense of. LiteRT ignores the others too."""
+    for each in (graph, *(model.graphs[index] for index in model.called_by(graph.ops))):
+        for tensor in each.tensors:
+            if (defect := model.defects.get(tensor)) is not None:
+                raise defect if isinstance(defect, ConversionError) else damaged(path, defect)
 
 
 def _item(items: Sequence[_T], index: int, what: str) -> _T:
@@ -54,18 +67,46 @@ class _Reader:
     def __init__(self, stored: Any, content: np.ndarray) -> None:
         self._stored, self._content = stored, content
         self._names = Names()
-        #: The bytes by which the constants so far exceed the whole file.
-        self._growth = -content.size
+        self._defects: dict[Tensor, Exception] = {}
+        #: The constants so far, so that tensors which share a buffer share an array too.
+        self._arrays: dict[Hashable, np.ndarray] = {}
+        #: The bytes by which those exceed what the whole file can hold.
+        self._growth = -_WIDENING * content.size
 
     def model(self) -> Model:
-        subgraphs = _listed(self._stored.subgraphs)
-        if not subgraphs:
+        if not self._stored.subgraphs:
             raise ValueError("it has no graph")
-        tensors = [self._tensors(subgraph) for subgraph in subgraphs]
-        graphs = [self._graph(subgraph, own) for subgraph, own in zip(subgraphs, tensors, strict=True)]
-        signatures = {_text(x.signatureKey): _signature(x, tensors) for x in _listed(self._stored.signatureDefs)}
-        metadata = {_text(entry.name): self._buffer(entry.buffer).tobytes() for entry in _listed(self._stored.metadata)}
-        return Model(graphs, signatures, metadata)
+        tensors = [self._tensors(subgraph) for subgraph in self._stored.subgraphs]
+        graphs = [self._graph(subgraph, own) for subgraph, own in zip(self._stored.subgraphs, tensors, strict=True)]
+        latest = [assign_once(graph, self._names, self._defects) for graph in graphs]
+        signatures = {_text(x.signatureKey): _signature(x, tensors, latest) for x in self._stored.signatureDefs}
+        metadata = {_text(entry.name): self._metadata(entry.buffer) for entry in self._stored.metadata}
+        return Model(graphs, signatures, metadata, self._defects)
+
+    def _metadata(self, index: int) -> memoryview | None:
+        try:
+            return self._buffer(index).data
+        except ValueError:
+            return None
+
+    @contextmanager
+    def _noting_defects(self, tensor: Tensor) -> Iterator[None]:
+        try:
+            yield
+        except (ConversionError, ValueError, TypeError, IndexError) as error:
+            if self._growth > MAX_GROWTH:
+                raise
+            self._defects.setdefault(tensor, error.with_traceback(None))
+
+    def _grow(self, size: int, what: str) -> None:
+        self._growth += size
+        check_growth(self._growth, what)
+
+    def _shared(self, key: Hashable, tensor: Tensor, make: Callable[[], np.ndarray]) -> np.ndarray:
+        if key not in self._arrays:
+            self._grow(buffers.dense_bytes(tensor), f"the weights up to {tensor.name!r}")
+            self._arrays[key] = make()
+        return self._arrays[key]
 
     def _bytes_at(self, offset: int, size: int) -> np.ndarray:
         """A model of more than 2 GB keeps its large buffers behind the flatbuffer."""
@@ -74,45 +115,69 @@ class _Reader:
         return self._content[offset : offset + size]
 
     def _buffer(self, index: int) -> np.ndarray:
-        buffer = _item(_listed(self._stored.buffers), index, "buffer")
+        buffer = _item(self._stored.buffers, index, "buffer")
         if buffer.offset > 1:
             return self._bytes_at(buffer.offset, buffer.size)
         return self._content[:0] if buffer.data is None else buffer.data
 
     def _tensors(self, subgraph: Any) -> list[Tensor]:
-        stored = _listed(subgraph.tensors)
-        tensors = [self._tensor(entry) for entry in stored]
-        for tensor, entry in zip(tensors, stored, strict=True):
-            tensor.quantization = _quantization(tensor, entry.quantization, tensors)
+        tensors = [self._tensor(stored) for stored in subgraph.tensors]
+        for tensor, stored in zip(tensors, subgraph.tensors, strict=True):
+            with self._noting_defects(tensor):
+                tensor.constant = self._constant(tensor, stored)
+        for tensor, stored in zip(tensors, subgraph.tensors, strict=True):
+            with self._noting_defects(tensor):
+                if (found := _quantization(tensor, stored.quantization, tensors)) is not None:
+                    self._grow(found.scale.nbytes + found.zero_point.nbytes, f"the scales up to {tensor.name!r}")
+                tensor.quantization = found
         return tensors
 
     def _tensor(self, stored: Any) -> Tensor:
         name, shape = self._names.unique(_text(stored.name) or "tensor"), _listed(stored.shape)
+        if len(shape) > _MAX_RANK:
+            raise ValueError(f"the tensor {name!r} has {len(shape):,} axes")
         signature = _listed(stored.shapeSignature)
         dynamic = {axis for sizes in (shape, signature[: len(shape)]) for axis, size in enumerate(sizes) if size < 0}
         type_name = TYPE_NAMES.get(stored.type, f"number {stored.type}")
         sizes = tuple(1 if size < 0 else size for size in shape)
-        tensor = Tensor(name, type_name, sizes, frozenset(dynamic), is_variable=bool(stored.isVariable))
+        return Tensor(name, type_name, sizes, frozenset(dynamic), is_variable=bool(stored.isVariable))
+
+    def _constant(self, tensor: Tensor, stored: Any) -> np.ndarray | None:
         if stored.externalBuffer:
-            raise ConversionError(f"the weights of {name!r} are in another file, and yobx reads only whole models")
+            raise ConversionError(f"the weights of {tensor.name!r} are in another file, and yobx reads only whole models")
         data = self._buffer(stored.buffer) if stored.buffer else self._content[:0]
-        if (data.size or stored.sparsity is not None) and type_name in DTYPES and not tensor.is_variable:
-            self._growth += buffers.dense_bytes(tensor) if stored.sparsity is not None else 0
-            check_growth(self._growth, f"the sparse weights up to {name!r}")
-            tensor.constant = buffers.decode(tensor, data, stored.sparsity)
-        return tensor
+        if (not data.size and stored.sparsity is None) or tensor.type not in DTYPES or tensor.is_variable:
+            return None
+        key = (stored.buffer, tensor.type, tensor.shape) if stored.sparsity is None else tensor
+        if stored.sparsity is None:
+            buffers.check_size(tensor, data, math.prod(tensor.shape))
+        if tensor.type == "STRING" and key not in self._arrays:
+            self._grow(data.size, f"the strings up to {tensor.name!r}")
+        return self._shared(key, tensor, lambda: buffers.decode(tensor, data, stored.sparsity))
 
     def _graph(self, subgraph: Any, tensors: list[Tensor]) -> Graph:
         inputs, outputs = (
             [_item(tensors, i, "tensor") for i in _listed(x)] for x in (subgraph.inputs, subgraph.outputs)
         )
-        ops = [self._op(stored, tensors) for stored in _listed(subgraph.operators)]
-        graph = Graph(inputs, outputs, [op for op in ops if not _folds_into_a_weight(op)])
-        _check_order(graph)
-        return graph
+        ops = [self._op(stored, tensors) for stored in subgraph.operators]
+        writers = Counter([*inputs, *(tensor for op in ops for tensor in op.outputs)])
+        return Graph(inputs, outputs, [op for op in ops if not self._folds_into_a_weight(op, writers)])
+
+    def _folds_into_a_weight(self, op: Op, writers: Counter[Tensor]) -> bool:
+        """If the op only widens a float16 weight or expands a sparse one, this makes its result a constant."""
+        if op.type not in ("DENSIFY", "DEQUANTIZE") or len(op.operands) != 1 or len(op.outputs) != 1:
+            return False
+        (x,), (y,) = op.operands, op.outputs
+        types = ("FLOAT16", "FLOAT32") if op.type == "DEQUANTIZE" else (x.type, x.type)
+        if (values := x.constant) is None or (x.type, y.type) != types or writers[x] or writers[y] > 1:
+            return False
+        y.shape, y.dynamic_axes, y.constant = x.shape, frozenset(), values
+        if op.type == "DEQUANTIZE":
+            y.constant = self._shared(id(values), y, lambda: values.astype(y.dtype))
+        return True
 
     def _op(self, stored: Any, tensors: list[Tensor]) -> Op:
-        code = _item(_listed(self._stored.operatorCodes), stored.opcodeIndex, "operator code")
+        code = _item(self._stored.operatorCodes, stored.opcodeIndex, "operator code")
         number = max(code.builtinCode, code.deprecatedBuiltinCode)  # Old files have only the second, which is one byte.
         op = Op(
             OP_TYPES.get(number, f"BUILTIN_{number}"),
@@ -130,6 +195,7 @@ class _Reader:
         options = stored.customOptions
         if stored.largeCustomOptionsOffset > 1:
             options = self._bytes_at(stored.largeCustomOptionsOffset, stored.largeCustomOptionsSize)
+            self._grow(options.size, "the options of custom ops")
         return replace(op, type=_text(code.customCode), custom_options=b"" if options is None else options.tobytes())
 
 
@@ -142,6 +208,8 @@ def _quantization(tensor: Tensor, stored: Any, tensors: list[Tensor]) -> Quantiz
     if stored.detailsType:
         raise ConversionError(f"the tensor {tensor.name!r} has a kind of quantisation that does not convert")
     scale, zero_point = np.array(_listed(stored.scale), np.float32), np.array(_listed(stored.zeroPoint), np.int64)
+    if tensor.type.endswith(("32", "64")) and not (np.isfinite(scale) & (scale >= 0)).all():
+        return None  # Converters give such a scale to the bias of a dead channel. Most kernels never read it.
     if not scale.any():
         return None
     axis = stored.quantizedDimension if scale.size > 1 and len(tensor.shape) > 1 else 0  # Old biases name the axis 3.
@@ -172,48 +240,13 @@ def _checked(tensor: Tensor, quantization: Quantization) -> Quantization:
     return quantization
 
 
-def _folds_into_a_weight(op: Op) -> bool:
-    """If the op only widens a float16 weight or expands a sparse one, this makes its result a constant."""
-    if op.type not in ("DENSIFY", "DEQUANTIZE") or len(op.operands) != 1 or len(op.outputs) != 1:
-        return False
-    (x,), (y,) = op.operands, op.outputs
-    if x.constant is None or (op.type == "DEQUANTIZE" and (x.type, y.type) != ("FLOAT16", "FLOAT32")):
-        return False
-    y.constant, y.shape = x.constant.astype(y.dtype, copy=False), x.shape
-    return True
-
-
-def _check_order(graph: Graph) -> None:
-    """Raises unless each tensor is written once, before it is read. A tensor without elements needs no writer."""
-    written = set(graph.inputs)
-    if len(written) < len(graph.inputs):
-        raise ValueError("a graph lists an input twice")
-
-    def check_readable(tensor: Tensor) -> None:
-        if tensor.constant is None and not tensor.is_variable and tensor not in written:
-            if 0 not in tensor.shape:
-                raise ValueError(f"nothing computes the tensor {tensor.name!r} before it is read")
-            tensor.constant = np.zeros((*tensor.shape, *[2] * tensor.is_complex), tensor.dtype)
-
-    for tensor in graph.inputs:
-        tensor.constant = None
-    for op in graph.ops:
-        for tensor in op.operands:
-            check_readable(tensor)
-        for tensor in op.outputs:
-            if tensor in written or tensor.constant is not None:
-                raise ValueError(f"the tensor {tensor.name!r} is written twice")
-            written.add(tensor)
-    for tensor in graph.outputs:
-        check_readable(tensor)
-
-
-def _signature(stored: Any, tensors: list[list[Tensor]]) -> SignatureDef:
+def _signature(stored: Any, tensors: list[list[Tensor]], latest: list[dict[Tensor, Tensor]]) -> SignatureDef:
     own = _item(tensors, stored.subgraphIndex, "subgraph")
     inputs, outputs = (
         [(_item(own, entry.tensorIndex, "tensor"), _text(entry.name)) for entry in _listed(entries)]
         for entries in (stored.inputs, stored.outputs)
     )
+    outputs = [(latest[stored.subgraphIndex].get(tensor, tensor), name) for tensor, name in outputs]
     return SignatureDef(stored.subgraphIndex, dict(inputs), outputs)
 
 

@@ -20,6 +20,8 @@ from yobx.tflite.translation.scope import GraphScope
 
 #: The members of the C enum `TfLitePadding`, whose numbers are not those of the schema.
 _SAME, _VALID = 1, 2
+#: The bytes of a pool's struct that follow its padding, strides and window.
+_POOL_ACTIVATION = slice(20, 24)
 
 
 def _options(op: Op, count: int) -> tuple[bool, list[int]]:
@@ -53,6 +55,8 @@ def convert_transposed_convolution(op: Op, x: Term, weights: Term, bias: Term) -
 def _tile_of(op: Op) -> tuple[bool, int, int]:
     """Returns whether the padding is "same", and the height and the width of a pool's window."""
     is_same, (stride_width, stride_height, width, height) = _options(op, 4)
+    if any((op.custom_options or b"")[_POOL_ACTIVATION]):
+        raise ConversionError("it has a fused activation, which LiteRT does not run")
     if (stride_height, stride_width) != (height, width):
         raise ConversionError("its strides differ from the size of its window, which LiteRT does not run")
     return is_same, height, width
@@ -91,7 +95,7 @@ def convert_pool_with_indices(g: Builder, sts: GraphScope, outputs: list[str], o
 def convert_unpooling(g: Builder, sts: GraphScope, outputs: list[str], op: Op) -> str:
     _, height, width = _tile_of(op)
     if (key := _positions_key(op.inputs[1].name)) not in sts:
-        raise ConversionError("its indices must come from a MaxPoolingWithArgmax2D, since kernels number them unalike")
+        raise ConversionError("its indices must come from a MaxPoolingWithArgmax2D, since kernels number them differently")
     x, positions = Term(g, sts.value_of(op.inputs[0])), Term(g, sts[key])
     batch, rows, columns, channels = x.sizes
     numbers = np.arange(width * height).reshape(width, height).T.reshape(height, 1, width, 1)
