@@ -35,6 +35,7 @@ benchmark: $(VENV)/.installed-benchmark
 	$(BIN)/python -m benchmarks.conversion
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.pytorch
+	$(BIN)/python -m benchmarks.tflite
 	$(BIN)/python -m benchmarks.optimizing
 	$(BIN)/python -m benchmarks.precision
 	$(BIN)/python -m benchmarks.verdicts

@@ -17,6 +17,7 @@ FLAGS = {
     "outputs": "--outputs",
     "dynamic_shapes": "--shape",
     "signature": "--signature",
+    "dequantize": "--dequantize",
     "tag": "--tag",
     "opset": "--opset",
     "trust_code": "--trust-code",

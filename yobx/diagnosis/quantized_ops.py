@@ -17,6 +17,7 @@ from yobx._errors import ConversionError
 from yobx.builder.dtypes import FLOAT32
 from yobx.builder.onnx_io.reader import read_model
 from yobx.diagnosis.alignment import View, difference
+from yobx.diagnosis.harmless_differences import explain_if_harmless
 from yobx.diagnosis.node_runner import NodeRunner
 from yobx.diagnosis.runtime_ties import first_tie_of_runtime
 from yobx.diagnosis.stepper import GraphPosition, Stepper
@@ -155,6 +156,16 @@ def _nearest_view(want: np.ndarray, got: np.ndarray) -> tuple[View, np.ndarray]:
     return min(((view, np.abs(view(want) - got)) for view in possible_views(want, got)), key=lambda pair: pair[1].sum())
 
 
+def _gives_results(run: _Run, trial: Trial, allowed: Mapping[int, Allowed]) -> bool:
+    """Whether the nodes that were compared give the file's results on their own values, apart from ties."""
+    with suppress(RunError):
+        free, results = run.stepper.run().outputs, trial.results or []
+        if not any(difference(free[i].data, results[i], trial.tolerance.allowed(results[i])).problem for i in allowed):
+            return True
+        return first_tie_of_runtime(run.stepper, run.values, trial, allowed) is not None
+    return False
+
+
 class QuantizedOps:
     """The comparison of one file's ops, over the runs of a verification."""
 
@@ -175,18 +186,11 @@ class QuantizedOps:
     def explain(self, trial: Trial, allowed: Mapping[int, Allowed]) -> str | None:
         """Returns a note if the outputs differ only since right ops have rounded to neighbouring levels."""
         run = self._run(trial)
-        if run is None or run.first_miss or run.is_biased or not run.right_outputs.issuperset(allowed):
+        if run is not None and (run.first_miss or run.is_biased):
             return None
-        if not any(value.step is not None for value in run.paired):
-            return None
-        with suppress(RunError):
-            free, results = run.stepper.run().outputs, trial.results or []
-            is_same = all(
-                not difference(free[i].data, results[i], trial.tolerance.allowed(results[i])).problem for i in allowed
-            )
-            if is_same or first_tie_of_runtime(run.stepper, run.values, trial, allowed):
-                return "some results are further off than that, and no fault: later ops magnify single steps"
-        return None
+        if run is not None and run.right_outputs.issuperset(allowed) and _gives_results(run, trial, allowed):
+            return "some results are further off than that, and no fault: later ops magnify single steps"
+        return explain_if_harmless(trial, allowed)
 
     @property
     def note(self) -> str | None:

@@ -35,7 +35,7 @@ class OpCheck(Protocol):
     def check(self, trial: Trial) -> None: ...
 
     def explain(self, trial: Trial, allowed: Mapping[int, Allowed]) -> str | None:
-        """An `Explainer`."""
+        """The `Explainer` for such a source."""
 
     @property
     def note(self) -> str | None: ...
@@ -58,8 +58,7 @@ class Verification:
         self.report = Report([OutputReport(name) for name in source.signature.all_output_names])
         variants, quantizes = kernel_variants(source), traits(source).quantizes
         self._ops = ops = op_check(variants, self.report) if variants and quantizes and tolerance.is_default else None
-        explain_all = explain if ops is None else lambda *arguments: ops.explain(*arguments) or explain(*arguments)
-        self._judge, self._watch = Judge(explain_all, variants, quantizes), OutputWatch()
+        self._judge, self._watch = Judge(ops.explain if ops else explain, variants, quantizes), OutputWatch()
         self.is_loaded = False
         #: The run that is best to diagnose, or None if nothing was run.
         self.trial: Trial | None = None

@@ -57,11 +57,11 @@ def is_symmetric_pair(g: GraphBuilder, source: Node) -> bool:
 
 
 def _is_plain(g: GraphBuilder, source: Node) -> bool:
-    """Whether the node has the form that `lowering.quantization` writes."""
+    """Whether the node has the form that the front ends write: 8-bit levels, or a layer's int32 bias."""
     if len(source.operands) < 3 or source.settings.get("block_size") or g.get_type(source.operands[1]) != np.float32:
         return False
     has_known_axis = channel_axis(g, source) is None or g.get_rank(source.operands[0]) is not None
-    return has_known_axis and g.get_type(source.operands[2]) in (np.int8, np.uint8)
+    return has_known_axis and g.get_type(source.operands[2]) in (np.int8, np.uint8, np.int32)
 
 
 def _parameters(g: GraphBuilder, source: Node) -> list[Term]:

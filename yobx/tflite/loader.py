@@ -17,7 +17,7 @@ from yobx.tflite.loading.entry_points import EntryPoint, choose_entry_point, cut
 from yobx.tflite.loading.metadata import FileMetadata
 from yobx.tflite.loading.reader import check_defects, read_model
 from yobx.tflite.loading.state import Variable, with_explicit_state
-from yobx.tflite.registry import USER
+from yobx.tflite.registry import BUILT_IN, USER
 from yobx.tflite.running.program import Kernels, Program
 from yobx.tflite.schema import DTYPES
 from yobx.tflite.source_model import TFLiteModel
@@ -69,9 +69,15 @@ def tensors_of(path: Path, options: LoadOptions) -> Iterator[tuple[str, Port]]:
 
 
 def cut_for(path: Path, options: LoadOptions, refused: set[str]) -> dict[str, Any]:
-    """Returns the outputs that end the graph just before its ops of the `refused` types, if most of it remains."""
+    """Returns the outputs that end the graph just before its ops of the `refused` types, if most of it remains.
+
+    If those are quantised ops that have converters, the target may only lack their dtype, so it returns `dequantize`.
+    """
     _, model, entry = _read(path, options)
     graph = cut(model, entry, names_in(options.inputs), options.outputs).graph
+    operands = [x for op in model.all_ops(graph.ops) if op.type in refused for x in (*op.operands, *op.outputs)]
+    if not options.dequantize and refused <= BUILT_IN.keys() and any(tensor.is_quantized for tensor in operands):
+        return {"dequantize": True}
     lost, border = set[Tensor](), dict[Tensor, None]()
     for op in graph.ops:
         if any(each.type in refused for each in model.all_ops([op])) or not lost.isdisjoint(op.operands):

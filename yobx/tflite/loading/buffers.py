@@ -99,4 +99,6 @@ def _children(parents: np.ndarray, level: Any, size: int, stride: int, limit: in
 def _index_vectors(level: Any) -> list[np.ndarray]:
     if level.arraySegments is None or level.arrayIndices is None:
         raise ValueError("a compressed axis of a sparse tensor has no indices")
-    return [np.asarray(() if x.values is None else x.values, np.int64) for x in (level.arraySegments, level.arrayIndices)]
+    return [
+        np.asarray(() if x.values is None else x.values, np.int64) for x in (level.arraySegments, level.arrayIndices)
+    ]

@@ -41,7 +41,9 @@ class FileMetadata:
         main = model.graphs[0]
         self._inputs = _facts_of(graph.inputs, main.inputs, card.inputs)
         self._outputs = _facts_of(graph.outputs, main.outputs, card.outputs)
-        named = {name for facts in (*card.inputs, *card.outputs) for key, name in facts.items() if key.endswith("_file")}
+        named = {
+            name for facts in (*card.inputs, *card.outputs) for key, name in facts.items() if key.endswith("_file")
+        }
         files = self._archived_files(content, named)
         self._entries |= dict(_entry_for(name, data) for name, data in files.items())
         # A card says which output has which labels. Without one, the name of a file is all there is to go by.
@@ -73,7 +75,9 @@ class FileMetadata:
         try:
             yield
         except Exception as error:  # Damaged archives and flatbuffers raise errors of any class.
-            self._warnings.append(f"The metadata is incomplete, since yobx cannot read {brief(what, 100)}: {brief(error, 200)}.")
+            self._warnings.append(
+                f"The metadata is incomplete, since yobx cannot read {brief(what, 100)}: {brief(error, 200)}."
+            )
 
     def _reserve(self, size: int) -> None:
         if size > self._room:

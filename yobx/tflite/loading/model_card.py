@@ -17,7 +17,11 @@ from yobx.tflite.loading.bounded_bytes import BoundedBytes
 
 _FILE_ROLES = {2: "labels", 3: "labels", 4: "score_calibration", 5: "vocabulary"}
 _COLOR_SPACES = {1: "RGB", 2: "grayscale"}
-_BOX_FIELDS = {1: ["left", "top", "right", "bottom"], 2: ["left", "top", "width", "height"], 3: ["center_x", "center_y", "width", "height"]}
+_BOX_FIELDS = {
+    1: ["left", "top", "right", "bottom"],
+    2: ["left", "top", "width", "height"],
+    3: ["center_x", "center_y", "width", "height"],
+}
 #: The members of the unions `ContentProperties` and `ProcessUnitOptions`.
 _IMAGE, _BOX, _AUDIO = 2, 3, 4
 _NORMALIZATION, _THRESHOLD, _BERT_TOKENIZER, _REGEX_TOKENIZER = 1, 3, 4, 6

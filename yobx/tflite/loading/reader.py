@@ -144,7 +144,9 @@ class _Reader:
 
     def _constant(self, tensor: Tensor, stored: Any) -> np.ndarray | None:
         if stored.externalBuffer:
-            raise ConversionError(f"the weights of {tensor.name!r} are in another file, and yobx reads only whole models")
+            raise ConversionError(
+                f"the weights of {tensor.name!r} are in another file, and yobx reads only whole models"
+            )
         data = self._buffer(stored.buffer) if stored.buffer else self._content[:0]
         if (not data.size and stored.sparsity is None) or tensor.type not in DTYPES or tensor.is_variable:
             return None
