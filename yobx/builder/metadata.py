@@ -18,6 +18,8 @@ OWN_PREFIX = "yobx."
 TARGET_KEY = "yobx.target"
 #: A file of a lower precision than its source stores, as JSON, that precision and the error that it may have.
 PRECISION_KEY = "yobx.precision"
+#: A file with quantised inputs or outputs stores, as JSON, the scale and the zero point of each by its name.
+QUANTIZATION_KEY = "quantization"
 
 
 def as_metadata(given: Mapping[str, Any] | None) -> dict[str, str]:

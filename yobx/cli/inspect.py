@@ -20,20 +20,22 @@ from yobx._remedies import completing_remedies, try_converting
 from yobx._text import format_shape, printable
 from yobx.builder.dtypes import dtype_name
 from yobx.builder.export import ExportedModel
+from yobx.builder.metadata import add_metadata, metadata_of
 from yobx.builder.onnx_io.importer import all_graphs, all_nodes, opsets_of
 from yobx.builder.onnx_io.reader import files_of, read_model
 from yobx.cli import options
 from yobx.cli.command_lines import CommandLine
-from yobx.cli.summaries import input_output_lines, op_counts, port_line, print_table
+from yobx.cli.summaries import input_output_lines, metadata_lines, op_counts, port_line, print_table
 from yobx.cli.target_lines import lines_for_file, lines_for_source
 from yobx.cli.terminal import message_of, running_command
-from yobx.frontend.capabilities import inventory
+from yobx.frontend.capabilities import inventory, metadata
 from yobx.frontend.formats import Format, ModelFile, is_onnx
 from yobx.frontend.load_options import LoadOptions
 from yobx.frontend.protocols import CutsGraphs
 from yobx.frontend.registry import frontend_for, source_at
 from yobx.output.protection import source_files
 from yobx.targets import ONNXRUNTIME, TARGETS, Target, find_target
+from yobx.tflite.frontend import TFLiteFrontend
 
 
 @dataclass
@@ -101,7 +103,7 @@ def _onnx_sections(path: Path, target: Target | None) -> list[_Section]:
         f"{path}: an ONNX model, {_size(files_of(path))}",
         f"Producer: {f'{proto.producer_name} {proto.producer_version}'.strip() or 'not named'}",
         f"Opsets: {opsets}; IR version {proto.ir_version}",
-        *(f"Metadata: {entry.key} = {entry.value[:200]}" for entry in proto.metadata_props),
+        *metadata_lines(metadata_of(proto)),
         *input_output_lines(model),
         f"Parameters: {_parameters(model):,}",
     ]
@@ -142,13 +144,16 @@ def _tensor_section(source: Path | ModelFile, load_options: LoadOptions) -> _Sec
 def _source_sections(
     source: Path | ModelFile, load_options: LoadOptions, describe: Callable[[LoadOptions, list[str]], _Section]
 ) -> Iterator[_Section]:
-    """Yields a source's sections. A SavedModel shows the signature that `convert` would choose, or else all of them."""
-    if not isinstance(source, ModelFile) or source.format is not Format.SAVED_MODEL:
+    """Yields a source's sections. It shows the signature that `convert` would choose, or else all of them."""
+    if not isinstance(source, ModelFile) or source.format not in (Format.SAVED_MODEL, Format.TFLITE):
         yield describe(load_options, [])
         return
-    from yobx.tensorflow.loading.saved_models import entries_of
+    if source.format is Format.TFLITE:
+        names, default = TFLiteFrontend().signatures(source)
+    else:
+        from yobx.tensorflow.loading.saved_models import entries_of
 
-    names, default = entries_of(source, load_options.tag)
+        names, default = entries_of(source, load_options.tag)
     yield _Section([f"Signatures: {', '.join(names) or 'none'}"])
     chosen = load_options.signature or default
     shown = names if names and not chosen else [chosen]
@@ -171,7 +176,8 @@ def _function_section(
     convert = partial(try_converting, source, target, opset)
     with completing_remedies(source, load_options, convert):
         loaded = load_source(source, load_options)
-    contents = inventory(loaded)
+    contents, carried = inventory(loaded), metadata(loaded, loaded.signature)
+    heading = [*heading, *metadata_lines(carried.entries), *(f"Warning: {text}" for text in carried.warnings)]
     try:
         with completing_remedies(source, load_options, convert):
             model, warnings = Conversion.of(loaded, target, opset).run()
@@ -184,6 +190,7 @@ def _function_section(
         listing = error.listing if isinstance(error, UnsupportedOpsError) and not error.remedy else None
         verdict = f"Does not convert: {listing or message_of(error, typed)}"
     else:
+        add_metadata(model.skeleton, carried.entries)
         lines = list(input_output_lines(model))
         fits = ["Targets:", f"  {chosen.name}: fits"] if chosen else lines_for_source(loaded, requested_opset)
         notes = [*(f"Warning: {text}" for text in warnings), *fits]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 import onnx
 from rich.console import Console
@@ -13,9 +15,12 @@ from rich.text import Text
 from yobx._text import format_shape, printable
 from yobx.builder.dtypes import dtype_name
 from yobx.builder.export import ExportedModel
+from yobx.builder.metadata import QUANTIZATION_KEY, metadata_of
 from yobx.builder.onnx_io.importer import all_nodes
 from yobx.builder.shape_inference import read_type
 from yobx.frontend.signature import Port
+
+_MOST_ENTRIES, _MOST_CHARACTERS = 20, 200
 
 
 def op_counts(model: ExportedModel) -> Counter[str]:
@@ -32,8 +37,31 @@ def input_output_lines(model: ExportedModel) -> Iterator[str]:
     """Yields a line for each input and output, except for inputs that have an initializer."""
     graph = model.skeleton.graph
     stored = {tensor.name for tensor in (*graph.initializer, *model.weights)}
-    yield from (_info_line("input", info) for info in graph.input if info.name not in stored)
-    yield from (_info_line("output", info) for info in graph.output)
+    scales = _scales(metadata_of(model.skeleton))
+    for role, infos in (("input", [x for x in graph.input if x.name not in stored]), ("output", graph.output)):
+        yield from (_info_line(role, info) + scales.get(info.name, "") for info in infos)
+
+
+def _scales(metadata: Mapping[str, str]) -> dict[str, str]:
+    """Returns the end of the line for each quantised input and output. Any file may use the key for something else."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        entries = json.loads(metadata[QUANTIZATION_KEY]).items()
+        whole = ((name, x["scale"], x["zero_point"]) for name, x in entries if "axis" not in x)
+        return {name: f", scale {scale:g}, zero point {zero_point:d}" for name, scale, zero_point in whole}
+    return {}
+
+
+def metadata_lines(metadata: Mapping[str, str]) -> Iterator[str]:
+    """Yields the start of each entry. A vocabulary has megabytes, so the entries that hold files come last."""
+    keys = sorted(metadata, key=lambda key: key.startswith(("file:", "file_base64:")))
+    for key in keys[:_MOST_ENTRIES]:
+        yield f"Metadata: {_start_of(key)} = {_start_of(metadata[key])}"
+    if len(keys) > _MOST_ENTRIES:
+        yield f"Metadata: {len(keys) - _MOST_ENTRIES:,} more entries"
+
+
+def _start_of(text: str) -> str:
+    return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}... ({len(text):,} characters)"
 
 
 def _info_line(role: str, info: onnx.ValueInfoProto) -> str:

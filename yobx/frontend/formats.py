@@ -155,7 +155,7 @@ def check_takes_weights(source: object, weights: str | os.PathLike[str] | None) 
         )
 
 
-def check_dequantizes(source: object, dequantize: bool) -> None:
+def check_dequantizes(source: object, dequantize: bool | str) -> None:
     if dequantize and not (isinstance(source, ModelFile) and source.format is Format.TFLITE):
         raise ArgumentError("--dequantize, or dequantize=, goes only with a TFLite file: leave the option out")
 
@@ -236,7 +236,7 @@ def _identify_file(path: Path, weights: str | os.PathLike[str] | None = None) ->
         return _identify_folder(path.parent)  # The folder may also have assets.
     if head[4:8] == b"TFL3":
         return ModelFile(Format.TFLITE, path)
-    if head.startswith(b"PK"):
+    if head.lstrip(b"\0").startswith(b"PK"):  # MediaPipe pads the start of its bundles.
         return _identify_zip(path)
     if head.startswith(_HDF5):
         return _identify_hdf5(path)
@@ -274,6 +274,8 @@ def _identify_zip(path: Path) -> ModelFile:
                 return ModelFile(Format.KERAS, path, keras_version=_version_in(path, file.read(_HEAD)))
     if any(name.endswith(("/archive_format", "/data.pkl")) for name in names) or path.suffix.lower() == ".pt2":
         return ModelFile(Format.PYTORCH, path)
+    if models := [name for name in names if name.endswith((".tflite", ".task"))]:
+        raise _refusal(path, f"is a bundle of models: unzip it, and convert each of {brief(str(models))}")
     raise _refusal(path, _WEIGHTS if all(name.endswith(".npy") for name in names) else _ARCHIVE)
 
 

@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from yobx._errors import MissingFramework
 from yobx.frontend import LoadOptions, OpEntry, Port, SourceModel
 from yobx.frontend.formats import Format, ModelFile
+
+
+class Subgraph(NamedTuple):
+    """A subgraph by the names of its tensors."""
+
+    #: The signature that selects it, if the file has one.
+    signature: str | None
+    inputs: list[str]
+    outputs: list[str]
+    tensors: set[str]
 
 
 class TFLiteFrontend:
@@ -22,6 +32,24 @@ class TFLiteFrontend:
         from yobx.tflite.loader import load_model
 
         return load_model(source.path, options)
+
+    def signatures(self, source: ModelFile) -> tuple[list[str], str | None]:
+        """Returns the names of the file's signatures, and the one that is converted by default, if there is one."""
+        _require_litert()
+        from yobx.tflite.loader import model_at
+        from yobx.tflite.loading.entry_points import DEFAULT_SIGNATURE
+
+        names = list(model_at(source.path).signatures)
+        return names, DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in names else None
+
+    def first_subgraph(self, source: ModelFile) -> Subgraph:
+        _require_litert()
+        from yobx.tflite.loader import model_at
+
+        model = model_at(source.path)
+        graph, names = model.graphs[0], (name for name, entry in model.signatures.items() if not entry.graph_index)
+        inputs, outputs = ([tensor.name for tensor in tensors] for tensors in (graph.inputs, graph.outputs))
+        return Subgraph(next(names, None), inputs, outputs, {tensor.name for tensor in graph.tensors})
 
     def inner_tensors(self, source: ModelFile, options: LoadOptions) -> Iterable[tuple[str, Port]]:
         _require_litert()

@@ -12,7 +12,7 @@ from yobx.frontend import Port
 from yobx.frontend.port_names import apply_dynamic_axes, as_names, distinct_names, name_axes
 from yobx.tflite.graph import Graph, Model, Op, SignatureDef, Tensor
 
-_DEFAULT_SIGNATURE = "serving_default"
+DEFAULT_SIGNATURE = "serving_default"
 _SIDE_EFFECTS = frozenset({"ASSIGN_VARIABLE", "CALL_ONCE", "HASHTABLE_IMPORT"})
 
 
@@ -55,7 +55,7 @@ def choose_entry_point(model: Model, signature: str | None) -> EntryPoint:
 def _choose_signature(signatures: Mapping[str, SignatureDef], name: str | None) -> SignatureDef | None:
     if name is None and len(signatures) < 2:
         return next(iter(signatures.values()), None)
-    if (chosen := signatures.get(_DEFAULT_SIGNATURE if name is None else name)) is not None:
+    if (chosen := signatures.get(DEFAULT_SIGNATURE if name is None else name)) is not None:
         return chosen
     if name is not None:
         raise ArgumentError(f"the model has no signature {name!r}; it has {list(signatures)}")

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from yobx._text import brief
+from yobx.builder.metadata import QUANTIZATION_KEY
 from yobx.frontend.capabilities import Metadata
 from yobx.frontend.signature import Signature
 from yobx.tflite.graph import Graph, Model, Tensor
@@ -61,13 +62,15 @@ class FileMetadata:
         inputs, outputs = [port.name for port in signature.all_inputs], signature.all_output_names
         tensors = zip([*inputs, *outputs], [*graph.inputs, *graph.outputs], strict=True)
         by_name = {
-            "quantization": {name: _scales_of(tensor) for name, tensor in tensors if tensor.is_quantized},
+            QUANTIZATION_KEY: {name: _scales_of(tensor) for name, tensor in tensors if tensor.is_quantized},
             "inputs": {name: facts for name, facts in zip(inputs, self._inputs, strict=False) if facts},
             "outputs": {name: facts for name, facts in zip(outputs, self._outputs, strict=False) if facts},
         }
         # Where nothing is quantised, an entry of the file's own must not pass for scales.
         entries = {key: _json(value) for key, value in by_name.items() if value}
-        entries |= {key: value for key, value in self._entries.items() if key not in entries and key != "quantization"}
+        entries |= {
+            key: value for key, value in self._entries.items() if key not in entries and key != QUANTIZATION_KEY
+        }
         return Metadata(dict(sorted(entries.items())), self._warnings[:_MAX_WARNINGS])
 
     @contextmanager
@@ -75,9 +78,7 @@ class FileMetadata:
         try:
             yield
         except Exception as error:  # Damaged archives and flatbuffers raise errors of any class.
-            self._warnings.append(
-                f"The metadata is incomplete, since yobx cannot read {brief(what, 100)}: {brief(error, 200)}."
-            )
+            self._warnings.append(f"Some metadata is left out, from {brief(what, 100)}: {brief(error, 200)}.")
 
     def _reserve(self, size: int) -> None:
         if size > self._room:
