@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import onnx
 
@@ -26,6 +26,7 @@ from yobx.frontend.formats import check_dequantizes, check_takes_weights, requir
 from yobx.frontend.port_names import as_names, is_state_name
 from yobx.frontend.registry import frameworks_prepared, source_at
 from yobx.frontend.remapped_source import NewNames, RemappedSource
+from yobx.frontend.runs import SourceCannotRun
 from yobx.optimizer import optimize as optimize_graph
 from yobx.optimizer.comparison import OriginalModel
 from yobx.optimizer.input_sizes import with_input_sizes
@@ -69,7 +70,7 @@ def to_onnx(
     signature: str | None = None,
     tag: str | None = None,
     weights: str | os.PathLike[str] | None = None,
-    dequantize: bool = False,
+    dequantize: bool | Literal["inside"] = False,
     outputs: Sequence[str] | None = None,
     input_names: NewNames = None,
     output_names: NewNames = None,
@@ -101,7 +102,8 @@ def to_onnx(
         signature: Which signature of a SavedModel or a TFLite file to convert.
         tag: The tags of the SavedModel's graph, with commas between them.
         weights: The weights file for a Keras architecture in JSON. By default it is the one beside the JSON.
-        dequantize: Gives the float model of a quantised TFLite file, with float inputs and outputs.
+        dequantize: Gives the float model of a quantised TFLite file, with float inputs and outputs. With "inside",
+            those stay quantised.
         outputs: The names of the outputs to keep, in order. In a graph, any tensors.
         input_names: New names for the inputs: a list in their order, or a dict by their old names.
         output_names: The same for the outputs.
@@ -203,7 +205,10 @@ def _finished(
 ) -> ConvertedModel:
     add_metadata(converted.exported_model.skeleton, metadata)
     if verifies:
-        converted.warnings += _refuse_if_wrong(converted.verify())
+        try:
+            converted.warnings += _refuse_if_wrong(converted.verify())
+        except SourceCannotRun:
+            converted.warnings.append("The file loads in its runtime, but was not run, since the source cannot be.")
     return converted if reduction is None else converted.reduced_by(reduction)
 
 
@@ -271,7 +276,7 @@ def verify(
     signature: str | None = None,
     tag: str | None = None,
     weights: str | os.PathLike[str] | None = None,
-    dequantize: bool = False,
+    dequantize: bool | Literal["inside"] = False,
     outputs: Sequence[str] | None = None,
     channels_first: Sequence[str] = (),
     custom_objects: Mapping[str, Any] | None = None,
@@ -351,7 +356,7 @@ def _load_to_match(file: OnnxFile, source: Any, options: LoadOptions) -> SourceM
                 raise
 
 
-def _resolved(source: Any, weights: str | os.PathLike[str] | None, dequantize: bool) -> Any:
+def _resolved(source: Any, weights: str | os.PathLike[str] | None, dequantize: bool | str) -> Any:
     if isinstance(source, str | os.PathLike):
         source = source_at(source, weights)
     check_takes_weights(source, weights)

@@ -11,13 +11,18 @@ import onnx
 import pytest
 import tensorflow as tf
 import tf_keras
+from flatbuffers import flexbuffers
 
 import yobx.tf2onnx.command
 from tests.support import assert_same, floats, op_counts, ports, run
 from tests.tensorflow.loading.tfjs.support import signature_of, write_graph
 from tests.tensorflow.oracle import randomised
 from tests.tensorflow.tf1.support import frozen, network, old_session, v1
+from tests.tflite.loading.files import packed, unpacked
+from tests.tflite.support import file_of, tensor
 from yobx import tf2onnx
+from yobx.tflite.graph import Op
+from yobx.tflite.schema import tables
 
 X, IMAGE = floats(2, 3), floats(2, 6, 6, 3)
 SPECS = [tf.TensorSpec([None, 3], name="Zeta"), tf.TensorSpec([None, 3], name="alpha")]
@@ -269,7 +274,6 @@ def test_the_opset_rises_only_if_none_was_asked_for():
 @pytest.mark.parametrize(
     ("flags", "status", "advice"),
     [
-        (["--tflite", "m.tflite"], 2, "--saved-model"),
         (["--use-graph-names"], 2, "--rename-inputs"),
         (["--load_op_libraries", "a.so"], 2, "--import"),
         (["--debug"], 2, "--verbose"),
@@ -309,10 +313,76 @@ def test_a_shape_may_be_given_for_any_tensor():
         tf2onnx.convert.from_graph_def(**relu_graph(), shape_override={"z:0": [1]})
 
 
-def test_from_tflite_says_what_to_convert():
-    with pytest.raises(yobx.ConversionError, match="the Keras model or SavedModel"):
-        tf2onnx.convert.from_tflite("model.tflite", opset=15)
+def test_the_version_is_that_of_tf2onnx():
     assert tf2onnx.__version__.startswith("1.")
+
+
+def write_tflite(path, inputs, outputs, ops):
+    """The signature has other names than the tensors, and tf2onnx goes by the tensors."""
+    model = unpacked(file_of(inputs, outputs, ops))
+    graph = model.subgraphs[0]
+    entries = ([tables.TensorMapT(f"key{i}", i) for i in indices] for indices in (graph.inputs, graph.outputs))
+    model.signatureDefs = [tables.SignatureDefT(*entries, "main", 0)]
+    path.write_bytes(packed(model))
+    return str(path)
+
+
+@pytest.fixture
+def lite(tmp_path):
+    zeta, alpha, inner, last, first = (tensor((None, 6, 6, 3), name=x) for x in ("z:0", "a:0", "inner", "y:1", "y:0"))
+    ops = [Op("MAXIMUM", [zeta, alpha], [inner]), Op("NEG", [inner], [last]), Op("ABS", [inner], [first])]
+    return write_tflite(tmp_path / "m.tflite", [zeta, alpha], [last, first], ops)
+
+
+@pytest.mark.parametrize(
+    ("flags", "want"),
+    [
+        ([], (["z:0", "a:0"], ["y:1", "y:0"])),
+        (["--inputs", "inner", "--outputs", "y:1"], (["inner"], ["y:1"])),
+        (["--outputs", "y:1,inner"], (["z:0", "a:0"], ["y:1", "inner"])),
+        (["--inputs", "z:0,a:0", "--rename-inputs", "u,v"], (["u", "v"], ["y:1", "y:0"])),
+    ],
+)
+def test_a_tflite_file(command, lite, flags, want):
+    proto = command("--tflite", lite, *flags)
+    assert names(proto) == want
+    feed = [IMAGE, -IMAGE][: len(want[0])]
+    assert_same(run(proto, *feed)[:1], [-np.max(feed, 0)])
+
+
+def test_from_tflite(convert, lite, tmp_path):
+    arguments = {"inputs_as_nchw": ["a:0"], "outputs_as_nchw": ["y:0"], "output_path": str(tmp_path / "out.onnx")}
+    proto, storage = convert.from_tflite(lite, opset=13, **arguments)
+    assert (names(proto), storage, proto.opset_import[0].version) == ((["z:0", "a:0"], ["y:1", "y:0"]), None, 13)
+    nchw = IMAGE.transpose(0, 3, 1, 2)
+    assert_same(run(tmp_path / "out.onnx", IMAGE, -nchw), [-abs(IMAGE), abs(nchw)])
+
+
+@pytest.mark.parametrize("flags", [[], ["--dequantize"]])
+def test_a_quantised_tflite_file(command, tmp_path, flags):
+    x, y = tensor((2, 3), "UINT8", 0.5, 100, name="x"), tensor((2, 3), "UINT8", 0.5, 0, name="y")
+    coarse = tensor((2, 3), "UINT8", 1.5, 0)
+    path = write_tflite(tmp_path / "m.tflite", [x], [y], [Op("RELU", [x], [coarse]), Op("RELU", [coarse], [y])])
+    proto, levels = command("--tflite", path, *flags), np.arange(97, 103, dtype=np.uint8).reshape(2, 3)
+    assert names(proto) == (["x"], ["y"])
+    assert_same(run(proto, levels), [np.array([[0, 0, 0], [0, 1, 2]] if flags else [[0, 0, 0], [0, 0, 3]], np.uint8)])
+
+
+def test_a_custom_op_of_a_tflite_file_is_kept(tmp_path):
+    x, y = tensor((2, 3), name="x"), tensor((2, 3), name="y")
+    op = Op("Scale", [x], [y], custom_options=bytes(flexbuffers.Dumps({"factor": 2.5})))
+    with pytest.warns(UserWarning, match="mine"):
+        proto, _ = tf2onnx.convert.from_tflite(
+            write_tflite(tmp_path / "m", [x], [y], [op]), custom_ops={"Scale": "mine"}
+        )
+    (node,) = proto.graph.node
+    assert (node.domain, node.op_type, [(x.name, x.f) for x in node.attribute]) == ("mine", "Scale", [("factor", 2.5)])
+
+
+def test_the_command_imports_no_tensorflow_for_a_tflite_file(lite):
+    script = "import sys, yobx.tf2onnx.command as c; c.main(sys.argv[1:]); assert 'tensorflow' not in sys.modules"
+    result = subprocess.run([sys.executable, "-c", script, "--tflite", lite], capture_output=True, text=True)
+    assert (result.returncode, "matches the source" in result.stdout) == (0, True), result.stderr
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from yobx._errors import ArgumentError
 from yobx.frontend.signature import Port
@@ -23,7 +23,7 @@ class LoadOptions:
     outputs: Sequence[str] | None = None
     custom_objects: Mapping[str, Any] | None = None
     trust_code: bool = False
-    dequantize: bool = False
+    dequantize: bool | Literal["inside"] = False
     extra_converters: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
     #: The inputs of the file that `yobx.verify` checks. They serve where neither `inputs` nor the source gives any.
     fallback_inputs: Sequence[Port] | None = None

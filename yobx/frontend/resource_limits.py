@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 from yobx._errors import ConversionError
+from yobx.builder.dtypes import DType
+from yobx.builder.protocol import Shape
 
 MAX_DEPTH = 50
 MAX_OPS = 1_000_000
@@ -18,6 +22,11 @@ def check_depth(depth: int, what: str) -> None:
 def check_op_count(count: int, what: str) -> None:
     if count > MAX_OPS:
         raise ConversionError(f"{what} expands to more than {MAX_OPS:,} ops, which is yobx's limit")
+
+
+def size_in_bytes(shape: Shape, dtype: DType) -> int:
+    """Returns what a tensor takes if each of its dynamic sizes is 1."""
+    return math.prod(size for size in shape if isinstance(size, int)) * dtype.itemsize
 
 
 def check_growth(size: int, what: str) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from yobx._errors import ConversionError
 from yobx.builder.dtypes import is_float
 
 
@@ -15,6 +16,10 @@ class SourceError(Exception):
 
 class SourceTimeout(SourceError):
     """The source did not finish on these inputs in the time that it was given."""
+
+
+class SourceCannotRun(ConversionError):
+    """The source's framework cannot run it on any inputs, so nothing can be compared with it."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """A replacement for tf2onnx's functions and command, for scripts that were written against them.
 
 `convert` has the functions, and `command` has the command line. Both describe the conversion as a `Job`, so start at
-`jobs`. Most of the work is to name inputs and outputs as tf2onnx does, in `functions` and `files`.
+`jobs`. Most of the work is to name inputs and outputs as tf2onnx does, in `functions`, `files` and
+`tflite_files`.
 """
 
 import importlib

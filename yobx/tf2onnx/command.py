@@ -18,7 +18,7 @@ from yobx.cli.option_values import parse_names, parse_tensors
 from yobx.cli.output_steps import NOT_CHECKED, FilesRead, require_parity, save
 from yobx.cli.terminal import escape_unprintable_output, running_command
 from yobx.cli.user_code import import_all, prepare_keras
-from yobx.frontend.formats import Format, ModelFile, identify
+from yobx.frontend.formats import Format, ModelFile, check_dequantizes, identify
 from yobx.frontend.load_options import LoadOptions
 from yobx.output.atomic import make_folder_for
 from yobx.output.model_writer import save_model
@@ -27,6 +27,7 @@ from yobx.targets import TARGETS
 from yobx.targets.onnxruntime.runtime import custom_domains
 from yobx.tf2onnx.jobs import TENSORFLOW_DOMAIN, Job, Tensor, named_tensors
 from yobx.tf2onnx.large_models import save_large
+from yobx.tf2onnx.tflite_files import tflite_job
 
 #: The flags that take text, each with its help.
 _FLAGS = {
@@ -46,8 +47,6 @@ _FLAGS = {
 _REMEDY_FLAGS = FLAGS | {"signature": "--signature_def"}
 #: The flags of tf2onnx that yobx lacks, each with advice on what to do instead.
 _REPLACED = {
-    "--tflite": "convert the Keras model or SavedModel that the TFLite file came from, with --keras or --saved-model",
-    "--dequantize": "it is for TFLite files; convert the float model that the file came from",
     "--use-graph-names": "use --rename-inputs and --rename-outputs",
     "--extra_opset": "leave it out; the domains of --custom-ops and of your converters are imported by themselves",
     "--load_op_libraries": "use --import with a Python file that calls tf.load_op_library",
@@ -60,13 +59,14 @@ _REPLACED = {
 def _parser() -> argparse.ArgumentParser:
     """Builds the parser. It uses argparse, as tf2onnx does, so that abbreviated flags mean the same."""
     parser = argparse.ArgumentParser("python -m yobx.tf2onnx", description="Convert a model, with tf2onnx's flags.")
-    sources = ("--saved-model", "--keras", "--graphdef", "--input", "--checkpoint", "--tfjs")
+    sources = ("--saved-model", "--keras", "--graphdef", "--input", "--checkpoint", "--tflite", "--tfjs")
     parser.add_argument(*sources, dest="source", metavar="PATH", help="The model. Its content tells its format.")
     for flag, text in _FLAGS.items():
         parser.add_argument(flag, metavar="TEXT", help=text)
     parser.add_argument("--concrete_function", type=int, metavar="N", help="Which trace of a SavedModel's __call__.")
     parser.add_argument("--opset", type=int, help="15 by default, or 20 if the model needs more.")
     parser.add_argument("--target", choices=TARGETS, help="The runtime that the file is for.")
+    parser.add_argument("--dequantize", action="store_true", help="Write a quantised TFLite model in floats.")
     parser.add_argument("--large_model", action="store_true", help="Keep the weights apart; zip all for OUT.zip.")
     parser.add_argument("--verbose", "-v", action="count", help="Show TensorFlow's logs, and tracebacks.")
     parser.add_argument("--import", dest="imports", action="append", metavar="FILE", help="Load layers and converters.")
@@ -85,7 +85,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if getattr(args, flag) is not None:
             parser.error(f"yobx has no {flag}: {advice}")
     if args.source is None:
-        parser.error("give the model with --saved-model, --keras, --graphdef, --checkpoint or --tfjs")
+        parser.error("give the model with --saved-model, --keras, --graphdef, --checkpoint, --tflite or --tfjs")
     try:
         typed = CommandLine(parser.prog.split(), sys.argv[1:] if arguments is None else arguments, _REMEDY_FLAGS)
         _convert(args, parse_tensors([args.inputs or ""]), typed)
@@ -135,6 +135,10 @@ def _convert(args: argparse.Namespace, inputs: dict[str, list[int | str] | None]
 
 def _job(args: argparse.Namespace, file: ModelFile, inputs: list[str], shapes: Mapping[str, Any]) -> Job:
     """Returns the job for a model file of any format. TensorFlow is imported only after `prepare_keras` has run."""
+    if file.format is Format.TFLITE:
+        import_all(args.imports)
+        return tflite_job(file, inputs, _names(args.outputs), args.dequantize)
+    check_dequantizes(file, args.dequantize)
     uses_keras_2 = os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true")
     prepare_keras(file)
     from yobx.tf2onnx.files import keras_file_job, saved_model_job, tfjs_graph_job

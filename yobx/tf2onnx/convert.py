@@ -7,16 +7,19 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import onnx
 
 from yobx._errors import ArgumentError, ConversionError
+from yobx.frontend.formats import identify
 from yobx.output.atomic import check_writable, make_folder_for
 from yobx.tf2onnx.jobs import Job, named_tensors
 from yobx.tf2onnx.large_models import ExternalTensorStorage, save_large, split_weights
+from yobx.tf2onnx.tflite_files import tflite_job
 
 __all__ = ["from_function", "from_graph_def", "from_keras", "from_tflite"]
 
@@ -24,7 +27,7 @@ _Result: TypeAlias = tuple[onnx.ModelProto, ExternalTensorStorage | None]
 _Names: TypeAlias = str | Sequence[str] | None
 _Shapes: TypeAlias = Mapping[str, Sequence[int | None]] | None
 _Path: TypeAlias = str | os.PathLike[str] | None
-#: The name in `from_graph_def` of each argument of `to_onnx` that has another.
+#: The name in `from_graph_def` and `from_tflite` of each argument of `to_onnx` that has another.
 _GRAPH_ARGUMENTS = {"inputs": "input_names", "outputs": "output_names", "dynamic_shapes": "shape_override"}
 
 
@@ -108,20 +111,46 @@ def from_graph_def(
     )
     for tensor in (*job.inputs, *job.outputs):
         tensor.name = (tensors_to_rename or {}).get(tensor.name, tensor.name)
-    try:
+    with _remedies_for_graphs():
         return _run(
             job, large_model, output_path, opset, custom_ops, inputs_as_nchw, outputs_as_nchw, shape_override, target
         )
+
+
+def from_tflite(
+    tflite_path: str | os.PathLike[str],
+    input_names: _Names = None,
+    output_names: _Names = None,
+    opset: int | None = None,
+    custom_ops: Mapping[str, str] | None = None,
+    custom_op_handlers: Any = None,
+    custom_rewriter: Any = None,
+    inputs_as_nchw: _Names = None,
+    outputs_as_nchw: _Names = None,
+    extra_opset: Any = None,
+    shape_override: _Shapes = None,
+    target: Any = None,
+    large_model: bool = False,
+    output_path: _Path = None,
+) -> _Result:
+    """Converts the first subgraph of a TFLite file, or the part of it between the named tensors."""
+    if not tflite_path:
+        raise ArgumentError("from_tflite needs tflite_path=")
+    _check_arguments(custom_op_handlers, custom_rewriter, output_path, extra_opset=extra_opset)
+    job = tflite_job(identify(tflite_path), input_names, output_names)
+    with _remedies_for_graphs():
+        return _run(
+            job, large_model, output_path, opset, custom_ops, inputs_as_nchw, outputs_as_nchw, shape_override, target
+        )
+
+
+@contextmanager
+def _remedies_for_graphs() -> Iterator[None]:
+    try:
+        yield
     except ConversionError as error:
         error.remedy = {_GRAPH_ARGUMENTS.get(name, name): value for name, value in error.remedy.items()}
         raise
-
-
-def from_tflite(tflite_path: _Path, *args: Any, **options: Any) -> _Result:
-    """Raises `ConversionError`, since yobx does not read TFLite files."""
-    raise ConversionError(
-        "yobx does not read TFLite files: convert the Keras model or SavedModel that this one came from"
-    )
 
 
 def _check_arguments(handlers: Any, rewriters: Any, output_path: _Path, **ignored: Any) -> None:
@@ -129,7 +158,7 @@ def _check_arguments(handlers: Any, rewriters: Any, output_path: _Path, **ignore
     if handlers or rewriters:
         raise ArgumentError(
             "custom_op_handlers and custom_rewriter work on tf2onnx's own graph: register a converter with"
-            " yobx.tensorflow.converter in their place"
+            " yobx.tensorflow.converter or yobx.tflite.converter in their place"
         )
     for name, value in ignored.items():
         if value:

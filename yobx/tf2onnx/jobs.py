@@ -142,11 +142,25 @@ def result_tensors(names: Sequence[str]) -> list[Tensor]:
 
 
 def _custom_op_converter(domain: str) -> Callable[..., Any]:
-    """Makes a converter that copies the TensorFlow op into `domain`, with the attributes that ONNX can hold."""
+    """Makes a converter that copies a TensorFlow or TFLite op into `domain`, with the attributes that ONNX can hold."""
 
     def convert(g: Any, sts: dict[str, Any], outputs: list[str], op: Any) -> Any:
-        attributes = {x.name: op.get_attr(x.name) for x in op.op_def.attr if _PLAIN_ATTRIBUTE.fullmatch(x.type)}
-        attributes = {name: value for name, value in attributes.items() if value != []}
-        return g.make_node(op.type, [sts[x.name] for x in op.inputs], outputs, domain=domain, **attributes)
+        attributes = {name: value for name, value in _attributes_of(op).items() if value != []}
+        inputs = [None if x is None else sts[x.name] for x in op.inputs]
+        return g.make_node(op.type, inputs, outputs, domain=domain, **attributes)
 
     return convert
+
+
+def _attributes_of(op: Any) -> dict[str, Any]:
+    if hasattr(op, "op_def"):
+        return {x.name: op.get_attr(x.name) for x in op.op_def.attr if _PLAIN_ATTRIBUTE.fullmatch(x.type)}
+    from flatbuffers import flexbuffers
+
+    try:
+        options = flexbuffers.Loads(op.custom_options)
+    except Exception:  # A custom op may store any bytes.
+        options = None
+    if isinstance(options, dict):
+        return {name: value for name, value in options.items() if not isinstance(value, dict | None)}
+    return {"custom_options": op.custom_options} if op.custom_options else {}

@@ -10,9 +10,10 @@ from typing import Any
 from yobx.frontend import LoadOptions, Port, Signature
 from yobx.frontend.formats import reading
 from yobx.frontend.port_names import state_names
+from yobx.frontend.resource_limits import check_growth, size_in_bytes
 from yobx.frontend.signature import StatePorts
 from yobx.tflite.graph import Model, Tensor
-from yobx.tflite.loading.dequantization import dequantize
+from yobx.tflite.loading.dequantization import dequantize, dequantize_inside
 from yobx.tflite.loading.entry_points import EntryPoint, choose_entry_point, cut, input_ports, names_in
 from yobx.tflite.loading.metadata import FileMetadata
 from yobx.tflite.loading.reader import check_defects, read_model
@@ -31,8 +32,11 @@ def load_model(path: Path, options: LoadOptions) -> TFLiteModel:
     check_defects(path, model, entry.graph)
     metadata = FileMetadata(content, model, entry.graph)
     if options.dequantize:
-        entry = replace(entry, graph=dequantize(model, entry.graph))
+        to_floats = dequantize_inside if options.dequantize == "inside" else dequantize
+        entry = replace(entry, graph=to_floats(model, entry.graph))
     inputs = input_ports(entry, options.inputs if names is None else None, options.dynamic_shapes)
+    sizes = (size_in_bytes(port.shape or (), port.dtype) for port in inputs)
+    check_growth(sum(sizes), f"the inputs {entry.input_names}")
     graph, variables = with_explicit_state(model, entry.graph, lambda x: Program(model, x).run([], [Kernels.OPTIMIZED]))
     signature = Signature(inputs, entry.output_names, _state_ports(entry, variables))
     # Where it can, LiteRT runs the file itself, so that `verify` also checks how yobx has read it.
@@ -41,10 +45,17 @@ def load_model(path: Path, options: LoadOptions) -> TFLiteModel:
     return TFLiteModel(model, program, signature, state, {**USER, **options.extra_converters}, metadata)
 
 
-def _read(path: Path, options: LoadOptions) -> tuple[bytes, Model, EntryPoint]:
+def model_at(path: Path) -> Model:
+    return read_model(path, _content_of(path))
+
+
+def _content_of(path: Path) -> bytes:
     with reading(path):
-        content = path.read_bytes()
-    model = read_model(path, content)
+        return path.read_bytes()
+
+
+def _read(path: Path, options: LoadOptions) -> tuple[bytes, Model, EntryPoint]:
+    model = read_model(path, content := _content_of(path))
     return content, model, choose_entry_point(model, options.signature)
 
 

@@ -47,6 +47,17 @@ def dequantize(model: Model, graph: Graph) -> Graph:
     return result
 
 
+def dequantize_inside(model: Model, graph: Graph) -> Graph:
+    """Works as `dequantize` does, except that the inputs and the outputs stay quantised."""
+    border = {x: replace(x, name=f"{x.name};levels") for x in (*graph.inputs, *graph.outputs) if x.is_quantized}
+    inner = dequantize(model, graph)
+    before = [Op("DEQUANTIZE", [border[x]], [x]) for x in graph.inputs if x in border]
+    computed = (y for y in dict.fromkeys(graph.outputs) if y not in graph.inputs and y.constant is None)
+    after = [Op("QUANTIZE", [y], [border[y]]) for y in computed if y in border]
+    inputs, outputs = ([border.get(x, x) for x in tensors] for tensors in (graph.inputs, graph.outputs))
+    return Graph(inputs, outputs, [*before, *inner.ops, *after])
+
+
 def _real_numbers(levels: np.ndarray, quantization: Quantization) -> np.ndarray:
     scale, zero_point, size = quantization.scale, quantization.zero_point.astype(FLOAT32), quantization.block_size
     rows = levels.reshape(-1, size) if size else levels
