@@ -5,6 +5,18 @@ from __future__ import annotations
 from yobx.tflite.graph import Op
 
 RANDOM = frozenset({"MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"})
+#: The custom ops for which LiteRT's interpreter has a kernel.
+CUSTOM_IN_LITERT = frozenset(
+    {
+        "AudioSpectrogram",
+        "Convolution2DTransposeBias",
+        "MaxPoolingWithArgmax2D",
+        "MaxUnpooling2D",
+        "Mfcc",
+        "NumericVerify",
+        "TFLite_Detection_PostProcess",
+    }
+)
 _LAYERS = ("BATCH_MATMUL", "CONV_2D", "FULLY_CONNECTED", "LSTM", "RNN", "SVDF", "TRANSPOSE_CONV")
 
 

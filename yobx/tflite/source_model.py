@@ -14,12 +14,12 @@ from yobx.builder.dtypes import is_float
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.frontend import Port, Signature
 from yobx.frontend.capabilities import Inventory, KernelVariants, Metadata, Traits
-from yobx.frontend.runs import Sample, perturbed
+from yobx.frontend.runs import Sample, SourceCannotRun, perturbed
 from yobx.frontend.tape import Tape
 from yobx.tflite import ops  # noqa: F401  (Importing it registers the built-in converters.)
 from yobx.tflite.graph import Model
 from yobx.tflite.loading.metadata import FileMetadata
-from yobx.tflite.op_kinds import RANDOM
+from yobx.tflite.op_kinds import CUSTOM_IN_LITERT, RANDOM
 from yobx.tflite.registry import Converter
 from yobx.tflite.running.program import Kernels, Program, start_litert
 from yobx.tflite.running.recorder import Stretches, record_run
@@ -64,13 +64,16 @@ class TFLiteModel:
     def run(
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None = None
     ) -> list[np.ndarray]:
+        self._require_kernels()
         if self._mixes_kernels:
             return [y.data for y in self.record(Sample(list(feed), list(state), [])).outputs]
         return self._program.run([*feed, *state], self._kernels, seconds)
 
     def run_perturbed(self, sample: Sample, epsilon: float, rng: np.random.Generator) -> list[np.ndarray]:
         weights = {x: x.constant for x in self._tensors if x.constant is not None and is_float(x.dtype)}
-        program = self._program.with_constants({x: perturbed(array, epsilon, rng) for x, array in weights.items()})
+        distinct = {id(array): array for array in weights.values()}  # Many tensors may share one array.
+        changed = {key: perturbed(array, epsilon, rng) for key, array in distinct.items()}
+        program = self._program.with_constants({x: changed[id(array)] for x, array in weights.items()})
         return program.run(
             [perturbed(x, epsilon, rng) for x in (*sample.feed, *sample.state)],
             self._kernels,
@@ -78,7 +81,15 @@ class TFLiteModel:
         )
 
     def record(self, sample: Sample) -> Tape:
+        self._require_kernels()
         return record_run(self._stretches, self._graph, [*sample.feed, *sample.state], self._kernels)
+
+    def _require_kernels(self) -> None:
+        if missing := sorted({op.type for op in self._ops if op.custom_options is not None} - CUSTOM_IN_LITERT):
+            raise SourceCannotRun(
+                f"the model cannot be checked, since LiteRT has no kernel for the custom ops {missing}: --no-verify"
+                " writes the file without the check"
+            )
 
     def kernel_variants(self) -> KernelVariants:
         reference = self._on([Kernels.REFERENCE, Kernels.OPTIMIZED, Kernels.XNNPACK])

@@ -31,7 +31,7 @@ CAUSES = {
     **dict.fromkeys(("notes.pb", "picture.keras"), "is not a model that yobx reads"),
     "empty.keras": "is empty",
     "no_variables": "variables are missing",
-    "lite.pb": "TFLite",
+    "lite.pb": "cut short or damaged",
     "page.h5": "web page",
     "layers.json": "no weights",
     "m.onnx": "ONNX model already",

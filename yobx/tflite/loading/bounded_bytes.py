@@ -20,12 +20,13 @@ class BoundedBytes(np.ndarray):
     all point to one table, which lets a few kilobytes describe more than fits in memory.
     """
 
-    _allowance: int
+    #: How many more bytes may be read.
+    allowance: int
 
     @classmethod
     def of(cls, content: bytes | memoryview) -> BoundedBytes:
         data = np.frombuffer(content, np.uint8).view(cls)
-        data._allowance = _MAX_READS * data.size + _SLACK
+        data.allowance = _MAX_READS * data.size + _SLACK
         return data
 
     def __getitem__(self, span: Any) -> Any:
@@ -36,8 +37,8 @@ class BoundedBytes(np.ndarray):
 
     def count(self, size: int) -> None:
         """Notes that this many bytes have been read."""
-        self._allowance -= size
-        if self._allowance < 0:
+        self.allowance -= size
+        if self.allowance < 0:
             raise ValueError("its offsets point to the same parts over and over")
 
     def count_table(self) -> None:

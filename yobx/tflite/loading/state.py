@@ -63,7 +63,9 @@ def with_explicit_state(
     accesses = list(_accesses(model, graph, {}))
     # A variable without a first value is one that another signature sets.
     changing = {x.key: x for x in accesses if x.assigns or x.key not in initialized}
-    in_tensors = [_recurrent_state(x) for x in graph.tensors if x.is_variable and x not in graph.inputs]
+    recurrent = [x for x in graph.tensors if x.is_variable and x not in graph.inputs]
+    check_growth(sum(map(dense_bytes, [*recurrent, *(x.value for x in changing.values())])), "the model's state")
+    in_tensors = [*map(_recurrent_state, recurrent)]
     variables, before, after, results = list(in_tensors), list[Op](), list[Op](), [x.tensor for x in in_tensors]
     for key, access in changing.items():
         name = access.handle.option("sharedName", b"").decode(errors="replace") or access.handle.path
@@ -107,7 +109,6 @@ def _recurrent_state(tensor: Tensor) -> Variable:
 
 def _zeros(tensor: Tensor) -> np.ndarray:
     """LiteRT starts an int8 tensor at its zero point, and any other at the level 0."""
-    check_growth(dense_bytes(tensor), f"the state {tensor.name!r}")
     level = tensor.quantization.zero_point[0] if tensor.quantization and tensor.type == "INT8" else 0
     return np.full((*tensor.shape, *[2] * tensor.is_complex), level, tensor.dtype)
 

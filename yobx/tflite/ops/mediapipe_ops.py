@@ -95,9 +95,7 @@ def convert_pool_with_indices(g: Builder, sts: GraphScope, outputs: list[str], o
 def convert_unpooling(g: Builder, sts: GraphScope, outputs: list[str], op: Op) -> str:
     _, height, width = _tile_of(op)
     if (key := _positions_key(op.inputs[1].name)) not in sts:
-        raise ConversionError(
-            "its indices must come from a MaxPoolingWithArgmax2D, since kernels number them differently"
-        )
+        raise ConversionError("its indices must come from a MaxPoolingWithArgmax2D, since kernels differ on them")
     x, positions = Term(g, sts.value_of(op.inputs[0])), Term(g, sts[key])
     batch, rows, columns, channels = x.sizes
     numbers = np.arange(width * height).reshape(width, height).T.reshape(height, 1, width, 1)

@@ -35,6 +35,8 @@ class _Writer:
     def __init__(self, changed: Mapping[Tensor, np.ndarray]) -> None:
         self._changed = changed
         self.buffers = [tables.BufferT()]
+        #: Tensors that share an array share a buffer. Holding the array keeps its id from being reused.
+        self._buffer_indices: dict[tuple[int, str], tuple[int, np.ndarray]] = {}
         self._code_indices: dict[tuple[str, bool, int], int] = {}
 
     @property
@@ -76,8 +78,11 @@ class _Writer:
                 quantizedDimension=quantization.axis,
             )
         if tensor.constant is not None:
-            stored.buffer = len(self.buffers)
-            self.buffers.append(tables.BufferT(_encoded(tensor, self._changed.get(tensor, tensor.constant))))
+            values = self._changed.get(tensor, tensor.constant)
+            if (key := (id(values), tensor.type)) not in self._buffer_indices:
+                self._buffer_indices[key] = len(self.buffers), values
+                self.buffers.append(tables.BufferT(_encoded(tensor, values)))
+            stored.buffer = self._buffer_indices[key][0]
         return stored
 
     def _in_blocks(self, tensor: Tensor, quantization: Quantization, tensors: list[Any]) -> Any:

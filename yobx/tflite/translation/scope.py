@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from yobx._errors import ConversionError
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.frontend.refusal_log import RefusalLog
@@ -29,7 +31,8 @@ class Context:
     call: Callable[[Builder, Graph, Sequence[Any], dict[Hashable, str]], list[Any]]
     #: The builder of the main graph, which holds all weights.
     outermost: Builder
-    weights: dict[Tensor, str]
+    #: The initializer for each array, by its id, since tensors may share one. Holding the array keeps the id its own.
+    weights: dict[int, tuple[str, np.ndarray]]
     #: The keys and the values of each table.
     tables: dict[Hashable, tuple[str, str]]
     #: The subgraphs that a CALL_ONCE has run.
@@ -52,6 +55,7 @@ class GraphScope(dict[str, Any]):
         if tensor.constant is None:
             raise ConversionError(f"it keeps state in {tensor.name!r}, which only an op of the main graph can")
         g, weights = self.context.outermost, self.context.weights
-        if tensor not in weights:
-            weights[tensor] = g.make_initializer(g.unique_name(tensor.name.partition(";")[0]), tensor.constant)
-        return weights[tensor]
+        if (key := id(tensor.constant)) not in weights:
+            name = g.unique_name(tensor.name.partition(";")[0])
+            weights[key] = g.make_initializer(name, tensor.constant), tensor.constant
+        return weights[key][0]

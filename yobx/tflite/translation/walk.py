@@ -8,6 +8,7 @@ from typing import Any
 from yobx._errors import ConversionError
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.builder.provenance import Origin, ProbePoint, provenance
+from yobx.frontend.resource_limits import check_growth, size_in_bytes
 from yobx.frontend.walk import Blocked, Walk, advice_to_register, call_converter, check_value, placeholder
 from yobx.lowering.terms import Term
 from yobx.tflite.graph import Graph, Model, Op, Tensor
@@ -57,6 +58,9 @@ class TFLiteWalk(Walk[Op, GraphScope]):
                 check_value(
                     g, result, tensor.dtype, [None] * len(tensor.declared_shape) if is_unknown else None, "TFLite"
                 )
+                # A runtime computes a huge FILL as it loads the file. Widening a large weight is no such growth.
+                widened = sum(4 * x.constant.size for x in op.operands if x.constant is not None)
+                check_growth(size_in_bytes(g.get_shape(result) or (), tensor.dtype) - widened, "its result")
                 provenance(g).probe(result, ProbePoint(tensor.name, op.path, own))
         return results
 
