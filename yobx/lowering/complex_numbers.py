@@ -31,6 +31,11 @@ class Complex(NamedTuple):
         return Complex(pairs[..., 0], pairs[..., 1])
 
     @staticmethod
+    def from_slices(pairs: Term) -> Complex:
+        """As `from_pairs`, with Slice, which onnxruntime runs far faster than Gather on the last axis of a spectrum."""
+        return Complex(*(node("Squeeze", pairs[..., part : part + 1], [-1]) for part in (0, 1)))
+
+    @staticmethod
     def from_real(real: Term) -> Complex:
         return Complex(real, real.zeros(real.shape))
 

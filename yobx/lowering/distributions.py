@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import math
+import zlib
 
+import ml_dtypes
 import numpy as np
 
+from yobx.builder.dtypes import DType
+from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.lowering import gamma, special
 from yobx.lowering.iteration import loop
 from yobx.lowering.sort_search import argsort, bisect, search_sorted
@@ -43,6 +47,11 @@ class Draws:
     def uniform(self, shape: Term) -> Term:
         """Returns values in [0, 1)."""
         return self._draw("RandomUniformLike", shape.constant(0, np.float64).expand(shape))
+
+    def uniform_in(self, dtype: DType, shape: Term) -> Term:
+        """Returns values in [0, 1), rounded down to the precision of `dtype`, so that a cast cannot make them 1."""
+        levels = 2.0 ** ml_dtypes.finfo(dtype).nmant
+        return (self.uniform(shape) * levels).floor() / levels
 
     def normal(self, shape: Term) -> Term:
         return self._draw("RandomNormalLike", shape.constant(0, np.float64).expand(shape))
@@ -104,3 +113,9 @@ class Draws:
             return gamma.incomplete_beta(count - k.float64(), k.float64() + 1, 1 - p) <= quantile
 
         return bisect(largest * 0, largest, is_too_small)
+
+
+def draws_in_place_of(g: Builder, op_type: str, source: str, seeds: tuple[int, int]) -> Draws:
+    """Returns the draws for a random op, and warns that they differ from the source's. Seeds of 0 mean no seed."""
+    g.warn(f"{op_type} is random: the file draws other values than {source}, from the same distribution.")
+    return Draws(zlib.crc32(repr(seeds).encode()) if any(seeds) else None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from yobx.builder.dtypes import FLOAT64
 from yobx.builder.marks import Mark, marked
@@ -26,6 +27,16 @@ def transform(pairs: Term, axis: int, inverse: bool = False) -> Term:
     with marked(rows.g, Mark.MAY_BE_EMPTY):
         result = node("DFT", rows, None, 1, inverse=inverse)
     return result.reshape(*batch, length, 2).move(-2, axis)
+
+
+def transform_real(x: Term, axes: Sequence[int], lengths: Term) -> Term:
+    """Returns the DFT of real signals along `axes`, resized to `lengths`. The last keeps half a spectrum (rfft)."""
+    for index, axis in enumerate(axes):
+        x = resized(x, axis, lengths[index])
+    pairs = transform(x[..., None], axes[-1]).cut(axes[-1], 0, lengths[-1] / 2 + 1)
+    for axis in axes[:-1]:
+        pairs = transform(pairs, axis)
+    return pairs
 
 
 def from_half_spectrum(pairs: Term, length: Term) -> Term:

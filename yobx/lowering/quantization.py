@@ -19,7 +19,8 @@ import numpy as np
 
 from yobx.builder.dtypes import FLOAT32, DType
 from yobx.builder.marks import Mark, marked
-from yobx.lowering.terms import Term, node
+from yobx.lowering.arithmetic import round_half_away
+from yobx.lowering.terms import Term, call, node
 
 #: Beyond this step or its inverse, a level or a quotient might overflow or underflow.
 _LARGEST_STEP = 2.0**100
@@ -84,6 +85,14 @@ def grid_of(
     if axis is None or x.g.get_rank(x.name) is None or x.static_size(axis) not in (None, steps.size):
         return None
     return Grid(steps.copy(), zeros.astype(dtype), int(lowest), int(highest), axis % x.rank)
+
+
+def nudged_range(low: Term, high: Term, first_level: int, last_level: int) -> tuple[Term, Term, Term, Term]:
+    """Moves a range so that zero is a level. Returns its ends, the step between levels, and the step's inverse."""
+    step = (high - low) / (last_level - first_level)
+    zero_point = call(round_half_away, (first_level - low / step).clip(first_level, last_level))
+    nudged_low, nudged_high = (first_level - zero_point) * step, (last_level - zero_point) * step
+    return nudged_low, nudged_high, step, (last_level - first_level) / (high - low)
 
 
 def fake_quantize(x: Term, quantizer: Quantizer) -> Term | None:

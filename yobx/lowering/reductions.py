@@ -36,6 +36,13 @@ def reduce_extreme(g: Builder, op_type: str, x: str, axes: str, keepdims: bool) 
     return _reduce(g, op_type, x, axes, keepdims, Mark.PROPAGATES_NAN | Mark.MAY_BE_EMPTY)
 
 
+def reduce_extreme_skipping_nan(g: Builder, op_type: str, x: str, axes: str, keepdims: bool) -> str:
+    """As `reduce_extreme`, for floats. A NaN counts as the finite number that is least likely to win."""
+    limits = np.finfo(g.get_type(x))
+    numbers = g.op.Where(g.op.IsNaN(x), float(limits.min if op_type == "ReduceMax" else limits.max), x)
+    return reduce_extreme(g, op_type, numbers, axes, keepdims)
+
+
 def reduce_any(g: Builder, x: str, axes: str, keepdims: bool) -> str:
     """Counts the true elements. ReduceMax takes booleans only from opset 20, and few runtimes take them there."""
     return g.op.Greater(_reduce(g, "ReduceSum", g.op.Cast(x, to=np.int32), axes, keepdims), 0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from yobx._errors import ConversionError
 from yobx.lowering import fourier
 from yobx.lowering.complex_numbers import Complex
-from yobx.lowering.terms import Term, node
+from yobx.lowering.terms import Term
 from yobx.tensorflow.ops.common import Op
 from yobx.tensorflow.ops.complex_ops import complex_formula
 
@@ -26,9 +26,7 @@ def _transformed_axes(op: Op, rank: int, given_axes: tuple[Term, ...]) -> list[i
 
 
 def _as_complex(op: Op, pairs: Term) -> Complex:
-    """Splits the last axis into the two parts. It uses Slice, which onnxruntime runs there far faster than Gather."""
-    pairs = pairs.cast(op.outputs[0].dtype.real_dtype.name)
-    return Complex(*(node("Squeeze", pairs[..., part : part + 1], [-1]) for part in (0, 1)))
+    return Complex.from_slices(pairs.cast(op.outputs[0].dtype.real_dtype.name))
 
 
 @complex_formula(*(f"{kind}FFT{suffix}" for kind in ("", "I") for suffix in _SUFFIXES))
@@ -42,13 +40,7 @@ def convert_fft(op: Op, z: Complex, lengths: Term | None = None, *given_axes: Te
 
 @complex_formula(*(f"RFFT{suffix}" for suffix in _SUFFIXES))
 def convert_real_fft(op: Op, x: Term, lengths: Term, *given_axes: Term) -> Complex:
-    axes, lengths = _transformed_axes(op, x.rank, given_axes), lengths.int64()
-    for index, axis in enumerate(axes):
-        x = fourier.resized(x, axis, lengths[index])
-    pairs = fourier.transform(x[..., None], axes[-1]).cut(axes[-1], 0, lengths[-1] / 2 + 1)
-    for axis in axes[:-1]:
-        pairs = fourier.transform(pairs, axis)
-    return _as_complex(op, pairs)
+    return _as_complex(op, fourier.transform_real(x, _transformed_axes(op, x.rank, given_axes), lengths.int64()))
 
 
 @complex_formula(*(f"IRFFT{suffix}" for suffix in _SUFFIXES))

@@ -11,10 +11,10 @@ import tensorflow as tf
 from yobx._errors import ConversionError
 from yobx.builder.axes import zeros
 from yobx.lowering.arrays import mirrored_indices
+from yobx.lowering.response_norm import sum_nearby_channels
 from yobx.lowering.segments import reduce_segments
 from yobx.lowering.terms import Term, arange, maximum, where
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands, register_formulas
-from yobx.tensorflow.ops.normalization_ops import sum_nearby_channels
 from yobx.tensorflow.ops.scatter_ops import assign_to_slice
 from yobx.tensorflow.registry import Match, built_in, matcher
 from yobx.tensorflow.translation.bindings import VariantValue, stored_type
@@ -71,8 +71,9 @@ def convert_batch_norm_gradient(
 @formula("LRNGrad")
 def convert_response_norm_gradient(op: Op, dy: Term, x: Term, y: Term) -> Term:
     alpha, beta = op.get_attr("alpha"), op.get_attr("beta")
-    norm = op.get_attr("bias") + alpha * sum_nearby_channels(op, x * x)
-    return dy * norm**-beta - 2 * alpha * beta * x * sum_nearby_channels(op, dy * y / norm)
+    radius = op.get_attr("depth_radius")
+    norm = op.get_attr("bias") + alpha * sum_nearby_channels(x * x, radius)
+    return dy * norm**-beta - 2 * alpha * beta * x * sum_nearby_channels(dy * y / norm, radius)
 
 
 def _padded_to_same_rank(one: Term, other: Term) -> list[Term]:

@@ -6,7 +6,8 @@ import tensorflow as tf
 
 from yobx.builder.axes import known_rank
 from yobx.lowering.reductions import reduce_mean
-from yobx.lowering.terms import Term, arange
+from yobx.lowering.response_norm import response_norm
+from yobx.lowering.terms import Term
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands
 from yobx.tensorflow.registry import built_in
 
@@ -56,15 +57,6 @@ def _moving_average(g: Builder, op: tf.Operation, old: str, new: str) -> str:
     return new if weight == 1 else g.op.Add(g.op.Mul(old, 1 - weight), g.op.Mul(new, weight))
 
 
-def sum_nearby_channels(op: Op, x: Term) -> Term:
-    """Sums each channel with its neighbours within the op's `depth_radius`.
-
-    ONNX's LRN is not used, since it keeps a running sum, whose precision one large value spoils.
-    """
-    radius = op.get_attr("depth_radius")
-    return x.pad(3, radius, radius).take(arange(x.size(3))[:, None] + list(range(2 * radius + 1)), 3).sum(4)
-
-
 @formula("LRN")
 def convert_response_norm(op: Op, x: Term) -> Term:
-    return x * (op.get_attr("bias") + op.get_attr("alpha") * sum_nearby_channels(op, x * x)) ** -op.get_attr("beta")
+    return response_norm(x, *map(op.get_attr, ("depth_radius", "bias", "alpha", "beta")))

@@ -12,9 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from yobx._errors import ConversionError
-from yobx.lowering.arithmetic import round_half_away
-from yobx.lowering.quantization import Grid, Quantizer, fake_quantize, grid_of
-from yobx.lowering.terms import Term, call, where
+from yobx.lowering.quantization import Grid, Quantizer, fake_quantize, grid_of, nudged_range
+from yobx.lowering.terms import Term, where
 from yobx.tensorflow.analysis.nested_functions import before_identities
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, run_eagerly
 from yobx.tensorflow.registry import Match, built_in, matcher
@@ -28,13 +27,8 @@ def _range(op: Op, x: Term, limits: tuple[Term, ...]) -> tuple[Term, Term]:
     return low, high
 
 
-def _nudged_range(op: Op, low: Term, high: Term) -> tuple[Term, Term, Term, Term]:
-    """Moves the range so that zero is a level. Returns its ends, the step between levels, and the step's inverse."""
-    first_level, last_level = int(op.get_attr("narrow_range")), 2 ** op.get_attr("num_bits") - 1
-    step = (high - low) / (last_level - first_level)
-    zero_point = call(round_half_away, (first_level - low / step).clip(first_level, last_level))
-    nudged_low, nudged_high = (first_level - zero_point) * step, (last_level - zero_point) * step
-    return nudged_low, nudged_high, step, (last_level - first_level) / (high - low)
+def _levels(op: Op) -> tuple[int, int]:
+    return int(op.get_attr("narrow_range")), 2 ** op.get_attr("num_bits") - 1
 
 
 def _as_pair(
@@ -53,7 +47,7 @@ def _as_pair(
 @formula(*_FAKE_QUANT_OPS)
 def convert_fake_quantization(op: Op, x: Term, *limits: Term) -> Term:
     low, high = _range(op, x, limits)
-    nudged_low, nudged_high, step, inverse = _nudged_range(op, low, high)
+    nudged_low, nudged_high, step, inverse = nudged_range(low, high, *_levels(op))
     zero = (-nudged_low * inverse + 0.5).floor()
 
     def rounding(x: Term) -> Term:
@@ -62,7 +56,7 @@ def convert_fake_quantization(op: Op, x: Term, *limits: Term) -> Term:
         in_steps = shifted / step if op.type == "FakeQuantWithMinMaxVars" else shifted * inverse
         return (in_steps - zero + 0.5).floor() * step
 
-    first, last = int(op.get_attr("narrow_range")), 2 ** op.get_attr("num_bits") - 1
+    first, last = _levels(op)
     is_void = low.equals(0) & high.equals(0)
     steps, zero_points = step, zero + first
     if x.known is not None:  # A channel of weights that has no range is all zeros, which any step gives.
@@ -75,7 +69,7 @@ def convert_fake_quantization(op: Op, x: Term, *limits: Term) -> Term:
 def convert_fake_quantization_gradient(op: Op, dy: Term, x: Term, *limits: Term) -> list[Term]:
     low, high = _range(op, x, limits)
     # For a range of zero width, the nudged limits are NaN, and so the whole gradient passes through.
-    nudged_low, nudged_high, _, _ = _nudged_range(op, low, high)
+    nudged_low, nudged_high, _, _ = nudged_range(low, high, *_levels(op))
     shares = [where(is_beyond, dy, 0) for is_beyond in (x < nudged_low, x > nudged_high)]
     totals = [share.reshape(x.count / low.count, low.shape).sum(0) for share in shares]
     return [where((x < nudged_low) | (x > nudged_high), 0, dy), *totals]

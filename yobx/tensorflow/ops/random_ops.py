@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Callable
 
-import ml_dtypes
-
 from yobx._errors import ConversionError
-from yobx.lowering.distributions import Draws
+from yobx.lowering.distributions import Draws, draws_in_place_of
 from yobx.lowering.terms import Term
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, run_eagerly
 from yobx.tensorflow.registry import RANDOM, built_in
@@ -22,9 +19,7 @@ def draws_for(op: Op, like: Term) -> Draws:
 
     `like` is any term of the graph that is being built.
     """
-    like.g.warn(f"{op.type} is random: the file draws other values than TensorFlow, from the same distribution.")
-    seeds = attribute(op, "seed", 0), attribute(op, "seed2", 0)
-    return Draws(zlib.crc32(repr(seeds).encode()) if any(seeds) else None)
+    return draws_in_place_of(like.g, op.type, "TensorFlow", (attribute(op, "seed", 0), attribute(op, "seed2", 0)))
 
 
 def _random(*op_types: str) -> Callable[[_Distribution], _Distribution]:
@@ -54,9 +49,7 @@ def convert_sobol_sample(g: Builder, sts: State, outputs: list[str], op: Op) -> 
 
 @_random("RandomUniform")
 def _uniform(op: Op, draws: Draws, shape: Term) -> Term:
-    # Each draw is rounded down to the output's precision, so that the cast cannot round it up to 1.
-    levels = 2.0 ** ml_dtypes.finfo(numpy_dtype(op.outputs[0].dtype)).nmant
-    return (draws.uniform(shape) * levels).floor() / levels
+    return draws.uniform_in(numpy_dtype(op.outputs[0].dtype), shape)
 
 
 @_random("RandomUniformInt")

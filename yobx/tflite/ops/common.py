@@ -4,6 +4,8 @@
   left out, and returns a term for each of `op.results`. yobx dequantises before it and quantises after it.
 - `@moving` is the same, for an op whose kernel only moves or picks levels. It may get complex operands too.
 - `@on_levels` gets each operand as it is stored. It returns levels as integers, or real numbers as floats.
+- `@in_fixed_point` is the same, and takes the place of the op's converter for the quantised types that it names. It
+  is for a kernel that strays more than a step from the op on real numbers.
 - `@built_in` is for `convert(g, sts, outputs, op)`, which works on the names of ONNX values and on handles.
 """
 
@@ -16,9 +18,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from yobx._errors import ConversionError
-from yobx.builder.dtypes import BFLOAT16, FLOAT16
+from yobx.builder.dtypes import BFLOAT16, FLOAT16, is_float
 from yobx.builder.protocol import GraphBuilderExtendedProtocol
-from yobx.lowering.terms import Term, node, stack
+from yobx.lowering.terms import Term, maximum, node, stack
 from yobx.tflite.graph import Op, Tensor
 from yobx.tflite.registry import built_in
 from yobx.tflite.schema import enum_names, tables
@@ -32,6 +34,7 @@ _Decorator: TypeAlias = Callable[[Formula], Formula]
 _ACTIVATION_NAMES = enum_names(tables.ActivationFunctionType)
 #: The fused activations that clamp, which are the only ones that most kernels apply.
 ACTIVATION_RANGES = {"NONE": (-np.inf, np.inf), "RELU": (0, np.inf), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6)}
+_FIXED_POINT_CONVERTERS: dict[tuple[str, str], Formula] = {}
 
 
 def formula(*op_types: str) -> _Decorator:
@@ -43,7 +46,15 @@ def moving(*op_types: str) -> _Decorator:
 
 
 def on_levels(*op_types: str) -> _Decorator:
-    return partial(_register, op_types, lambda function, op, terms: _as_list(function(op, *terms)))
+    return partial(_register, op_types, _on_levels)
+
+
+def in_fixed_point(*op_types: str, types: Sequence[str]) -> _Decorator:
+    def register(function: Formula) -> Formula:
+        _FIXED_POINT_CONVERTERS.update({(op_type, name): function for op_type in op_types for name in types})
+        return function
+
+    return register
 
 
 def register_formulas(
@@ -73,8 +84,8 @@ def clamped(y: Term, low: float, high: float, result: Tensor) -> Term:
         if low <= lowest + half and high >= highest - half:
             return y
     if high == np.inf:
-        return y if low == -np.inf else node("Relu", y)
-    return node("Clip", y, low, high)
+        return y if low == -np.inf else node("Relu", y) if is_float(y.dtype) else maximum(y, 0)
+    return node("Clip", y, max(low, 0) if y.dtype.kind == "u" else low, high)
 
 
 def _ignoring_op(function: Callable[..., Term], op: Op, *inputs: Term) -> Term:
@@ -88,7 +99,9 @@ def _register(op_types: Sequence[str], apply: Callable[..., list[Term]], functio
         values = [None if tensor is None else sts.value_of(tensor) for tensor in op.inputs]
         if not all(isinstance(value, str | None) for value in values):
             raise ConversionError("it takes the handle of a variable or a table")
-        results = apply(function, op, [None if value is None else Term(g, value) for value in values])
+        terms = [None if value is None else Term(g, value) for value in values]
+        exact = next((_FIXED_POINT_CONVERTERS.get((op.type, x.type)) for x in op.operands[:1] if x.is_quantized), None)
+        results = apply(function, op, terms) if exact is None else _on_levels(exact, op, terms)
         return [stored(y, tensor).name for y, tensor in zip(results, op.results, strict=False)]
 
     return function
@@ -96,6 +109,10 @@ def _register(op_types: Sequence[str], apply: Callable[..., list[Term]], functio
 
 def _as_list(results: Term | Sequence[Term]) -> list[Term]:
     return [results] if isinstance(results, Term) else list(results)
+
+
+def _on_levels(function: Formula, op: Op, terms: list[Any]) -> list[Term]:
+    return _as_list(function(op, *terms))
 
 
 def _on_real_numbers(function: Formula, op: Op, terms: list[Any]) -> list[Term]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from yobx.builder.dtypes import BOOL, INT64, is_float
 from yobx.lowering import reductions
-from yobx.lowering.terms import Term, call, node, vector
+from yobx.lowering.terms import Term, call, node, vector, where
 from yobx.tflite.graph import Op
 from yobx.tflite.ops.common import formula, moving, on_levels
+from yobx.tflite.translation.quantization import stored
 
 _REDUCTIONS = {
     "MEAN": reductions.reduce_mean,
@@ -16,15 +18,33 @@ _REDUCTIONS = {
 }
 
 
+def _axes(x: Term, axes: Term) -> Term:
+    """The kernels ignore the axes of a scalar."""
+    return axes.constant([], INT64) if x.g.get_rank(x.name) == 0 else vector(axes.flat())
+
+
 @formula(*_REDUCTIONS)
 def convert_reduction(op: Op, x: Term, axes: Term) -> Term:
-    return call(_REDUCTIONS[op.type], x, vector(axes.flat()), bool(op.option("keepDims")))
+    axes, result = _axes(x, axes), op.outputs[0]
+    y = call(_REDUCTIONS[op.type], x, axes, bool(op.option("keepDims")))
+    if not result.is_quantized:
+        return y
+    is_empty = call(reductions.reduced_count, x, axes).equals(0)
+    if is_empty.known is not None and not is_empty.known:
+        return y
+    return where(
+        is_empty, 0, stored(y, result)
+    )  # For no elements the kernel gives the level 0, whatever it stands for.
 
 
 @moving("REDUCE_MAX", "REDUCE_MIN")
 def convert_extreme(op: Op, x: Term, axes: Term) -> Term:
-    op_type = "ReduceMax" if op.type == "REDUCE_MAX" else "ReduceMin"
-    return call(reductions.reduce_extreme, op_type, x, vector(axes.flat()), bool(op.option("keepDims")))
+    is_max, operands = op.type == "REDUCE_MAX", (x, _axes(x, axes), bool(op.option("keepDims")))
+    if x.dtype == BOOL:
+        return call(reductions.reduce_any if is_max else reductions.reduce_all, *operands)
+    may_have_nan = is_float(x.dtype) and not op.outputs[0].is_quantized
+    reduce = reductions.reduce_extreme_skipping_nan if may_have_nan else reductions.reduce_extreme
+    return call(reduce, "ReduceMax" if is_max else "ReduceMin", *operands)
 
 
 @on_levels("ARG_MAX", "ARG_MIN")
