@@ -32,8 +32,8 @@ from yobx.parity.engines.engine import RunError
 from yobx.parity.report import Report
 from yobx.parity.trial import Trial
 
-#: Runs are compared op by op until they have had this many elements. A step counts as `_STEP_WORK` elements.
-_MAX_WORK, _STEP_WORK = 2_000_000, 5_000
+#: Runs are compared op by op until they have had this many elements. Each op and each node counts for more.
+_MAX_WORK, _OP_WORK, _NODE_WORK = 2_000_000, 3_000, 500
 #: How many tensors of the same scale and size are tried, before and after the one that matched last.
 _NEIGHBOURS = 6
 #: An op is biased if a tensor of at least `_MANY` elements is off by more than this many steps on average.
@@ -78,8 +78,10 @@ class _Run:
             self._compare_output(position.output_index, value)
         elif value.is_array:
             self.values[position] = value
+            if value.varies and value.step is not None and value.step.origin.op_type == "QuantizeLinear":
+                self._match_levels(value, *(x.data for x in value.step.inputs[1:]))
             if (found := _levels_and_step(value)) is not None and (found[1], value.data.size) in self._by_key:
-                if found not in self._replacements and (real := self._match(value, found[1])) is not None:
+                if found not in self._replacements and (real := self._match(value.data, found[1], value)) is not None:
                     self._replacements[found] = real
                 if found in self._replacements:
                     value.data = self._replacements[found]
@@ -95,9 +97,21 @@ class _Run:
         elif in_source.grid is not None and np.shape(in_graph.data) == in_source.data.shape and self._is_due(in_source):
             self._misses[in_source] = _Miss(in_graph, in_graph.data, in_source.data)
 
-    def _match(self, in_graph: Value, step: float) -> np.ndarray | None:
-        """Returns the real numbers of the source's tensor that is within one step of the graph's, if one is."""
-        got, key = in_graph.data / np.float32(step), (step, in_graph.data.size)
+    def _match_levels(self, levels: Value, scale: np.ndarray, zero_point: np.ndarray | int = 0) -> None:
+        """Serves the ops that read levels and never dequantise them. A Clip may follow, so a miss means nothing."""
+        if scale.size == 1 and (step := float(scale.item()), levels.data.size) in self._by_key:
+            offset = np.asarray(zero_point, FLOAT32).reshape(())
+            if (real := self._match((levels.data - offset) * np.float32(step), step, None)) is not None:
+                self._replacements[levels, step] = real
+                levels.data = np.asarray(np.rint(real / np.float32(step)) + offset).astype(levels.data.dtype)
+                self.replaced.add(levels)
+
+    def _match(self, real: np.ndarray, step: float, in_graph: Value | None) -> np.ndarray | None:
+        """Returns the real numbers of the source's tensor that is within one step of these, if one is.
+
+        Otherwise it notes a miss of `in_graph`, if that is given.
+        """
+        got, key = real / np.float32(step), (step, real.size)
         if not np.allclose(got, whole := np.rint(got), rtol=1e-6, atol=0):
             return None
         start = max(self._last_match.get(key, 0) - _NEIGHBOURS, 0)
@@ -105,7 +119,8 @@ class _Run:
         tried = [(x, *_nearest_view(_steps_from_zero(x), whole)) for x in candidates]
         near = [(errors.sum(), x in self.paired, i) for i, (x, _, errors) in enumerate(tried) if errors.max() <= 1]
         if not near:
-            self._note_miss(in_graph, whole, [entry for entry in tried if entry[0] not in self.paired])
+            if in_graph is not None:
+                self._note_miss(in_graph, whole, [entry for entry in tried if entry[0] not in self.paired])
             return None
         in_source, view, errors = tried[(number := min(near)[2])]
         self._last_match[key] = start + number
@@ -208,7 +223,7 @@ class QuantizedOps:
         try:
             source = record(self._variants.reference, trial.sample)
             results = [y for step in source.steps for y in step.outputs if y.varies and y.is_array]
-            self._work += sum(y.data.size + _STEP_WORK for y in results) or _MAX_WORK
+            self._work += sum(y.data.size + _OP_WORK for y in results) or _MAX_WORK
             if not (quantized := [y for y in results if y.grid is not None and y.data.size]):
                 self._work = _MAX_WORK
                 return None
@@ -217,6 +232,7 @@ class QuantizedOps:
             self._work = _MAX_WORK
             self._report.notes.append(f"could not compare the quantised ops one by one: {error}")
             return None
+        self._work += _NODE_WORK * len(run.values)
         self._paths |= {y.step.origin.path for y in quantized if y.step}
         self._compared |= {y.step.origin.path for y in quantized if y.step and y in run.paired}
         if (miss := run.first_miss) is not None and self._report.divergence is None:

@@ -168,7 +168,7 @@ def _is_integer_bias(g: GraphBuilder, bias: Node, layer: Node) -> bool:
     if layer.kind not in _LAYERS or layer.operands[2:] != bias.results:
         return False
     sources = [editor.producer(g, name, "DequantizeLinear") for name in layer.operands]
-    of_input, of_weights, own = (source and g.get_constant(source.operands[1]) for source in sources)
+    of_input, of_weights, own = (None if source is None else g.get_constant(source.operands[1]) for source in sources)
     if of_input is None or of_weights is None or own is None or of_input.size != 1 or of_weights.size != own.size:
         return False
     return np.allclose(own, of_input * of_weights, rtol=1e-6, atol=0)
