@@ -111,16 +111,16 @@ def check(content, *feeds, kernels=REFERENCE, steps=1, rtol=1e-5, atol=1e-6, **k
     litert = LiteRT(content, kernels)
     for feed in feeds or (feed_for(content, 3), feed_for(content, 5, seed=1)):
         litert = litert if state else LiteRT(content, kernels)
-        want, got = litert(*feed), run(session, *map(_as_pairs, feed), *state)
+        want, got = litert(*feed), run(session, *map(as_pairs, feed), *state)
         got, state = got[: len(want)], got[len(want) :]
         for y, expected, details in zip(got, want, litert.interpreter.get_output_details(), strict=True):
             if details["quantization"][0] and expected.dtype.kind in "iu":
                 assert (y.dtype, y.shape) == (expected.dtype, expected.shape)
                 np.testing.assert_allclose(y.astype(np.int64), expected.astype(np.int64), rtol=0, atol=steps)
             else:
-                assert_same([y], [_as_pairs(expected)], rtol, atol)
+                assert_same([y], [as_pairs(expected)], rtol, atol)
     return converted
 
 
-def _as_pairs(x):
+def as_pairs(x):
     return np.stack([x.real, x.imag], -1) if np.iscomplexobj(x) else x

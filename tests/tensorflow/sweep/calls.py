@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 import yobx
-from tests.support import assert_same, floats, ints, run, session_for
+from tests.support import assert_same, assert_same_distribution, floats, ints, run, session_for
 from tests.tensorflow.oracle import expected, signature_of, stored
 
 BATCHES = (2, 5)
@@ -89,23 +89,10 @@ def check_call(subject, how, batches=BATCHES, twin=None):
     session = session_for(converted.proto)
     for feed, answer in zip(feeds, answers, strict=True):
         if any("is random" in warning for warning in converted.warnings):
-            _assert_same_distribution(
+            assert_same_distribution(
                 [run(session, *map(stored, feed)) for _ in range(_DRAWS)],
                 [expected(oracle, feed) for _ in range(_DRAWS)],
             )
         else:
             scale = max(np.abs(y[np.isfinite(y)]).max(initial=1) if y.dtype.kind == "f" else 1 for y in answer)
             assert_same(run(session, *map(stored, feed)), answer, rtol=1e-4, atol=2e-6 * scale)
-
-
-def _assert_same_distribution(got, want):
-    """Of each output: the dtype, the shape where it is not drawn too, and the first two moments of each element."""
-    for ours, theirs in zip(zip(*got, strict=True), zip(*want, strict=True), strict=True):
-        assert ours[0].dtype == theirs[0].dtype
-        if len({y.shape for y in theirs}) > 1:
-            ours, theirs = ([y.shape for y in draws] for draws in (ours, theirs))
-        ours, theirs = np.array(ours, np.float64), np.array(theirs, np.float64)
-        assert ours.shape == theirs.shape
-        for a, b in ((ours, theirs), ((ours - theirs.mean(0)) ** 2, (theirs - theirs.mean(0)) ** 2)):
-            error = np.sqrt((a.var(0) + b.var(0)) / _DRAWS)
-            assert (np.abs(a.mean(0) - b.mean(0)) <= 6 * error + 1e-4 * (1 + np.abs(b.mean(0)))).all()

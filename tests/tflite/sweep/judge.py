@@ -1,0 +1,100 @@
+"""Judges the conversion of a TFLite file by LiteRT's answers, with no help from yobx's own parity code."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+import yobx
+from tests.support import assert_same_distribution, run, session_for
+from tests.tflite.support import OPTIMIZED, REFERENCE, XNNPACK, as_pairs, convert
+from yobx._worker import Worker
+from yobx.tflite.graph import Graph
+from yobx.tflite.loading.reader import read_model
+from yobx.tflite.running.serialization import serialize
+
+NOT_RUN, REFUSED, RIGHT, RIGHT_OP_BY_OP = "not run by LiteRT", "refused by name", "right", "right op by op"
+_DRAWS = 300
+
+
+class Isolated:
+    """Calls a function of a module in a worker. The result is None if the function fails, or ends the worker."""
+
+    def __init__(self, module, function):
+        self._path, self._function, self._worker = Path(__file__).with_name(f"{module}.py"), function, None
+
+    def __call__(self, *arguments):
+        if self._worker is None or not self._worker.is_alive:
+            self._worker = Worker(self._path)
+        with suppress(RuntimeError, TimeoutError):
+            return self._worker.call(self._function, *arguments, seconds=120)
+
+
+_litert = Isolated("litert", "answers")
+
+
+def _answers(content, feed, count=1):
+    """For each set of kernels that runs the file, its outputs in `count` calls."""
+    runs = (_litert(content, kernels.name, feed, count) for kernels in (OPTIMIZED, REFERENCE, XNNPACK))
+    return [[list(map(as_pairs, outputs)) for outputs in calls] for calls in runs if calls is not None]
+
+
+def _agrees(got, answers, steps):
+    """Whether each output is that of one of LiteRT's sets of kernels, give or take its step."""
+    return all(any(_is_close(y, want[i], steps[i]) for (want,) in answers) for i, y in enumerate(got[: len(steps)]))
+
+
+def _is_close(got, want, step):
+    if want.dtype.kind in "OS":
+        return got.shape == want.shape and [text.encode() for text in got.flat] == list(want.flat)
+    if (got.shape, got.dtype) != (want.shape, want.dtype):
+        return False
+    if want.dtype.kind != "f":
+        return np.abs(got.astype(np.int64) - want.astype(np.int64)).max(initial=0) <= step
+    scale = np.abs(want[np.isfinite(want)]).max(initial=1)
+    return np.allclose(got, want, rtol=1e-4, atol=step + 2e-6 * scale, equal_nan=True)
+
+
+def verdict(content, feeds):
+    """One of the verdicts above. It raises an error if the conversion is wrong."""
+    cases = [(feed, answers) for feed in feeds if (answers := _answers(content, feed))]
+    if not cases:
+        return NOT_RUN
+    try:
+        converted = convert(content)
+    except yobx.UnsupportedOpsError:
+        return REFUSED
+    model, session = read_model(Path("model.tflite"), content), session_for(converted.proto)
+    graph, state = model.graphs[0], converted.initial_state.values()
+    if any("is random" in warning for warning in converted.warnings):
+        for feed, _ in cases:
+            got = [run(session, *map(as_pairs, feed), *state)[: len(graph.outputs)] for _ in range(_DRAWS)]
+            assert_same_distribution(got, _answers(content, feed, _DRAWS)[0])
+        return RIGHT
+    levels_of = {op.outputs[0]: op.inputs[0] for op in graph.ops if op.type == "DEQUANTIZE"}
+    steps = [_step(levels_of[y]) if y in levels_of else y.is_quantized for y in graph.outputs]
+    if all(_agrees(run(session, *map(as_pairs, feed), *state), answers, steps) for feed, answers in cases):
+        return RIGHT
+    assert any(tensor.is_quantized for tensor in graph.tensors), "the outputs differ"
+    _check_each_op(model, [feed for feed, _ in cases])
+    return RIGHT_OP_BY_OP
+
+
+def _step(tensor):
+    return float(tensor.quantization.scale.max()) if tensor.is_quantized else 0
+
+
+def _check_each_op(model, feeds):
+    """A step that one op is off can grow in the next. So LiteRT runs each op on the operands that it has in ONNX."""
+    graph = model.graphs[0]
+    inner = [y for op in graph.ops for y in op.outputs]
+    session = session_for(convert(serialize(model, replace(graph, outputs=inner))).proto)
+    for feed in feeds:
+        values = dict(zip([*graph.inputs, *inner], [*feed, *run(session, *map(as_pairs, feed))], strict=True))
+        for op in graph.ops:
+            inputs = [x for x in dict.fromkeys(op.operands) if x.constant is None]
+            operands = [values[x] @ np.complex64([1, 1j]) if x.is_complex and x in inner else values[x] for x in inputs]
+            answers = _answers(serialize(model, Graph(inputs, op.outputs, [op])), operands)
+            got, steps = [values[y] for y in op.outputs], [y.is_quantized for y in op.outputs]
+            assert _agrees(got, answers, steps), f"{op.type} at {op.path} {'differs' if answers else 'fails in LiteRT'}"
