@@ -175,7 +175,8 @@ def test_resize(kind, aligns, is_half_pixel):
 
 def test_response_normalization():
     settings = options("LocalResponseNormalization", radius=2, bias=0.5, alpha=0.3, beta=0.7)
-    check(single_op("LOCAL_RESPONSE_NORMALIZATION", [tensor([None, 2, 1, None])], tensor(), settings))
+    content = single_op("LOCAL_RESPONSE_NORMALIZATION", [tensor([None, 2, 1, None])], tensor(), settings)
+    check(content, kernels=OPTIMIZED)  # The reference kernel leaves out the last channel of each window.
 
 
 @pytest.mark.parametrize(("low", "high", "bits"), [(-1, 1, 8), (0.1, 1.7, 4), (-1.3, 0.4, 16)])

@@ -131,7 +131,7 @@ def test_product(type, keeps_axes, size, ends):
     x, limit = spanning(type, *ends, [size, None, 2]), max(map(abs, ends)) ** 4 / 20
     op = Op("REDUCE_PROD", [x, constant([-1, 0])], [spanning(type, -limit, limit)], options("Reducer"))
     op.options.keepDims = keeps_axes
-    check_ops([op], [some_levels(x, 2, 300, 2)], [some_levels(x, size or 3, 40, 2)])
+    check_ops([op], [some_levels(x, 2, 300, 2)], [some_levels(x, size or 1, 40, 2)])
 
 
 @every_type

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from yobx._errors import ConversionError
 from yobx.builder.dtypes import FLOAT32, INT32, is_float
 from yobx.lowering.terms import Term, node
 from yobx.tflite.graph import Quantization, Tensor
@@ -31,8 +30,7 @@ def dequantized(levels: Term, quantization: Quantization) -> Term:
     scale, zero_point, axis = _parameters(quantization)
     if levels.dtype in _BYTES or (levels.dtype == INT32 and not zero_point.any()):
         return node("DequantizeLinear", levels, scale, zero_point.astype(levels.dtype), axis=axis)
-    shape = [] if axis is None else [-1, *[1] * (levels.rank - 1 - axis)]
-    return (levels.float32() - zero_point.reshape(shape).astype(FLOAT32)) * scale.reshape(shape)
+    return (levels.float32() - _aligned(zero_point, levels, axis)) * _aligned(scale, levels, axis)
 
 
 def stored(y: Term, tensor: Tensor) -> Term:
@@ -43,9 +41,13 @@ def stored(y: Term, tensor: Tensor) -> Term:
     lowest, highest = tensor.levels
     if highest - lowest == 255:
         return node("QuantizeLinear", y.float32(), scale, zero_point.astype(tensor.dtype), axis=axis)
-    if axis is not None:
-        raise ConversionError(f"its {tensor.type} result has a scale for each channel")
-    return node("Clip", (y.float32() / scale).round() + float(zero_point), lowest, highest).cast(tensor.dtype)
+    levels = (y.float32() / _aligned(scale, y, axis)).round() + _aligned(zero_point, y, axis)
+    return node("Clip", levels, lowest, highest).cast(tensor.dtype)
+
+
+def _aligned(values: np.ndarray, x: Term, axis: int | None) -> np.ndarray:
+    """Returns scales or zero points as floats that broadcast along this axis of `x`."""
+    return values.astype(FLOAT32).reshape([] if axis is None else [-1, *[1] * (x.rank - 1 - axis)])
 
 
 def _parameters(quantization: Quantization) -> tuple[np.ndarray, np.ndarray, int | None]:
