@@ -115,3 +115,25 @@ def one_hot(g: Builder, indices: str, depth: str, on: str, off: str, axis: int) 
         classes = g.op.Unsqueeze(classes, list(range(1, 1 + trailing_axes)))
     # ONNX's OneHot would count a negative index from the end, where TensorFlow gives a row of `off`.
     return g.op.Where(g.op.Equal(g.op.Unsqueeze(as_int64(g, indices), [axis]), classes), on, off)
+
+
+def select(g: Builder, condition: str, x: str, y: str) -> str:
+    if known_rank(g, condition) == 1 and known_rank(g, x) > 1:  # A vector selects along the first axis, not the last.
+        condition = g.op.Unsqueeze(condition, list(range(1, known_rank(g, x))))
+    return g.op.Where(condition, x, y)
+
+
+def true_coordinates(g: Builder, x: str) -> str:
+    """Returns a row of coordinates for each element that is not zero."""
+    return g.op.Transpose(g.op.NonZero(g.op.Cast(x, to=np.bool_)), perm=[1, 0])
+
+
+def padded_to_same_rank(one: Term, other: Term) -> list[Term]:
+    """Prepends ones to the shorter of two shapes, as broadcasting does."""
+    rank = maximum(one.size(0), other.size(0))
+    return [shape.pad(0, rank - shape.size(0), 0, 1) for shape in (one, other)]
+
+
+def broadcast_shape(one: Term, other: Term) -> Term:
+    one, other = padded_to_same_rank(one, other)
+    return where(one.equals(1), other, one)

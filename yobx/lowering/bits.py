@@ -89,6 +89,20 @@ def from_bits(bits: Term, dtype: DType) -> Term:
     return (magnitude * (1 - 2 * shift_right(bits, layout.bits - 1).float64())).cast(dtype)
 
 
+def reinterpret(x: Term, source: DType, target: DType) -> Term:
+    """Reads the bits that `x` has in `source` as `target`. The narrower of the two has one more axis, at the end."""
+    if source == target:
+        return x
+    if is_float(source):
+        x = without_nan(x)
+    x = to_bits(x, source)
+    if source.itemsize > target.itemsize:
+        x = digits(x, 8 * target.itemsize)
+    elif source.itemsize < target.itemsize:
+        x = from_digits(x, 8 * source.itemsize, target)
+    return from_bits(x.cast(f"u{target.itemsize}"), target)
+
+
 def next_after(x: Term, towards: Term, dtype: DType) -> Term:
     """Returns the neighbour of `x` among the values of `dtype`, in the direction of `towards`."""
     bits = to_bits(x, dtype)

@@ -93,6 +93,21 @@ def replace_elements(g: Builder, x: str, indices: str, updates: str, axis: int) 
     return g.op.Gather(pool, g.op.ScatterElements(old, indices, new, axis=axis, reduction="max"))
 
 
+def replace_flat(g: Builder, x: str, places: str, values: str) -> str:
+    """Returns `x` with `values` at the flat indices `places`, which must be distinct."""
+    return reshape(g, scatter_rows(g, g.op.Reshape(x, [-1]), places, values, may_repeat=False), g.op.Shape(x))
+
+
+def replace_block(g: Builder, x: str, block: str, corner: str) -> str:
+    """Returns `x` with `block` written at `corner`, which is first clamped so that the whole block lies inside `x`."""
+    corner = g.op.Max(g.op.Min(as_int64(g, corner), g.op.Sub(g.op.Shape(x), g.op.Shape(block))), 0)
+    places = g.constant(0)
+    for axis in range(known_rank(g, x)):
+        along = g.op.Add(g.op.Range(0, size_of(g, block, axis), 1), g.op.Gather(corner, axis))
+        places = g.op.Add(g.op.Unsqueeze(g.op.Mul(places, size_of(g, x, axis)), [-1]), along)
+    return replace_flat(g, x, places, block)
+
+
 def one_row_per_index(g: Builder, x: str, indices: str) -> str:
     """Returns `x` with the leading axes that it shares with `indices` merged into one."""
     rest = [size_of(g, x, axis) for axis in range(known_rank(g, indices), known_rank(g, x))]

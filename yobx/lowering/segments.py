@@ -70,3 +70,9 @@ def ravel(coordinates: Term, shape: Term) -> Term:
 def unravel(places: Term, shape: Term) -> Term:
     """Returns a row of coordinates for each index in a flattened tensor of `shape`."""
     return places.int64()[..., None] / call(strides, shape.int64()) % maximum(shape.int64(), 1)
+
+
+def to_dense(indices: Term, shape: Term, values: Term, default: Term) -> Term:
+    """Returns a tensor with `values` at `indices`, which are rows of coordinates unless the tensor is a vector."""
+    places = ravel(indices, shape) if indices.rank == 2 else indices.flat()
+    return scatter(default.expand(shape.prod()), places, values).reshape(shape)

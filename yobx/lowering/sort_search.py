@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from yobx.builder.dtypes import is_float
@@ -46,6 +46,12 @@ def search_sorted(rows: Term, values: Term, right: bool) -> Term:
 
     steps = None if static_length is None else static_length.bit_length()
     return bisect(length.zeros(values.shape), length.expand(values.shape), is_before, steps)
+
+
+def bucketize(x: Term, boundaries: Sequence[float]) -> Term:
+    """Returns how many of the sorted `boundaries` each element reaches. Integers are compared as float32."""
+    x = x if is_float(x.dtype) else x.float32()
+    return search_sorted(x.constant(boundaries), x, right=True)
 
 
 def rank_among_equals(ids: Term) -> Term:

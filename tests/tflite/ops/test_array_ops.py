@@ -1,46 +1,134 @@
+import numpy as np
 import pytest
 
-from tests.tflite.support import check, constant, options, single_op, tensor
+import yobx
+from tests.support import floats, ints, op_counts
+from tests.tflite.ops.cases import CASES, INTEGER_CASES, KINDS
+from tests.tflite.support import LiteRT, check, constant, convert, file_of, options, single_op, tensor
+from yobx.tflite.graph import Op
 
-FLOAT, INT8 = {}, {"type": "INT8", "scale": 0.1, "zero_point": -7}
-PADDINGS = [[0, 0], [1, 2], [2, 0]]
-
-#: The op, its inputs with a shape for each tensor that it moves, the number of its results, and its options.
-CASES = [
-    ("RESHAPE", [(None, 6), [-1, 2, 3]], 1, None),
-    ("SQUEEZE", [(None, 1, 2, 1)], 1, options("Squeeze", squeezeDims=[-1, 1])),
-    ("EXPAND_DIMS", [(None, 2), -1], 1, None),
-    ("TRANSPOSE", [(None, 2, 4), [2, 0, -2]], 1, None),
-    ("CONCATENATION", [(None, 2), (None, 3)], 1, options("Concatenation", axis=-1)),
-    ("PAD", [(2, None, 3), PADDINGS], 1, None),
-    ("PADV2", [(2, None, 3), PADDINGS, (1,)], 1, None),
-    ("MIRROR_PAD", [(2, None, 3), PADDINGS], 1, options("MirrorPad", mode=0)),
-    ("MIRROR_PAD", [(2, None, 3), PADDINGS], 1, options("MirrorPad", mode=1)),
-    ("SLICE", [(None, 4), [1, 1], [-1, 2]], 1, None),
-    ("STRIDED_SLICE", [(None, 4), [-1, 1], [0, 2], [-2, 1]], 1, options("StridedSlice", shrinkAxisMask=2, endMask=1)),
-    ("SPLIT", [-1, (None, 4)], 2, options("Split", numSplits=2)),
-    ("SPLIT_V", [(None, 4), [1, -1], 0], 2, options("SplitV", numSplits=2)),
-    ("PACK", [(None, 2), (None, 2)], 1, options("Pack", valuesCount=2, axis=-1)),
-    ("UNPACK", [(None, 2)], 2, options("Unpack", num=2, axis=-1)),
-    ("GATHER", [(2, None, 3), [[0, 2], [1, 1]]], 1, options("Gather", axis=-1, batchDims=1)),
-    ("FILL", [[2, 3], ()], 1, None),
-    ("DEPTH_TO_SPACE", [(1, None, 2, 8)], 1, options("DepthToSpace", blockSize=2)),
-    ("SPACE_TO_DEPTH", [(None, 4, 2, 3)], 1, options("SpaceToDepth", blockSize=2)),
-    ("SPACE_TO_BATCH_ND", [(None, 3, 4, 2), [2, 3], PADDINGS[1:]], 1, None),
-    ("BATCH_TO_SPACE_ND", [(4, None, 2), [2], [[1, 2]]], 1, None),
-    ("TILE", [(None, 2), [2, 3]], 1, None),
-    ("BROADCAST_TO", [(1, 2), [3, 4, 2]], 1, None),
-    ("REVERSE_V2", [(None, 2, 3), [-1]], 1, None),
-]
+#: LiteRT's kernels for diagonals read these types as float32, and write past their results.
+NOT_FOR_DIAGONALS = ("float16", "float64", "uint32", "bool", "string", "complex64")
 
 
-def moving_op(op_type, inputs, count, op_options, kind):
-    operands = [tensor(x, **kind) if isinstance(x, tuple) else constant(x) for x in inputs]
-    results = [tensor(**kind) for _ in range(count)]
-    return single_op(op_type, operands, results, op_options, version=2 if op_type == "BROADCAST_TO" else 1)
+def runs_in_litert(content, feed):
+    try:
+        LiteRT(content)(*feed)
+    except (RuntimeError, ValueError):
+        return False
+    return True
 
 
-@pytest.mark.parametrize("kind", [FLOAT, INT8], ids=["float", "int8"])
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
-def test_op_moves_elements_exactly(case, kind):
-    check(moving_op(*case, kind), steps=0, rtol=0, atol=0)
+def first_case(op_type):
+    return next(case for case in CASES if case.op_type == op_type)
+
+
+@pytest.mark.parametrize("case", CASES + INTEGER_CASES, ids=str)
+def test_op(case):
+    content, feeds = case.build("int32" if case in INTEGER_CASES else "float32")
+    check(content, *feeds)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "kind"),
+    [
+        *((op_type, "int8") for op_type in ("PAD", "PADV2", "SPLIT", "SPACE_TO_BATCH_ND", "MATRIX_DIAG", "SELECT_V2")),
+        *((op_type, "complex64") for op_type in ("SHAPE", "STRIDED_SLICE", "DYNAMIC_UPDATE_SLICE")),
+        ("TILE", "string"),
+        ("SCATTER_ND", "bool"),
+    ],
+)
+def test_op_on_another_type(op_type, kind):
+    content, feeds = first_case(op_type).build(kind)
+    check(content, *feeds, steps=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES + INTEGER_CASES, ids=str)
+def test_op_on_each_type_that_litert_takes(case):
+    checked = 0
+    for kind, feeds_settings in [*((kind, False) for kind in KINDS), ("float32", True), ("int8", True)]:
+        content, feeds = case.build(kind, feeds_settings, sizes=(3, 5, 1, 0))
+        # LiteRT's Python API garbles a string that is a scalar.
+        is_garbled = kind == "string" and () in [x for x in case.inputs if isinstance(x, tuple)]
+        if is_garbled or ("DIAG" in case.op_type and kind in NOT_FOR_DIAGONALS):
+            continue
+        if runs_in_litert(content, feeds[0]):
+            tolerances = {"rtol": 4e-3, "atol": 4e-3} if kind == "float16" else {}  # LiteRT rounds each partial sum.
+            check(content, *(feed for feed in feeds if runs_in_litert(content, feed)), steps=0, **tolerances)
+            checked += 1
+    assert checked
+
+
+def test_concatenation_rescales_uint8():
+    parts = [tensor((None, 2), "UINT8", 0.1, 3), tensor((None, 4), "UINT8", 0.02, 200)]
+    check(single_op("CONCATENATION", parts, tensor((), "UINT8", 0.07, 90), options("Concatenation", axis=1)))
+
+
+def test_levels_are_copied_whatever_their_scales():
+    parts = [tensor((), "INT8", 0.3, 5), tensor((), "INT8", 0.02, -9)]
+    check(
+        single_op("SPLIT", [constant(0), tensor((2, None), "INT8", 0.1)], parts, options("Split", numSplits=2)), steps=0
+    )
+
+
+def test_constant_levels_are_padded_with_the_zero_point():
+    x, y = constant(ints(3, dtype=np.int8), scale=0.1, zero_point=5), tensor((), "INT8", 0.1, 5)
+    check(single_op("PAD", [x, tensor((1, 2), "INT32")], y), [np.array([[1, 2]], np.int32)], steps=0)
+
+
+@pytest.mark.parametrize("bounds", [(0.0, 300.0, 0.1), (1.0, 1.0, 0.5), (7, -9, -4)])
+def test_range_adds_its_step_repeatedly(bounds):
+    feed = [constant(bound).constant for bound in bounds]
+    *operands, result = (tensor((), feed[0].dtype.name.upper()) for _ in range(4))
+    check(single_op("RANGE", operands, result), feed, rtol=0, atol=0)
+
+
+def test_broadcast_args():
+    content = single_op("BROADCAST_ARGS", [tensor((None,), "INT32"), tensor((None,), "INT32")], tensor((), "INT32"))
+    check(content, [np.array([4, 1, 0], np.int32), np.array([3, 1], np.int32)])
+
+
+@pytest.mark.parametrize(
+    ("source", "shape", "target"),
+    [("FLOAT32", (None,), "UINT8"), ("INT16", (None, 2), "INT32"), ("INT64", (None,), "COMPLEX64")],
+)
+def test_bitcast(source, shape, target):
+    feeds = [[abs(ints(3, dtype=np.int64))]] if source == "INT64" else []
+    check(single_op("BITCAST", [tensor(shape, source)], tensor((), target)), *feeds, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("op_type", ["UNSORTED_SEGMENT_MAX", "STABLEHLO_MAXIMUM", "BUCKETIZE", "WHERE"])
+def test_nan_and_infinity(op_type):
+    content, feeds = first_case(op_type).build("float32")
+    for seed, x in enumerate(feeds[0]):
+        x.reshape(-1)[seed : seed + 5] = [np.nan, np.inf, 0, -np.inf, np.nan]
+    check(content, feeds[0])
+
+
+@pytest.mark.parametrize(("algorithm", "words", "type"), [(0, 2, "UINT32"), (1, 3, "INT64"), (2, 2, "INT32")])
+def test_random_bits(algorithm, words, type):
+    results = [tensor((words,), "UINT64"), tensor((3, 3), type)]
+    table = options("StablehloRngBitGenerator", algorithm=algorithm)
+    content = single_op("STABLEHLO_RNG_BIT_GENERATOR", [tensor((words,), "UINT64")], results, table)
+    check(content, [np.array([2**63 + 12345, 2**32 - 2, 77], np.uint64)[:words]])
+
+
+@pytest.mark.parametrize("kind", [{}, {"type": "INT8", "scale": 0.05, "zero_point": 3}], ids=["float", "int8"])
+def test_convolution_between_block_shuffles_becomes_dilated(kind):
+    x, batched, convolved, y = tensor((None, 6, 6, 2), **kind), *(tensor(**kind) for _ in range(3))
+    if kind:
+        weights, bias = constant(ints(4, 3, 3, 2, dtype=np.int8), scale=0.01), constant(ints(4), scale=0.05 * 0.01)
+    else:
+        weights, bias = constant(floats(4, 3, 3, 2)), constant(floats(4))
+    ops = [
+        Op("SPACE_TO_BATCH_ND", [x, constant([2, 2]), constant([[2, 2], [2, 2]])], [batched]),
+        Op("CONV_2D", [batched, weights, bias], [convolved], options("Conv2D", padding=1, strideW=1, strideH=1)),
+        Op("BATCH_TO_SPACE_ND", [convolved, constant([2, 2]), constant([[0, 0], [0, 0]])], [y]),
+    ]
+    assert "Reshape" not in op_counts(check(file_of([x], [y], ops), atol=1e-5).proto)
+
+
+def test_op_without_a_kernel_in_litert_is_refused():
+    with pytest.raises(yobx.ConversionError, match="LiteRT has no kernel"):
+        convert(single_op("STABLEHLO_TANH", [tensor((2,))], tensor((2,))))

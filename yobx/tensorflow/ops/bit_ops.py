@@ -31,14 +31,4 @@ def convert_next_after(op: Op, x: Term, towards: Term) -> Term:
 
 @formula("Bitcast")
 def convert_bitcast(op: Op, x: Term) -> Term:
-    source, target = numpy_dtype(op.inputs[0].dtype), numpy_dtype(op.outputs[0].dtype)
-    if source == target:
-        return x
-    if op.inputs[0].dtype.is_floating:
-        x = bits.without_nan(x)
-    x = bits.to_bits(x, source)
-    if source.itemsize > target.itemsize:
-        x = bits.digits(x, 8 * target.itemsize)
-    elif source.itemsize < target.itemsize:
-        x = bits.from_digits(x, 8 * source.itemsize, target)
-    return bits.from_bits(x.cast(f"u{target.itemsize}"), target)
+    return bits.reinterpret(x, numpy_dtype(op.inputs[0].dtype), numpy_dtype(op.outputs[0].dtype))

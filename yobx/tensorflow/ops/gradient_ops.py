@@ -10,10 +10,10 @@ import tensorflow as tf
 
 from yobx._errors import ConversionError
 from yobx.builder.axes import zeros
-from yobx.lowering.arrays import mirrored_indices
+from yobx.lowering.arrays import broadcast_shape, mirrored_indices, padded_to_same_rank
 from yobx.lowering.response_norm import sum_nearby_channels
 from yobx.lowering.segments import reduce_segments
-from yobx.lowering.terms import Term, arange, maximum, where
+from yobx.lowering.terms import Term, arange, where
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands, register_formulas
 from yobx.tensorflow.ops.scatter_ops import assign_to_slice
 from yobx.tensorflow.registry import Match, built_in, matcher
@@ -76,21 +76,14 @@ def convert_response_norm_gradient(op: Op, dy: Term, x: Term, y: Term) -> Term:
     return dy * norm**-beta - 2 * alpha * beta * x * sum_nearby_channels(dy * y / norm, radius)
 
 
-def _padded_to_same_rank(one: Term, other: Term) -> list[Term]:
-    """Prepends ones to the shorter of two shapes, as broadcasting does."""
-    rank = maximum(one.size(0), other.size(0))
-    return [shape.pad(0, rank - shape.size(0), 0, 1) for shape in (one, other)]
-
-
 @formula("BroadcastArgs")
 def convert_broadcast_shape(op: Op, *shapes: Term) -> Term:
-    one, other = _padded_to_same_rank(*shapes)
-    return where(one.equals(1), other, one)
+    return broadcast_shape(*shapes)
 
 
 @formula("BroadcastGradientArgs")
 def convert_broadcast_axes(op: Op, *shapes: Term) -> list[Term]:
-    one, other = _padded_to_same_rank(*shapes)
+    one, other = padded_to_same_rank(*shapes)
     differ = (~one.equals(other)).any() | ~shapes[0].size(0).equals(shapes[1].size(0))
     return [(shape.equals(1) & differ).nonzero() for shape in (one, other)]
 

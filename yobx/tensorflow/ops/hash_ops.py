@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 
 from yobx._errors import ConversionError
-from yobx.lowering.bits import from_digits, shift_left, shift_right
+from yobx.lowering.farmhash import fingerprint, mix
 from yobx.lowering.segments import count_segments, segment_ids_and_positions, unravel
 from yobx.lowering.terms import Term, arange, concat, maximum, product, stack, vector, where
 from yobx.tensorflow.analysis.nested_functions import before_identities
@@ -17,17 +15,9 @@ from yobx.tensorflow.ops.string_ops import is_plain_as_string
 from yobx.tensorflow.registry import Match, matcher
 
 _STRINGS_REASON = "ONNX cannot read the bytes of a string, so only hashes of integers, or into one bucket, convert"
-#: FarmHash's constants, and the one with which TensorFlow chains fingerprints.
-_K0, _K1, _K2, _CHAIN = map(np.uint64, (0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F, 0xC6A4A7935BD1E995))
+#: The constant with which TensorFlow chains fingerprints.
+_CHAIN = np.uint64(0xC6A4A7935BD1E995)
 _UINT64 = np.dtype(np.uint64)
-
-
-def _mix(x: Term) -> Term:
-    return x ^ shift_right(x, 47)
-
-
-def _rotate(x: Term, bits: int) -> Term:
-    return shift_right(x, bits) + shift_left(x, 64 - bits)
 
 
 def _decimal_bytes(x: Term) -> tuple[Term, Term]:
@@ -37,28 +27,6 @@ def _decimal_bytes(x: Term) -> tuple[Term, Term]:
     count = maximum((leading > 0).int64().sum(1), 1)
     characters = where(np.arange(20) < 20 - count[:, None], ord("-"), (leading % 10).int64() + ord("0"))
     return characters, count + (x < 0).int64()
-
-
-def _fingerprint(characters: Term, count: Term) -> Term:
-    """Computes FarmHash's Fingerprint64 of the last `count` bytes in each row of 20 `characters`."""
-
-    def fetch(start: Any, width: int) -> Term:
-        """Reads `width` bytes from the offset `start` of each text, as a little-endian integer."""
-        indices = ((20 - count + start)[:, None] + np.arange(8)).clip(0, 19)
-        return from_digits(characters.pick(indices, 1) * (np.arange(8) < width).astype(np.int64), 8, _UINT64)
-
-    def finish(u: Term, v: Term) -> Term:
-        return _mix((v ^ _mix((u ^ v) * factor)) * factor) * factor
-
-    length = count.cast(_UINT64)
-    factor = length * 2 + _K2
-    tiny = _mix(((fetch(0, 1) + fetch(count / 2, 1) * 256) * _K2) ^ ((length + fetch(count - 1, 1) * 4) * _K0)) * _K2
-    short = finish(length + fetch(0, 4) * 8, fetch(count - 4, 4))
-    a, b = fetch(0, 8) + _K2, fetch(count - 8, 8)
-    middle = finish(_rotate(b, 37) * factor + a, (_rotate(a, 25) + b) * factor)
-    a, b, c, d = fetch(0, 8) * _K1, fetch(8, 8), fetch(count - 8, 8) * factor, fetch(count - 16, 8) * _K2
-    long = finish(_rotate(a + b, 43) + _rotate(c, 30) + d, a + _rotate(b + _K2, 18) + c)
-    return where(count < 4, tiny, count < 8, short, count <= 16, middle, long)
 
 
 @formula("StringToHashBucket", "StringToHashBucketFast", "StringToHashBucketStrong")
@@ -77,7 +45,7 @@ def match_hash_of_integers(op: Op) -> Match | None:
 
     def convert(g: Builder, sts: State, outputs: list[str], op: Op) -> str:
         x = Term(g, sts[as_string.inputs[0].name])
-        return (_fingerprint(*_decimal_bytes(x.flat())) % op.get_attr("num_buckets")).int64().reshape(x.shape).name
+        return (fingerprint(*_decimal_bytes(x.flat())) % op.get_attr("num_buckets")).int64().reshape(x.shape).name
 
     return Match([op, as_string], [as_string.inputs[0]], convert)
 
@@ -110,6 +78,6 @@ def convert_cross(op: Op, *inputs: Term) -> list[Term]:
 def _crossed(op: Op, features: list[Term]) -> Term:
     hashes = features[0].constant(op.get_attr("hash_key") % 2**64, _UINT64)
     for feature in features:
-        mixed = _mix(feature.cast(_UINT64) * _CHAIN) * _CHAIN
-        hashes = _mix(_mix((hashes ^ _CHAIN ^ mixed) * _CHAIN) * _CHAIN)
+        mixed = mix(feature.cast(_UINT64) * _CHAIN) * _CHAIN
+        hashes = mix(mix((hashes ^ _CHAIN ^ mixed) * _CHAIN) * _CHAIN)
     return hashes % (op.get_attr("num_buckets") or 2**63 - 1)

@@ -7,10 +7,10 @@ from functools import reduce
 
 import tensorflow as tf
 
-from yobx.builder.axes import known_rank
 from yobx.builder.dtypes import STRING, is_float
 from yobx.lowering import arithmetic
 from yobx.lowering.arithmetic import in_float32_or_wider
+from yobx.lowering.arrays import select
 from yobx.tensorflow.ops.common import Builder, State, attribute, operands, register_table
 from yobx.tensorflow.registry import built_in
 
@@ -112,7 +112,4 @@ def _surely_broadcast(g: Builder, x: str, y: str) -> bool:
 
 @built_in("Select")
 def convert_select(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    condition, x, y = operands(sts, op)
-    if known_rank(g, condition) == 1 and known_rank(g, x) > 1:  # A vector selects along the first axis, not the last.
-        condition = g.op.Unsqueeze(condition, list(range(1, known_rank(g, x))))
-    return g.op.Where(condition, x, y)
+    return select(g, *operands(sts, op))

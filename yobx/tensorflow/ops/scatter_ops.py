@@ -6,10 +6,17 @@ import numpy as np
 import tensorflow as tf
 
 from yobx._errors import ConversionError
-from yobx.builder.axes import as_int64, known_rank, reshape, size_of, vector, zeros
+from yobx.builder.axes import known_rank, reshape, size_of, vector, zeros
 from yobx.builder.marks import Mark, marked
-from yobx.lowering.arrays import reverse_sequence
-from yobx.lowering.gather_scatter import gather_nd, one_row_per_index, scatter_nd, scatter_rows
+from yobx.lowering.arrays import reverse_sequence, true_coordinates
+from yobx.lowering.gather_scatter import (
+    gather_nd,
+    one_row_per_index,
+    replace_block,
+    replace_flat,
+    scatter_nd,
+    scatter_rows,
+)
 from yobx.lowering.terms import Term, call
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands
 from yobx.tensorflow.ops.shape_ops import strided_slice
@@ -41,12 +48,7 @@ def assign_to_slice(g: Builder, sts: State, op: tf.Operation, x: str) -> str:
     # An empty slice, such as one past the end of a full cache, accepts a value of any shape.
     shape = g.op.Where(g.op.Greater(g.op.Size(places), 0), g.op.Shape(places), 1)
     values = g.op.Reshape(g.op.Expand(sts[op.inputs[4].name], shape), [-1])
-    return _replace_flat(g, x, places, g.op.Slice(values, [0], vector(g, [g.op.Size(places)])))
-
-
-def _replace_flat(g: Builder, x: str, places: str, values: str) -> str:
-    """Returns `x` with `values` at the flat indices `places`, which must be distinct."""
-    return reshape(g, scatter_rows(g, g.op.Reshape(x, [-1]), places, values, may_repeat=False), g.op.Shape(x))
+    return replace_flat(g, x, places, g.op.Slice(values, [0], vector(g, [g.op.Size(places)])))
 
 
 @built_in("GatherNd")
@@ -74,7 +76,7 @@ def convert_row_update(op: Op, x: Term, rows: Term, updates: Term) -> Term:
 
 @built_in("Where")
 def convert_where(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    return g.op.Transpose(g.op.NonZero(g.op.Cast(sts[op.inputs[0].name], to=np.bool_)), perm=[1, 0])
+    return true_coordinates(g, sts[op.inputs[0].name])
 
 
 @built_in("TensorStridedSliceUpdate")
@@ -84,14 +86,7 @@ def convert_slice_update(g: Builder, sts: State, outputs: list[str], op: tf.Oper
 
 @built_in("XlaDynamicUpdateSlice")
 def convert_update_block(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    x, block, corner = operands(sts, op)
-    # XLA clamps the start indices so that the whole block lies inside `x`.
-    corner = g.op.Max(g.op.Min(as_int64(g, corner), g.op.Sub(g.op.Shape(x), g.op.Shape(block))), 0)
-    places = g.constant(0)
-    for axis in range(known_rank(g, x)):
-        along = g.op.Add(g.op.Range(0, size_of(g, block, axis), 1), g.op.Gather(corner, axis))
-        places = g.op.Add(g.op.Unsqueeze(g.op.Mul(places, size_of(g, x, axis)), [-1]), along)
-    return _replace_flat(g, x, places, block)
+    return replace_block(g, *operands(sts, op))
 
 
 @built_in("DynamicPartition")

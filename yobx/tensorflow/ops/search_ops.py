@@ -7,7 +7,7 @@ import math
 from yobx._errors import ConversionError
 from yobx.lowering import segments
 from yobx.lowering.iteration import loop
-from yobx.lowering.sort_search import distinct, search_sorted
+from yobx.lowering.sort_search import bucketize, distinct, search_sorted
 from yobx.lowering.terms import Term, arange, concat, nodes, product, vector, where
 from yobx.tensorflow.ops.common import Op, formula, register_formulas
 
@@ -23,8 +23,7 @@ register_formulas(
 
 @formula("Bucketize")
 def convert_bucketize(op: Op, x: Term) -> Term:
-    x = x if x.dtype.kind == "f" else x.float32()
-    return search_sorted(x.constant(op.get_attr("boundaries")), x, right=True)
+    return bucketize(x, op.get_attr("boundaries"))
 
 
 @formula("Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2")

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from yobx.lowering.segments import ravel, reduce_segments, scatter, unravel
+from yobx.lowering.segments import ravel, reduce_segments, scatter, to_dense, unravel
 from yobx.lowering.sort_search import argsort, distinct
 from yobx.lowering.terms import Term, arange, concat, maximum, minimum, where
 from yobx.tensorflow.ops.common import Op, formula
@@ -26,9 +26,7 @@ def _in_row_major_order(indices: Term, values: Term, shape: Term) -> list[Term]:
 
 @formula("SparseToDense")
 def convert_to_dense(op: Op, indices: Term, shape: Term, values: Term, default: Term) -> Term:
-    shape = _shape_with_rank(op, shape, indices)
-    flat_indices = ravel(indices, shape) if indices.rank == 2 else indices.flat()
-    return scatter(default.expand(shape.prod()), flat_indices, values).reshape(shape)
+    return to_dense(indices, _shape_with_rank(op, shape, indices), values, default)
 
 
 @formula("SparseReshape")

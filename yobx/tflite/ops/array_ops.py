@@ -1,4 +1,4 @@
-"""Ops that join, split, slice, pad and fill tensors."""
+"""Ops that join, split, slice and pad tensors."""
 
 from __future__ import annotations
 
@@ -16,8 +16,6 @@ from yobx.tflite.translation.quantization import real
 
 register_formulas(
     {
-        "BROADCAST_TO": lambda x, shape: x.expand(shape),
-        "FILL": lambda shape, value: value.reshape().expand(shape),
         "SLICE": lambda x, begin, size: call(slicing.slice_by_sizes, x, begin, size),
         "TILE": lambda x, counts: x if x.g.get_rank(x.name) == 0 else node("Tile", x, counts.int64()),
     },

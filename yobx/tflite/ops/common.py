@@ -6,6 +6,7 @@
 - `@on_levels` gets each operand as it is stored. It returns levels as integers, or real numbers as floats.
 - `@in_fixed_point` is the same, and takes the place of the op's converter for the quantised types that it names. It
   is for a kernel that strays more than a step from the op on real numbers.
+- `@copying` is like `@on_levels`, for an op that only copies elements. It may get complex operands too.
 - `@built_in` is for `convert(g, sts, outputs, op)`, which works on the names of ONNX values and on handles.
 """
 
@@ -43,6 +44,10 @@ def formula(*op_types: str) -> _Decorator:
 
 def moving(*op_types: str) -> _Decorator:
     return partial(_register, op_types, _on_moved_levels)
+
+
+def copying(*op_types: str) -> _Decorator:
+    return partial(_register, op_types, _on_parts)
 
 
 def on_levels(*op_types: str) -> _Decorator:
@@ -124,15 +129,24 @@ def _on_real_numbers(function: Formula, op: Op, terms: list[Any]) -> list[Term]:
     )
 
 
+def _on_parts(function: Formula, op: Op, terms: list[Any]) -> list[Term]:
+    """Applies the function to the real and the imaginary parts in turn, if the result is complex."""
+    if not op.outputs[0].is_complex:
+        return _as_list(function(op, *terms))
+    pairs = list(zip(terms, op.inputs, strict=True))
+    parts = ([x[..., part] if x is not None and tensor.is_complex else x for x, tensor in pairs] for part in (0, 1))
+    return [stack(y, -1) for y in zip(*(_as_list(function(op, *inputs)) for inputs in parts), strict=True)]
+
+
 def _on_moved_levels(function: Formula, op: Op, terms: list[Any]) -> list[Term]:
     """The kernel copies levels whatever their scales are, so all operands are read with the result's scale."""
     result, pairs = op.outputs[0], list(zip(terms, op.inputs, strict=True))
     if result.is_complex:
-        parts = ([x[..., part] if x is not None and tensor.is_complex else x for x, tensor in pairs] for part in (0, 1))
-        return [stack(y, -1) for y in zip(*(_as_list(function(op, *inputs)) for inputs in parts), strict=True)]
+        return _on_parts(function, op, terms)
     # Levels that are constant stay so, and those with a scale for each channel cannot all be read with one.
     is_constant = all(x is None or x.known is not None for x, tensor in pairs if tensor and tensor.type == result.type)
-    if result.quantization is None or not result.quantization.is_per_tensor or is_constant:
+    has_one_scale = result.is_quantized and len({y.is_quantized and y.real_range for y in op.outputs}) == 1
+    if result.quantization is None or not (has_one_scale and result.quantization.is_per_tensor) or is_constant:
         return _as_list(function(op, *terms))
     reals = [real(x, result) if x is not None and tensor.type == result.type else x for x, tensor in pairs]
     return _as_list(function(op, *reals))

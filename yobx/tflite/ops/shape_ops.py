@@ -1,9 +1,9 @@
-"""Ops that read a tensor's shape, or rearrange its elements."""
+"""Ops that read a tensor's shape, or rearrange its elements or its bits."""
 
 from __future__ import annotations
 
 from yobx.builder import axes
-from yobx.lowering import arrays, blocks
+from yobx.lowering import arrays, bits, blocks
 from yobx.lowering.terms import Term, call
 from yobx.tflite.graph import Op
 from yobx.tflite.ops.array_ops import padding_for
@@ -54,3 +54,15 @@ def convert_space_to_batch(op: Op, x: Term, shape: Term, paddings: Term) -> Term
 def convert_space_and_depth(op: Op, x: Term) -> Term:
     shuffle = blocks.space_to_depth if op.type == "SPACE_TO_DEPTH" else blocks.depth_to_space
     return shuffle(x, op.option("blockSize"))
+
+
+@on_levels("BITCAST")
+def convert_bitcast(op: Op, x: Term) -> Term:
+    """A complex number is already a pair of floats, so only the kernel's rule for the last axis needs care."""
+    source, target = op.inputs[0], op.outputs[0]
+    y = bits.reinterpret(x, source.dtype, target.dtype)
+    if not source.is_complex and not target.is_complex:
+        return y
+    before, after = (tensor.dtype.itemsize * (1 + tensor.is_complex) for tensor in (source, target))
+    sizes = x.sizes[: x.rank - source.is_complex - (before < after)]
+    return y.reshape(*sizes, *[before // after] * (before > after), *[2] * target.is_complex)

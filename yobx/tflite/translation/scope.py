@@ -11,7 +11,7 @@ import numpy as np
 from yobx._errors import ConversionError
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.frontend.refusal_log import RefusalLog
-from yobx.tflite.graph import Graph, Model, Tensor
+from yobx.tflite.graph import Graph, Model, Op, Tensor
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Context:
     #: The initializer for each array, by its id, since tensors may share one. Holding the array keeps the id its own.
     weights: dict[int, tuple[str, np.ndarray]]
     #: The keys and the values of each table.
-    tables: dict[Hashable, tuple[str, str]]
+    tables: dict[Hashable, tuple[np.ndarray, str]]
     #: The subgraphs that a CALL_ONCE has run.
     initialized: set[int]
 
@@ -47,6 +47,8 @@ class GraphScope(dict[str, Any]):
         self.context = context
         #: The current value of each variable, by the key of its handle.
         self.variables = variables
+        #: The op that computes each tensor.
+        self.producers: dict[Tensor, Op] = {}
 
     def value_of(self, tensor: Tensor) -> Any:
         """Returns the tensor's entry. A constant is stored when it is first read."""
@@ -59,3 +61,8 @@ class GraphScope(dict[str, Any]):
             name = g.unique_name(tensor.name.partition(";")[0])
             weights[key] = g.make_initializer(name, tensor.constant), tensor.constant
         return weights[key][0]
+
+    def handle_of(self, tensor: Tensor) -> Handle:
+        if not isinstance(handle := self.value_of(tensor), Handle):
+            raise ConversionError(f"cannot tell before the model runs which variable or table {tensor.name!r} is")
+        return handle

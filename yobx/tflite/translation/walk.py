@@ -30,6 +30,7 @@ class TFLiteWalk(Walk[Op, GraphScope]):
             raise ConversionError(f"its subgraph takes {len(graph.inputs)} inputs, and gets {len(inputs)}")
         sts = GraphScope(self._context, variables)
         sts.update(zip((tensor.name for tensor in graph.inputs), inputs, strict=True))
+        sts.producers.update((tensor, op) for op in graph.ops for tensor in op.outputs)
         self.convert_all(g, sts, graph.ops)
         return [sts.value_of(tensor) for tensor in graph.outputs]
 
