@@ -9,21 +9,25 @@ from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.passes.analysis.patterns import NoMatch, constant_axes, single_use_producer
 
+_QUANTIZATION = ("QuantizeLinear", "DequantizeLinear")
+
 
 class AxisMap:
     """The chain of Transpose, Squeeze and Unsqueeze nodes that ends in `value`, and where each axis comes from.
 
     The chain starts at `source`. Axis `a` of `value` is axis `axes[a]` of `source`, or a new axis where that is None.
     The chain holds only nodes that have a single consumer, so a pass can replace it as a whole.
+    With `through_quantization`, it may also hold QuantizeLinear and DequantizeLinear nodes that have a single scale.
     """
 
-    def __init__(self, g: GraphBuilder, value: str) -> None:
+    def __init__(self, g: GraphBuilder, value: str, through_quantization: bool = False) -> None:
+        kinds = ("Transpose", "Unsqueeze", "Squeeze", *(_QUANTIZATION if through_quantization else ()))
         self._g = g
         self._steps: list[Node] = []
         self.source = value
         self.axes: list[int | None] = list(range(g.get_rank(value) or 0))
         with suppress(NoMatch):
-            while step := single_use_producer(g, self.source, "Transpose", "Unsqueeze", "Squeeze"):
+            while step := single_use_producer(g, self.source, *kinds):
                 origins = self._origins(step)
                 self.source = step.operands[0]
                 self.axes = [None if axis is None else origins[axis] for axis in self.axes]
@@ -40,6 +44,10 @@ class AxisMap:
         rank = self._g.get_rank(step.operands[0])
         if rank is None:
             raise NoMatch
+        if step.kind in _QUANTIZATION:
+            if self._g.get_rank(step.operands[1]) != 0:
+                raise NoMatch
+            return list(range(rank))
         if step.kind == "Transpose":
             return list(step.settings.get("perm", range(rank)[::-1]))
         changed = constant_axes(self._g, step)

@@ -53,11 +53,11 @@ def _plan(g: GraphBuilder, join: Node) -> Plan | None:
     if join.kind != "Reshape":
         return None
     to_space = _match_shuffle(g, join)
-    after_conv = AxisMap(g, to_space.source)
+    after_conv = AxisMap(g, to_space.source, through_quantization=True)
     conv = single_use_producer(g, after_conv.source, "Conv")
     if conv is None or not _is_plain(conv):
         return None
-    before_conv = AxisMap(g, conv.operands[0])
+    before_conv = AxisMap(g, conv.operands[0], through_quantization=True)
     to_batch = _match_shuffle(g, single_use_producer(g, before_conv.source, "Reshape"))
     blocks = _block_sizes(g, to_batch, to_space)
     dilations = [1 if axis is None else blocks[axis] for axis in before_conv.axes]
