@@ -46,7 +46,7 @@ def classify(alignment: Alignment, pair: ValuePair) -> ErrorKind:
     allowed = alignment.tolerance.allowed(pair.want)
     if any(is_tie(op, pair.got, pair.want) or _has_tied_scores(op, pair, allowed) for op in ops):
         return ErrorKind.TIE
-    if _is_open_at_jump(alignment, pair, ops, allowed):
+    if any(Behavior.MET_EQUAL_SCORES in op.behavior for op in ops) or _is_open_at_jump(alignment, pair, ops, allowed):
         return ErrorKind.TIE
     if not is_float(pair.want.dtype):
         return ErrorKind.FAULT

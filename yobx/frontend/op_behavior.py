@@ -22,6 +22,8 @@ class Behavior(Flag):
     ANY_ORDER = auto()
     #: The op picks boxes by the scores in its second operand, and takes equal scores in any order.
     PICKS_BY_SCORE = auto()
+    #: In this run the op has met equal scores, whose order the kernel leaves to its C++ library.
+    MET_EQUAL_SCORES = auto()
     #: The op adds up many terms. They may cancel, while their rounding errors do not.
     SUMS = auto()
     #: The signs of the result's vectors are the kernel's choice, as in a QR factorisation.

@@ -96,7 +96,7 @@ class Step:
     def jumps(self) -> bool:
         """Whether the last bit of a float operand can move a result by a whole step, as in a cast or a comparison."""
         if Behavior.MEASURES in self.behavior or not any(x.holds_floats for x in self.inputs):
-            return Behavior.TIES in self.behavior
+            return bool(self.behavior & (Behavior.TIES | Behavior.MET_EQUAL_SCORES))
         return Behavior.JUMPS in self.behavior or any(y.is_array and not y.holds_floats for y in self.outputs)
 
     def only_moves(self, result: Value) -> bool:

@@ -1,4 +1,5 @@
 import struct
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import yobx
 from tests.support import assert_same, floats, ints, op_counts, run, session_for
 from tests.tflite.support import XNNPACK, LiteRT, check, constant, convert, file_of, single_op, tensor
 from yobx.tflite.graph import Op
+from yobx.tflite.registry import BUILT_IN
 
 SAME, VALID = 1, 2
 
@@ -145,3 +147,21 @@ def test_suppression(sigma, limit):
         for threshold in (0.5, 0, 1)
     ]
     check(content, *feeds)
+
+
+def test_verify_accepts_any_order_of_equal_scores_that_the_kernel_leaves_open():
+    assert convert(detector(quantized=True, max_classes_per_detection=2)).verify().ok
+    inputs = [tensor((30, 4)), tensor((30,)), constant(9), constant(0.5), constant(0.1)]
+    content = single_op("NON_MAX_SUPPRESSION_V4", inputs, [tensor((), "INT32"), tensor((), "INT32")])
+    assert convert(content).verify(feeds=[[floats(30, 4), x] for x in (floats(30), np.ones(30, "f"))]).ok
+
+
+def test_verify_holds_a_single_best_class_to_the_kernels_order():
+    def last_of_equal_classes(g, sts, outputs, op):
+        boxes, classes, scores, count = BUILT_IN[op.type](
+            g, SimpleNamespace(value_of=lambda x: sts[x.name]), outputs, op
+        )
+        return boxes, g.op.Sub(2.0, classes), scores, count
+
+    converted = convert(detector(), extra_converters={"TFLite_Detection_PostProcess": last_of_equal_classes})
+    assert not converted.verify(feeds=[[floats(1, 40, 4), np.ones((1, 40, 4), "f")]]).ok

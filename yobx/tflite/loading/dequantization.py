@@ -99,7 +99,7 @@ def _as_float_bias(op: Op, position: int) -> Tensor | None:
         return tensor
     quantization = tensor.quantization if op.type.endswith(("LSTM", "SVDF")) else None
     if op.type in _LAYERS and position == _LAYERS[op.type][2]:
-        x, weights = (op.inputs[place].quantization for place in _LAYERS[op.type][:2])
+        x, weights = (op.inputs[place] and op.inputs[place].quantization for place in _LAYERS[op.type][:2])
         quantization = x and weights and Quantization(x.scale * weights.scale, np.zeros(weights.scale.shape))
     if quantization is None:
         return tensor

@@ -91,7 +91,8 @@ def _accesses(model: Model, graph: Graph, given: Mapping[Tensor, Op]) -> Iterato
         if op.type == "VAR_HANDLE":
             handles |= dict.fromkeys(op.outputs, op)
         elif op.type in ("READ_VARIABLE", "ASSIGN_VARIABLE"):
-            if not op.inputs or op.inputs[0] not in handles or len(op.operands) + len(op.outputs) != 2:
+            counts = (1, 1) if op.type == "READ_VARIABLE" else (2, 0)
+            if (len(op.operands), len(op.outputs)) != counts or op.inputs[0] not in handles or None in op.inputs:
                 raise ConversionError(f"cannot tell before the model runs which variable {op.path!r} uses")
             yield _Access(op, handles[op.inputs[0]])
         elif op.type != "CALL_ONCE":

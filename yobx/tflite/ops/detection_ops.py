@@ -74,6 +74,8 @@ def convert_detection(op: Op, encodings: Term, scores: Term, anchors: Term) -> l
         raise ConversionError("it takes one image at a time, so the batch size must be 1")
     if (columns := scores.static_size(2)) is not None and columns - options.num_classes not in (0, 1):
         raise ConversionError(f"it has {options.num_classes} classes, and gets {columns} scores for each box")
+    if (anchors.static_size(0) or math.inf) < (encodings.static_size(1) or 0):
+        raise ConversionError("it has fewer anchors than boxes")
     encodings, scores = node("Squeeze", encodings, [0]), node("Squeeze", scores, [0])
     boxes = _decoded(encodings[:, :4] / list(options.scales), anchors[: encodings.size(0)])
     scores = scores[:, -options.num_classes :]  # A column before those is the background's.

@@ -18,8 +18,8 @@ from yobx._worker import Worker, WorkerCrashed
 from yobx.builder.dtypes import STRING, as_bytes
 from yobx.frontend.runs import SourceError, SourceTimeout
 from yobx.tflite.graph import Graph, Model, Tensor
+from yobx.tflite.running.open_results import with_unused_rows_cleared
 from yobx.tflite.running.serialization import serialize
-from yobx.tflite.running.unused_rows import with_unused_rows_cleared
 
 
 class Kernels(Enum):

@@ -24,6 +24,7 @@ from yobx.tflite.graph import Graph, Model, Op, Tensor
 from yobx.tflite.loading.state import resource_key
 from yobx.tflite.op_kinds import RANDOM, quantizes_its_input
 from yobx.tflite.running.op_behaviors import behavior_of, roles_of
+from yobx.tflite.running.open_results import has_open_order
 from yobx.tflite.running.program import Kernels, Program
 
 _Scope = dict[Tensor, Value]
@@ -129,6 +130,8 @@ class _TFLiteRecorder(Recorder):
                 value.grid = _grid_of(tensor)
             if quantizes_its_input(op):
                 self.tape.steps[-1].behavior |= Behavior.JUMPS
+            if has_open_order(op, [x.data for x in operands], arrays):
+                self.tape.steps[-1].behavior |= Behavior.MET_EQUAL_SCORES
             self._store(scope, op, results)
 
     def _compute(self, op: Op, data: list[Any]) -> list[Any]:
