@@ -89,7 +89,7 @@ def assert_same(got, want, rtol=1e-5, atol=1e-6):
             np.testing.assert_array_equal(a, b, err_msg=f"output {index}")
 
 
-def assert_same_distribution(got, want):
+def assert_same_distribution(got, want, atol=0):
     """Of each output: the dtype, the shape where it is not drawn too, and the first two moments of each element."""
     for ours, theirs in zip(zip(*got, strict=True), zip(*want, strict=True), strict=True):
         assert ours[0].dtype == theirs[0].dtype
@@ -99,7 +99,7 @@ def assert_same_distribution(got, want):
         assert ours.shape == theirs.shape
         for a, b in ((ours, theirs), ((ours - theirs.mean(0)) ** 2, (theirs - theirs.mean(0)) ** 2)):
             error = np.sqrt((a.var(0) + b.var(0)) / len(got))
-            assert (np.abs(a.mean(0) - b.mean(0)) <= 6 * error + 1e-4 * (1 + np.abs(b.mean(0)))).all()
+            assert (np.abs(a.mean(0) - b.mean(0)) <= atol + 6 * error + 1e-4 * (1 + np.abs(b.mean(0)))).all()
 
 
 def op_counts(model):

@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-import yobx
 from tests.support import floats, ints, op_counts
-from tests.tflite.support import check, constant, convert, file_of, options, single_op, tensor
+from tests.tflite.support import check, constant, file_of, options, single_op, tensor
 from yobx.tflite.graph import Op
 
 TYPES = ["UINT8", "INT8", "INT16"]
@@ -111,9 +110,12 @@ def test_comparisons_are_exact(type, ends):
     check_ops([Op(name, [x, y], [tensor((), "BOOL")]) for name in names], [some_levels(x, 600, 1), some_levels(y, 200)])
 
 
-def test_a_comparison_with_a_large_scale_is_refused():
-    with pytest.raises(yobx.UnsupportedOpsError, match="scale of 1 or more"):
-        convert(single_op("LESS", [tensor([3], "INT8", 2.5), tensor([3], "INT8", 0.1)], tensor((), "BOOL")))
+@pytest.mark.parametrize("scale", [2.5, 3e7, 1.3e36])
+def test_comparisons_overflow_for_a_large_scale(scale):
+    x, y = tensor([None, 1], "INT8", scale, -9), tensor([None], "INT8", 0.01)
+    ops = [Op(name, [x, y], [tensor((), "BOOL")]) for name in ("EQUAL", "LESS")]
+    converted = check_ops(ops, [all_levels(x)[:, None], all_levels(y)])
+    assert any("comparisons overflow" in warning for warning in converted.warnings)
 
 
 @every_type

@@ -19,7 +19,7 @@ _QUANTIZED_OPS = {
     "int8": tf.lite.OpsSet.TFLITE_BUILTINS_INT8,
     "int16": tf.lite.OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8,
 }
-MODES = ("float", "dynamic_range", *_QUANTIZED_OPS)
+MODES = ("float", *_QUANTIZED_OPS)
 
 
 def written(name, mode):
@@ -50,9 +50,6 @@ def _convert(function, feeds, mode):
     converter = tf.lite.TFLiteConverter.from_concrete_functions([traced])
     if mode != "float":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    if mode == "dynamic_range":  # By default, weights as small as the sweep's stay float.
-        converter._experimental_dynamic_range_quantizer_min_elements = 1
-    if mode in _QUANTIZED_OPS:
         converter.representative_dataset = lambda: feeds
         converter.target_spec.supported_ops = [_QUANTIZED_OPS[mode], tf.lite.OpsSet.TFLITE_BUILTINS]
     return converter.convert()

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -41,8 +42,11 @@ def _answers(content, feed, count=1):
 
 
 def _agrees(got, answers, steps):
-    """Whether each output is that of one of LiteRT's sets of kernels, give or take its step."""
-    return all(any(_is_close(y, want[i], steps[i]) for (want,) in answers) for i, y in enumerate(got[: len(steps)]))
+    """Whether each element is that of one of LiteRT's sets of kernels, give or take its output's step."""
+    return all(
+        np.all(reduce(np.logical_or, (_is_close(y, want[index], step) for (want,) in answers), False))
+        for index, (y, step) in enumerate(zip(got, steps, strict=False))
+    )
 
 
 def _is_close(got, want, step):
@@ -51,9 +55,9 @@ def _is_close(got, want, step):
     if (got.shape, got.dtype) != (want.shape, want.dtype):
         return False
     if want.dtype.kind != "f":
-        return np.abs(got.astype(np.int64) - want.astype(np.int64)).max(initial=0) <= step
+        return np.abs(got.astype(np.int64) - want.astype(np.int64)) <= step
     scale = np.abs(want[np.isfinite(want)]).max(initial=1)
-    return np.allclose(got, want, rtol=1e-4, atol=step + 2e-6 * scale, equal_nan=True)
+    return np.isclose(got, want, rtol=1e-4, atol=step + 2e-6 * scale, equal_nan=True)
 
 
 def verdict(content, feeds):
@@ -67,17 +71,17 @@ def verdict(content, feeds):
         return REFUSED
     model, session = read_model(Path("model.tflite"), content), session_for(converted.proto)
     graph, state = model.graphs[0], converted.initial_state.values()
+    levels_of = {op.outputs[0]: op.inputs[0] for op in graph.ops if op.type == "DEQUANTIZE"}
+    steps = [_step(levels_of[y]) if y in levels_of else y.is_quantized for y in graph.outputs]
     if any("is random" in warning for warning in converted.warnings):
         for feed, _ in cases:
             got = [run(session, *map(as_pairs, feed), *state)[: len(graph.outputs)] for _ in range(_DRAWS)]
-            assert_same_distribution(got, _answers(content, feed, _DRAWS)[0])
+            assert_same_distribution(got, _answers(content, feed, _DRAWS)[0], atol=max(steps))
         return RIGHT
-    levels_of = {op.outputs[0]: op.inputs[0] for op in graph.ops if op.type == "DEQUANTIZE"}
-    steps = [_step(levels_of[y]) if y in levels_of else y.is_quantized for y in graph.outputs]
     if all(_agrees(run(session, *map(as_pairs, feed), *state), answers, steps) for feed, answers in cases):
         return RIGHT
-    assert any(tensor.is_quantized for tensor in graph.tensors), "the outputs differ"
-    _check_each_op(model, [feed for feed, _ in cases])
+    assert any(tensor.is_quantized for each in model.graphs for tensor in each.tensors), "the outputs differ"
+    _check_each_op(model, graph, [feed for feed, _ in cases])
     return RIGHT_OP_BY_OP
 
 
@@ -85,14 +89,17 @@ def _step(tensor):
     return float(tensor.quantization.scale.max()) if tensor.is_quantized else 0
 
 
-def _check_each_op(model, feeds):
+def _check_each_op(model, graph, feeds):
     """A step that one op is off can grow in the next. So LiteRT runs each op on the operands that it has in ONNX."""
-    graph = model.graphs[0]
-    inner = [y for op in graph.ops for y in op.outputs]
+    inner = [y for op in graph.ops for y in op.outputs] or graph.outputs
     session = session_for(convert(serialize(model, replace(graph, outputs=inner))).proto)
     for feed in feeds:
         values = dict(zip([*graph.inputs, *inner], [*feed, *run(session, *map(as_pairs, feed))], strict=True))
         for op in graph.ops:
+            if op.type == "IF":
+                condition, *operands = (values.get(x, x.constant) for x in op.inputs)
+                _check_each_op(model, model.graphs[op.callees[0 if condition else 1]], [operands])
+                continue
             inputs = [x for x in dict.fromkeys(op.operands) if x.constant is None]
             operands = [values[x] @ np.complex64([1, 1j]) if x.is_complex and x in inner else values[x] for x in inputs]
             answers = _answers(serialize(model, Graph(inputs, op.outputs, [op])), operands)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from yobx._errors import ConversionError
 from yobx.builder.dtypes import FLOAT64, INT64
 from yobx.lowering import arithmetic
 from yobx.lowering.iteration import loop
@@ -34,8 +33,12 @@ def rescaled(x: Term, factor: float) -> Term:
     """Multiplies as the kernels do: by a fraction of 31 bits and then by a power of two, each time with rounding."""
     fraction, exponent = math.frexp(factor)
     scaled = rounded_shift(x * (math.floor(fraction * 2**31 + 0.5) << max(exponent, 0)), 31)
-    divisor = 2 ** min(max(-exponent, 0), 32)
-    return (scaled + scaled.sign() * (divisor // 2)) / divisor
+    return _divided(scaled, min(max(-exponent, 0), 32))
+
+
+def _divided(x: Term, bits: int) -> Term:
+    """Divides by `2 ** bits`, and rounds halves away from zero."""
+    return (x + x.sign() * (2**bits // 2)) / 2**bits
 
 
 @in_fixed_point(*COMPARISONS, types=("UINT8", *_SIGNED_TYPES))
@@ -43,10 +46,20 @@ def convert_comparison(op: Op, *operands: Term) -> Term:
     """The kernels round both numbers to multiples of 1 / 256. Those that order int16 compare the bare levels."""
     if op.inputs[0].type == "INT16" and op.type not in ("EQUAL", "NOT_EQUAL"):
         return COMPARISONS[op.type](*operands)
-    if max(map(scale_of, op.inputs)) >= 1:
-        raise ConversionError("an operand has a scale of 1 or more, for which LiteRT's kernel gives no valid answer")
-    pairs = zip(operands, op.inputs, strict=True)
-    return COMPARISONS[op.type](*(rescaled((x.int64() - zero_point_of(t)) * 256, scale_of(t)) for x, t in pairs))
+    return COMPARISONS[op.type](*map(_comparable, operands, op.inputs))
+
+
+def _comparable(levels: Term, tensor: Tensor) -> Term:
+    """For a scale above 1, the kernels shift right by a negative count, of which a CPU reads only the low bits."""
+    x, scale = (levels.int64() - zero_point_of(tensor)) * 256, scale_of(tensor)
+    if scale <= 1:
+        return rescaled(x, scale)
+    x.g.warn("LiteRT's comparisons overflow for a quantised operand with a scale above 1. The file does the same.")
+    fraction, exponent = math.frexp(scale)
+    x, bits = rescaled(x, fraction), -exponent % 64
+    if bits < 32:
+        return _divided(x, bits)
+    return call(arithmetic.floor_div, x, x.constant(2 ** (bits - 32))) + (x >= 0).int64()
 
 
 @in_fixed_point("DIV", types=("UINT8", *_SIGNED_TYPES))

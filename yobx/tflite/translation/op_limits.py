@@ -14,7 +14,6 @@ LIMITS = {
         " scores are in rising order, where LiteRT leaves the order open"
     ),
     "RANDOM_* MULTINOMIAL": "the values differ from LiteRT's, and have the same distribution",
-    "EQUAL NOT_EQUAL LESS* GREATER*": "a quantised operand's scale must be below 1",
     "REDUCE_PROD": "if it is quantised, the axes must be constant",
     "FAKE_QUANT": "narrow_range must be off, as in LiteRT",
     "POW": "an integer power that overflows wraps around, where LiteRT leaves it open",
