@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +12,10 @@ from yobx.builder.protocol import Shape
 from yobx.frontend import Port
 from yobx.frontend.port_names import apply_dynamic_axes, as_names, distinct_names, name_axes
 from yobx.tflite.graph import Graph, Model, Op, SignatureDef, Tensor
+from yobx.tflite.loading.state import writers_for
 
 DEFAULT_SIGNATURE = "serving_default"
-_SIDE_EFFECTS = frozenset({"ASSIGN_VARIABLE", "CALL_ONCE", "HASHTABLE_IMPORT"})
+_SETUP = ("CALL_ONCE", "HASHTABLE_IMPORT")
 
 
 @dataclass(frozen=True)
@@ -75,24 +77,32 @@ def cut(model: Model, entry: EntryPoint, inputs: Sequence[str] | None, outputs: 
     graph, names = entry.graph, list(entry.output_names if outputs is None else outputs)
     fed = {entry.tensor(name, "input"): name for name in inputs or ()}
     results = [entry.tensor(name, "output") for name in names]
-    needed, ops = set(results) - set(fed), []
-    for op in reversed(graph.ops):
-        if _has_side_effect(model, op) or any(tensor in needed for tensor in op.results):
-            if any(tensor in fed for tensor in op.outputs):
-                raise ArgumentError(f"the op {op.path!r} has several results, so feed all of them or none")
-            needed |= set(op.operands) - set(fed)
-            ops.append(op)
+    ops = _ops_between(model, graph, fed.keys(), results)
+    if torn := next((op for op in ops if not fed.keys().isdisjoint(op.outputs)), None):
+        raise ArgumentError(f"the op {torn.path!r} has several results, so feed all of them or none")
+    needed = {*results, *(tensor for op in ops for tensor in op.operands)} - fed.keys()
     own = {tensor: name for tensor, name in zip(graph.inputs, entry.input_names, strict=True) if tensor in needed}
     if inputs is not None and own:
         raise ArgumentError(f"the outputs also need the inputs {list(own.values())}")
     fed = own if inputs is None else fed
     if constants := [name for tensor, name in fed.items() if tensor.constant is not None]:
         raise ArgumentError(f"{constants[0]!r} is a constant, and cannot be an input")
-    return _named(Graph(list(fed), results, ops[::-1]), list(fed.values()), names)
+    return _named(Graph(list(fed), results, ops), list(fed.values()), names)
 
 
-def _has_side_effect(model: Model, op: Op) -> bool:
-    return any(each.type in _SIDE_EFFECTS for each in model.all_ops([op]))
+def _ops_between(model: Model, graph: Graph, fed: Collection[Tensor], results: list[Tensor]) -> list[Op]:
+    """Returns the ops that the results depend on, in this call or, through the state, in a later one."""
+    producers, writers = defaultdict[Tensor, list[Op]](list), writers_for(model, graph)
+    for op in graph.ops:
+        for tensor in op.results:
+            producers[tensor] += [] if tensor in fed else [op]
+    waiting = [op for op in graph.ops if op.type in _SETUP] + [op for tensor in results for op in producers[tensor]]
+    kept = set[Op]()
+    while waiting:
+        if (op := waiting.pop()) not in kept:
+            kept.add(op)
+            waiting += [*writers(op), *(producer for tensor in op.operands for producer in producers[tensor])]
+    return [op for op in graph.ops if op in kept]
 
 
 def names_in(inputs: Any) -> list[str] | None:
@@ -108,7 +118,7 @@ def input_ports(entry: EntryPoint, examples: Any, dynamic_shapes: Any) -> list[P
     tensors, shapes = entry.graph.inputs, dict[str, Shape]()
     given, requests = _per_input(entry, examples, "inputs"), _per_input(entry, dynamic_shapes, "dynamic_shapes")
     for name, tensor, example, request in zip(entry.input_names, tensors, given, requests, strict=True):
-        shape = tensor.declared_shape if example is None else _shape_of(name, example)
+        shape = tensor.declared_shape if example is None else (*_shape_of(name, example), *[2] * tensor.is_complex)
         if not shape and isinstance(request, list | tuple):  # A file does not tell a scalar from an unknown rank.
             shape = (None,) * len(request)
         shapes[name] = apply_dynamic_axes(name, shape, request)

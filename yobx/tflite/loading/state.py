@@ -6,6 +6,7 @@ A *resource variable* has a handle, and the subgraph of a CALL_ONCE gives it its
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -34,6 +35,8 @@ class _Access:
 
     op: Op
     handle: Op
+    #: The op of the outermost graph that makes the access, itself or in a subgraph.
+    outermost: Op
 
     @property
     def key(self) -> Hashable:
@@ -61,8 +64,10 @@ def with_explicit_state(
     setup = list(calls.values())
     initialized = {x.key: x for index in calls for x in _accesses(model, model.graphs[index], {}) if x.assigns}
     accesses = list(_accesses(model, graph, {}))
-    # A variable without a first value is one that another signature sets.
-    changing = {x.key: x for x in accesses if x.assigns or x.key not in initialized}
+    # What another signature assigns is state too, so that the caller can pass it from one ONNX file to the other.
+    others = (model.graphs[signature.graph_index] for signature in model.signatures.values())
+    assigned = {x.key for each in (graph, *others) for x in _accesses(model, each, {}) if x.assigns}
+    changing = {x.key: x for x in accesses if x.key in assigned or x.key not in initialized}
     recurrent = [x for x in graph.tensors if x.is_variable and x not in graph.inputs]
     check_growth(sum(map(dense_bytes, [*recurrent, *(x.value for x in changing.values())])), "the model's state")
     in_tensors = [*map(_recurrent_state, recurrent)]
@@ -84,6 +89,17 @@ def with_explicit_state(
     return Graph([*graph.inputs, *(x.tensor for x in variables)], [*graph.outputs, *results], ops), variables
 
 
+def writers_for(model: Model, graph: Graph) -> Callable[[Op], list[Op]]:
+    """Makes a function that lists the graph's ops that assign a variable that a given op reads, each only once."""
+    read, writers = defaultdict[Op, list[Hashable]](list), defaultdict[Hashable, list[Op]](list)
+    for access in _accesses(model, graph, {}):
+        if access.assigns:
+            writers[access.key].append(access.outermost)
+        else:
+            read[access.outermost].append(access.key)
+    return lambda op: [writer for key in read[op] for writer in writers.pop(key, [])]
+
+
 def _accesses(model: Model, graph: Graph, given: Mapping[Tensor, Op]) -> Iterator[_Access]:
     """Yields the accesses of a graph and its subgraphs. `given` has the VAR_HANDLE of each input that is a handle."""
     handles = dict(given)
@@ -94,12 +110,12 @@ def _accesses(model: Model, graph: Graph, given: Mapping[Tensor, Op]) -> Iterato
             counts = (1, 1) if op.type == "READ_VARIABLE" else (2, 0)
             if (len(op.operands), len(op.outputs)) != counts or op.inputs[0] not in handles or None in op.inputs:
                 raise ConversionError(f"cannot tell before the model runs which variable {op.path!r} uses")
-            yield _Access(op, handles[op.inputs[0]])
+            yield _Access(op, handles[op.inputs[0]], op)
         elif op.type != "CALL_ONCE":
             arguments = op.inputs[_FIRST_ARGUMENT.get(op.type, 0) :]
             for callee in (model.graphs[index] for index in op.callees):
                 passed = {x: handles[y] for x, y in zip(callee.inputs, arguments, strict=False) if y in handles}
-                yield from _accesses(model, callee, passed)
+                yield from (replace(x, outermost=op) for x in _accesses(model, callee, passed))
             if op.type == "WHILE":
                 handles |= {y: handles[x] for x, y in zip(op.inputs, op.outputs, strict=False) if x in handles}
 
@@ -111,7 +127,7 @@ def _recurrent_state(tensor: Tensor) -> Variable:
 def _zeros(tensor: Tensor) -> np.ndarray:
     """LiteRT starts an int8 tensor at its zero point, and any other at the level 0."""
     level = tensor.quantization.zero_point[0] if tensor.quantization and tensor.type == "INT8" else 0
-    return np.full((*tensor.shape, *[2] * tensor.is_complex), level, tensor.dtype)
+    return np.full((*tensor.shape, *[2] * tensor.is_complex), "" if tensor.type == "STRING" else level, tensor.dtype)
 
 
 def _tensors_for(like: Tensor, name: str) -> tuple[Tensor, Tensor, Tensor]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 from yobx._errors import ConversionError
 from yobx.builder.protocol import Shape
 from yobx.lowering.control_flow import LoopBody, join_branches
+from yobx.lowering.terms import Term
 from yobx.tflite.graph import Graph, Op
 from yobx.tflite.loading.state import resource_key
 from yobx.tflite.ops.common import Builder
@@ -46,16 +48,21 @@ def convert_handle(g: Builder, sts: GraphScope, outputs: list[str], op: Op) -> H
 
 @built_in("ASSIGN_VARIABLE")
 def convert_assignment(g: Builder, sts: GraphScope, outputs: list[str], op: Op) -> None:
-    handle, value = _operands(sts, op)
-    sts.variables[handle.key] = value
+    sts.variables[sts.handle_of(op.inputs[0]).key] = sts.value_of(op.inputs[1])
 
 
 @built_in("READ_VARIABLE")
 def convert_read(g: Builder, sts: GraphScope, outputs: list[str], op: Op) -> str:
-    (handle,) = _operands(sts, op)
-    if handle.key not in sts.variables:
+    """The kernel never resizes a result that has axes. It fills the stored shape with the variable's first elements."""
+    key, result = sts.handle_of(op.inputs[0]).key, op.outputs[0]
+    if key not in sts.variables:
         raise ConversionError("it reads a variable that has no value yet")
-    return sts.variables[handle.key]
+    value, shape = Term(g, sts.variables[key]), (*result.shape, *[2] * result.is_complex)
+    if not result.shape or g.get_shape(value.name) == shape:
+        return value.name
+    if result.dynamic_axes:
+        g.warn(f"LiteRT reads a variable of dynamic size as {list(result.shape)}, whatever it holds. So does the file.")
+    return value.flat()[: math.prod(shape)].reshape(*shape).name
 
 
 @built_in("IF")
@@ -105,8 +112,13 @@ def convert_while(g: Builder, sts: GraphScope, outputs: list[str], op: Op) -> li
     """
     (condition, body), arguments = _callees(sts, op), _operands(sts, op)
     first = _test(g, sts, condition, arguments, sts.variables)
+    if (known := g.get_constant(first)) is not None and not known:
+        return arguments
     keys, initial = list(sts.variables), [*arguments, *sts.variables.values()]
-    shapes: dict[int, Shape | None] = {}  # For each value that changes, a shape that fits every iteration.
+    # For each value that changes, a shape that fits every iteration. An inner loop is converted each time that its
+    # outer loop is, so it starts from what it has found before. Otherwise the time would double with each level.
+    earlier = sts.context.loop_shapes.get(op, {}).items()
+    shapes = {i: _common_shape(shape, g.get_shape(initial[i])) for i, shape in earlier if i < len(initial)}
     refusals = sts.context.refusals.count
     while True:
         loop = LoopBody(g)
@@ -121,7 +133,7 @@ def convert_while(g: Builder, sts: GraphScope, outputs: list[str], op: Op) -> li
         found = {i: _common_shape(shapes.get(i, g.get_shape(initial[i])), loop.g.get_shape(after[i])) for i in changing}
         if found == shapes:
             break
-        shapes = found
+        shapes = sts.context.loop_shapes[op] = found
         sts.context.refusals.keep_first(refusals)
     final = dict(zip(shapes, loop.close(None, (first, later), [after[i] for i in shapes]), strict=True))
     for i, value in final.items():

@@ -23,6 +23,7 @@ LIMITS = {
     "RANGE": "it must count in integers or in float32",
     "*REDUCE_WINDOW": "the maximum or minimum of a window with NaN is NaN, where LiteRT's depends on its position",
     "TOPK_V2": "the place of NaN in the order is open, as it is in LiteRT",
+    "READ_VARIABLE": "the result has the size that the file stores, as in LiteRT, even if the variable has grown",
     "IF WHILE": "a handle must be the same on every path",
 }
 REFUSED = {

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from yobx._errors import ConversionError
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
+from yobx.builder.protocol import Shape
 from yobx.frontend.refusal_log import RefusalLog
 from yobx.tflite.graph import Graph, Model, Op, Tensor
 
@@ -37,6 +38,8 @@ class Context:
     tables: dict[Hashable, tuple[np.ndarray, str]]
     #: The subgraphs that a CALL_ONCE has run.
     initialized: set[int]
+    #: For each loop, the positions of the values that it changes, and their shapes.
+    loop_shapes: dict[Op, dict[int, Shape | None]] = field(default_factory=dict)
 
 
 class GraphScope(dict[str, Any]):
