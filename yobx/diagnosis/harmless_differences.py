@@ -79,6 +79,8 @@ def _explain(alignment: Alignment, trial: Trial, allowed: Mapping[int, Allowed])
         return None
     if {pair.position.output_index for pair in pairs if pair.is_output} != set(allowed):
         return None
+    if any(np.shape(alignment.source.outputs[i].data) != trial.sample.expected[i].shape for i in allowed):
+        return None  # The source runs otherwise op by op than as a whole.
     free = _Rerun(alignment, trial, allowed, decides_ties=False)
     if not all(_can_give(free.outputs[index], index, alignment, trial, allowed[index]) for index in allowed):
         return None

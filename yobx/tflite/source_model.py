@@ -88,7 +88,7 @@ class TFLiteModel:
         if missing := sorted({op.type for op in self._ops if op.custom_options is not None} - CUSTOM_IN_LITERT):
             raise SourceCannotRun(
                 f"the model cannot be checked, since LiteRT has no kernel for the custom ops {missing}: --no-verify"
-                " writes the file without the check"
+                " writes the file without the check, and `yobx optimize` can then lower its precision"
             )
 
     def kernel_variants(self) -> KernelVariants:
