@@ -12,9 +12,10 @@ from yobx.tflite.graph import Op
 from yobx.tflite.ops.common import moving, on_levels, register_formulas
 
 
-def _with_diagonal(diagonal: Term, rows: Term, columns: Term, elsewhere: Term) -> Term:
-    """Returns matrices that hold `diagonal`, which has an element for each column, and otherwise `elsewhere`."""
-    return where(arange(rows)[:, None].equals(arange(columns)), diagonal[..., None, :], elsewhere)
+def _with_diagonal(x: Term, diagonal: Term) -> Term:
+    rows, columns = x.sizes[-2:]
+    by_column = diagonal.pad(-1, 0, columns - diagonal.size(-1))[..., None, :]
+    return where(arange(rows)[:, None].equals(arange(columns)), by_column, x)
 
 
 register_formulas(
@@ -25,8 +26,8 @@ register_formulas(
 register_formulas(
     {
         "BROADCAST_ARGS": arrays.broadcast_shape,
-        "MATRIX_DIAG": lambda x: _with_diagonal(x, x.size(-1), x.size(-1), x.constant(0)),
-        "MATRIX_SET_DIAG": lambda x, new: _with_diagonal(new.pad(-1, 0, x.size(-1) - new.size(-1)), *x.sizes[-2:], x),
+        "MATRIX_DIAG": lambda diagonal: _with_diagonal(diagonal.zeros(diagonal.size(-1), diagonal.size(-1)), diagonal),
+        "MATRIX_SET_DIAG": _with_diagonal,
         "ZEROS_LIKE": lambda x: x.zeros(x.shape),
     },
     on_levels,
