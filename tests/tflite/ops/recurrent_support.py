@@ -5,6 +5,9 @@ from itertools import count
 import numpy as np
 
 from tests.support import assert_same, floats, ints, run, session_for
+from tests.tflite.loading.files import packed, unpacked
+from tests.tflite.loading.test_reader import compressed
+from yobx.tflite.schema import tables
 from tests.tflite.support import LiteRT, constant, convert, feed_for, tensor
 
 NONE, RELU, RELU6, TANH = 0, 1, 3, 4
@@ -32,6 +35,17 @@ class Weights:
 
 def state(*shape, **quantization):
     return tensor(shape, is_variable=True, **quantization)
+
+
+def made_sparse(content, name):
+    """Keeps only the first 16 columns of the int8 matrix with this name, as one block in each row."""
+    model = unpacked(content)
+    (stored,) = (x for x in model.subgraphs[0].tensors if x.name == name.encode())
+    (rows, columns), buffer = stored.shape, model.buffers[stored.buffer]
+    buffer.data = buffer.data.reshape(rows, columns)[:, :16].flatten()
+    levels = [tables.DimensionMetadataT(denseSize=rows), compressed(range(rows + 1), [0] * rows)]
+    stored.sparsity = tables.SparsityParametersT([0, 1, 2], [1], [*levels, tables.DimensionMetadataT(denseSize=16)])
+    return packed(model)
 
 
 def check_series(content, *series, atol=2e-6):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import floats, ints
+from tests.tflite.ops.recurrent_support import made_sparse
 from tests.tflite.support import OPTIMIZED, check, constant, options, single_op, tensor
 from yobx.tflite.graph import Quantization
 
@@ -23,8 +24,8 @@ ROWS = np.stack(
 ).astype(np.float32)
 
 
-def weights_of(*shape, dtype=np.int8, type=None, scale=0.01, largest=127):
-    return constant(ints(*shape, low=-largest, high=largest + 1).astype(dtype), type, scale=scale)
+def weights_of(*shape, dtype=np.int8, type=None, scale=0.01, largest=127, name=None):
+    return constant(ints(*shape, low=-largest, high=largest + 1).astype(dtype), type, scale=scale, name=name)
 
 
 @pytest.mark.parametrize("is_asymmetric", [False, True])
@@ -52,11 +53,28 @@ def test_convolution_gives_the_bits_of_the_kernel(scale):
 
 
 @pytest.mark.parametrize("op_type", ["CONV_2D", "FULLY_CONNECTED"])
-def test_weights_stay_in_eight_bits(op_type):
-    shape, scale = (128, 1, 1, 256) if op_type == "CONV_2D" else (128, 256), floats(128, low=0.01, high=0.02)
+@pytest.mark.parametrize("units", [16, 128])
+def test_weights_stay_in_eight_bits(op_type, units):
+    shape, scale = (units, 1, 1, 256) if op_type == "CONV_2D" else (units, 256), floats(units, low=0.01, high=0.02)
     settings = options("Conv2D", strideH=1, strideW=1) if op_type == "CONV_2D" else options("FullyConnected")
-    inputs = [tensor((None, 2, 2, 256)), weights_of(*shape, scale=scale), constant(floats(128))]
-    assert check(single_op(op_type, inputs, tensor(), settings), atol=1e-5).proto.ByteSize() < 1.5 * 128 * 256
+    inputs = [tensor((None, 2, 2, 256)), weights_of(*shape, scale=scale), constant(floats(units))]
+    stored = check(single_op(op_type, inputs, tensor(), settings), atol=1e-5).proto.graph.initializer
+    assert sum(x.ByteSize() for x in stored) < 1.5 * units * 256
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((4, 5), 1), ((2, 5, 4), 1)])
+def test_batch_matmul_with_a_scale_for_each_column(shape, axis):
+    weights = constant(ints(*shape, low=-127, high=128, dtype=np.int8), scale=floats(5, low=0.01, high=0.02), axis=axis)
+    settings = options("BatchMatMul", adjY=len(shape) == 3, asymmetricQuantizeInputs=True)
+    check(single_op("BATCH_MATMUL", [tensor((2, None, 4)), weights], tensor(), settings))
+
+
+@pytest.mark.parametrize("is_asymmetric", [False, True])
+def test_sparse_weights(is_asymmetric):
+    inputs = [tensor((None, 32)), weights_of(4, 32, name="weights"), constant(floats(4))]
+    settings = options("FullyConnected", asymmetricQuantizeInputs=is_asymmetric)
+    content = single_op("FULLY_CONNECTED", inputs, tensor(), settings)
+    check(made_sparse(content, "weights"), kernels=OPTIMIZED, atol=1e-5)
 
 
 def test_grouped_convolution_quantises_asymmetrically():

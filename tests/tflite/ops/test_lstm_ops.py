@@ -180,6 +180,10 @@ def test_the_basic_kernel(kind):
     check_calls(basic_file(kind), calls=60, atol=1e-5)
 
 
+def with_fed_state(inputs, _):
+    inputs[18] = tensor(inputs[18].shape)
+
+
 def with_int16_input(inputs, _):
     inputs[0] = tensor(inputs[0].shape, "INT16", 1e-4)
 
@@ -190,6 +194,7 @@ def with_int16_input(inputs, _):
         (lambda: lstm_file("LSTM", change=lambda inputs, _: inputs.__delitem__(slice(18, 20))), "lacks its input 18"),
         (lambda: lstm_file("LSTM", "integer", change=lambda _, scales: scales.extend(scales[:1] * 7)), "only 8x8_16"),
         (lambda: lstm_file(SEQUENCE_LSTM, "integer", change=with_int16_input), "no kernel for it on INT16"),
+        (lambda: lstm_file(SEQUENCE_LSTM, change=with_fed_state), "is no variable"),
         (lambda: lstm_file(SEQUENCE_LSTM, "integer", cell_scale=2**-8), "power of two from"),
         (lambda: lstm_file(SEQUENCE_LSTM, fusedActivationFunction=5), "SIGN_BIT"),
         (lambda: bidirectional_file("float", "", 2, has_weights=True), "another width"),

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from yobx.builder.dtypes import FLOAT32, INT32
+from yobx.builder.facts import SMALL_CONSTANT_SIZE, static_size
 from yobx.lowering.terms import Term, maximum, minimum, node, where
 from yobx.tflite.graph import Op, Tensor
 from yobx.tflite.translation.quantization import real
@@ -44,7 +45,12 @@ def hybrid_layer(op: Op, x: Term, weights: Term, layer: Callable[[Term, Term], T
 
 def weight_levels(weights: Term) -> Term:
     """The kernels ignore zero points, and read the uint8 weights of old files as int8."""
-    return weights.cast(np.int8).float32()
+    levels = weights.cast(np.int8)
+    size = static_size(levels.g.get_shape(levels.name))
+    # The builder would store the result of a small Cast. It keeps a DequantizeLinear, but runtimes do not fold that.
+    if size is not None and size <= SMALL_CONSTANT_SIZE and levels.known is not None:
+        return node("DequantizeLinear", levels, FLOAT32.type(1), np.int8(0))
+    return levels.float32()
 
 
 def weight_scale(tensor: Tensor) -> np.ndarray:

@@ -64,6 +64,12 @@ class Operands:
             raise ConversionError(f"it lacks its input {position}, without which LiteRT does not run it")
         return self._given[position]
 
+    def state(self, position: int) -> Operand:
+        """Returns an input that the kernel overwrites. TFLite's converter breaks this one for 16x8 quantisation."""
+        if not (state := self[position]).tensor.is_variable:
+            raise ConversionError(f"its state {state.tensor.name!r} is no variable, so LiteRT does not run it")
+        return state
+
 
 @dataclass(frozen=True)
 class Direction:

@@ -77,8 +77,8 @@ def _cells_stay_below(limit: float, x: Term, first_hidden: Term, y: Term, stacke
     units = y.static_size(2) or 0
     kernel, recurrent_kernel, bias = (part[units : 2 * units] for part in stacked)
     before = concat([first_hidden[None], y])[:-1]
-    output_gate = node("Sigmoid", x @ kernel.T + before @ recurrent_kernel.T + bias)
-    is_below = abs(y) + _ABSOLUTE_MARGIN < output_gate * (math.tanh(limit) * (1 - _RELATIVE_MARGIN))
+    one_over_gate = 1 + (-(x @ kernel.T + before @ recurrent_kernel.T + bias)).exp()
+    is_below = (abs(y) + _ABSOLUTE_MARGIN) * one_over_gate < math.tanh(limit) * (1 - _RELATIVE_MARGIN)
     return ~(~is_below).any()
 
 

@@ -29,21 +29,21 @@ def convert_lstm(op: Op, *terms: Term | None) -> list[Term]:
     if op.option("kernelType") == tables.LSTMKernelType.BASIC:
         return run_basic_cell(op, inputs)
     weights = read_weights(inputs, first=1, norms=20 if inputs.get(21) else None)
-    return run_directions(op, [_direction(op, weights, [inputs[0]], inputs[18], inputs[19])])
+    return run_directions(op, [_direction(op, weights, [inputs[0]], inputs.state(18), inputs.state(19))])
 
 
 @on_levels("BIDIRECTIONAL_SEQUENCE_LSTM")
 def convert_bidirectional_lstm(op: Op, *terms: Term | None) -> list[Term]:
     inputs = Operands(op, terms)
-    if op.option("mergeOutputs") and is_batch_major(op) and inputs[35].term.static_size(0) != 1:
+    if op.option("mergeOutputs") and is_batch_major(op) and inputs.state(35).term.static_size(0) != 1:
         raise ConversionError("LiteRT's kernel misplaces the states of a batch-major batch whose outputs are merged")
     is_stacked = inputs.get(39) is not None and inputs.get(41) is not None
     forward, backward = inputs_by_direction(inputs[0], inputs.get(39), is_stacked)
     forward_weights = read_weights(inputs, first=1, auxiliary=40 if is_stacked else None)
     backward_weights = read_weights(inputs, first=18, auxiliary=44 if is_stacked else None)
     directions = [
-        _direction(op, forward_weights, forward, inputs[35], inputs[36]),
-        _direction(op, backward_weights, backward, inputs[37], inputs[38]),
+        _direction(op, forward_weights, forward, inputs.state(35), inputs.state(36)),
+        _direction(op, backward_weights, backward, inputs.state(37), inputs.state(38)),
     ]
     return run_directions(op, directions)
 

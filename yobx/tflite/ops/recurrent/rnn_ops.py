@@ -50,7 +50,7 @@ def convert_bidirectional_rnn(op: Op, *terms: Term | None) -> list[Term]:
 def _direction(op: Op, inputs: Operands, sources: list[Operand], first: int, auxiliary: int = 0) -> Direction:
     """`first` is the position of the direction's four operands, and `auxiliary` that of its auxiliary weights."""
     kernels = [inputs[position] for position in (first, auxiliary)[: len(sources)]]
-    recurrent_kernel, bias, hidden = (inputs[first + offset] for offset in (1, 2, 3))
+    recurrent_kernel, bias, hidden = inputs[first + 1], inputs[first + 2], inputs.state(first + 3)
     if sources[0].tensor.type != "FLOAT32":
         raise ConversionError(f"LiteRT has no kernel for it on {sources[0].tensor.type}")
 

@@ -16,7 +16,7 @@ from yobx.tflite.translation.fixed_point import matrix_product, rescaled, satura
 @on_levels("SVDF")
 def convert_svdf(op: Op, *terms: Term | None) -> list[Term]:
     inputs = Operands(op, terms)
-    x, filters, time_weights, bias, state = inputs[0], inputs[1], inputs[2], inputs.get(3), inputs[4]
+    x, filters, time_weights, bias, state = inputs[0], inputs[1], inputs[2], inputs.get(3), inputs.state(4)
     count, length, rank, batch = time_weights.size(0), time_weights.size(1), op.option("rank"), x.term.size(0)
     if rank < 1 or count % rank:
         raise ConversionError(f"its rank of {rank} does not divide its {count} filters")
