@@ -43,8 +43,9 @@ def page_sections(entries: Iterable[OpEntry], refused: Mapping[str, str], quote:
             by_note.setdefault(entry.note, []).append(entry.op_type)
     yield from (f"### Converted ({sum(map(len, by_note.values()))})", "", "These ops have no limits of their own:", "")
     yield from _by_initial(by_note.pop("", []), quote)
-    yield from ("", "These also take complex values:", "")
-    yield from _wrapped(_listed(by_note.pop(COMPLEX_TOO, []), quote), "")
+    if COMPLEX_TOO in by_note:
+        yield from ("", "These also take complex values:", "")
+        yield from _wrapped(_listed(by_note.pop(COMPLEX_TOO), quote), "")
     yield from ("", "These have limits:", "", "| Ops | Limits |", "|---|---|")
     for note, op_types in sorted(by_note.items(), key=lambda group: group[1]):
         yield f"| {_listed(op_types, quote)} | {note} |"
