@@ -3,7 +3,7 @@ import pytest
 
 import yobx
 from tests.support import floats, ints, nested_op_counts, op_counts
-from tests.tflite.ops.recurrent_support import RELU6, TANH, Weights, check_calls, check_series, state
+from tests.tflite.ops.recurrent_support import NONE, RELU6, TANH, Weights, check_calls, check_series, state
 from tests.tflite.support import constant, convert, options, single_op, tensor
 
 BATCH, WIDTH, UNITS = 2, 3, 5
@@ -101,10 +101,23 @@ def test_the_limit_holds_from_step_to_step():
         (SEQUENCE_LSTM, "hybrid", EVERYTHING, {"asymmetricQuantizeInputs": True}),
         (SEQUENCE_LSTM, "hybrid", "diagonal", {"shape": (BATCH, None, WIDTH)}),
         ("LSTM", "uint8", "coupled peephole projection", {}),
+        ("LSTM", "float", EVERYTHING, {"fusedActivationFunction": NONE}),
+        (SEQUENCE_LSTM, "hybrid", "coupled", {"fusedActivationFunction": NONE, "cellClip": 0.7}),
     ],
 )
 def test_variants(op_type, kind, features, settings):
     check_calls(lstm_file(op_type, kind, features, **settings), atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("activation", range(TANH + 1))
+@pytest.mark.parametrize("features", ["", "coupled", EVERYTHING])
+@pytest.mark.parametrize("kind", ["float", "hybrid"])
+def test_each_activation(kind, features, activation):
+    for op_type in ("LSTM", SEQUENCE_LSTM):
+        check_calls(lstm_file(op_type, kind, features, fusedActivationFunction=activation, cellClip=3), atol=1e-5)
+    features = features.replace("norm", "")
+    check_calls(bidirectional_file(kind, features, fusedActivationFunction=activation, cellClip=3), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +151,9 @@ def bidirectional_file(kind, features, auxiliary_width=0, has_weights=False, sha
     for _ in range(2):
         auxiliary += by_gate(lambda: make.matrix(UNITS, auxiliary_width), features) if has_weights else [None] * 4
     results = [tensor()] if settings.get("mergeOutputs") else [tensor(), tensor()]
-    settings = options("BidirectionalSequenceLSTM", fusedActivationFunction=TANH, timeMajor=not shape[0], **settings)
+    settings = options(
+        "BidirectionalSequenceLSTM", timeMajor=not shape[0], **{"fusedActivationFunction": TANH} | settings
+    )
     return single_op(BIDIRECTIONAL, [tensor(shape), *forward, *backward, *states, *auxiliary], results, settings)
 
 
@@ -188,9 +203,15 @@ def with_int16_input(inputs, _):
     inputs[0] = tensor(inputs[0].shape, "INT16", 1e-4)
 
 
+def without_scale(_, intermediates):
+    intermediates[-1].quantization = None
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize(
     ("make_file", "reason"),
     [
+        (lambda: lstm_file("LSTM", "integer", change=without_scale), "ratio of two of its scales"),
         (lambda: lstm_file("LSTM", change=lambda inputs, _: inputs.__delitem__(slice(18, 20))), "lacks its input 18"),
         (lambda: lstm_file("LSTM", "integer", change=lambda _, scales: scales.extend(scales[:1] * 7)), "only 8x8_16"),
         (lambda: lstm_file(SEQUENCE_LSTM, "integer", change=with_int16_input), "no kernel for it on INT16"),

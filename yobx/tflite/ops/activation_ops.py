@@ -24,7 +24,8 @@ register_formulas(
 
 @formula(*_RANGES)
 def convert_relu(op: Op, x: Term) -> Term:
-    return clamped(x, *_RANGES[op.type], op.outputs[0])
+    low, high = _RANGES[op.type]
+    return clamped(x, low, high, op.outputs[0])
 
 
 @formula("LEAKY_RELU")

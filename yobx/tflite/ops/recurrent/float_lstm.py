@@ -125,7 +125,9 @@ def _step(op: Op, weights: LstmWeights, sums: dict[str, Term], cell: Term) -> li
     input_gate = node("Sigmoid", argument("input", cell)) if "input" in weights.gates else 1 - forget_gate
     candidate = with_any_activation(op, argument("cell", cell))
     cell = _clipped(forget_gate * cell + input_gate * candidate, op.option("cellClip"))
-    hidden = node("Sigmoid", argument("output", cell)) * with_any_activation(op, cell)
+    # With no activation to apply, the kernel never copies the cell into its scratch space, where the candidate lies.
+    shown = candidate if activation_of(op) == "NONE" else with_any_activation(op, cell)
+    hidden = node("Sigmoid", argument("output", cell)) * shown
     if weights.projection is None:
         return [hidden, cell]
     hidden = product(op, hidden, [weights.projection])

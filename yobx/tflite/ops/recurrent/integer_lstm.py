@@ -51,6 +51,7 @@ class IntegerLstm:
         self._sigmoid, self._tanh = sigmoid_table(x.term), tanh_table(x.term, 3)
         self._cell_tanh = tanh_table(x.term, 15 + self._cell_exponent)
 
+    @np.errstate(all="ignore")  # A missing scale is 0, and `rescaled` refuses a ratio that is not finite.
     def run(self, sequences: list[Term], states: list[Term]) -> Run:
         gates = list(self._weights.gates.values())
         kernels = [gate.kernels[0] for gate in gates]
@@ -134,7 +135,7 @@ def _check_kind(op: Op, x: Operand, cell: Operand) -> None:
 
 def _limited(x: Term, limit: float, scale: np.float32, dtype: type[np.signedinteger]) -> Term:
     """Clamps levels to a limit on their real numbers. One of less than a step is none."""
-    steps = int(min(np.float32(limit) / scale, np.iinfo(dtype).max)) if limit > 0 else 0
+    steps = int(np.minimum(np.float32(limit) / scale, np.iinfo(dtype).max)) if limit > 0 else 0
     return node("Clip", x, -steps, steps) if steps else saturated(x, dtype)
 
 
