@@ -14,12 +14,14 @@ LIMITS = {
         " scores are in rising order, where LiteRT leaves the order open"
     ),
     "RANDOM_* MULTINOMIAL": "the values differ from LiteRT's, and have the same distribution",
+    "*LSTM": "on floats with no activation, the output gate multiplies the candidate and not the cell, as in LiteRT",
     "REDUCE_PROD": "if it is quantised, the axes must be constant",
     "FAKE_QUANT": "narrow_range must be off, as in LiteRT",
     "POW": "an integer power that overflows wraps around, where LiteRT leaves it open",
     "BITCAST": "the file fails on NaN, whose bits ONNX cannot read",
     "HASHTABLE_IMPORT": "the keys and the values must be constants, and the op must be outside branches and loops",
     "LSH_PROJECTION": "each row of the input must hold a fixed count of numbers, in at most 16 bytes",
+    "SKIP_GRAM": "a gram has at most 16 words, in at most 4096 patterns of gaps",
     "RANGE": "it must count in integers or in float32",
     "*REDUCE_WINDOW": "the maximum or minimum of a window with NaN is NaN, where LiteRT's depends on its position",
     "TOPK_V2": "the place of NaN in the order is open, as it is in LiteRT",
@@ -32,7 +34,6 @@ REFUSED = {
         " the file came from"
     ),
     "CALL CONCAT_EMBEDDINGS DELEGATE PLACEHOLDER_FOR_GREATER_OP_CODES STABLEHLO_*": "LiteRT has no kernel for it",
-    "SKIP_GRAM": "it splits and joins text by its bytes, which ONNX cannot read",
     "edgetpu-custom-op ethos-u": "it holds code for an accelerator: convert the file from before it was compiled",
 }
 
