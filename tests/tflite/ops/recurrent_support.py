@@ -7,8 +7,8 @@ import numpy as np
 from tests.support import assert_same, floats, ints, run, session_for
 from tests.tflite.loading.files import packed, unpacked
 from tests.tflite.loading.test_reader import compressed
-from yobx.tflite.schema import tables
 from tests.tflite.support import LiteRT, constant, convert, feed_for, tensor
+from yobx.tflite.schema import tables
 
 NONE, RELU, RELU6, TANH = 0, 1, 3, 4
 
