@@ -5,6 +5,7 @@ The models come from the wheel of MediaPipe (Apache-2.0), which pip downloads.
 
 from __future__ import annotations
 
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+import yobx
 from benchmarks.timing import medians, session_for
 
 WHEEL = "mediapipe==0.10.21"
@@ -71,6 +73,7 @@ def main(
     models: Annotated[list[str] | None, typer.Argument(help="Names, such as hand_landmark_full.")] = None,
     repeats: int = 3,
 ) -> None:
+    compileall.compile_dir(Path(yobx.__file__).parent, quiet=1)  # pip has done so for tf2onnx.
     table, gains = Table("Model", *COLUMNS, box=box.MARKDOWN), []
     with tempfile.TemporaryDirectory() as folder:
         for name, model in mediapipe_models(Path(folder)).items():
@@ -84,6 +87,8 @@ def main(
             ]
             rounds = [[seconds_for(*command) for command in commands] for _ in range(repeats)]
             ours, theirs = (None if None in times else median(times) for times in zip(*rounds, strict=True))
+            if ours is None:
+                sys.exit(f"yobx does not convert {name}")
             calls = latencies(model, files)
             if len(calls) < 2 or theirs is None:
                 table.add_row(name, f"{ours:.2f}", "no right file", "", f"{calls[0] * 1e3:.2f}")

@@ -20,11 +20,11 @@ from yobx.builder.metadata import add_metadata, as_metadata
 from yobx.builder.onnx_io.importer import opsets_of
 from yobx.builder.onnx_io.reader import files_of, read_model
 from yobx.builder.protocol import CONVERTER_OPSET
-from yobx.frontend import LoadOptions, SourceModel, register_frontend
+from yobx.frontend import LoadOptions, SourceModel
 from yobx.frontend.capabilities import traits
 from yobx.frontend.formats import check_dequantizes, check_takes_weights, require_onnx
 from yobx.frontend.port_names import as_names, is_state_name
-from yobx.frontend.registry import frameworks_prepared, source_at
+from yobx.frontend.registry import frameworks_prepared, register_built_in, source_at
 from yobx.frontend.remapped_source import NewNames, RemappedSource
 from yobx.frontend.runs import SourceCannotRun
 from yobx.optimizer import optimize as optimize_graph
@@ -50,9 +50,7 @@ from yobx.tflite.frontend import TFLiteFrontend
 from yobx.torch.frontend import PyTorchFrontend
 
 # A later front end is asked first. TensorFlow's comes first here, so it gets the functions that no other one claims.
-register_frontend(TensorFlowFrontend())
-register_frontend(PyTorchFrontend())
-register_frontend(TFLiteFrontend())
+register_built_in(TensorFlowFrontend(), PyTorchFrontend(), TFLiteFrontend())
 
 
 @frameworks_prepared()

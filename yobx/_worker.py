@@ -8,12 +8,19 @@ import subprocess
 import sys
 import weakref
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from yobx._timeouts import stopping_after
 
 _MAIN = Path(__file__).with_name("_worker_main.py")
+#: tract puts backtraces in its errors. NumPy's threads would spin as they start, and no worker uses them.
+_ENVIRONMENT = {"RUST_BACKTRACE": "0", "OPENBLAS_NUM_THREADS": "1"}
+_PIPE_BYTES = 1 << 20
+_ALIGNMENT = 64
 
 
 class WorkerCrashed(RuntimeError):
@@ -30,8 +37,9 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": search_path, "RUST_BACKTRACE": "0"},  # tract puts backtraces in its errors.
+            env=os.environ | _ENVIRONMENT | {"PYTHONPATH": search_path},
         )
+        _widen(self._process.stdin, self._process.stdout)
         self._stop = weakref.finalize(self, _end, self._process, os.getpid())
 
     @property
@@ -49,7 +57,7 @@ class Worker:
             with stopping_after(seconds, process.kill):
                 pickle.dump((function, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)
                 process.stdin.flush()
-                result, message = pickle.load(process.stdout)
+                result, message = _receive(process.stdout)
         except BaseException as error:
             self._stop()
             if isinstance(error, EOFError | OSError | pickle.UnpicklingError) and not isinstance(error, TimeoutError):
@@ -58,6 +66,27 @@ class Worker:
         if message is not None:
             raise RuntimeError(message)
         return result
+
+
+def _widen(*pipes: Any) -> None:
+    """With Linux's small default, the two processes would take turns for every 64 kB."""
+    if sys.platform == "linux":
+        import fcntl
+
+        for pipe in pipes:
+            with suppress(OSError):
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+
+def _receive(stream: Any) -> Any:
+    """Reads a reply. Its arrays share one block, which the system maps far faster than many small ones."""
+    pickled, sizes = pickle.load(stream)
+    *starts, total = accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0)
+    block = np.empty(total, np.uint8).data
+    parts = [block[start : start + size] for start, size in zip(starts, sizes, strict=True)]
+    if any(stream.readinto(part) < part.nbytes for part in parts):
+        raise EOFError
+    return pickle.loads(pickled, buffers=parts)
 
 
 def _end(process: subprocess.Popen[bytes], owner: int) -> None:

@@ -2,6 +2,7 @@
 
 It reads pickled requests from its standard input. A request is the name of a function of the module, and that
 function's arguments. A reply is a pair of a result and an error message, of which one is None.
+A reply's arrays follow its pickle as plain bytes, which saves copying them.
 Neither this program nor the module imports yobx, so that the worker starts quickly.
 """
 
@@ -12,6 +13,7 @@ import os
 import pickle
 import sys
 from contextlib import suppress
+from typing import BinaryIO
 
 
 def serve(module_file: str) -> None:
@@ -23,13 +25,23 @@ def serve(module_file: str) -> None:
     spec.loader.exec_module(module)
     while True:
         name, arguments = pickle.load(requests)
-        reply: tuple[object, str | None]
-        try:
-            reply = getattr(module, name)(*arguments), None
-        except Exception as error:  # The runtimes' errors share no narrower base class.
-            reply = None, str(error) or type(error).__name__
-        pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
-        replies.flush()
+        _send(_reply(module, name, arguments), replies)
+
+
+def _reply(module: object, name: str, arguments: tuple[object, ...]) -> tuple[object, str | None]:
+    try:
+        return getattr(module, name)(*arguments), None
+    except Exception as error:  # The runtimes' errors share no narrower base class.
+        return None, str(error) or type(error).__name__
+
+
+def _send(reply: object, stream: BinaryIO) -> None:
+    buffers: list[pickle.PickleBuffer] = []
+    pickled = pickle.dumps(reply, pickle.HIGHEST_PROTOCOL, buffer_callback=buffers.append)
+    parts = [buffer.raw() for buffer in buffers]
+    pickle.dump((pickled, [part.nbytes for part in parts]), stream, pickle.HIGHEST_PROTOCOL)
+    stream.writelines(parts)
+    stream.flush()
 
 
 if __name__ == "__main__":

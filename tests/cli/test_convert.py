@@ -89,6 +89,28 @@ def test_help_and_the_builder_load_no_framework():
     assert "--no-verify" in result.stdout
 
 
+def test_public_names_load_on_first_use_and_an_earlier_front_end_keeps_its_turn():
+    script = (
+        "import sys, types, yobx\n"
+        "assert 'numpy' not in sys.modules and 'to_onnx' in dir(yobx) and not hasattr(yobx, 'nothing')\n"
+        "yobx.frontend.register_frontend(types.SimpleNamespace(name='mine'))\n"
+        "from yobx import *\n"
+        "print(*yobx.frontend.registry.FRONTENDS)"
+    )
+    assert command("-c", script, capture_output=True).stdout.split() == ["tensorflow", "torch", "tflite", "mine"]
+
+
+def test_the_command_loads_sympy_only_when_it_is_used():
+    script = (
+        "import contextlib, sys, yobx.__main__\n"
+        "with contextlib.suppress(SystemExit): yobx.__main__.main()\n"
+        "assert 'sympy' not in sys.modules\n"
+        "import onnx_ir\n"
+        "print(onnx_ir.SymbolicDim('n') + 1)"
+    )
+    assert command("-c", script, "--version", capture_output=True).stdout.splitlines()[-1] == "n + 1"
+
+
 def test_a_saved_model_with_options(model, tmp_path):
     model.export("exported", verbose=False)
     result = invoke("exported/", "-o", "out.onnx", "--opset", "15", "--external-data", "--skip-pass", "layout")

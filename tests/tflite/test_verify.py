@@ -98,5 +98,6 @@ def test_a_wrong_float_op_is_named_and_a_crash_of_litert_is_survived():
     report = convert(content, extra_converters={"MUL": lambda g, sts, outputs, op: g.op.Neg(sts["x"])}).verify()
     assert (report.ok, report.divergence.path, report.divergence.cause) == (False, "product", "converter")
     converted = convert(content)
-    yobx.tflite.running.program._LITERT.start()._process.kill()
+    for worker in yobx.tflite.running.program._LITERT.values():
+        worker.start()._process.kill()
     assert converted.verify().ok

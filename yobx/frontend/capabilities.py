@@ -93,6 +93,8 @@ class Traits:
     may_run_forever: bool = False
     #: Whether the model itself rounds values to 8 bits or the like. A file that does so too is then held to be exact.
     quantizes: bool = False
+    #: Whether the model runs in another process, and any thread may call it. It then runs while the file does.
+    runs_in_worker: bool = False
 
 
 @runtime_checkable

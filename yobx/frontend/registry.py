@@ -22,6 +22,13 @@ def register_frontend(frontend: Frontend) -> None:
     FRONTENDS[frontend.name] = frontend
 
 
+def register_built_in(*frontends: Frontend) -> None:
+    """Adds yobx's own front ends, as if before those that a user has registered already."""
+    own = list(FRONTENDS.values())
+    for frontend in (*frontends, *own):
+        register_frontend(frontend)
+
+
 def frontend_for(source: Any, inputs: Any) -> Frontend:
     for frontend in reversed(FRONTENDS.values()):
         if frontend.accepts(source, inputs):

@@ -186,6 +186,12 @@ class Tape:
             for value in step.outputs:
                 value.is_random = False
 
+    def discard(self) -> None:
+        """Empties the tape. Steps and values refer to each other, so their memory would otherwise be freed late."""
+        for step in self.steps:
+            step.outputs = []
+        self.steps, self.inputs, self.outputs, self.branches, self.results = [], [], [], [], {}
+
     def store_result(self, key: Hashable, value: Value) -> None:
         """Stores an op's result for the current iteration, under the key of its `ProbePoint`."""
         self.results[key, self.iterations] = value

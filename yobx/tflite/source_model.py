@@ -50,7 +50,7 @@ class TFLiteModel:
             self._kernels.reverse()  # XNNPACK is several times faster again.
         #: Whether each op runs on the first kernels that have it. Otherwise all ops run on the first that have all.
         self._mixes_kernels = False
-        start_litert()
+        start_litert(self._kernels[0])
 
     def build(self, g: Builder, inputs: Sequence[str]) -> list[str]:
         walk = TFLiteWalk(g, self._model, self._converters)
@@ -112,6 +112,7 @@ class TFLiteModel:
             is_random=not op_types.isdisjoint(RANDOM),
             may_run_forever=any(op_type.endswith("WHILE") for op_type in op_types),
             quantizes=self._is_quantized,
+            runs_in_worker=True,
         )
 
     def metadata(self, signature: Signature) -> Metadata:

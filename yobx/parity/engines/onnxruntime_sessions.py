@@ -33,6 +33,7 @@ def open_session(
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # The source needs those cores.
     if level == "DISABLE_ALL":  # Such sessions are many and brief, and each would start its own threads.
         options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
     if not fuses_pairs:

@@ -43,6 +43,10 @@ class Dependencies:
     def dependents_of(self, position: int) -> set[Value]:
         return {value for value, inputs in self._inputs.items() if position in inputs}
 
+    def discard(self) -> None:
+        self.tape.discard()
+        self._inputs, self.uses = {}, []
+
     def _uses(self) -> Iterator[Use]:
         for step in self.tape.steps:
             if any(x.varies for x in step.inputs):

@@ -85,4 +85,6 @@ class Explorer:
 
 
 def is_in_range(x: np.ndarray) -> bool:
+    if x.dtype == np.float32:  # Most are, and this form copies nothing.
+        return bool(x.min(initial=0) > -_NEAR_OVERFLOW and x.max(initial=0) < _NEAR_OVERFLOW)
     return not is_float(x.dtype) or bool((np.abs(x) < _NEAR_OVERFLOW).all())

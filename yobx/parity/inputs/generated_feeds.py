@@ -7,12 +7,14 @@ from contextlib import suppress
 from itertools import chain
 
 from yobx._timeouts import AdaptiveTimeout
+from yobx.frontend.capabilities import traits
 from yobx.frontend.protocols import RunnableModel
 from yobx.frontend.runs import Sample, SourceTimeout
 from yobx.frontend.signature import Port
 from yobx.frontend.tape import Tape
 from yobx.parity.inputs.explorer import Explorer
 from yobx.parity.inputs.input_shapes import ports_to_try
+from yobx.parity.inputs.prefetch import prefetched
 from yobx.parity.inputs.size_variations import SizeVariations
 from yobx.parity.inputs.source_runner import Attempt, SourceRunner, Variation
 from yobx.parity.inputs.start_search import StartSearch, example_sizes
@@ -54,7 +56,8 @@ def generated_samples(
         if not starts and start.run is not None and start.run.tape.rejected is None:
             on_first_tape(start.sample, start.run.tape)
         explorer = Explorer(runner, start)
-        for sample in _explore(explorer):
+        samples = _explore(explorer)
+        for sample in prefetched(samples) if _may_run_ahead(source) else samples:
             if only_ordinary and seen and (not sample.is_ordinary or _is_too_short(sample, start.sample)):
                 continue
             seen.append(_sizes_in(sample, ports))
@@ -71,6 +74,12 @@ def generated_samples(
     for axis, sizes in report.sizes.items():
         if len(sizes) == 1:
             report.notes.append(f"could not vary axis {axis}: of the sizes tried, the source accepts only {sizes[0]}")
+
+
+def _may_run_ahead(source: RunnableModel) -> bool:
+    """A source's draws and its time limits would depend on the order of its runs."""
+    found = traits(source)
+    return found.runs_in_worker and not found.is_random and not found.may_run_forever
 
 
 def _is_too_short(sample: Sample, first: Sample) -> bool:

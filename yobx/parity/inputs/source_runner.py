@@ -50,6 +50,11 @@ class Attempt(NamedTuple):
     def tape(self) -> Tape | None:
         return self.run.tape if self.run else None
 
+    def discard_tape(self) -> None:
+        """Frees the recording, so that the next one can take its memory."""
+        if self.run:
+            self.run.discard()
+
 
 class SourceRunner:
     def __init__(self, source: RunnableModel, ports: Sequence[Port], timeout: AdaptiveTimeout) -> None:

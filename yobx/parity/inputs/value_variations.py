@@ -88,6 +88,7 @@ class ValueVariations:
                     break
                 if before is None and (usual := self._attempt(Variation(self._start.value_range), True)).sample:
                     before = parts_of(usual.sample, usual.tape)
+                    usual.discard_tape()
                 changes = {i: partial(edits.scaled, factor, self._profiles[i].id_ranges) for i in positions}
                 attempt = self._attempt(Variation(self._start.value_range, changes, is_extreme=True), True)
                 if attempt.sample is None:
@@ -95,7 +96,9 @@ class ValueVariations:
                     break
                 if factor > 1 and (before is None or has_grown(parts_of(attempt.sample, attempt.tape), before)):
                     self._values_set_sizes = True
-                yield from self._accept(self._sizes, attempt)
+                samples = list(self._accept(self._sizes, attempt))
+                attempt.discard_tape()
+                yield from samples
 
     def _aim(self) -> Iterator[Sample]:
         """Yields a sample for each aim that no earlier sample had. Many inputs share runs, a few do not."""
@@ -159,7 +162,9 @@ class ValueVariations:
             has_gaps and self._explorer.has_budget and sizes in (None, self._sizes, self._start.sizes)
         )
         attempt = self._attempt(variation, records, sizes)
-        return (self._accept if is_finite else self._explorer.accept)(sizes or self._sizes, attempt)
+        samples = list((self._accept if is_finite else self._explorer.accept)(sizes or self._sizes, attempt))
+        attempt.discard_tape()
+        return iter(samples)
 
     def _attempt(self, variation: Variation, records: bool, sizes: Sizes | None = None) -> Attempt:
         return self._explorer.attempt(sizes or self._sizes, variation, records)

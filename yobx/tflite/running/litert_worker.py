@@ -44,4 +44,6 @@ def run(key: int, resolver: str, feed: list[np.ndarray]) -> list[np.ndarray]:
 def _read(interpreter: Any, details: dict[str, Any]) -> np.ndarray:
     if 0 in details["shape"]:  # Such a tensor may have no memory, which `get_tensor` takes for an error.
         return np.zeros(details["shape"], object if details["dtype"] == np.bytes_ else details["dtype"])
-    return np.asarray(interpreter.get_tensor(details["index"]))
+    if details["dtype"] == np.bytes_:
+        return np.asarray(interpreter.get_tensor(details["index"]))
+    return np.asarray(interpreter.tensor(details["index"])())  # A view, which is sent before the next call.

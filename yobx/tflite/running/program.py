@@ -38,7 +38,6 @@ class Program:
         """`content` is a file whose first subgraph is `graph`. Without it, one is written for the first run."""
         self.graph, self._model, self._content = graph, model, content
         self._key = next(self._keys)
-        weakref.finalize(self, _LITERT.unused.append, self._key)
 
     def run(self, feed: Sequence[np.ndarray], choices: Sequence[Kernels], seconds: float | None = None) -> list[Any]:
         """Runs the graph with the first of the `choices` that takes it, or raises `SourceError`."""
@@ -46,7 +45,7 @@ class Program:
         errors = []
         for kernels in choices:
             try:
-                results = _LITERT.run(self, self._key, kernels, arrays, seconds)
+                results = _LITERT[kernels].run(self, self._key, kernels, arrays, seconds)
                 return with_unused_rows_cleared(self.graph, [*map(_from_litert, results)])
             except TimeoutError as error:
                 raise SourceTimeout(str(error)) from None
@@ -80,10 +79,10 @@ def _from_litert(y: np.ndarray) -> np.ndarray:
 
 
 class _SharedWorker:
-    """The one process that runs all programs, since each start takes longer than most runs."""
+    """The process that runs all programs on one set of kernels, since each start takes longer than most runs."""
 
     def __init__(self) -> None:
-        self.unused: list[int] = []
+        self._unused: list[int] = []
         self.forget()
 
     def forget(self) -> None:
@@ -103,21 +102,24 @@ class _SharedWorker:
                 is_alone = self._held <= {key}
                 try:
                     if key not in self._held:
-                        unused = [self.unused.pop() for _ in range(len(self.unused))]
+                        unused = [self._unused.pop() for _ in range(len(self._unused))]
                         worker.call("add", key, program.content(), unused, seconds=None)
                         self._held.add(key)
+                        weakref.finalize(program, self._unused.append, key)
                     return worker.call("run", key, kernels.value, feed, seconds=seconds)
                 except WorkerCrashed:
                     if is_alone:  # Otherwise another model may have corrupted the process, so a new one tries again.
                         raise
 
 
-_LITERT = _SharedWorker()
+#: With a process for each set of kernels, the next sample can be made while the last is run on other kernels.
+_LITERT = {kernels: _SharedWorker() for kernels in Kernels}
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_LITERT.forget)
+    for _worker in _LITERT.values():
+        os.register_at_fork(after_in_child=_worker.forget)
 
 
-def start_litert() -> None:
+def start_litert(kernels: Kernels) -> None:
     """Has LiteRT's process start in the background, so that it is ready when a conversion ends."""
-    with _LITERT.lock:
-        _LITERT.start()
+    with _LITERT[kernels].lock:
+        _LITERT[kernels].start()
