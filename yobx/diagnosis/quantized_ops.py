@@ -62,6 +62,7 @@ class _Run:
         #: The graph's values that hold the source's data, and that data by the levels that were dequantised.
         self.replaced: set[Value] = set()
         self._replacements: dict[tuple[Value, float], np.ndarray] = {}
+        self._matched_as_levels: dict[tuple[Value, float], Value] = {}
         self._misses: dict[Value, _Miss] = {}
         self.values: dict[GraphPosition, Value] = {}
         self.right_outputs: set[int] = set()
@@ -81,11 +82,18 @@ class _Run:
             if value.varies and value.step is not None and value.step.origin.op_type == "QuantizeLinear":
                 self._match_levels(value, *(x.data for x in value.step.inputs[1:]))
             if (found := _levels_and_step(value)) is not None and (found[1], value.data.size) in self._by_key:
+                self._unpair_if_misread(found, value.data)
                 if found not in self._replacements and (real := self._match(value.data, found[1], value)) is not None:
                     self._replacements[found] = real
                 if found in self._replacements:
                     value.data = self._replacements[found]
                     self.replaced.add(value)
+
+    def _unpair_if_misread(self, key: tuple[Value, float], real: np.ndarray) -> None:
+        """Levels that matched as they were quantised are wrong after all if they are read with another zero point."""
+        if key in self._matched_as_levels and np.abs(real - self._replacements[key]).max() > key[1] / 2:
+            self.paired.discard(self._matched_as_levels.pop(key))
+            del self._replacements[key]
 
     def _compare_output(self, index: int, in_graph: Value) -> None:
         in_source = self.source.outputs[index]
@@ -99,10 +107,11 @@ class _Run:
 
     def _match_levels(self, levels: Value, scale: np.ndarray, zero_point: np.ndarray | int = 0) -> None:
         """Serves the ops that read levels and never dequantise them. A Clip may follow, so a miss means nothing."""
-        if scale.size == 1 and (step := float(scale.item()), levels.data.size) in self._by_key:
+        if scale.size == 1 and (key := (step := float(scale.item()), levels.data.size)) in self._by_key:
             offset = np.asarray(zero_point, FLOAT32).reshape(())
             if (real := self._match((levels.data - offset) * np.float32(step), step, None)) is not None:
                 self._replacements[levels, step] = real
+                self._matched_as_levels[levels, step] = self._by_key[key][self._last_match[key]]
                 levels.data = np.asarray(np.rint(real / np.float32(step)) + offset).astype(levels.data.dtype)
                 self.replaced.add(levels)
 
