@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+import yobx
 from tests.support import floats, ints, op_counts
-from tests.tflite.support import check, constant, file_of, options, single_op, tensor
+from tests.tflite.support import check, constant, convert, file_of, options, single_op, tensor
 from yobx.tflite.graph import Op
 
 TYPES = ["UINT8", "INT8", "INT16"]
@@ -174,3 +175,17 @@ def test_quantize_and_dequantize(type, scale):
     check(single_op("QUANTIZE", [x], levels), [floats(40, 3, 2)], [floats(1, 3, 2)])
     if type != "INT16" or scale == 0.01:
         check(single_op("DEQUANTIZE", [levels], x), [some_levels(levels, 40, 3, 2)])
+
+
+@pytest.mark.parametrize("scale", [4.9, 5.1, 70, 3e4, 1e6, 7.2e33])
+def test_int16_softmax_overflows_as_the_kernel_does(scale):
+    """An attention mask gives such a scale."""
+    x, y = tensor((None, 40), "INT16", scale), tensor((), "INT16", 2**-15)
+    feeds = ([ints(9, 40, low=low, high=high, dtype=np.int16)] for low, high in [(-2, 2), (-(2**15), 2**15)])
+    converted = check(single_op("SOFTMAX", [x], y, options("Softmax", beta=1.0)), *feeds, steps=0)
+    assert any("overflows" in warning for warning in converted.warnings) == (scale > 5)
+
+
+def test_levels_in_a_float_tensor_are_refused():
+    with pytest.raises(yobx.UnsupportedOpsError, match="writes levels there"):
+        convert(single_op("NEG", [tensor([2], "INT16", 0.1)], tensor([2])))

@@ -106,6 +106,8 @@ def _register(op_types: Sequence[str], apply: Callable[..., list[Term]], functio
             raise ConversionError("it takes the handle of a variable or a table")
         terms = [None if value is None else Term(g, value) for value in values]
         exact = next((_FIXED_POINT_CONVERTERS.get((op.type, x.type)) for x in op.operands[:1] if x.is_quantized), None)
+        if exact is not None and is_float(op.outputs[0].dtype):
+            raise ConversionError("the file declares floats for its result, and LiteRT's kernel writes levels there")
         results = apply(function, op, terms) if exact is None else _on_levels(exact, op, terms)
         return [stored(y, tensor).name for y, tensor in zip(results, op.results, strict=False)]
 

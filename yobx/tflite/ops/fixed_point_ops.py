@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from yobx.builder.dtypes import FLOAT64, INT64
+from yobx.builder.dtypes import FLOAT64, INT32, INT64
 from yobx.lowering import arithmetic
 from yobx.lowering.iteration import loop
 from yobx.lowering.terms import Term, call, maximum, product, where
@@ -32,7 +32,9 @@ def rounded_shift(x: Term, bits: int) -> Term:
 def rescaled(x: Term, factor: float) -> Term:
     """Multiplies as the kernels do: by a fraction of 31 bits and then by a power of two, each time with rounding."""
     fraction, exponent = math.frexp(factor)
-    scaled = rounded_shift(x * (math.floor(fraction * 2**31 + 0.5) << max(exponent, 0)), 31)
+    if exponent > 0:  # The shift left wraps around in 32 bits, and a CPU reads only the low bits of its count.
+        x = (x * 2 ** (exponent % 32)).cast(INT32).int64()
+    scaled = rounded_shift(x * math.floor(fraction * 2**31 + 0.5), 31)
     return _divided(scaled, min(max(-exponent, 0), 32))
 
 

@@ -75,7 +75,10 @@ def convert_softmax(op: Op, x: Term) -> Term:
     """One table has exp from -10 to 0. Another has the inverse of their sum, once that is scaled to lie from 1 to 2."""
     span, x = _HIGHEST - _LOWEST, x.cast(INT32)
     below = x - call(reductions.reduce_extreme, "ReduceMax", x, x.constant([-1], np.int64), True)
-    exponents = rescaled(below.int64(), scale_of(op.inputs[0]) * op.option("beta") * span / 10) + _HIGHEST
+    factor = scale_of(op.inputs[0]) * op.option("beta") * span / 10
+    if factor >= 2**15:
+        x.g.warn("LiteRT's int16 SOFTMAX overflows for an input with a scale above 5. The file does the same.")
+    exponents = rescaled(below.int64(), factor) + _HIGHEST
     powers = _look_up(exponents.clip(_LOWEST, _HIGHEST), _table(np.exp, -10.0, 0.0, 2 / span))
     total = maximum(powers.sum(-1, keepdims=True), 1)
     bits = total.constant(2 ** np.arange(31))

@@ -16,6 +16,7 @@ LIMITS = {
     "RANDOM_* MULTINOMIAL": "the values differ from LiteRT's, and have the same distribution",
     "*LSTM": "on floats with no activation, the output gate multiplies the candidate and not the cell, as in LiteRT",
     "REDUCE_PROD": "if it is quantised, the axes must be constant",
+    "QUANTIZE": "the level for NaN is open, as it is in LiteRT, and a number far out of range always saturates",
     "FAKE_QUANT": "narrow_range must be off, as in LiteRT",
     "POW": "an integer power that overflows wraps around, where LiteRT leaves it open",
     "BITCAST": "the file fails on NaN, whose bits ONNX cannot read",
