@@ -123,7 +123,7 @@ CASES = [
     _slice([-1, 1], [0, 2], [-2, 1], shrinkAxis=2, end=1),
     _slice([0, 0, 9, 0], [0, 0, -9, 0], [1, 1, -1, 1], newAxis=9, ellipsis=2),
     _slice([1, 2, 1], [9, 3, 0], [2, 1, 1], begin=6, shrinkAxis=2, end=4),
-    Case("STRIDED_SLICE", [(4, 4, 3, N), [-3, -1, 1], [2, -2, 2], [1, -1, 2]], options("StridedSlice", offset=True)),
+    Case("STRIDED_SLICE", [(4, 4, 3), [-3, -1, 1], [2, -2, 2], [1, -1, 2]], options("StridedSlice", offset=True)),
     Case("SPLIT", [-1, (N, 4)], options("Split", numSplits=2), (None, None)),
     Case("SPLIT_V", [(4, N), [1, -1], 0], options("SplitV", numSplits=2), (None, None)),
     Case("PACK", [(N, 2), (N, 2)], options("Pack", valuesCount=2, axis=-1)),

@@ -140,3 +140,19 @@ def test_convolution_between_block_shuffles_becomes_dilated(kind):
 def test_op_without_a_kernel_in_litert_is_refused():
     with pytest.raises(yobx.ConversionError, match="LiteRT has no kernel"):
         convert(single_op("STABLEHLO_TANH", [tensor((2,))], tensor((2,))))
+
+
+@pytest.mark.parametrize(
+    ("op_type", "others", "settings", "reason"),
+    [
+        ("CONCATENATION", [], options("Concatenation", fusedActivationFunction=1), "reject or ignore"),
+        ("STRIDED_SLICE", [[0, 0], [1, 1], [1, 1]], options("StridedSlice", ellipsisMask=3), "two ellipses"),
+        ("STRIDED_SLICE", [[0, 0], [1, 1], [1, 1]], options("StridedSlice", newAxisMask=4), "after its last"),
+        ("STRIDED_SLICE", [[0, 0], [1, 1], [1, 1]], options("StridedSlice", offset=True), "reads past them"),
+        ("RESIZE_BILINEAR", [[3, 3]], options("ResizeBilinear", alignCorners=True, halfPixelCenters=True), "both"),
+        ("MAX_POOL_2D", [], options("Pool2D", padding=2, strideW=1, strideH=1, filterWidth=1, filterHeight=1), "VALID"),
+    ],
+)
+def test_options_without_a_meaning_are_refused(op_type, others, settings, reason):
+    with pytest.raises(yobx.UnsupportedOpsError, match=reason):
+        convert(single_op(op_type, [tensor((1, 2, 2, 3)), *map(constant, others)], tensor(), settings))

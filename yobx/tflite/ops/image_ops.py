@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from yobx._errors import ConversionError
 from yobx.builder.dtypes import is_float
 from yobx.lowering import interpolation
 from yobx.lowering.resizing import Sampling, resize_bilinear, resize_nearest
@@ -14,7 +15,10 @@ _UNIT = 1024
 
 
 def _sampling(op: Op) -> Sampling:
-    return Sampling(bool(op.option("alignCorners")), bool(op.option("halfPixelCenters")))
+    sampling = Sampling(bool(op.option("alignCorners")), bool(op.option("halfPixelCenters")))
+    if op.type == "RESIZE_BILINEAR" and sampling.align_corners and sampling.half_pixel_centers:
+        raise ConversionError("it has both align_corners and half_pixel_centers, which LiteRT's kernel rejects")
+    return sampling
 
 
 @moving("RESIZE_BILINEAR")

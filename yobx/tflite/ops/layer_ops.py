@@ -33,6 +33,8 @@ def window_of(op: Op, kernel: Sequence[int | None]) -> windows.Window:
         raise ConversionError("the size of its kernel must be known at conversion time")
     if min(*sizes, *strides, *dilations) < 1:
         raise ConversionError("its kernel size, strides and dilations must be positive")
+    if op.option("padding") not in (tables.Padding.SAME, tables.Padding.VALID):
+        raise ConversionError("its padding is neither SAME nor VALID")
     is_same = op.option("padding") == tables.Padding.SAME
     return windows.Window(sizes, strides, dilations, "same" if is_same else [0] * 2 * len(sizes))
 
