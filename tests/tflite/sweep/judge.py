@@ -16,23 +16,26 @@ from yobx.tflite.loading.reader import read_model
 from yobx.tflite.running.serialization import serialize
 
 NOT_RUN, REFUSED, RIGHT, RIGHT_OP_BY_OP = "not run by LiteRT", "refused by name", "right", "right op by op"
+#: LiteRT casts NaN to an integer, which C++ leaves undefined. Such a file does not count as right.
+OPEN = "right but for the level of NaN"
 _DRAWS = 300
 
 
 class Isolated:
     """Calls a function of a module in a worker. The result is None if the function fails, or ends the worker."""
 
-    def __init__(self, module, function):
+    def __init__(self, module, function, seconds=120):
+        self._seconds = seconds
         self._path, self._function, self._worker = Path(__file__).with_name(f"{module}.py"), function, None
 
     def __call__(self, *arguments):
         if self._worker is None or not self._worker.is_alive:
             self._worker = Worker(self._path)
         with suppress(RuntimeError, TimeoutError):
-            return self._worker.call(self._function, *arguments, seconds=120)
+            return self._worker.call(self._function, *arguments, seconds=self._seconds)
 
 
-_litert = Isolated("litert", "answers")
+_litert = Isolated("litert", "answers", seconds=15)  # A quantised loop may never end.
 
 
 def _answers(content, feed, count=1):
@@ -69,6 +72,9 @@ def verdict(content, feeds):
         converted = convert(content)
     except yobx.UnsupportedOpsError:
         return REFUSED
+    except yobx.ConversionError as error:  # TensorFlow's converter may write such a scale for a tensor of zeros.
+        assert "negative or not finite" in str(error)
+        return REFUSED
     model, session = read_model(Path("model.tflite"), content), session_for(converted.proto)
     graph, state = model.graphs[0], converted.initial_state.values()
     levels_of = {op.outputs[0]: op.inputs[0] for op in graph.ops if op.type == "DEQUANTIZE"}
@@ -81,8 +87,7 @@ def verdict(content, feeds):
     if all(_agrees(run(session, *map(as_pairs, feed), *state), answers, steps) for feed, answers in cases):
         return RIGHT
     assert any(tensor.is_quantized for each in model.graphs for tensor in each.tensors), "the outputs differ"
-    _check_each_op(model, graph, [feed for feed, _ in cases])
-    return RIGHT_OP_BY_OP
+    return OPEN if _check_each_op(model, graph, [feed for feed, _ in cases]) else RIGHT_OP_BY_OP
 
 
 def _step(tensor):
@@ -90,7 +95,11 @@ def _step(tensor):
 
 
 def _check_each_op(model, graph, feeds):
-    """A step that one op is off can grow in the next. So LiteRT runs each op on the operands that it has in ONNX."""
+    """A step that one op is off can grow in the next. So LiteRT runs each op on the operands that it has in ONNX.
+
+    Returns whether NaN was quantised. That op is then checked on its other elements.
+    """
+    met_nan = False
     inner = [y for op in graph.ops for y in op.outputs] or graph.outputs
     session = session_for(convert(serialize(model, replace(graph, outputs=inner))).proto)
     for feed in feeds:
@@ -98,10 +107,13 @@ def _check_each_op(model, graph, feeds):
         for op in graph.ops:
             if op.type == "IF":
                 condition, *operands = (values.get(x, x.constant) for x in op.inputs)
-                _check_each_op(model, model.graphs[op.callees[0 if condition else 1]], [operands])
+                met_nan |= _check_each_op(model, model.graphs[op.callees[0 if condition else 1]], [operands])
                 continue
             inputs = [x for x in dict.fromkeys(op.operands) if x.constant is None]
             operands = [values[x] @ np.complex64([1, 1j]) if x.is_complex and x in inner else values[x] for x in inputs]
             answers = _answers(serialize(model, Graph(inputs, op.outputs, [op])), operands)
             got, steps = [values[y] for y in op.outputs], [y.is_quantized for y in op.outputs]
+            if op.type == "QUANTIZE" and operands and (is_nan := np.isnan(operands[0])).any():
+                got, answers, met_nan = [got[0][~is_nan]], [[[y[~is_nan]]] for ((y,),) in answers], True
             assert _agrees(got, answers, steps), f"{op.type} at {op.path} {'differs' if answers else 'fails in LiteRT'}"
+    return met_nan
