@@ -12,13 +12,11 @@ import onnx_ir as ir
 
 from yobx.builder.dtypes import INT32, INT64, DType
 from yobx.builder.marks import Mark
+from yobx.builder.protocol import SMALL_CONSTANT_SIZE as SMALL_CONSTANT_SIZE
 from yobx.builder.provenance import Origin
 from yobx.builder.schemas import Schema
 from yobx.builder.symbols import Sizes, Symbols
 
-#: A constant with more elements than this counts as a weight. The builder never copies or hashes a weight, and defers
-#: folds on it until the file is written.
-SMALL_CONSTANT_SIZE = 4096
 #: The elements of an integer tensor are tracked one by one, as possible sizes, if it has at most this many.
 MAX_TRACKED_ELEMENTS = 64
 #: The kind of a node that observes a value, so that a diagnosis can compare it with the source. No saved file has one.

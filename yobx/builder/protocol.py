@@ -9,6 +9,9 @@ import numpy as np
 
 #: The opset that every converter writes. The `opset` pass then rewrites the graph for the requested opset.
 CONVERTER_OPSET = 20
+#: A constant with more elements than this counts as a weight. The builder never copies or hashes a weight, and defers
+#: folds on it until the file is written.
+SMALL_CONSTANT_SIZE = 4096
 
 #: A size: a number, a symbol (equal symbols are equal sizes), or None where nothing is known.
 Dim: TypeAlias = int | str | None

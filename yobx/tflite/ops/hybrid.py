@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from yobx.builder.dtypes import FLOAT32, INT32
-from yobx.builder.facts import SMALL_CONSTANT_SIZE, static_size
+from yobx.builder.protocol import SMALL_CONSTANT_SIZE
 from yobx.lowering.terms import Term, maximum, minimum, node, where
 from yobx.tflite.graph import Op, Tensor
 from yobx.tflite.translation.quantization import real
@@ -46,7 +46,7 @@ def hybrid_layer(op: Op, x: Term, weights: Term, layer: Callable[[Term, Term], T
 def weight_levels(weights: Term) -> Term:
     """The kernels ignore zero points, and read the uint8 weights of old files as int8."""
     levels = weights.cast(np.int8)
-    size = static_size(levels.g.get_shape(levels.name))
+    size = levels.count.known
     # The builder would store the result of a small Cast. It keeps a DequantizeLinear, but runtimes do not fold that.
     if size is not None and size <= SMALL_CONSTANT_SIZE and levels.known is not None:
         return node("DequantizeLinear", levels, FLOAT32.type(1), np.int8(0))
