@@ -97,7 +97,7 @@ def _step(tensor):
 def _check_each_op(model, graph, feeds):
     """A step that one op is off can grow in the next. So LiteRT runs each op on the operands that it has in ONNX.
 
-    Returns whether NaN was quantised. That op is then checked on its other elements.
+    Returns whether a QUANTIZE differed, which it may do only at NaN.
     """
     met_nan = False
     inner = [y for op in graph.ops for y in op.outputs] or graph.outputs
@@ -113,7 +113,8 @@ def _check_each_op(model, graph, feeds):
             operands = [values[x] @ np.complex64([1, 1j]) if x.is_complex and x in inner else values[x] for x in inputs]
             answers = _answers(serialize(model, Graph(inputs, op.outputs, [op])), operands)
             got, steps = [values[y] for y in op.outputs], [y.is_quantized for y in op.outputs]
-            if op.type == "QUANTIZE" and operands and (is_nan := np.isnan(operands[0])).any():
+            if op.type == "QUANTIZE" and operands and not _agrees(got, answers, steps):
+                is_nan = np.isnan(operands[0])
                 got, answers, met_nan = [got[0][~is_nan]], [[[y[~is_nan]]] for ((y,),) in answers], True
             assert _agrees(got, answers, steps), f"{op.type} at {op.path} {'differs' if answers else 'fails in LiteRT'}"
     return met_nan
