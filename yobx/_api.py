@@ -43,6 +43,7 @@ from yobx.precision.calibration_data import as_paths
 from yobx.precision.claims import claim_of
 from yobx.precision.request import check_max_error
 from yobx.precision.verification import verify_lossy
+from yobx.stablehlo.frontend import StableHloFrontend
 from yobx.targets import ONNXRUNTIME, Target, find_target, target_of
 from yobx.targets.fitting import ADVICE
 from yobx.tensorflow.frontend import TensorFlowFrontend
@@ -50,7 +51,7 @@ from yobx.tflite.frontend import TFLiteFrontend
 from yobx.torch.frontend import PyTorchFrontend
 
 # A later front end is asked first. TensorFlow's comes first here, so it gets the functions that no other one claims.
-register_built_in(TensorFlowFrontend(), PyTorchFrontend(), TFLiteFrontend())
+register_built_in(TensorFlowFrontend(), StableHloFrontend(), PyTorchFrontend(), TFLiteFrontend())
 
 
 @frameworks_prepared()

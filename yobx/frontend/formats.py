@@ -31,6 +31,7 @@ class Format(Enum):
     GRAPH = "a TensorFlow graph"
     PYTORCH = "a PyTorch file"
     TFLITE = "a TFLite model"
+    JAX_EXPORT = "a serialised JAX export"
     TFJS_GRAPH = "a TensorFlow.js graph model"
     TFJS_LAYERS = "a TensorFlow.js layers model"
 
@@ -125,7 +126,7 @@ _FIRST_FIELDS = {
 }
 _UNKNOWN = (
     "is not a model that yobx reads: give a Keras file (.keras, .h5 or .json), a SavedModel, a frozen graph, a"
-    " checkpoint's .meta file, a .tflite file, a TensorFlow.js model or a .pt2 file"
+    " checkpoint's .meta file, a .tflite file, a TensorFlow.js model, a .pt2 file or a serialised JAX export"
 )
 
 
@@ -263,7 +264,14 @@ def _identify_file(path: Path, weights: str | os.PathLike[str] | None = None) ->
         return ModelFile(Format.SAVED_MODEL, path)
     if not complaints and head.startswith((b"\x0a", b"\x12")):
         return ModelFile(Format.GRAPH, path)
+    if not complaints and is_jax_export(head):
+        return ModelFile(Format.JAX_EXPORT, path)
     raise _refusal(path, complaints[0] if complaints else _UNKNOWN)
+
+
+def is_jax_export(content: bytes | bytearray) -> bool:
+    """`Exported.serialize` writes a flatbuffer without an identifier. Its module of StableHLO begins near its start."""
+    return re.search(rb"(?s).{16}ML\xefR.StableHLO_v", content[:_HEAD]) is not None
 
 
 def _identify_zip(path: Path) -> ModelFile:

@@ -56,6 +56,33 @@ def request_at(request: Any, path: Sequence[Any]) -> Any:
     return request
 
 
+def requests_by_argument(names: Sequence[str], dynamic_shapes: Any, parameters: Mapping[str, Any]) -> list[Any]:
+    """Splits `dynamic_shapes` into one part for each of the arguments in `names`."""
+    if dynamic_shapes is None:
+        return [None] * len(names)
+    if isinstance(dynamic_shapes, Mapping) and all(isinstance(key, str) for key in dynamic_shapes):
+        requests = dict(dynamic_shapes)
+        for name, p in parameters.items():  # torch.export's form has one entry for all of *args, and for **kwargs.
+            if p.kind == p.VAR_POSITIONAL and name in requests:
+                requests |= {f"{name}_{index}": part for index, part in enumerate(requests.pop(name))}
+            elif p.kind == p.VAR_KEYWORD and name in requests:
+                requests |= requests.pop(name)
+        if unknown := [name for name, request in requests.items() if name not in names and request is not None]:
+            raise ArgumentError(f"dynamic_shapes names {unknown[0]!r}, and the inputs are {', '.join(names)}")
+        return [requests.get(name) for name in names]
+    requests_in_order = list(dynamic_shapes) if isinstance(dynamic_shapes, list | tuple) else [dynamic_shapes]
+    if len(requests_in_order) != len(names) and requests_in_order and isinstance(requests_in_order[-1], list | tuple):
+        requests_in_order += requests_in_order.pop()  # The last entry is for all of *args.
+    if len(requests_in_order) != len(names):
+        raise ArgumentError(f"dynamic_shapes must have one entry for each of the {len(names)} inputs")
+    return requests_in_order
+
+
+def lists_axes(request: Any) -> bool:
+    """Whether a part of `dynamic_shapes` is a dict of axes, and not of names."""
+    return isinstance(request, Mapping) and bool(request) and all(isinstance(key, int) for key in request)
+
+
 def axis_requests(name: str, rank: int, request: Any) -> dict[int, Any]:
     """Normalises one input's entry of `dynamic_shapes` to {axis: size}. It may also be a list with a size per axis."""
     if request is None:

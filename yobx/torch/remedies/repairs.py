@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from yobx._errors import ArgumentError
-from yobx.torch.tracing.arguments import Leaf, argument_names, lists_axes, resolve_arguments
+from yobx.frontend.port_names import lists_axes
+from yobx.torch.tracing.arguments import Leaf, argument_names, resolve_arguments
 from yobx.torch.tracing.size_sums import named_sums
 
 

@@ -14,7 +14,14 @@ from torch.export import AdditionalInputs, ShapesCollection
 from torch.nn.utils.rnn import PackedSequence
 
 from yobx._errors import ArgumentError
-from yobx.frontend.port_names import axis_requests, key_name, request_at, requested_size
+from yobx.frontend.port_names import (
+    axis_requests,
+    key_name,
+    lists_axes,
+    request_at,
+    requested_size,
+    requests_by_argument,
+)
 from yobx.torch.analysis.tensors import as_tensor, dtype_of
 from yobx.torch.internals.pytree import TreeSpec, tree_flatten_with_path, tree_structure, tree_unflatten
 from yobx.torch.tracing import caches, containers
@@ -134,11 +141,6 @@ def _request_for(request: Any, steps: Sequence[Any], value: Any) -> Any:
     return request
 
 
-def lists_axes(request: Any) -> bool:
-    """Whether a part of `dynamic_shapes` is a dict of axes, and not of names."""
-    return isinstance(request, Mapping) and bool(request) and all(isinstance(key, int) for key in request)
-
-
 def _cache_leaves(cache: Any, name: str, path: tuple[Any, ...], request: Any, position: int) -> list[Leaf]:
     """Makes a leaf of each tensor of the cache. `request` has the axes of all, or of each `Slot.part` by name."""
     caches.check_argument(cache, name)
@@ -192,28 +194,6 @@ def _positional_names(parameters: Mapping[str, inspect.Parameter], count: int) -
     if count > len(names) and rest is None:
         raise ArgumentError(f"inputs has {count} entries, and the model takes {len(names)}: {', '.join(names)}")
     return [*names, *(f"{rest}_{index}" for index in range(count - len(names)))][:count]
-
-
-def requests_by_argument(names: Sequence[str], dynamic_shapes: Any, parameters: Mapping[str, Any]) -> list[Any]:
-    """Splits `dynamic_shapes` into one part for each of the arguments in `names`."""
-    if dynamic_shapes is None:
-        return [None] * len(names)
-    if isinstance(dynamic_shapes, Mapping) and all(isinstance(key, str) for key in dynamic_shapes):
-        requests = dict(dynamic_shapes)
-        for name, p in parameters.items():  # torch.export's form has one entry for all of *args, and for **kwargs.
-            if p.kind == p.VAR_POSITIONAL and name in requests:
-                requests |= {f"{name}_{index}": part for index, part in enumerate(requests.pop(name))}
-            elif p.kind == p.VAR_KEYWORD and name in requests:
-                requests |= requests.pop(name)
-        if unknown := [name for name, request in requests.items() if name not in names and request is not None]:
-            raise ArgumentError(f"dynamic_shapes names {unknown[0]!r}, and the inputs are {', '.join(names)}")
-        return [requests.get(name) for name in names]
-    requests_in_order = list(dynamic_shapes) if isinstance(dynamic_shapes, list | tuple) else [dynamic_shapes]
-    if len(requests_in_order) != len(names) and requests_in_order and isinstance(requests_in_order[-1], list | tuple):
-        requests_in_order += requests_in_order.pop()  # The last entry is for all of *args.
-    if len(requests_in_order) != len(names):
-        raise ArgumentError(f"dynamic_shapes must have one entry for each of the {len(names)} inputs")
-    return requests_in_order
 
 
 def _make_leaf(name: str, value: Any) -> Leaf:

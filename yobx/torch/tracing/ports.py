@@ -11,12 +11,12 @@ from torch.export import ExportedProgram
 from yobx._errors import ConversionError
 from yobx._text import printable
 from yobx.builder.protocol import Dim
-from yobx.frontend.port_names import distinct_names, key_name, name_axes, request_at
+from yobx.frontend.port_names import distinct_names, key_name, name_axes, request_at, requests_by_argument
 from yobx.frontend.signature import Port
 from yobx.torch.analysis.graphs import user_inputs
 from yobx.torch.analysis.tensors import dtype_of, static_shape
 from yobx.torch.internals.pytree import TreeSpec, tree_leaves
-from yobx.torch.tracing.arguments import Arguments, Axis, Leaf, add_axes, requests_by_argument
+from yobx.torch.tracing.arguments import Arguments, Axis, Leaf, add_axes
 from yobx.torch.tracing.containers import PRESENT
 
 

@@ -1,0 +1,178 @@
+"""The kinds of source, their names and axes, and what is refused."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import linen, nnx
+from jax import ShapeDtypeStruct as Spec
+from jax import export
+
+import yobx
+from tests.stablehlo.support import check
+from tests.support import assert_same, fails, floats, ints, ports, run
+from yobx.stablehlo import loader
+
+BATCH = ({0: "batch"},)
+WEIGHTS = {"dense": {"kernel": jnp.asarray(floats(3, 40))}}
+
+
+def dense(params, x):
+    return jnp.tanh(x @ params["dense"]["kernel"])
+
+
+class Pair(NamedTuple):
+    low: jax.Array
+    high: jax.Array
+
+
+def test_pytrees_in_and_out():
+    def function(batch, scale, pair):
+        return {"total": batch["x"] * scale + batch["ids"], "both": Pair(*pair)}, None, pair[0] - 1
+
+    batch = {"x": floats(2, 3), "ids": ints(2, 3, dtype=np.int64)}
+    converted = yobx.to_onnx(
+        jax.jit(function), [batch, 2.0, (floats(1), floats(2))], dynamic_shapes={"batch": {0: "batch size"}}
+    )
+    graph = converted.proto.graph
+    assert ports(graph.input) == {"ids": ["batch size", 3], "x": ["batch size", 3], "pair_0": [1], "pair_1": [2]}
+    assert list(ports(graph.output)) == ["both_low", "both_high", "total", "output_3"]
+    assert converted.verify().ok
+    assert converted.verify([[batch, 2.0, (floats(1), floats(2))]]).ok
+
+
+@pytest.mark.parametrize(
+    "function", [partial(dense, WEIGHTS), lambda x: dense(WEIGHTS, x), jax.jit(lambda x: dense(WEIGHTS, x))]
+)
+def test_weights_have_their_names_and_stay_out_of_the_module(function, monkeypatch):
+    modules, load = [], loader.StableHloModel
+    monkeypatch.setattr(
+        loader, "StableHloModel", lambda program, *rest: modules.append(program) or load(program, *rest)
+    )
+    converted = yobx.to_onnx(function, [floats(2, 3)], dynamic_shapes=BATCH)
+    assert converted.proto.graph.initializer[0].name.endswith("dense/kernel")
+    assert WEIGHTS["dense"]["kernel"].tobytes() not in modules[0].exported.mlir_module_serialized
+    assert_same(run(converted.proto, floats(5, 3)), [function(floats(5, 3))])
+
+
+@pytest.mark.parametrize("platforms", [["cpu"], ["tpu", "cpu"], ["cuda"]])
+def test_an_export_live_as_bytes_and_as_a_file(platforms, tmp_path):
+    function = jax.jit(lambda x, unused: (dense(WEIGHTS, x), x + jnp.bfloat16([1, 2.5, np.inf])))
+    exported = export.export(function, platforms=platforms)(Spec(export.symbolic_shape("2*b, 3"), "float32"), 1)
+    (tmp_path / "model").write_bytes(exported.serialize())
+    for source in (exported, exported.serialize(), tmp_path / "model"):
+        converted = yobx.to_onnx(source)
+        assert_same(run(converted.proto, floats(4, 3), np.int32(0)), function(floats(4, 3), 0))
+    assert fails(converted.proto, floats(3, 3), np.int32(0))
+    assert converted.verify().ok
+
+
+def test_a_damaged_export(tmp_path):
+    content = export.export(jax.jit(jnp.sin))(floats(2)).serialize()
+    (tmp_path / "model").write_bytes(content[:-150])
+    with pytest.raises(yobx.ConversionError, match="damaged"):
+        yobx.to_onnx(tmp_path / "model")
+
+
+class Counter(nnx.Module):
+    def __init__(self):
+        self.layers = nnx.List([nnx.Linear(3, 3, rngs=nnx.Rngs(0))])
+        self.total, self.calls = nnx.Variable(jnp.ones(3)), nnx.Variable(jnp.zeros((), "int32"))
+
+    def __call__(self, x):
+        self.calls[...] += 1
+        self.total[...] += self.layers[0](x).sum(0)
+        return self.total[...] * 2
+
+
+def test_an_nnx_variable_that_changes_and_matters_is_state():
+    module = Counter()
+    converted = yobx.to_onnx(module, [floats(2, 3)], dynamic_shapes=BATCH)
+    assert list(converted.initial_state) == ["total_in"]
+    assert any(node.name.startswith("layers/0/") for node in converted.proto.graph.node)
+    assert converted.verify().ok
+    assert module.calls[...] == 0
+    assert_same(run(converted.proto, floats(4, 3), np.ones(3, "f")), [module(floats(4, 3)), module.total[...]])
+
+
+def test_a_linen_module_must_be_bound():
+    module, x = linen.Sequential([linen.Dense(4), linen.relu, linen.Dense(2)]), floats(2, 3)
+    variables = module.init(jax.random.key(0), x)
+    converted = yobx.to_onnx(module.bind(variables), [x], dynamic_shapes=BATCH)
+    assert "params/layers_0/kernel" in [weight.name for weight in converted.proto.graph.initializer]
+    assert_same(run(converted.proto, floats(5, 3)), [module.apply(variables, floats(5, 3))])
+    check(partial(module.apply, variables), x, floats(1, 3))
+    with pytest.raises(yobx.ConversionError, match="bind"):
+        yobx.to_onnx(module, [x])
+
+
+def test_the_file_takes_the_sizes_that_the_function_takes():
+    positions = floats(12, 2)
+    converted = check(lambda x: (x + positions[: x.shape[0]]).reshape(-1, 4, 2) * x[5], floats(8, 2), floats(12, 2))
+    assert "a multiple of 4 and at most 12" in converted.warnings[0]
+    assert converted.verify().ok
+
+
+def test_axes_that_must_be_equal_need_no_common_name():
+    converted = yobx.to_onnx(jax.lax.add, [Spec((2,), "float32")] * 2, dynamic_shapes=[[-1], [-1]])
+    assert_same(run(converted.proto, floats(3), floats(3)), [2 * floats(3)])
+
+
+@pytest.mark.parametrize(
+    "test", [lambda n: n == 1, lambda n: n != 300, lambda n: n % 2, lambda n: (n // 2, 1) == (7, 1)]
+)
+def test_a_python_branch_on_a_size_is_refused(test):
+    with pytest.raises(yobx.ConversionError, match=r"tests a dynamic size \(test_sources.py:\d+\)"):
+        yobx.to_onnx(lambda x: x * (2 if test(x.shape[0]) else 3), [Spec((2,), "float32")], dynamic_shapes=BATCH)
+
+
+def test_a_harmless_test_of_a_size_is_not():
+    check(lambda x: x if x.shape[0] == 1 else jnp.flip(x), floats(2), floats(1), floats(5))
+
+
+def test_code_that_needs_a_number_is_refused_with_its_line():
+    with pytest.raises(yobx.ConversionError, match=r"with dynamic sizes \(test_sources.py:\d+\)"):
+        yobx.to_onnx(lambda x: sum(x[i] for i in range(len(x))), [jnp.ones(2)], dynamic_shapes=BATCH)
+
+
+@pytest.mark.parametrize("callback", [lambda x: jax.pure_callback(np.sin, x, x), lambda x: jax.debug.print("{}", x)])
+def test_a_callback_is_refused_by_name(callback):
+    def function(x):
+        with jax.named_scope("head"):
+            return x, jax.jit(callback)(x)
+
+    with pytest.raises(yobx.UnsupportedOpsError, match=r"at head/(pure_callback|debug_print) \(test_sources.py:\d+\)"):
+        yobx.to_onnx(function, [jnp.ones(2)])
+
+
+def test_an_unknown_custom_call_needs_a_converter():
+    def function(x):
+        with jax.named_scope("head"):
+            return jax.ffi.ffi_call("my_kernel", x)(x, scale=np.float32(3))
+
+    exported = export.export(jax.jit(function), disabled_checks=[export.DisabledSafetyCheck.custom_call("my_kernel")])
+    with pytest.raises(yobx.UnsupportedOpsError, match=r"my_kernel.*\n.*at head/ffi_call \(test_sources.py:\d+\)"):
+        yobx.to_onnx(exported(floats(2)))
+    own = {"my_kernel": lambda g, sts, outputs, op: g.op.Mul(sts[op.inputs[0].name], op.attributes["scale"])}
+    assert_same(run(yobx.to_onnx(function, [floats(2)], extra_converters=own).proto, floats(2)), [3 * floats(2)])
+
+
+def test_the_diagnosis_names_a_wrong_converter_inside_a_scan():
+    def function(x):
+        with jax.named_scope("cell"):
+            return jax.lax.scan(lambda h, row: (jnp.sin(h + row @ WEIGHTS["dense"]["kernel"]), h), jnp.ones(40), x)
+
+    assert yobx.to_onnx(function, [floats(6, 3)], dynamic_shapes=BATCH).verify(locate=True).ok
+    wrong = {"sine": lambda g, sts, outputs, op: g.op.Cos(sts[op.inputs[0].name])}
+    found = yobx.to_onnx(function, [floats(6, 3)], dynamic_shapes=BATCH, extra_converters=wrong).verify().divergence
+    assert (found.op_type, found.path) == ("sine", "cell/while/body/sin")
+    assert found.line.startswith("test_sources.py:")
+
+
+def test_verify_takes_its_inputs_from_the_file():
+    converted = yobx.to_onnx(jnp.sin, [jnp.ones((2, 3))], dynamic_shapes=BATCH)
+    assert yobx.verify(jnp.sin, converted.proto).ok
+    assert not yobx.verify(jnp.cos, converted.proto).ok

@@ -1,0 +1,54 @@
+"""The `Frontend` for JAX and StableHLO. It imports JAX only when it has work to do."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from yobx._errors import MissingFramework
+from yobx.frontend import LoadOptions, OpEntry, SourceModel
+from yobx.frontend.formats import Format, ModelFile, is_jax_export
+from yobx.stablehlo.references import package_of, references
+
+_OWN, _OTHERS = {"jax", "jaxlib", "flax"}, {"tensorflow", "keras", "tf_keras", "torch"}
+
+
+class StableHloFrontend:
+    name = "stablehlo"
+
+    def accepts(self, source: Any, inputs: Any) -> bool:
+        """A plain function is JAX's if its inputs are. With NumPy's arrays, what it refers to first decides."""
+        if isinstance(source, ModelFile):
+            return source.format is Format.JAX_EXPORT
+        if isinstance(source, bytes | bytearray):
+            return is_jax_export(source)
+        if "jax" not in sys.modules:  # No object can be JAX's before JAX is imported.
+            return False
+        packages = {package_of(kind) for kind in type(getattr(source, "__self__", source)).__mro__}
+        if packages & _OTHERS or packages & _OWN or not callable(source):
+            return not packages & _OTHERS and bool(packages & _OWN)
+        found = (package_of(value) for start in (inputs, source) for _, value in references(start))
+        return next((package in _OWN for package in found if package in _OWN | _OTHERS), False)
+
+    def load(self, source: Any, options: LoadOptions) -> SourceModel:
+        require_jax()
+        from yobx.stablehlo.loader import load_model
+
+        return load_model(source, options)
+
+    def supported_ops(self) -> Iterable[OpEntry]:
+        from yobx.stablehlo.op_catalog import entries
+
+        return entries()
+
+    def ops_page(self) -> Iterable[str]:
+        from yobx.stablehlo.op_catalog import page_lines
+
+        return page_lines()
+
+
+def require_jax() -> None:
+    if importlib.util.find_spec("jax") is None:
+        raise MissingFramework("this model needs JAX, which is not installed: install yobx with its extra [jax]")

@@ -1,0 +1,1 @@
+"""Reads a serialised StableHLO module into a `Block`. Start at `modules`."""

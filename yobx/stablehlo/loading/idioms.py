@@ -1,0 +1,105 @@
+"""Finds the ops that one JAX function has expanded to, and puts one op in their place.
+
+`jnp.floor_divide` is nine ops, and `lax.erfc` some eighty, which hide a size or a GELU. The patterns are not written
+down here. The installed JAX exports each function, and the graph is compared with that op by op. Where another version
+of JAX has written other ops, they convert one by one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from yobx.builder.dtypes import DType
+from yobx.stablehlo.graph import Block, Op, Tensor
+from yobx.stablehlo.loading.reader import has_effect, parse, read_module
+
+
+class _Idiom(NamedTuple):
+    function: Callable[..., Any]
+    arity: int
+    #: The kinds of dtype for which it is looked for.
+    kinds: str
+    #: A pattern takes time to export, so it is tried only on the ops that have one of these words in their path.
+    words: tuple[str, ...]
+
+
+IDIOMS = {
+    "jnp.floor_divide": _Idiom(jnp.floor_divide, 2, "i", ("floor_divide", "divmod")),
+    "jnp.remainder": _Idiom(jnp.remainder, 2, "i", ("remainder", "divmod")),
+    "jnp.logaddexp": _Idiom(jnp.logaddexp, 2, "f", ("logaddexp", "softplus")),
+    "chlo.erfc": _Idiom(jax.lax.erfc, 1, "fV", ("erfc",)),
+}
+_BROADCASTS = ("broadcast_in_dim", "dynamic_broadcast_in_dim")
+
+
+def with_idioms(block: Block) -> Block:
+    """It changes the block's ops in place."""
+    places = {op: index for index, op in enumerate(block.ops)}
+    for op in block.ops:
+        op.bodies = [with_idioms(body) for body in op.bodies]
+        vars(op).pop("tensors_read", None)
+    for index, op in enumerate(block.ops):
+        for name, idiom in IDIOMS.items():
+            if any(word in op.path for word in idiom.words) and (found := _replacement(op, name, places)):
+                block.ops[index], places[found] = found, index
+                break
+    return block.computing(block.outputs, has_effect)
+
+
+def _replacement(root: Op, name: str, places: dict[Op, int]) -> Op | None:
+    if len(root.outputs) != 1 or (y := root.outputs[0]).dtype is None or y.dtype.kind not in IDIOMS[name].kinds:
+        return None
+    pattern, match = _pattern(name, y.dtype), _Match()
+    match.variables = dict.fromkeys(pattern.inputs)
+    if not match.tensor(pattern.outputs[0], y) or not all(op in places for op in match.ops):
+        return None
+    inputs = [x for x in match.variables.values() if x is not None]
+    if len(inputs) != len(pattern.inputs) or any(x.shape != y.shape for x in inputs):
+        return None
+    inner = Tensor(f"{y.name}.inner", y.dtype, y.shape, y.native, producer=root, is_size=y.is_size)
+    decomposition = Block([], sorted(match.ops, key=places.__getitem__), [inner])
+    root.outputs = [inner]
+    y.producer = Op(name, inputs, [y], {}, [], root.path, root.line, None, decomposition)
+    return y.producer
+
+
+@cache
+def _pattern(name: str, dtype: DType) -> Block:
+    idiom = IDIOMS[name]
+    with jax.enable_x64(dtype.itemsize == 8), jax.core.eval_context():
+        exported = jax.export.export(jax.jit(idiom.function))(*[jax.ShapeDtypeStruct((), dtype)] * idiom.arity)
+    return read_module(parse(exported.mlir_module_serialized)).main
+
+
+class _Match:
+    """The pattern is on scalars, so each of its constants matches any tensor that is filled with that value."""
+
+    def __init__(self) -> None:
+        self.variables: dict[Tensor, Tensor | None] = {}
+        self.ops: set[Op] = set()
+        self._matched: set[tuple[Tensor, Tensor]] = set()
+
+    def tensor(self, pattern: Tensor, x: Tensor) -> bool:
+        if (pattern, x) in self._matched:
+            return True
+        self._matched.add((pattern, x))
+        if pattern.dtype != x.dtype:
+            return False
+        if pattern in self.variables:
+            self.variables[pattern] = self.variables[pattern] or x
+            return self.variables[pattern] is x
+        if pattern.constant is not None:
+            while (spread := x.produced_by(*_BROADCASTS)) is not None:
+                x = spread.inputs[0]
+            return x.uniform_value is not None and np.array_equal(x.uniform_value, pattern.constant, equal_nan=True)
+        wanted, op = pattern.producer, x.producer
+        if wanted is None or op is None or (wanted.type, wanted.attributes) != (op.type, op.attributes):
+            return False
+        self.ops.add(op)
+        return len(op.inputs) == len(wanted.inputs) and all(map(self.tensor, wanted.inputs, op.inputs))

@@ -1,0 +1,11 @@
+"""The built-in converters, by family. Importing the package registers them. Start at `common`."""
+
+from yobx.stablehlo.ops import (  # noqa: F401
+    control_ops,
+    dot_ops,
+    math_ops,
+    reduction_ops,
+    shape_ops,
+    size_ops,
+    slice_ops,
+)

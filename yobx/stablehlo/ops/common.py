@@ -1,0 +1,92 @@
+"""The decorators that register built-in converters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from yobx.frontend.walk import registering
+from yobx.lowering.complex_numbers import Complex
+from yobx.lowering.terms import Term, stack
+from yobx.stablehlo.graph import Op, Tensor
+from yobx.stablehlo.registry import BUILT_IN, COMPLEX, Converter
+from yobx.stablehlo.translation.scope import Broadcast, Entry, Scope, onnx_dtype
+
+_F = TypeVar("_F", bound=Converter)
+
+
+def built_in(*op_types: str) -> Callable[[_F], _F]:
+    """Registers `function(sts, op)` for these ops on real tensors."""
+    return registering(BUILT_IN, op_types)
+
+
+def on_complex(*op_types: str) -> Callable[[_F], _F]:
+    """Registers `function(sts, op)` for these ops where an operand or a result is complex."""
+    return registering(COMPLEX, op_types)
+
+
+def formula(*op_types: str) -> Callable[[_F], _F]:
+    """Registers `function(op, *terms)`, which gets a term for each input."""
+
+    def register(function: _F) -> _F:
+        built_in(*op_types)(lambda sts, op: function(op, *sts.terms(op.inputs)))
+        return function
+
+    return register
+
+
+def elementwise(*op_types: str) -> Callable[[_F], _F]:
+    """As `formula`, for a function whose nodes broadcast. It may get terms that are smaller than the op's operands."""
+
+    def register(function: _F) -> _F:
+        built_in(*op_types)(lambda sts, op: _elementwise(sts, op, function))
+        return function
+
+    return register
+
+
+def register_elementwise(table: Mapping[str, Callable[..., Term]]) -> None:
+    """Registers functions of the terms alone."""
+    for op_type, function in table.items():
+        elementwise(op_type)(lambda op, *terms, function=function: function(*terms))
+
+
+def _elementwise(sts: Scope, op: Op, function: Callable[..., Term]) -> Entry | Term:
+    rank = op.outputs[0].rank
+    terms = [sts.unbroadcast(x) for x in op.inputs]
+    entries = [(sts.entry(x), term) for x, term in zip(op.inputs, terms, strict=True) if x.rank == rank]
+    shape = next((entry.shape for entry, _ in entries if isinstance(entry, Broadcast)), None)
+    whole = [term for entry, term in entries if not isinstance(entry, Broadcast)]
+    y = function(op, *terms)
+    if shape is None:
+        return y
+    if not whole:
+        return sts.broadcast(y, shape)
+    sts.with_shape(whole[0], shape)
+    return sts.with_shape(y, shape)
+
+
+def on_each_part(*op_types: str) -> None:
+    """Lets ops that treat real and imaginary parts alike take complex tensors: the real converter runs for each."""
+
+    def convert(sts: Scope, op: Op) -> list[Term]:
+        real = {x: _real_like(x) for x in (*op.inputs, *op.outputs) if x.is_complex}
+        inputs, outputs = ([real.get(x, x) for x in tensors] for tensors in (op.inputs, op.outputs))
+        parts = {x: Complex.from_slices(sts.term(x)) for x in op.inputs if x.is_complex}
+        results = []
+        for index in (0, 1):
+            inner = sts.inside()
+            for x, pair in parts.items():
+                inner.bind(real[x], pair[index])
+            found: Any = BUILT_IN[op.type](inner, replace(op, inputs=inputs, outputs=outputs))
+            for y, entry in zip(outputs, found if isinstance(found, list) else [found], strict=True):
+                inner.bind(y, entry)
+            results.append(inner.terms(outputs))
+        return [stack(pair, -1) if y.is_complex else pair[0] for y, *pair in zip(op.outputs, *results, strict=True)]
+
+    on_complex(*op_types)(convert)
+
+
+def _real_like(x: Tensor) -> Tensor:
+    return Tensor(x.name, onnx_dtype(x), x.shape, x.native)

@@ -1,0 +1,105 @@
+"""Arithmetic on sizes and on loop counters, which stays a formula and adds no nodes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from yobx.builder.dtypes import INT32, INT64
+from yobx.stablehlo.graph import Op
+from yobx.stablehlo.ops.common import built_in, on_complex
+from yobx.stablehlo.registry import ON_SIZES
+from yobx.stablehlo.translation.scope import Entry, Scope, Sizes
+from yobx.stablehlo.translation.sizes import Formula, Size, atoms_of, is_natural, larger, smaller, terms_of
+
+#: Formulas do not wrap around as int32 does, so they are kept only while they look like sizes.
+_MAX_COEFFICIENT, _MAX_DEGREE, _MAX_TEXT = 1 << 20, 4, 4000
+
+
+@built_in("get_dimension_size")
+@on_complex("get_dimension_size")
+def convert_size(sts: Scope, op: Op) -> Entry:
+    return Sizes(np.array(sts.shape(op.inputs[0])[op.attributes["dimension"]], object))
+
+
+def _by_positive_number(function: Callable[[Any, int], Size]) -> Callable[[Size, Size], Size | None]:
+    return lambda a, b: function(a, b) if isinstance(b, int) and b > 0 else None
+
+
+def _each(function: Callable[..., Size | None]) -> Callable[..., np.ndarray]:
+    return lambda op, *arrays: np.frompyfunc(function, len(arrays), 1)(*arrays)
+
+
+_RULES: dict[str, Callable[..., Any]] = {
+    "add": _each(operator.add),
+    "subtract": _each(operator.sub),
+    "multiply": _each(operator.mul),
+    "negate": _each(operator.neg),
+    "maximum": _each(larger),
+    "minimum": _each(smaller),
+    "jnp.floor_divide": _each(_by_positive_number(operator.floordiv)),
+    "jnp.remainder": _each(_by_positive_number(operator.mod)),
+    "convert": lambda op, x: x,
+    "reshape": lambda op, x: x.reshape(op.outputs[0].shape),
+    "broadcast_in_dim": lambda op, x: np.broadcast_to(x, op.outputs[0].shape) if not x.ndim else None,
+    "concatenate": lambda op, *parts: np.concatenate(parts, op.attributes["dimension"]),
+}
+
+
+def _follow(sts: Scope, op: Op) -> Entry | None:
+    y = op.outputs[0]
+    if not all(x.dtype in (INT32, INT64) for x in (*op.inputs, y)) or (y.rank and not y.is_size):
+        return None
+    if not any(isinstance(sts.entry(x), Sizes) for x in op.inputs):
+        return None
+    operands = [sts.known_sizes(x) for x in op.inputs]
+    if any(x is None for x in operands) or (result := _RULES[op.type](op, *operands)) is None:
+        return None
+    elements = np.array(result, object)
+    return Sizes(elements) if all(map(_looks_like_size, elements.flat)) else None
+
+
+def _looks_like_size(size: Size | None) -> bool:
+    if size is None or len(repr(size)) > _MAX_TEXT:
+        return False
+    for atoms, factor in terms_of(size).items():
+        counts_steps = any(atom.kind == "step" for atom in atoms)
+        limit, degree = (1, 1) if counts_steps else (_MAX_COEFFICIENT, _MAX_DEGREE)
+        if abs(factor) > limit or len(atoms) > degree:
+            return False
+    return True
+
+
+def _is_negative(sts: Scope, op: Op) -> Entry | None:
+    """JAX wraps an index around if it is negative, which a size or a loop's index never is."""
+    entry, bound = sts.entry(op.inputs[0]), op.inputs[1].constant
+    if op.attributes["comparison_direction"] != "LT" or not isinstance(entry, Sizes) or bound is None or bound.ndim:
+        return None
+    size = entry.elements.item()
+    return sts.g.constant(False) if bound == 0 and (is_natural(size) or size in sts.indices) else None
+
+
+def _choose(sts: Scope, op: Op) -> Entry | None:
+    known = None if op.inputs[0].rank else sts.term(op.inputs[0]).known
+    return None if known is None else sts.entry(op.inputs[1 if known else 2])
+
+
+ON_SIZES.update(dict.fromkeys(_RULES, _follow), compare=_is_negative, select=_choose)
+
+
+@built_in("shape_assertion")
+def convert_assertion(sts: Scope, op: Op) -> list[Entry]:
+    """The file fails at the sizes that the export ruled out. It need not rule out an empty axis, as JAX does."""
+    test = op.inputs[0].produced_by("compare")
+    if test is not None and all(x.is_size and not x.rank for x in test.inputs):
+        (left,), (right,) = map(sts.sizes, test.inputs)
+        is_axis = isinstance(left, Formula) and [atom.kind for atom in atoms_of(left)] == ["axis"] and left.atom
+        direction = test.attributes["comparison_direction"]
+        if (direction, left) == ("EQ", right) or (direction == "GE" and right == 1 and is_axis):
+            return []
+    if sts.g is sts.main_graph:  # Inside a body, it repeats what an export that is called there asks of its inputs.
+        sts.walk.checks.append((sts.value(op.inputs[0]), "the inputs must have sizes that the JAX export allows"))
+    return []

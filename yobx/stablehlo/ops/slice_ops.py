@@ -1,0 +1,106 @@
+"""Slices, updates of slices, and padding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from yobx.lowering import stablehlo
+from yobx.lowering.gather_scatter import replace_block
+from yobx.lowering.terms import Term, call, maximum, node
+from yobx.stablehlo.graph import Op, Tensor
+from yobx.stablehlo.ops.common import built_in, on_each_part
+from yobx.stablehlo.translation.scope import Scope
+from yobx.stablehlo.translation.sizes import Formula, Size, is_natural, larger, smaller
+
+
+def _sliced(sts: Scope, x: Term, starts: Sequence[Size], ends: Sequence[Size], steps: Sequence[Size]) -> Term:
+    """Slices within bounds. A bound that counts from the end of its axis is written as a negative number."""
+    before, after = sts.shape_of(x), []
+    for axis, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
+        after.append(-((start - end) // step) if isinstance(step, int) else None)
+        if end - start == 1 and (row := _current_row(sts, x, axis, start)) is not None:
+            x = node("Unsqueeze", row, [axis])
+            continue
+        first = None if start == 0 else _bound(sts, start, before[axis])
+        last = None if sts.has_size(x, axis, end) else _bound(sts, end, before[axis])
+        x = x.cut(axis, first, last, None if step == 1 else step if isinstance(step, int) else sts.scalar(step))
+    return x if None in after else sts.with_shape(x, after)  # type: ignore[arg-type]
+
+
+def _bound(sts: Scope, at: Size, size: Size) -> int | Term:
+    from_end = at - size
+    if isinstance(at, Formula) and isinstance(from_end, int) and from_end < 0:
+        return from_end
+    return at if isinstance(at, int) else sts.scalar(at)
+
+
+def _current_row(sts: Scope, x: Term, axis: int, index: Size) -> Term | None:
+    """Returns the row that a scan reads in this step, in the form in which the `recurrent` pass finds it."""
+    if index not in sts.indices or not sts.has_size(x, axis, sts.indices[index]):
+        return None
+    return x.take(sts.scalar(index), axis)
+
+
+@built_in("slice")
+def convert_slice(sts: Scope, op: Op) -> Term:
+    bounds = (op.attributes[name] for name in ("start_indices", "limit_indices", "strides"))
+    return _sliced(sts, sts.term(op.inputs[0]), *bounds)
+
+
+@built_in("real_dynamic_slice")
+def convert_real_dynamic_slice(sts: Scope, op: Op) -> Term:
+    return _sliced(sts, sts.term(op.inputs[0]), *map(sts.sizes, op.inputs[1:]))
+
+
+def _clamped(sts: Scope, x: Term, starts: Sequence[Tensor], sizes: Sequence[Size]) -> list[Size]:
+    """Moves a block of these `sizes` so that it lies inside `x`."""
+    corner: list[Size] = []
+    for axis, (tensor, size, whole) in enumerate(zip(starts, sizes, sts.shape_of(x), strict=True)):
+        if size == whole:
+            corner.append(0)
+            continue
+        (start,) = sts.sizes(tensor)
+        is_row = size == 1 and start in sts.indices and sts.has_size(x, axis, sts.indices[start])
+        corner.append(start if is_row else larger(smaller(start, whole - size), 0))
+    return corner
+
+
+@built_in("dynamic_slice")
+def convert_dynamic_slice(sts: Scope, op: Op) -> Term:
+    x, sizes = sts.term(op.inputs[0]), op.attributes["slice_sizes"]
+    corner = _clamped(sts, x, op.inputs[1:], sizes)
+    return _sliced(sts, x, corner, [start + size for start, size in zip(corner, sizes, strict=True)], [1] * x.rank)
+
+
+@built_in("dynamic_update_slice")
+def convert_dynamic_update_slice(sts: Scope, op: Op) -> Term:
+    x, block = sts.terms(op.inputs[:2])
+    if sts.shape_of(x) == sts.shape_of(block):
+        return block
+    corner = sts.vector([start for tensor in op.inputs[2:] for start in sts.sizes(tensor)])
+    return sts.with_shape(call(replace_block, x, block, corner), sts.shape_of(x))
+
+
+@built_in("pad", "dynamic_pad")
+def convert_pad(sts: Scope, op: Op) -> Term:
+    x, value = sts.terms(op.inputs[:2])
+    names = ("edge_padding_low", "edge_padding_high", "interior_padding")
+    low, high, gaps = [op.attributes[name] for name in names] if op.type == "pad" else map(sts.sizes, op.inputs[2:])
+    x = stablehlo.dilate(x, [gap + 1 if isinstance(gap, int) else sts.scalar(gap + 1) for gap in gaps], value)
+    return padded(sts, x, low, high, value)
+
+
+def padded(sts: Scope, x: Term, low: Sequence[Size], high: Sequence[Size], value: Term) -> Term:
+    """A negative amount crops."""
+    shape = [size + before + after for size, before, after in zip(sts.shape_of(x), low, high, strict=True)]
+    if all(isinstance(amount, int) for amount in (*low, *high)):
+        return sts.with_shape(stablehlo.pad_or_crop(x, low, high, value), shape)  # type: ignore[arg-type]
+    x = node("Pad", x, sts.vector([larger(amount, 0) for amount in (*low, *high)]), value)
+    for axis, (before, after) in enumerate(zip(low, high, strict=True)):
+        if not (is_natural(before) and is_natural(after)):
+            start = maximum(sts.scalar(-before), 0)
+            x = x.cut(axis, start, start + sts.scalar(shape[axis]))
+    return sts.with_shape(x, shape)
+
+
+on_each_part("slice", "real_dynamic_slice", "dynamic_slice", "dynamic_update_slice", "pad", "dynamic_pad")

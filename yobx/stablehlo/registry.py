@@ -1,0 +1,28 @@
+"""The tables that map StableHLO's op types to their converters, and the decorator for users' own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from yobx._errors import ArgumentError
+from yobx.frontend.walk import registering
+
+Converter = Callable[..., Any]
+_F = TypeVar("_F", bound=Converter)
+
+#: These three hold functions `(sts, op)`, which return an entry of the scope or a `Term`, or a list of those.
+BUILT_IN: dict[str, Converter] = {}
+#: For the ops that have a complex operand or result.
+COMPLEX: dict[str, Converter] = {}
+#: For arithmetic on sizes. They are asked first, and return None for an op that computes something else.
+ON_SIZES: dict[str, Converter] = {}
+#: Functions `(g, sts, outputs, op)`.
+USER: dict[str, Converter] = {}
+
+
+def converter(*op_types: str) -> Callable[[_F], _F]:
+    """Registers `function(g, sts, outputs, op)` for these ops, composites or targets of custom calls."""
+    if not op_types or not all(isinstance(op_type, str) for op_type in op_types):
+        raise ArgumentError('converter takes the op types that it handles, as in @converter("my_kernel")')
+    return registering(USER, op_types)

@@ -1,0 +1,1 @@
+"""Runs a module op by op, for `verify` and the diagnosis. Start at `recorder`."""

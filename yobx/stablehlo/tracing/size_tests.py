@@ -1,0 +1,98 @@
+"""Finds the sizes at which a function takes a path that its export lacks.
+
+JAX answers `size == 1` with False for a symbolic size, and `if size % 2:` with True, and records neither. So yobx notes
+each such test in the user's code. At a size where the answer is the other one, it runs the function and its export,
+and refuses the function if they differ.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import jax
+import numpy as np
+
+from yobx._errors import ConversionError
+from yobx._text import format_shape, printable
+from yobx.builder.dtypes import is_float
+from yobx.stablehlo.internals import evaluated, variables_in
+from yobx.stablehlo.tracing.arrays import for_file, for_jax, port_for
+from yobx.stablehlo.tracing.programs import Program
+
+#: These compare sizes only to check them, or to choose between equal ways.
+_LIBRARIES = {"flax", "jax", "jaxlib", "keras", "numpy", "opt_einsum", "yobx", *sys.stdlib_module_names}
+_MAX_SIZE, _MAX_ELEMENTS, _MAX_TRIALS = 1 << 16, 1 << 24, 16
+
+
+class SizeTests:
+    def __init__(self) -> None:
+        #: By their text: the operator, its operands and the user's line.
+        self._tests: dict[str, tuple[str, Any, Any, str]] = {}
+        self._is_listening = False
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        self._is_listening = True
+        try:
+            yield
+        finally:
+            self._is_listening = False
+
+    def report(self, operator: str, left: Any, right: Any, caller: FrameType) -> None:
+        if self._is_listening and caller.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+            line = f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
+            self._tests.setdefault(f"{left} {operator} {right}", (operator, left, right, line))
+
+    def check(self, program: Program, shapes: Sequence[Sequence[Any]], start: Mapping[str, int]) -> None:
+        """`shapes` are the inputs' symbolic shapes, and `start` has a typical value for their variables."""
+        start = {name: start.get(name, 2) for shape in shapes for size in shape for name in variables_in(size)}
+        trials: dict[tuple[Any, ...], str] = {}
+        for operator, left, right, line in self._tests.values():
+            for values in _solutions(left % right if "mod" in operator else left - right, start):
+                trials.setdefault(tuple(tuple(evaluated(size, values) for size in shape) for shape in shapes), line)
+        for trial, line in list(trials.items())[:_MAX_TRIALS]:
+            if sum(np.prod(shape) for shape in trial) <= _MAX_ELEMENTS and _differs(program, trial):
+                inputs = zip(program.arguments.inputs, trial, strict=True)
+                where = ", ".join(f"{x.name}{format_shape(shape)}" for x, shape in inputs)
+                raise ConversionError(
+                    printable(f"the function tests a dynamic size ({line}), and takes another path on {where}")
+                    + ", which jax.export leaves out. Leave that axis static, or choose with jax.lax.cond or jnp.where"
+                )
+
+
+def _solutions(size: Any, start: Mapping[str, int]) -> Iterator[dict[str, int]]:
+    """Yields values at which the size is 0, or would have been the other answer. Each differs from `start` in one."""
+    for name in sorted(variables_in(size)):
+        nearest_first = sorted(range(1, _MAX_SIZE), key=lambda value: abs(value - start[name]))
+        with suppress(StopIteration):
+            yield next(values for n in nearest_first if not evaluated(size, values := {**start, name: n}))
+
+
+def _differs(program: Program, shapes: Sequence[tuple[int, ...]]) -> bool:
+    rng, inputs = np.random.default_rng(0), []
+    for x, shape in zip(program.arguments.inputs, shapes, strict=True):
+        port = port_for(x.name, x.dtype, shape)
+        drawn = rng.uniform(0.1, 1, port.shape) if is_float(port.dtype) else rng.integers(0, 2, port.shape)
+        inputs.append(for_jax(np.asarray(drawn, port.dtype), x))
+    try:
+        expected, _ = program.run(inputs, {}, lambda weight: weight)
+        results = jax.jit(program.exported.call)(*program.weights.values(), *inputs)
+    except Exception:  # The function or the export's constraints rule these sizes out.
+        return False
+    if len(expected) != len(program.output_names):
+        return True
+    pairs = zip(map(for_file, results), map(for_file, expected), strict=False)
+    return not all(_are_close(got, want) for got, want in pairs)
+
+
+def _are_close(got: np.ndarray, want: np.ndarray) -> bool:
+    if (got.shape, got.dtype) != (want.shape, want.dtype) or not is_float(want.dtype):
+        return got.dtype == want.dtype and np.array_equal(got, want)
+    tolerance, want = 100 * float(jax.numpy.finfo(want.dtype).eps), want.astype(np.float64)
+    scale = np.abs(want[np.isfinite(want)]).max(initial=0)
+    return bool(np.allclose(got.astype(np.float64), want, tolerance, tolerance * scale, equal_nan=True))

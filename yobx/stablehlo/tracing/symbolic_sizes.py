@@ -1,0 +1,189 @@
+"""Traces a function with symbolic sizes for its dynamic axes.
+
+JAX must prove that each op fits at every size. Where the function itself takes only some sizes, as with a table of 512
+positions or an image that is halved four times, that proof fails. yobx then finds the sizes that the function takes, by
+tracing it at fixed ones, and gives them to JAX as constraints. The file fails at the other sizes, as the function does.
+"""
+
+from __future__ import annotations
+
+import traceback
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+import jax
+
+from yobx._errors import ConversionError
+from yobx._text import brief, printable
+from yobx.frontend.user_lines import users_line
+from yobx.stablehlo.internals import WatchedScope
+from yobx.stablehlo.tracing.arguments import Arguments
+from yobx.stablehlo.tracing.functions import Function, Trace, trace
+from yobx.stablehlo.tracing.size_tests import SizeTests
+
+#: A function that takes this many steps is taken to have no upper bound.
+_MANY_STEPS = 1 << 20
+#: Where the user gave no example, the sizes to try for the axes after the first.
+_GUESSES = (32, 224, 256, 8, 2)
+_ADVICE = (
+    "jax.export needs code that works on symbolic sizes: int(), len(), range(), NumPy and most comparisons do not."
+    " Leave that axis static, or give jax.ShapeDtypeStruct inputs whose sizes come from jax.export.symbolic_shape,"
+    " with the constraints that the code needs."
+)
+
+
+class Range(NamedTuple):
+    """The multiples of `step` from `low` to `high`."""
+
+    step: int = 1
+    low: int = 1
+    high: int | None = None
+
+    def __str__(self) -> str:
+        parts = [f"a multiple of {self.step}"] if self.step > 1 else []
+        parts += [f"at least {self.low}"] if self.low > self.step else []
+        return " and ".join([*parts, *([f"at most {self.high}"] if self.high else [])])
+
+
+@dataclass
+class SymbolicTrace:
+    trace: Trace
+    #: The symbolic shape of each input.
+    shapes: list[tuple[Any, ...]]
+    #: A value for each of JAX's size variables, where one is known.
+    start: dict[str, int]
+    tests: SizeTests
+    warnings: list[str] = field(default_factory=list)
+
+
+def trace_symbolically(function: Function, arguments: Arguments) -> SymbolicTrace:
+    sizes = _Sizes(function, arguments)
+    try:
+        return sizes.traced({}, {})
+    except ConversionError:
+        raise
+    except Exception as error:  # The user's code may raise anything.
+        failure = error
+    if not sizes.given:
+        raise _refusal("JAX cannot trace the function", failure, _ADVICE if sizes.expressions else "") from failure
+    start = sizes.accepted_start()
+    ranges, ties = sizes.accepted_ranges(start)
+    if ties or any(map(str, ranges.values())):
+        try:
+            traced = sizes.traced(ranges, ties, start)
+            traced.warnings += (
+                printable(f"The axis {axis!r} must be {found}, as in the source. The file fails at other sizes.")
+                for axis, found in ranges.items()
+                if str(found)
+            )
+            return traced
+        except Exception as error:
+            failure = error
+    raise _refusal("JAX cannot trace the function with dynamic sizes", failure, _ADVICE) from failure
+
+
+def _refusal(problem: str, error: Exception, advice: str) -> ConversionError:
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    line = users_line(((frame.filename, frame.lineno or 0) for frame in frames), ())
+    return ConversionError(
+        f"{problem}{f' ({line})' if line else ''}: {type(error).__name__}: {brief(error)}\n{advice}".strip()
+    )
+
+
+class _Sizes:
+    def __init__(self, function: Function, arguments: Arguments) -> None:
+        self._function, self._arguments = function, arguments
+        self.expressions, self._constraints = arguments.symbolic_sizes()
+        #: For each other dynamic axis, its size in the user's example, or None.
+        self.given: dict[str, int | None] = {}
+        for x in arguments.inputs:
+            for axis, size in zip(x.shape, x.given_shape, strict=True):
+                if isinstance(axis, str) and axis not in self.expressions:
+                    self.given[axis] = self.given.get(axis) or size or None
+        self._error_at = cache(self._error_at_sizes)
+
+    def traced(
+        self, ranges: Mapping[str, Range], ties: Mapping[str, str], start: Mapping[str, int] | None = None
+    ) -> SymbolicTrace:
+        """`ties` maps an axis to another that it must equal."""
+        tests, constraints, texts, values = SizeTests(), list(self._constraints), dict(self.expressions), {}
+        for index, axis in enumerate(self.given):
+            if axis not in ties:
+                is_plain = axis.isidentifier() and axis.isascii() and axis not in ("_", "max", "min", "mod", "floordiv")
+                variable, (step, low, high) = axis if is_plain else f"size_{index}", ranges.get(axis, Range())
+                texts[axis], values[variable] = f"{step}*{variable}", ((start or self.given)[axis] or 2 * low) // step
+                constraints += [f"{variable} >= {low // step}"] if low > step else []
+                constraints += [f"{variable} <= {high // step}"] if high else []
+        scope = WatchedScope(constraints, tests.report)
+        sizes = {axis: jax.export.symbolic_shape(text, scope=scope)[0] for axis, text in texts.items()}
+        shapes = self._shapes(sizes | {axis: sizes[other] for axis, other in ties.items()})
+        with tests.listening():
+            return SymbolicTrace(trace(self._function, self._arguments, shapes), shapes, values, tests)
+
+    def _shapes(self, sizes: Mapping[str, Any]) -> list[tuple[Any, ...]]:
+        return [tuple(sizes[n] if isinstance(n, str) else n for n in x.shape) for x in self._arguments.inputs]
+
+    def _error_at_sizes(self, *sizes: int) -> Exception | None:
+        own = {
+            axis: jax.export.symbolic_shape(text, constraints=self._constraints)[0]
+            for axis, text in self.expressions.items()
+        }
+        try:
+            trace(self._function, self._arguments, self._shapes(own | dict(zip(self.given, sizes, strict=True))))
+        except Exception as error:
+            return error
+        return None
+
+    def _accepts(self, sizes: Mapping[str, int]) -> bool:
+        return self._error_at(*sizes.values()) is None
+
+    def accepted_start(self) -> dict[str, int]:
+        leading = {x.shape[0] for x in self._arguments.inputs if x.shape}
+        starts = [{a: size or (2 if a in leading else guess) for a, size in self.given.items()} for guess in _GUESSES]
+        for start in starts:
+            if self._accepts(start):
+                return start
+        error = self._error_at(*starts[0].values())
+        assert error is not None
+        raise _refusal("JAX cannot trace the function", error, "") from error
+
+    def accepted_ranges(self, start: dict[str, int]) -> tuple[dict[str, Range], dict[str, str]]:
+        def range_of(*axes: str) -> Range | None:
+            return _range_around(start[axes[0]], lambda size: self._accepts(start | dict.fromkeys(axes, size)))
+
+        ranges = {axis: found for axis in start if (found := range_of(axis)) is not None}
+        ties: dict[str, str] = {}
+        for axis in start:
+            if axis not in ranges and axis not in ties:
+                group = [other for other in start if other not in ranges and start[other] == start[axis]]
+                if len(group) == 1 or (found := range_of(*group)) is None:
+                    raise ConversionError(
+                        f"the axis {axis!r} cannot be dynamic: the function takes the size {start[axis]} there, and no"
+                        " range of sizes around it. Leave it static, or give one name to axes that must be equal"
+                    )
+                ranges[axis] = found
+                ties |= dict.fromkeys(group[1:], axis)
+        return ranges, ties
+
+
+def _divisors(number: int) -> Iterator[int]:
+    return (divisor for divisor in range(1, number + 1) if number % divisor == 0)
+
+
+def _range_around(start: int, accepts: Callable[[int], bool]) -> Range | None:
+    """Returns the range that the function takes, or None unless that is the form of the sizes that it takes."""
+
+    def goes_on(step: int) -> bool:
+        return accepts(start + step) or (step < start and accepts(start - step))
+
+    step = next(filter(goes_on, _divisors(start)), None)
+    if step is None or (step > 1 and any(accepts(start + offset) for offset in {1, -1, step // 2, step - 1})):
+        return None
+    below, above = range(step, start, step), range(start, start + step * _MANY_STEPS, step)
+    low = step if accepts(step) else step + step * bisect_left(below, True, key=accepts)
+    if accepts(above[-1]):
+        return Range(step, low)
+    return Range(step, low, above[bisect_left(above, True, key=lambda size: not accepts(size)) - 1])
