@@ -110,7 +110,7 @@ def test_a_linen_module_must_be_bound():
 
 
 def test_the_file_takes_the_sizes_that_the_function_takes():
-    positions = floats(12, 2)
+    positions = jnp.asarray(floats(12, 2))
     converted = check(lambda x: (x + positions[: x.shape[0]]).reshape(-1, 4, 2) * x[5], floats(8, 2), floats(12, 2))
     assert "a multiple of 4 and at most 12" in converted.warnings[0]
     assert converted.verify().ok
@@ -118,6 +118,7 @@ def test_the_file_takes_the_sizes_that_the_function_takes():
 
 def test_axes_that_must_be_equal_need_no_common_name():
     converted = yobx.to_onnx(jax.lax.add, [Spec((2,), "float32")] * 2, dynamic_shapes=[[-1], [-1]])
+    assert ports(converted.proto.graph.input) == {"x": ["x_batch"], "y": ["x_batch"]}
     assert_same(run(converted.proto, floats(3), floats(3)), [2 * floats(3)])
 
 

@@ -258,20 +258,20 @@ def _identify_file(path: Path, weights: str | os.PathLike[str] | None = None) ->
     has_pytorch_suffix = path.suffix.lower() in (".pt2", ".pt", ".pth")
     if has_pytorch_suffix and head.startswith(b"\x80"):
         return ModelFile(Format.PYTORCH, path)
+    if is_jax_export(head):
+        return ModelFile(Format.JAX_EXPORT, path)
     complaints = [complaint for start, complaint in _FOREIGN.items() if re.match(start, head, re.DOTALL)]
     complaints += [complaint for start, complaint in _FOREIGN_TEXT.items() if re.match(start, text, re.DOTALL)]
     if not complaints and head.startswith(b"\x08\x01\x12"):
         return ModelFile(Format.SAVED_MODEL, path)
     if not complaints and head.startswith((b"\x0a", b"\x12")):
         return ModelFile(Format.GRAPH, path)
-    if not complaints and is_jax_export(head):
-        return ModelFile(Format.JAX_EXPORT, path)
     raise _refusal(path, complaints[0] if complaints else _UNKNOWN)
 
 
 def is_jax_export(content: bytes | bytearray) -> bool:
     """`Exported.serialize` writes a flatbuffer without an identifier. Its module of StableHLO begins near its start."""
-    return re.search(rb"(?s).{16}ML\xefR.StableHLO_v", content[:_HEAD]) is not None
+    return re.match(rb"(?s).\0\0\0.{12,}ML\xefR.StableHLO_v", content[:_HEAD]) is not None
 
 
 def _identify_zip(path: Path) -> ModelFile:

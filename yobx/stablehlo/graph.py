@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +12,8 @@ import numpy as np
 
 from yobx.builder.dtypes import DType
 from yobx.builder.provenance import Origin
+
+_MAX_SIZE_ELEMENTS = 64
 
 
 @dataclass(eq=False)
@@ -34,6 +37,11 @@ class Tensor:
     @property
     def is_complex(self) -> bool:
         return self.dtype is not None and self.dtype.kind == "c"
+
+    @property
+    def may_hold_sizes(self) -> bool:
+        count = math.prod(math.inf if size is None else size for size in self.shape)
+        return self.dtype is not None and self.dtype.kind in "ib" and count <= _MAX_SIZE_ELEMENTS
 
     @property
     def uniform_value(self) -> np.ndarray | None:

@@ -71,6 +71,6 @@ def _traced(function: Function, options: LoadOptions, custom_calls: list[str]) -
         )
     arguments = resolve_arguments(function.original, inputs, dynamic_shapes)
     traced = trace_symbolically(function, arguments)
-    program = function_program(function, arguments, traced.trace, custom_calls)
+    program = function_program(function, traced.arguments, traced.trace, custom_calls)
     traced.tests.check(program, traced.shapes, traced.start)
     return replace(program, warnings=[*program.warnings, *traced.warnings])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import ChainMap
 from collections.abc import Hashable, MutableMapping, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +19,6 @@ from yobx.stablehlo.graph import Block, Op, Tensor
 from yobx.stablehlo.loading.attributes import attributes_of, constant_of, dtype_and_shape
 from yobx.stablehlo.loading.locations import Place
 
-_MAX_SIZE_ELEMENTS = 64
 #: These ops return their operands as they are, since the file runs on one device and in one order.
 PASS_THROUGH = frozenset(
     {"optimization_barrier", "sdy.sharding_constraint", "sdy.reshard", "Sharding", "annotate_device_placement"}
@@ -144,7 +142,7 @@ class _Reader:
             if key not in sink.sizes:
                 sink.sizes[key] = self._new_results(op_type, native, inputs, tensors, at, sink)
                 for y in sink.sizes[key]:
-                    y.is_size |= op_type != "func.call" and _may_hold_sizes(y)
+                    y.is_size |= op_type != "func.call" and y.may_hold_sizes
             return sink.sizes[key]
         return self._new_results(op_type, native, inputs, tensors, at, sink)
 
@@ -177,15 +175,10 @@ class _Reader:
                 raise ConversionError(f"the module has a constant of the type {tensor.native}, which yobx cannot store")
             tensor.constant, tensor.is_size = (
                 constant_of(operation, tensor.dtype, tensor.shape),
-                _may_hold_sizes(tensor),
+                tensor.may_hold_sizes,
             )
             check_growth(tensor.constant.nbytes if tensor.uniform_value is not None else 0, "a constant")
             if tensor.is_size:
                 tensor = self._constants.setdefault((tensor.native, tensor.constant.tobytes()), tensor)
             self._constants[operation] = tensor
         return self._constants[operation]
-
-
-def _may_hold_sizes(tensor: Tensor) -> bool:
-    sizes = [math.inf if size is None else size for size in tensor.shape]
-    return tensor.dtype is not None and tensor.dtype.kind in "ib" and math.prod(sizes) <= _MAX_SIZE_ELEMENTS

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,14 +50,21 @@ _RULES: dict[str, Callable[..., Any]] = {
 }
 
 
-def _follow(sts: Scope, op: Op) -> Entry | None:
+def _clamp(sts: Scope, op: Op) -> Entry | None:
+    def clamped(low: Size, size: Size, high: Size) -> Size:
+        return size if (low, high + 1) == (0, sts.indices.get(size)) else smaller(larger(size, low), high)
+
+    return _follow(_each(clamped), sts, op)
+
+
+def _follow(rule: Callable[..., Any], sts: Scope, op: Op) -> Entry | None:
     y = op.outputs[0]
-    if not all(x.dtype in (INT32, INT64) for x in (*op.inputs, y)) or (y.rank and not y.is_size):
+    if not all(x.dtype in (INT32, INT64) for x in (*op.inputs, y)) or not y.may_hold_sizes:
         return None
     if not any(isinstance(sts.entry(x), Sizes) for x in op.inputs):
         return None
     operands = [sts.known_sizes(x) for x in op.inputs]
-    if any(x is None for x in operands) or (result := _RULES[op.type](op, *operands)) is None:
+    if any(x is None for x in operands) or (result := rule(op, *operands)) is None:
         return None
     elements = np.array(result, object)
     return Sizes(elements) if all(map(_looks_like_size, elements.flat)) else None
@@ -87,7 +95,9 @@ def _choose(sts: Scope, op: Op) -> Entry | None:
     return None if known is None else sts.entry(op.inputs[1 if known else 2])
 
 
-ON_SIZES.update(dict.fromkeys(_RULES, _follow), compare=_is_negative, select=_choose)
+ON_SIZES.update(
+    {name: partial(_follow, rule) for name, rule in _RULES.items()}, clamp=_clamp, compare=_is_negative, select=_choose
+)
 
 
 @built_in("shape_assertion")

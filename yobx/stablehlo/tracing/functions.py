@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr
+from jax.extend.core.primitives import jit_p
 
 from yobx._errors import ConversionError, Refusal, UnsupportedOpsError
 from yobx._text import brief
@@ -69,7 +70,25 @@ def trace(function: Function, arguments: Arguments, shapes: Sequence[Sequence[An
         return [*outputs, *(updated[name] for name in changed)]
 
     specs = [jax.ShapeDtypeStruct(shape, x.dtype) for x, shape in zip(arguments.inputs, shapes, strict=True)]
-    return Trace(jax.make_jaxpr(flat)(list(function.variables.values()), specs), trees[0], changed)
+    closed = jax.make_jaxpr(flat)(list(function.variables.values()), specs)
+    return Trace(_with_constants_outside(closed), trees[0], changed)
+
+
+def _with_constants_outside(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """A jitted function keeps the arrays that it closes over to itself, unless it is inlined."""
+    while any(map(_hides_constants, closed.eqns)):
+        equations = [x.replace(params=x.params | {"inline": True}) if _hides_constants(x) else x for x in closed.eqns]
+        evaluate = partial(jax.core.eval_jaxpr, closed.jaxpr.replace(eqns=equations), closed.consts)
+        inlined = jax.make_jaxpr(evaluate)(*closed.in_avals)
+        if len(inlined.eqns) == len(closed.eqns) and len(inlined.consts) == len(closed.consts):
+            break  # JAX inlines no function that has shardings.
+        closed = inlined
+    return closed
+
+
+def _hides_constants(equation: Any) -> bool:
+    inner = equation.params["jaxpr"] if equation.primitive is jit_p else None
+    return inner is not None and (bool(inner.consts) or any(map(_hides_constants, inner.eqns)))
 
 
 def function_program(function: Function, arguments: Arguments, traced: Trace, custom_calls: Sequence[str]) -> Program:

@@ -42,7 +42,7 @@ def exported_program(exported: jax.export.Exported, dynamic_shapes: Any) -> Prog
                     f"the export fixes axis {axis} of {x.name!r} at {given}: export it with a symbolic size"
                 )
     # A module for another device is run on the CPU all the same. Only its custom calls may not exist there.
-    anywhere = replace(exported, disabled_safety_checks=[jax.export.DisabledSafetyCheck.platform()])
+    anywhere = replace(exported, disabled_safety_checks=(jax.export.DisabledSafetyCheck.platform(),))
     call = jax.jit(anywhere.call)
     is_wide = any(aval.dtype in (np.float64, np.int64, np.uint64, np.complex128) for aval in exported.in_avals)
 

@@ -10,7 +10,8 @@ from __future__ import annotations
 import traceback
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -24,8 +25,10 @@ from yobx.stablehlo.tracing.arguments import Arguments
 from yobx.stablehlo.tracing.functions import Function, Trace, trace
 from yobx.stablehlo.tracing.size_tests import SizeTests
 
-#: A function that takes this many steps is taken to have no upper bound.
-_MANY_STEPS = 1 << 20
+#: A function that takes this size is taken to have no upper bound.
+_UNBOUNDED = 1 << 17
+#: By how many equations or constant elements a trace may grow at another size.
+_SLACK = 100
 #: Where the user gave no example, the sizes to try for the axes after the first.
 _GUESSES = (32, 224, 256, 8, 2)
 _ADVICE = (
@@ -33,6 +36,10 @@ _ADVICE = (
     " Leave that axis static, or give jax.ShapeDtypeStruct inputs whose sizes come from jax.export.symbolic_shape,"
     " with the constraints that the code needs."
 )
+
+
+class _TraceGrows(Exception):
+    """The function loops over a size in Python, or computes with it in NumPy. No constraint would help."""
 
 
 class Range(NamedTuple):
@@ -51,6 +58,8 @@ class Range(NamedTuple):
 @dataclass
 class SymbolicTrace:
     trace: Trace
+    #: The user's, in which axes that must be equal have one name.
+    arguments: Arguments
     #: The symbolic shape of each input.
     shapes: list[tuple[Any, ...]]
     #: A value for each of JAX's size variables, where one is known.
@@ -69,8 +78,9 @@ def trace_symbolically(function: Function, arguments: Arguments) -> SymbolicTrac
         failure = error
     if not sizes.given:
         raise _refusal("JAX cannot trace the function", failure, _ADVICE if sizes.expressions else "") from failure
-    start = sizes.accepted_start()
-    ranges, ties = sizes.accepted_ranges(start)
+    start, ranges, ties = sizes.accepted_start(), dict[str, Range](), dict[str, str]()
+    with suppress(_TraceGrows):
+        ranges, ties = sizes.accepted_ranges(start)
     if ties or any(map(str, ranges.values())):
         try:
             traced = sizes.traced(ranges, ties, start)
@@ -104,6 +114,7 @@ class _Sizes:
                 if isinstance(axis, str) and axis not in self.expressions:
                     self.given[axis] = self.given.get(axis) or size or None
         self._error_at = cache(self._error_at_sizes)
+        self._first_extent: tuple[int, int] | None = None
 
     def traced(
         self, ranges: Mapping[str, Range], ties: Mapping[str, str], start: Mapping[str, int] | None = None
@@ -121,20 +132,26 @@ class _Sizes:
         sizes = {axis: jax.export.symbolic_shape(text, scope=scope)[0] for axis, text in texts.items()}
         shapes = self._shapes(sizes | {axis: sizes[other] for axis, other in ties.items()})
         with tests.listening():
-            return SymbolicTrace(trace(self._function, self._arguments, shapes), shapes, values, tests)
+            traced = trace(self._function, self._arguments, shapes)
+        names: dict[Any, str] = dict(ties)
+        inputs = [replace(x, shape=tuple(names.get(n, n) for n in x.shape)) for x in self._arguments.inputs]
+        return SymbolicTrace(traced, replace(self._arguments, inputs=inputs), shapes, values, tests)
 
     def _shapes(self, sizes: Mapping[str, Any]) -> list[tuple[Any, ...]]:
         return [tuple(sizes[n] if isinstance(n, str) else n for n in x.shape) for x in self._arguments.inputs]
 
     def _error_at_sizes(self, *sizes: int) -> Exception | None:
-        own = {
-            axis: jax.export.symbolic_shape(text, constraints=self._constraints)[0]
-            for axis, text in self.expressions.items()
-        }
+        scope = jax.export.SymbolicScope(self._constraints)
+        own = {axis: jax.export.symbolic_shape(text, scope=scope)[0] for axis, text in self.expressions.items()}
+        shapes = self._shapes(own | dict(zip(self.given, sizes, strict=True)))
         try:
-            trace(self._function, self._arguments, self._shapes(own | dict(zip(self.given, sizes, strict=True))))
+            closed = trace(self._function, self._arguments, shapes).closed
         except Exception as error:
             return error
+        extent = len(closed.eqns), sum(x.size for x in closed.consts)
+        self._first_extent = self._first_extent or extent
+        if any(now > 2 * first + _SLACK for now, first in zip(extent, self._first_extent, strict=True)):
+            raise _TraceGrows
         return None
 
     def _accepts(self, sizes: Mapping[str, int]) -> bool:
@@ -177,13 +194,14 @@ def _range_around(start: int, accepts: Callable[[int], bool]) -> Range | None:
     """Returns the range that the function takes, or None unless that is the form of the sizes that it takes."""
 
     def goes_on(step: int) -> bool:
-        return accepts(start + step) or (step < start and accepts(start - step))
+        return accepts(start + step) or (start - step > 1 and accepts(start - step))  # A size of 1 broadcasts.
 
     step = next(filter(goes_on, _divisors(start)), None)
     if step is None or (step > 1 and any(accepts(start + offset) for offset in {1, -1, step // 2, step - 1})):
         return None
-    below, above = range(step, start, step), range(start, start + step * _MANY_STEPS, step)
-    low = step if accepts(step) else step + step * bisect_left(below, True, key=accepts)
-    if accepts(above[-1]):
-        return Range(step, low)
+    low = step if accepts(step) else step + step * bisect_left(range(step, start, step), True, key=accepts)
+    while accepts(2 * start):
+        if (start := 2 * start) > _UNBOUNDED:
+            return Range(step, low)
+    above = range(start, 2 * start, step)
     return Range(step, low, above[bisect_left(above, True, key=lambda size: not accepts(size)) - 1])

@@ -173,8 +173,7 @@ class Scope(dict[str, Any]):
         entry = self.entry(tensor)
         if isinstance(entry, Sizes):
             return entry.elements
-        is_small = tensor.is_size or (tensor.rank == 0 and tensor.dtype is not None and tensor.dtype.kind == "i")
-        known = self.g.get_constant(self.value(tensor)) if is_small else None
+        known = self.g.get_constant(self.value(tensor)) if tensor.may_hold_sizes else None
         return None if known is None else known.astype(object)
 
     def sizes(self, tensor: Tensor) -> list[Size]:
