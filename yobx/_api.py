@@ -27,6 +27,7 @@ from yobx.frontend.port_names import as_names, is_state_name
 from yobx.frontend.registry import frameworks_prepared, register_built_in, source_at
 from yobx.frontend.remapped_source import NewNames, RemappedSource
 from yobx.frontend.runs import SourceCannotRun
+from yobx.keras.frontend import KerasFrontend
 from yobx.optimizer import optimize as optimize_graph
 from yobx.optimizer.comparison import OriginalModel
 from yobx.optimizer.input_sizes import with_input_sizes
@@ -51,7 +52,7 @@ from yobx.tflite.frontend import TFLiteFrontend
 from yobx.torch.frontend import PyTorchFrontend
 
 # A later front end is asked first. TensorFlow's comes first here, so it gets the functions that no other one claims.
-register_built_in(TensorFlowFrontend(), StableHloFrontend(), PyTorchFrontend(), TFLiteFrontend())
+register_built_in(TensorFlowFrontend(), StableHloFrontend(), PyTorchFrontend(), TFLiteFrontend(), KerasFrontend())
 
 
 @frameworks_prepared()

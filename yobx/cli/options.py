@@ -72,5 +72,5 @@ def input_output_arguments(inputs: Repeated, shapes: Repeated, outputs: Repeated
 def loading_arguments(file: Path | ModelFile, imports: Sequence[str] | None, trust_code: bool) -> dict[str, Any]:
     """Runs the code that `--import` names, and returns the keyword arguments that `to_onnx` needs to load the file."""
     if isinstance(file, ModelFile):
-        prepare_keras(file)
+        prepare_keras(file, runs_users_code=bool(imports) or trust_code)
     return {"custom_objects": import_all(imports), "trust_code": trust_code}

@@ -22,10 +22,14 @@ from yobx.frontend.formats import ModelFile
 _opened: set[str] = set()
 
 
-def prepare_keras(file: ModelFile) -> None:
-    """Sets the environment variables that choose the right Keras for the file. Keras reads them on its first import."""
+def prepare_keras(file: ModelFile, runs_users_code: bool) -> None:
+    """Sets the environment variables that choose the right Keras for the file. Keras reads them on its first import.
+
+    Keras's own layers all run on TensorFlow. The user's code may be written for the back end that the user has set.
+    """
     if "tensorflow" not in sys.modules:
-        os.environ["KERAS_BACKEND"] = "tensorflow"
+        if not (runs_users_code and file.is_for_keras_3):
+            os.environ["KERAS_BACKEND"] = "tensorflow"
         if file.needs_keras_2 and importlib.util.find_spec("tf_keras") is not None:
             os.environ["TF_USE_LEGACY_KERAS"] = "1"
 

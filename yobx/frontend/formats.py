@@ -59,6 +59,12 @@ class ModelFile:
         """Whether the file is from before Keras 3, whose previews had the versions 0.x."""
         return self.keras_version is not None and not re.match(r"[03-9]", self.keras_version)
 
+    @property
+    def is_for_keras_3(self) -> bool:
+        """Whether Keras 3 loads the file, and so on whichever back end it is set to."""
+        is_keras = self.format in (Format.KERAS, Format.HDF5, Format.KERAS_JSON, Format.TFJS_LAYERS)
+        return is_keras and not self.needs_keras_2
+
     def parts(self) -> list[Path]:
         """Returns the paths of all files that belong to the model."""
         path = self.path

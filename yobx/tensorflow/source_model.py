@@ -17,6 +17,7 @@ from yobx.frontend.protocols import BuildAgain
 from yobx.frontend.translation import translate
 from yobx.lowering.checks import require_of_results
 from yobx.tensorflow import ops  # noqa: F401  (Importing it registers the built-in converters.)
+from yobx.tensorflow.analysis.input_dtypes import may_be_integers
 from yobx.tensorflow.analysis.nested_functions import BRANCHES
 from yobx.tensorflow.analysis.planner import CHECKS
 from yobx.tensorflow.registry import Converter
@@ -49,6 +50,10 @@ class TensorFlowModel(TracedFunction):
 
     def inventory(self) -> Inventory:
         return inventory(self)
+
+    def may_take_integers(self) -> bool:
+        graph = self.function.graph
+        return may_be_integers(graph, graph.inputs[: len(self.signature.inputs)])
 
     def drop_unassigned_state(self) -> None:
         """Takes out of the state each variable that is assigned to only in branches that are never taken.

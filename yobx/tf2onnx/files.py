@@ -88,7 +88,7 @@ def keras_file_job(file: ModelFile, options: LoadOptions, shapes: Mapping[str, A
     The input names of a Sequential model depend on whether tf2onnx would load the file with Keras 2 or with Keras 3.
     """
     source = load(file, options, None)
-    model = source.owners
+    model = source.layer
     specs = (source.guess or source).inputs
     is_legacy = file.needs_keras_2 and (uses_keras_2 or file.format is Format.KERAS)
     if specs is not None and type(model).__name__ == "Sequential" and not is_legacy:

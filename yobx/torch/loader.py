@@ -36,7 +36,7 @@ def load_model(source: Any, options: LoadOptions) -> PyTorchModel:
     options.refuse_signatures()
     if options.outputs is not None:
         raise ArgumentError("only a TensorFlow model's outputs can be chosen: wrap the module in one that returns them")
-    converters = USER | {user_key(op): convert for op, convert in options.extra_converters.items()}
+    converters = converters_for(options)
     if isinstance(source, ModelFile):
         source = load(source.path, options.trust_code)
     if isinstance(source, ExportedProgram):
@@ -51,7 +51,7 @@ def load_model(source: Any, options: LoadOptions) -> PyTorchModel:
         )
         guess = guessed_inputs(module) if options.dynamic_shapes is None else None
         raise error if guess is None else error.with_remedy(inputs=guess)
-    load_with = partial(_load_module, module, options.inputs, converters)
+    load_with = partial(load_module, module, options.inputs, converters)
     advice = partial(advising, module, options.inputs, options.dynamic_shapes, lambda axes: translate(load_with(axes)))
     with advice():
         model = load_with(options.dynamic_shapes)
@@ -59,6 +59,10 @@ def load_model(source: Any, options: LoadOptions) -> PyTorchModel:
     if file_inputs is not None:
         _adopt_dynamic_axes(model, file_inputs)
     return model
+
+
+def converters_for(options: LoadOptions) -> dict[str, Converter]:
+    return USER | {user_key(op): convert for op, convert in options.extra_converters.items()}
 
 
 def _load_program(program: ExportedProgram, dynamic_shapes: Any, converters: Mapping[str, Converter]) -> PyTorchModel:
@@ -70,7 +74,7 @@ def _load_program(program: ExportedProgram, dynamic_shapes: Any, converters: Map
         raise
 
 
-def _load_module(
+def load_module(
     module: torch.nn.Module, inputs: Any, converters: Mapping[str, Converter], dynamic_shapes: Any
 ) -> PyTorchModel:
     arguments = resolve_arguments(module, inputs, dynamic_shapes)

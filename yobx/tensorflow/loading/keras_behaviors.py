@@ -63,13 +63,19 @@ def _require_vocabulary(layer: Any) -> None:
 
 def without_masks(call: Callable[..., Any], *arguments: Any, mask: Any = None, **options: Any) -> Any:
     """Calls a layer on copies of its tensors, since Keras attaches a mask to the tensor itself."""
-    copies, options = tf.nest.map_structure(lambda x: tf.identity(x) if tf.is_tensor(x) else x, (arguments, options))
+    copies, options = tf.nest.map_structure(_unmasked, (arguments, options))
     return call(*copies, **options)
 
 
-def _with_int64_bins(call: Callable[[tf.Tensor], tf.Tensor], inputs: tf.Tensor) -> tf.Tensor:
+def _unmasked(x: Any) -> Any:
+    if tf.is_tensor(x):
+        return tf.identity(x)
+    return keras.ops.copy(x) if keras.ops.is_tensor(x) else x
+
+
+def _with_int64_bins(call: Callable[[Any], Any], inputs: Any) -> Any:
     bins = call(inputs)
-    return tf.cast(bins, tf.int64) if bins.dtype == tf.int32 else bins
+    return keras.ops.cast(bins, "int64") if keras.backend.standardize_dtype(bins.dtype) == "int32" else bins
 
 
 def _upsample_from_top_left(layer: Any, images: tf.Tensor) -> tf.Tensor:

@@ -64,7 +64,7 @@ def config_source(
 ) -> Source:
     """Builds the model that a file's config describes. `fill` gives it its weights, unless it is a `.keras` file."""
     model, config = _load(file, options, stored_config, stored_bytes, fill)
-    source = replace(keras_source(model), owners=model)
+    source = keras_source(model)
     if source.inputs is not None:
         return source
     return _with_built_shapes(source, config.get("build_config") or {}, model.dtype)

@@ -110,6 +110,21 @@ def with_shapes(arguments: list[Any], shapes: Mapping[int, Shape]) -> list[Any]:
     return tf.nest.pack_sequence_as(arguments, leaves)
 
 
+def flatten_feed(source: Source, leaves: Sequence[Any], feed: Any) -> list[Any]:
+    """Turns one call's arguments, which may be nested, into one item for each input among the traced `leaves`."""
+    items = list(feed)
+    if len(items) != len(tensors_in(leaves)) or any(map(_holds_arrays, items)):
+        items = tf.nest.flatten(source.align(items))
+        if len(items) == len(leaves):
+            items = [item for item, leaf in zip(items, leaves, strict=True) if tensors_in([leaf])]
+    return [array for item in items for array in as_plain(item)]
+
+
+def _holds_arrays(item: Any) -> bool:
+    """Whether an item of a feed is a nest of inputs, as opposed to one input, which may be written as lists."""
+    return tf.nest.is_nested(item) and (isinstance(item, dict) or any(np.ndim(x) for x in tf.nest.flatten(item)))
+
+
 def _name(tensors: Sequence[Input]) -> None:
     """Makes the inputs' names unique, and names their dynamic axes."""
     names = distinct_names([tensor.name for tensor in tensors])

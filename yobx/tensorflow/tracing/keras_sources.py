@@ -1,4 +1,7 @@
-"""Makes a `Source` of a Keras model or layer, which runs in inference mode."""
+"""Makes a `Source` of a Keras model or layer, which runs in inference mode.
+
+The description holds for every back end of Keras: TensorFlow serves here only for its specs and nests.
+"""
 
 from __future__ import annotations
 
@@ -48,6 +51,7 @@ def keras_source(model: Any) -> Source:
         needs_autograph=is_keras_2(model),
         enforces_sizes=False,
         numbered_layers=partial(_numbered_layers, model),
+        layer=model,
     )
     return _with_any_batch(source, model, specs[0]) if is_sequential and len(specs) == 1 else source
 
@@ -114,5 +118,7 @@ def _layer_source(layer: Any) -> Source:
         return result
 
     numbered = partial(_numbered_layers, layer)
-    source = Source(call, None, names, align=align, needs_autograph=is_keras_2(layer), numbered_layers=numbered)
+    source = Source(
+        call, None, names, align=align, needs_autograph=is_keras_2(layer), numbered_layers=numbered, layer=layer
+    )
     return source

@@ -57,6 +57,8 @@ class Source:
     is_cut: bool = False
     #: Returns `Place.numbered_layers`. It is called after tracing, which may build more layers.
     numbered_layers: Callable[[], frozenset[str]] = frozenset
+    #: The Keras model or layer that `call` runs, if it runs one.
+    layer: Any = None
     #: Objects that must stay alive as long as `call` does, such as the owner of its variables.
     owners: Any = None
     warnings: list[str] = field(default_factory=list)

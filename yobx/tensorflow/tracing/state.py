@@ -22,9 +22,9 @@ from yobx.tensorflow.internals import variable_spec
 from yobx.tensorflow.translation.bindings import Resource, numpy_dtype, read_variable
 
 #: The variables of Keras's `SeedGenerator` and of `tf.random.Generator`.
-_GENERATOR = re.compile(r"(.*/)?(seed_generator_state|StateVar)")
+GENERATOR = re.compile(r"(.*/)?(seed_generator_state|StateVar)")
 #: The variables that batch normalisation updates as a side effect.
-_STATISTIC = re.compile(r"(.*/)?(moving_mean|moving_variance)")
+STATISTIC = re.compile(r"(.*/)?(moving_mean|moving_variance)")
 #: Each word of a generator's random state is below this.
 GENERATOR_STATES = 2**31
 
@@ -105,8 +105,8 @@ class Assignments:
             for p in sorted(Aliases().assigned(graph))
             if p >= first
         ]
-        generators = [variable for variable in self.all if _GENERATOR.fullmatch(variable.name)]
-        statistics = [variable for variable in self.all if _STATISTIC.fullmatch(variable.name)]
+        generators = [variable for variable in self.all if GENERATOR.fullmatch(variable.name)]
+        statistics = [variable for variable in self.all if STATISTIC.fullmatch(variable.name)]
         #: Generators and statistics that no result depends on. Their assignments are left out.
         self.ignored = _unread_variables(Planner(()), graph, [*generators, *statistics])
         only_read_as_seeds = _unread_variables(Planner((), follows_seeds=False), graph, [*{*generators, *self.ignored}])
@@ -123,8 +123,12 @@ class Assignments:
 
     @property
     def warnings(self) -> list[str]:
-        statistics = [variable.name for variable in self.ignored if _STATISTIC.fullmatch(variable.name)]
-        if not statistics:
-            return []
-        first = printable(statistics[0])
-        return [f"Dropped the updates of moving statistics ({len(statistics)}x, first {first}): no output reads them."]
+        return dropped_statistics([variable.name for variable in self.ignored if STATISTIC.fullmatch(variable.name)])
+
+
+def dropped_statistics(names: list[str]) -> list[str]:
+    """Returns the warning, if any, for moving statistics whose updates are left out."""
+    if not names:
+        return []
+    first = printable(names[0])
+    return [f"Dropped the updates of moving statistics ({len(names)}x, first {first}): no output reads them."]

@@ -28,9 +28,9 @@ from yobx.tensorflow.analysis.op_paths import Place
 from yobx.tensorflow.analysis.seeds import SPLIT_AMONG_THREADS, on_one_thread
 from yobx.tensorflow.internals import CancellationManager, call_flat
 from yobx.tensorflow.registry import RANDOM
-from yobx.tensorflow.tracing.arguments import tensors_in
+from yobx.tensorflow.tracing.arguments import flatten_feed, tensors_in
 from yobx.tensorflow.tracing.channels_first import is_channels_first
-from yobx.tensorflow.tracing.composite_tensors import as_plain, as_tensor, with_valid_composites
+from yobx.tensorflow.tracing.composite_tensors import as_tensor, with_valid_composites
 from yobx.tensorflow.tracing.recorder import record
 from yobx.tensorflow.tracing.session_captures import with_eager_captures
 from yobx.tensorflow.tracing.sources import Source
@@ -72,12 +72,7 @@ class TracedFunction:
         return variant
 
     def flatten(self, feed: Any) -> list[Any]:
-        items = list(feed)
-        if len(items) != len(self.signature.inputs) or any(map(_holds_arrays, items)):
-            items = tf.nest.flatten(self.source.align(items))
-            if len(items) == len(self._leaves):
-                items = [item for item, leaf in zip(items, self._leaves, strict=True) if tensors_in([leaf])]
-        return [array for item in items for array in as_plain(item)]
+        return flatten_feed(self.source, self._leaves, feed)
 
     def make_valid(self, feed: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray] | None:
         specs = [
@@ -240,8 +235,3 @@ def _as_source_errors() -> Iterator[None]:
     except tf.errors.OpError as error:
         lines = [line for line in error.message.splitlines() if line.strip() and "[[" not in line]
         raise SourceError(brief(lines[-1] if lines else type(error).__name__)) from error
-
-
-def _holds_arrays(item: Any) -> bool:
-    """Whether an item of a feed is a nest of inputs, as opposed to one input, which may be written as lists."""
-    return tf.nest.is_nested(item) and (isinstance(item, dict) or any(np.ndim(x) for x in tf.nest.flatten(item)))

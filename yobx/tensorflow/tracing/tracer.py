@@ -51,17 +51,21 @@ def _without_library_frames(error: Exception) -> str:
     return re.sub(rf'in user code:|File "({libraries}).*\n.*', "", str(error)) or type(error).__name__
 
 
-def names_of_outputs(source: Source, function: Any) -> list[str]:
-    leaves = [(path, y) for path, y in flatten_with_paths(function.structured_outputs) if y is not None]
+def named_results(source: Source, results: Any) -> list[tuple[str, Any]]:
+    """Flattens what a call of the source returned. Returns each leaf that is not None, with its name."""
+    leaves = [(path, y) for path, y in flatten_with_paths(results) if y is not None]
+    if not leaves:
+        raise ConversionError("the model returns no tensor, so there is nothing to convert")
     own = source.output_names if len(source.output_names or ()) == len(leaves) else None
+    return [(key_name(path) or (own[i] if own else f"output_{i}"), y) for i, (path, y) in enumerate(leaves)]
+
+
+def names_of_outputs(source: Source, function: Any) -> list[str]:
     names = []
-    for index, (path, leaf) in enumerate(leaves):
-        name = key_name(path) or (own[index] if own else f"output_{index}")
+    for name, leaf in named_results(source, function.structured_outputs):
         if not isinstance(leaf, tf.Tensor | tf.TensorSpec | tf.Variable) and not isinstance(leaf, COMPOSITES):
             raise ConversionError(
                 f"output {name!r} is a {type(leaf).__name__}, and not a dense, ragged or sparse tensor"
             )
         names += part_names(name, leaf)
-    if not names:
-        raise ConversionError("the model returns no tensor, so there is nothing to convert")
     return names

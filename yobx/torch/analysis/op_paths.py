@@ -14,11 +14,15 @@ from yobx.builder.provenance import Origin
 from yobx.frontend.user_lines import users_line
 from yobx.torch.registry import op_name
 
+#: The key under which `torch.fx.traceback.annotate` gives a layer's path, for layers that are no submodules.
+LAYER_KEY = "yobx_layer"
+
 
 def origin_of(node: Node, prefix: str) -> Origin:
     """Returns the node's op type, path and source line. `prefix` is the path of the enclosing branch or loop."""
     layers = [layer for layer, _ in (node.meta.get("nn_module_stack") or {}).values()]
-    path = f"{layers[-1]}/{node.name}" if layers and layers[-1] else node.name
+    layer = node.meta.get("custom", {}).get(LAYER_KEY) or (layers[-1] if layers else "")
+    path = f"{layer}/{node.name}" if layer else node.name
     return Origin(op_name(node.target), prefix + path, partial(_source_line, node))
 
 

@@ -8,6 +8,9 @@ from typing import Any
 
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, decomposition_table
+from torch._higher_order_ops.cond import cond_op
+from torch._higher_order_ops.scan import scan_op
+from torch._higher_order_ops.while_loop import while_loop_op
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 
@@ -19,6 +22,7 @@ __all__ = [
     "OpOverload",
     "OpOverloadPacket",
     "base_name",
+    "cond_op",
     "core_decompositions",
     "dispatcher_op_names",
     "has_kernel",
@@ -26,9 +30,11 @@ __all__ = [
     "is_function_transform",
     "promoted_dtype",
     "registered_decomposition",
+    "scan_op",
     "schema_of",
     "symbolic_math_function",
     "unwrap_custom_op",
+    "while_loop_op",
 ]
 
 #: The op that observes a range and quantises to it: as a module calls it, decomposed, and functionalised. It converts

@@ -29,7 +29,7 @@ _FRESH_COMPOSITES = frozenset(
     {
         *("adaptive_avg_pool2d", "batch_norm", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d"),
         *("conv_transpose3d", "group_norm", "instance_norm", "layer_norm", "linear", "matmul", "max_pool1d"),
-        *("max_pool2d", "max_pool3d", "relu6", "scaled_dot_product_attention", "softmax", "sym_size"),
+        *("max_pool2d", "max_pool3d", "relu6", "scaled_dot_product_attention", "softmax", "subtract", "sym_size"),
         *("fake_quantize_per_channel_affine", "fake_quantize_per_tensor_affine", "fused_moving_avg_obs_fake_quant"),
     }
 )

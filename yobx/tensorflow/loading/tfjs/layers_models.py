@@ -52,7 +52,7 @@ def layers_model_source(file: ModelFile, options: LoadOptions) -> Source:
         with suppress(ConversionError):
             return build(file, options, _as_keras_wrote_it(stored, file))
         raise
-    imitate_tfjs(source.owners, keras)
+    imitate_tfjs(source.layer, keras)
     source.warnings.extend(_ignored_settings(configs.ignored))
     return source
 

@@ -1,0 +1,54 @@
+"""Checks cases on the back end that KERAS_BACKEND names, and writes a JSON report: `child REPORT NAME ...`."""
+
+import json
+import sys
+import traceback
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import yobx
+from tests.keras.cases import QUICK, SLOW
+from tests.support import assert_same, nested_op_counts, ports, run, session_for
+
+
+def check(name):
+    """Compares a case's file with the model on this process's back end. Returns what all back ends must agree on."""
+    keras.backend.clear_session()
+    case = (QUICK | SLOW)[name]()
+    converted = yobx.to_onnx(case.path or case.model, **case.options)
+    assert not case.verifies or (report := converted.verify()).ok, str(report)
+    assert set(case.operators) <= nested_op_counts(converted.proto).keys(), nested_op_counts(converted.proto)
+    session, state = session_for(converted.proto), list(converted.initial_state.values())
+    for argument in case.calls:
+        feed = [*tf.nest.flatten(argument), *state]
+        got = run(session, *feed)
+        if case.is_random:
+            assert not np.array_equal(got[0], run(session, *feed)[0])
+            continue
+        results = case.model(keras.tree.map_structure(keras.ops.convert_to_tensor, argument), training=False)
+        want = [keras.ops.convert_to_numpy(y) for y in tf.nest.flatten(results)]
+        assert_same(got[: len(want)], want, rtol=1e-4, atol=1e-5)
+        state = got[len(want) :]
+    graph = converted.proto.graph
+    return {
+        "inputs": [[x.name, x.type.tensor_type.elem_type, ports([x])[x.name]] for x in graph.input],
+        "outputs": [y.name for y in graph.output],
+        "warnings": [warning.partition(":")[0] for warning in converted.warnings if "random" not in warning],
+    }
+
+
+def main(report, *names):
+    found = {}
+    for name in names:
+        try:
+            found[name] = check(name)
+        except Exception:
+            found[name] = traceback.format_exc()
+    Path(report).write_text(json.dumps(found))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,53 @@
+"""Says in which layer a trace failed."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import keras
+
+from yobx._errors import ConversionError
+from yobx._text import printable
+from yobx.frontend.user_lines import users_line
+
+ON_TENSORFLOW = (
+    "To convert the model on TensorFlow instead, set KERAS_BACKEND=tensorflow before Keras is imported, or save the"
+    " model and run `yobx convert` on the file."
+)
+
+
+@contextmanager
+def with_plain_errors() -> Iterator[None]:
+    """Keeps Keras from wrapping an error in one message for each layer, and from cutting its traceback."""
+    was_filtering = keras.config.is_traceback_filtering_enabled()
+    keras.config.disable_traceback_filtering()
+    try:
+        yield
+    finally:
+        if was_filtering:
+            keras.config.enable_traceback_filtering()
+
+
+@contextmanager
+def naming_the_layer() -> Iterator[None]:
+    """Adds the layer, the user's line and the back end to a refusal that an error inside a layer has caused."""
+    try:
+        yield
+    except ConversionError as error:
+        frames = []
+        cause = error.__cause__
+        while cause is not None:
+            frames += traceback.walk_tb(cause.__traceback__)
+            cause = cause.__cause__
+        owners = (frame.f_locals.get("self") for frame, _ in frames)
+        layers = {id(owner): owner for owner in owners if isinstance(owner, keras.Layer)}
+        if not layers:
+            raise
+        path = "/".join(layer.name for layer in layers.values())
+        line = users_line(((frame.f_code.co_filename, number) for frame, number in reversed(frames)), ())
+        place = printable(f"{path}{f' ({line})' if line else ''}")
+        raise ConversionError(
+            f"in the layer {place}, on Keras's {keras.backend.backend()} back end, {error.reason}\n{ON_TENSORFLOW}"
+        ) from error.__cause__
