@@ -22,7 +22,7 @@ from yobx.frontend.formats import ModelFile
 _opened: set[str] = set()
 
 
-def prepare_keras(file: ModelFile, runs_users_code: bool) -> None:
+def prepare_keras(file: ModelFile, runs_users_code: bool = False) -> None:
     """Sets the environment variables that choose the right Keras for the file. Keras reads them on its first import.
 
     Keras's own layers all run on TensorFlow. The user's code may be written for the back end that the user has set.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FrameType
 
 import keras
 
@@ -36,7 +37,7 @@ def naming_the_layer() -> Iterator[None]:
     try:
         yield
     except ConversionError as error:
-        frames = []
+        frames: list[tuple[FrameType, int]] = []
         cause = error.__cause__
         while cause is not None:
             frames += traceback.walk_tb(cause.__traceback__)

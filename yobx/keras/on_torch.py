@@ -87,7 +87,7 @@ def _in_inference_mode(module: _Module) -> Iterator[_Module]:
 def _examples(module: _Module, call: FlatCall) -> list[torch.Tensor]:
     """Returns arguments that the model runs on: the user's examples, and made-up ones for the other inputs."""
     given = {x.name: x.example for x in call.inputs if x.example is not None and not x.dtype.is_complex}
-    known = {}
+    known: dict[Any, int] = {}
     for x in call.inputs:
         if x.name in given:
             known |= dict(zip(x.shape or (), given[x.name].shape, strict=True))
