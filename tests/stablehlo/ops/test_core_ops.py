@@ -107,3 +107,8 @@ def test_dot_products():
         return x @ floats(3, 4), jnp.einsum("bti,bsi->bts", x, x), jnp.einsum("bti,bti->t", x, x), k @ k.T
 
     check(function, *((x, ints(2, 3)) for x in SEQUENCES), atol=1e-5)
+
+
+def test_a_sigmoid_is_one_operator():
+    converted = check(lambda x: jax.nn.sigmoid(x) * x, floats(2, 3), floats(4, 3), target="portable")
+    assert op_counts(converted.proto) == {"Sigmoid": 1, "Mul": 1}

@@ -33,6 +33,7 @@ IDIOMS = {
     "jnp.floor_divide": _Idiom(jnp.floor_divide, 2, "i", ("floor_divide", "divmod")),
     "jnp.remainder": _Idiom(jnp.remainder, 2, "i", ("remainder", "divmod")),
     "jnp.logaddexp": _Idiom(jnp.logaddexp, 2, "f", ("logaddexp", "softplus")),
+    "logistic": _Idiom(jax.lax.logistic, 1, "fV", ("div", "logistic")),
     "chlo.erfc": _Idiom(jax.lax.erfc, 1, "fV", ("erfc",)),
 }
 _BROADCASTS = ("broadcast_in_dim", "dynamic_broadcast_in_dim")
