@@ -144,10 +144,7 @@ class StableHloModel:
         return feed
 
     def traits(self) -> Traits:
-        ops = list(self._block.all_ops())
-        tensors = (*self._block.inputs, *(y for op in ops for y in op.outputs))
-        dtypes = {onnx_dtype(x) for x in tensors if x.dtype is not None}
-        return Traits(frozenset(filter(is_float, dtypes)), may_run_forever=any(map(may_run_forever, ops)))
+        return traits_of(self._block)
 
     def inventory(self) -> Inventory:
         pairs = zip(self.signature.output_names, self._block.outputs, strict=False)
@@ -159,3 +156,10 @@ class StableHloModel:
             Counter(op.type for op in ops),
             sum(x.size for x in weights if isinstance(x.dtype, np.dtype) and is_float(x.dtype)),
         )
+
+
+def traits_of(block: Block) -> Traits:
+    ops = list(block.all_ops())
+    tensors = (*block.inputs, *(y for op in ops for y in op.outputs))
+    dtypes = {onnx_dtype(x) for x in tensors if x.dtype is not None}
+    return Traits(frozenset(filter(is_float, dtypes)), may_run_forever=any(map(may_run_forever, ops)))

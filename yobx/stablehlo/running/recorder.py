@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Hashable, MutableMapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -23,9 +23,9 @@ _Values = MutableMapping[Tensor, Value]
 class BlockRecorder(Recorder):
     """It can record onto the tape of a TensorFlow function too. Complex values are on the tape as pairs."""
 
-    def __init__(self, tape: Tape, runner: OpRunner) -> None:
+    def __init__(self, tape: Tape, runner: OpRunner, key: Hashable = None) -> None:
         super().__init__(tape, as_pairs)
-        self._runner = runner
+        self._runner, self._key = runner, key
         self._constants: _Values = {}
 
     def block(self, block: Block, inputs: Sequence[Value], outer: _Values | None = None) -> list[Value]:
@@ -34,7 +34,7 @@ class BlockRecorder(Recorder):
             for tensor, value in zip(op.outputs, self._results_of(op, values), strict=True):
                 values[tensor] = value
                 if not tensor.is_size:
-                    self.tape.store_result(tensor.name, value)
+                    self.tape.store_result((self._key, tensor.name), value)
         return self._read(block.outputs, values)
 
     def _read(self, tensors: Sequence[Tensor], values: _Values) -> list[Value]:

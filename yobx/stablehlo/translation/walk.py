@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from yobx._errors import ConversionError
@@ -18,9 +18,10 @@ from yobx.stablehlo.translation.scope import Entry, Scope, onnx_dtype, onnx_shap
 
 
 class StableHloWalk(Walk[Op, Scope]):
-    def __init__(self, user_converters: Mapping[str, Converter]) -> None:
+    def __init__(self, user_converters: Mapping[str, Converter], key: Hashable = None) -> None:
+        """`key` tells this use of a module from others in the same model."""
         super().__init__()
-        self._user_converters = user_converters
+        self._user_converters, self._key = user_converters, key
         self.checks: list[tuple[str, str]] = []
 
     def run(self, g: Builder, block: Block, inputs: Sequence[str]) -> list[str]:
@@ -61,7 +62,7 @@ class StableHloWalk(Walk[Op, Scope]):
             if isinstance(entry, str):
                 check_value(g, entry, onnx_dtype(y), onnx_shape(y), "StableHLO")
                 if not y.is_size:
-                    provenance(g).probe(entry, ProbePoint(y.name, op.path, own))
+                    provenance(g).probe(entry, ProbePoint((self._key, y.name), op.path, own))
         return entries
 
     def _built_in(self, sts: Scope, op: Op) -> list[Entry | Term]:

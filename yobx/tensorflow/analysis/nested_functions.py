@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
+from yobx.tensorflow.analysis.xla_modules import XLA_CALL, module_of
 from yobx.tensorflow.internals import function_graph
 
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
@@ -54,10 +55,23 @@ def before_identities(tensor: tf.Tensor) -> tf.Tensor:
     return tensor
 
 
+def _assigns_own_value(op: tf.Operation) -> bool:
+    """Keras's export from JAX passes each variable that is not trained through its module, and assigns it back."""
+    if op.type != "AssignVariableOp":
+        return False
+    value = before_identities(op.inputs[1])
+    if value.op.type == XLA_CALL and (position := module_of(value.op).input_behind(value.value_index)) is not None:
+        value = before_identities(value.op.inputs[position])
+        return value.op.type == "ReadVariableOp" and value.op.inputs[0] is op.inputs[0]
+    return False
+
+
 class Aliases:
     """Follows tensors back to the inputs of their graph, and caches the answers."""
 
-    def __init__(self) -> None:
+    def __init__(self, counts_only_changes: bool = False) -> None:
+        """With `counts_only_changes`, assigning a variable its own value is no assignment."""
+        self._counts_only_changes = counts_only_changes
         self._positions: dict[tf.Graph, dict[str, int | None]] = {}
         self._assigned: dict[tf.Graph, frozenset[int]] = {}
 
@@ -87,7 +101,7 @@ class Aliases:
         if graph not in self._assigned:
             handles = []
             for op in graph.get_operations():
-                if ASSIGNMENT.fullmatch(op.type):
+                if ASSIGNMENT.fullmatch(op.type) and not (self._counts_only_changes and _assigns_own_value(op)):
                     handles += [tensor for tensor in op.inputs if tensor.dtype == tf.resource]
                 elif op.type in NESTING:
                     given = arguments(op)

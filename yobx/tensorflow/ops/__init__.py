@@ -54,4 +54,5 @@ from yobx.tensorflow.ops import (  # noqa: F401
     table_ops,
     variable_ops,
     warp_ops,
+    xla_ops,
 )

@@ -15,6 +15,7 @@ from typing import Any
 import tensorflow as tf
 
 from yobx.tensorflow import ops  # noqa: F401  (Importing it registers the built-in converters.)
+from yobx.tensorflow.analysis.xla_modules import XLA_CALL, vet_module
 from yobx.tensorflow.internals import op_definition
 from yobx.tensorflow.registry import BUILT_IN
 
@@ -99,6 +100,8 @@ def refusal_reason(node: Any, own_inputs: Collection[int], trusts: Trust) -> str
         name, allowed = _PATH_ATTRIBUTES[node.op]
         text = node.attr[name].s if name in node.attr else b""
         return None if re.fullmatch(allowed, text, re.DOTALL) else f"its {name} names a file"
+    if node.op == XLA_CALL:
+        vet_module(node, trusts)  # It raises, and names the ops inside that may not run.
     if _is_self_contained(node.op):
         return None
     if hasattr(tf.raw_ops, node.op):

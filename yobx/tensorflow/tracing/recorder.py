@@ -17,6 +17,7 @@ from yobx.tensorflow.analysis.nested_functions import ASSIGNMENT, BRANCHES, LOOP
 from yobx.tensorflow.analysis.op_paths import Place, origin_of
 from yobx.tensorflow.analysis.planner import CHECKS, PRINTS, Plan, PlannedOp, Planner
 from yobx.tensorflow.analysis.seeds import SPLIT_AMONG_THREADS, on_one_thread
+from yobx.tensorflow.analysis.xla_modules import XLA_CALL, module_of
 from yobx.tensorflow.internals import run_eagerly
 from yobx.tensorflow.registry import RANDOM
 from yobx.tensorflow.tracing.channels_first import is_channels_first, run_channels_last
@@ -93,6 +94,11 @@ class _FunctionRecorder(Recorder):
         inputs = [values[tensor.name] for tensor in step.inputs]
         if op.type in CHECKS | PRINTS or (op.type.startswith("Identity") and op.outputs[0].dtype == tf.resource):
             return inputs
+        if op.type == XLA_CALL:
+            results = module_of(op, place.path(op)).record(self.tape, inputs, place.key(op, 0))
+            for value, tensor in zip(results, op.outputs, strict=True):
+                value.native = as_tensor(value.data, tensor.dtype)
+            return results
         origin = origin_of(op, place.path(op))
         run: Kernel = partial(_run, op)
         draws = op.type in RANDOM or any(value.is_random and not value.is_array for value in inputs)

@@ -105,11 +105,16 @@ class Assignments:
             for p in sorted(Aliases().assigned(graph))
             if p >= first
         ]
-        generators = [variable for variable in self.all if GENERATOR.fullmatch(variable.name)]
-        statistics = [variable for variable in self.all if STATISTIC.fullmatch(variable.name)]
-        #: Generators and statistics that no result depends on. Their assignments are left out.
-        self.ignored = _unread_variables(Planner(()), graph, [*generators, *statistics])
-        only_read_as_seeds = _unread_variables(Planner((), follows_seeds=False), graph, [*{*generators, *self.ignored}])
+        changed = Aliases(counts_only_changes=True).assigned(graph)
+        generators, statistics = (
+            [variable for variable in self.all if kind.fullmatch(variable.name) and variable.position in changed]
+            for kind in (GENERATOR, STATISTIC)
+        )
+        self._unread = _unread_variables(Planner(()), graph, [*generators, *statistics])
+        #: Variables that keep their values, and generators and statistics that no result depends on. Their assignments
+        #: are left out.
+        self.ignored = [*self._unread, *(variable for variable in self.all if variable.position not in changed)]
+        only_read_as_seeds = _unread_variables(Planner((), follows_seeds=False), graph, [*{*generators, *self._unread}])
         #: Generators that only seed random ops. Each run starts them at a random state, so they need no input.
         self.reseeded = set(only_read_as_seeds) - set(self.ignored)
         not_state = {*self.ignored, *self.reseeded}
@@ -123,7 +128,7 @@ class Assignments:
 
     @property
     def warnings(self) -> list[str]:
-        return dropped_statistics([variable.name for variable in self.ignored if STATISTIC.fullmatch(variable.name)])
+        return dropped_statistics([variable.name for variable in self._unread if STATISTIC.fullmatch(variable.name)])
 
 
 def dropped_statistics(names: list[str]) -> list[str]:

@@ -26,6 +26,7 @@ from yobx.tensorflow.analysis.loop_analysis import LoopAnalysis
 from yobx.tensorflow.analysis.nested_functions import LOOPS, Aliases, all_operations
 from yobx.tensorflow.analysis.op_paths import Place
 from yobx.tensorflow.analysis.seeds import SPLIT_AMONG_THREADS, on_one_thread
+from yobx.tensorflow.analysis.xla_modules import XLA_CALL, module_of
 from yobx.tensorflow.internals import CancellationManager, call_flat
 from yobx.tensorflow.registry import RANDOM
 from yobx.tensorflow.tracing.arguments import flatten_feed, tensors_in
@@ -110,7 +111,8 @@ class TracedFunction:
     def run(
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float | None = None
     ) -> list[np.ndarray]:
-        if seconds is not None and self._sizes_may_run_away:  # Only a run op by op can be stopped in time.
+        # Only a run op by op can be stopped in time.
+        if seconds is not None and (self._sizes_may_run_away or self._has_open_loop_in_xla):
             with _as_source_errors(), interrupting_after(seconds):
                 self._record(feed, state, {})
         if self.source.original is None or self.assignments.state or self._needs_one_thread or self._runs_op_by_op:
@@ -181,12 +183,21 @@ class TracedFunction:
 
     def traits(self) -> Traits:
         dtypes = {tensor.dtype.real_dtype for op in all_operations(self.function.graph) for tensor in op.outputs}
+        floats = frozenset(numpy_dtype(dtype) for dtype in dtypes if dtype.is_floating and is_plain(dtype))
         return Traits(
-            frozenset(numpy_dtype(dtype) for dtype in dtypes if dtype.is_floating and is_plain(dtype)),
+            floats.union(*(inner.float_dtypes for inner in self._traits_of_modules)),
             is_random=bool(self.assignments.reseeded) or not RANDOM.isdisjoint(self.op_types),
-            may_run_forever=bool(self._open_loops),
+            may_run_forever=bool(self._open_loops) or self._has_open_loop_in_xla,
             quantizes=any(op_type.startswith(("Dequantize", "FakeQuant", "Quantize")) for op_type in self.op_types),
         )
+
+    @cached_property
+    def _traits_of_modules(self) -> list[Traits]:
+        return [module_of(op).traits for op in all_operations(self.function.graph) if op.type == XLA_CALL]
+
+    @property
+    def _has_open_loop_in_xla(self) -> bool:
+        return any(inner.may_run_forever for inner in self._traits_of_modules)
 
     @cached_property
     def op_types(self) -> set[str]:

@@ -56,6 +56,7 @@ LIMITS = {
     "Unique*V2": "a constant axis",
     "*Regex* ReduceJoin StringJoin StringL* StringNGrams StringS* StringUpper UnsortedSegmentJoin": "needs opset 20",
     "StringToNumber": "needs opset 20",
+    "XlaCallModule": "needs the extra [jax]; its module may hold the ops of StableHLO",
 }
 
 REFUSED = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -32,6 +32,7 @@ class Shared:
     aliases: Aliases
     convert_function: Callable[[Builder, FunctionScope, Sequence[Any]], None]
     refusals: RefusalLog
+    user_converters: Mapping[str, Callable[..., Any]]
     #: For each loop, the assumptions that its body has disproved; see `loop_variables`.
     changes: dict[tf.Operation, set[Hashable]] = field(default_factory=dict)
     #: The real and imaginary parts that each complex value was built from, so that the next op need not split it.

@@ -31,7 +31,7 @@ class TensorFlowWalk(Walk[PlannedOp, FunctionScope]):
         self._place = place
         self._converters = {**BUILT_IN, **user_converters}
         self._planner = Planner(user_converters.keys(), checks=keeps_checks)
-        self._shared = Shared(self._planner.aliases, self._convert_function, self.refusals)
+        self._shared = Shared(self._planner.aliases, self._convert_function, self.refusals, user_converters)
 
     def run(
         self, g: Builder, graph: tf.Graph, inputs: Sequence[Any], variables: Variables, ignored: Collection[int]
@@ -86,7 +86,10 @@ class TensorFlowWalk(Walk[PlannedOp, FunctionScope]):
 
     def advice(self, refused_types: Sequence[str]) -> str:
         wanted = sorted(filterfalse(self._user_converters.__contains__, refused_types), key=BUILT_IN.__contains__)
-        return advice_to_register(wanted[0], "tensorflow", "op", "op.inputs[0]") if wanted else ""
+        frontend = (
+            "stablehlo" if wanted and wanted[0][:1].islower() else "tensorflow"
+        )  # An XlaCallModule holds that op.
+        return advice_to_register(wanted[0], frontend, "op", "op.inputs[0]") if wanted else ""
 
     def _converter_for(self, sts: FunctionScope, step: PlannedOp) -> Converter:
         """Chooses the converter by the op's dtypes, and refuses a dtype that the built-in one cannot take."""
