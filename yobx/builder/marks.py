@@ -23,6 +23,7 @@ class Mark(Flag):
     #: Integer operands may have any value. The result is exact, and wraps around on overflow.
     EXACT_INTEGERS = auto()
     #: A NaN among the operands makes the results that depend on it NaN. An infinity counts as the number that it is.
+    #: ArgMax and ArgMin give the position of the first NaN.
     PROPAGATES_NAN = auto()
     #: A NaN never wins a comparison: ArgMax passes over it, and a scatter leaves in place the element that is there.
     SKIPS_NAN = auto()

@@ -7,7 +7,7 @@ from typing import Any
 
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.lowering.control_flow import LoopBody, join_branches
-from yobx.lowering.terms import Term, innermost, names
+from yobx.lowering.terms import Term, concat, innermost, names
 
 _MAX_UNROLLED_ITERATIONS = 4
 
@@ -81,6 +81,23 @@ def accumulate(
     rows = x.move(axis, 0).cut(0, step=-1 if reverse else None)
     _, (stacked,) = scan([rows], [x.constant(identity).expand(*rows.sizes[1:])], step)
     return stacked.reshape(*rows.sizes).cut(0, step=-1 if reverse else None).move(0, axis)
+
+
+def reduce_in_pairs(stacks: Sequence[Term], combine: Callable[[list[Term], list[Term]], list[Term]]) -> list[Term]:
+    """Reduces the first axis, which must not be empty. Each round combines the neighbours in all `stacks` at once."""
+
+    def halve(*stacks: Term) -> list[Term]:
+        paired = stacks[0].size(0) / 2 * 2
+        merged = combine([x[0:paired:2] for x in stacks], [x[1:paired:2] for x in stacks])
+        return [concat([y, x[paired:]]) for x, y in zip(stacks, merged, strict=True)]
+
+    rest = [x.sizes[1:] for x in stacks]
+    if (count := stacks[0].static_size(0)) is None:
+        stacks = loop(None, stacks, lambda i, *x: halve(*x), as_long_as=lambda x, *_: x.size(0) > 1, resizes=True)
+        return [x[0].reshape(*sizes) if sizes else x[0] for x, sizes in zip(stacks, rest, strict=True)]
+    for _ in range((count - 1).bit_length()):
+        stacks = halve(*stacks)
+    return [x[0] for x in stacks]
 
 
 def branch(condition: Term, then: Callable[..., Term], otherwise: Callable[..., Term], *operands: Term) -> Term:

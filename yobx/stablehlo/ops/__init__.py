@@ -3,6 +3,7 @@
 from yobx.stablehlo.ops import (  # noqa: F401
     control_ops,
     dot_ops,
+    gather_scatter_ops,
     math_ops,
     reduction_ops,
     shape_ops,

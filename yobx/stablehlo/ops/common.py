@@ -15,6 +15,9 @@ from yobx.stablehlo.translation.scope import Broadcast, Entry, Scope, onnx_dtype
 
 _F = TypeVar("_F", bound=Converter)
 
+#: The op types that `elementwise` has registered.
+ELEMENTWISE: set[str] = set()
+
 
 def built_in(*op_types: str) -> Callable[[_F], _F]:
     """Registers `function(sts, op)` for these ops on real tensors."""
@@ -40,6 +43,7 @@ def elementwise(*op_types: str) -> Callable[[_F], _F]:
     """As `formula`, for a function whose nodes broadcast. It may get terms that are smaller than the op's operands."""
 
     def register(function: _F) -> _F:
+        ELEMENTWISE.update(op_types)
         built_in(*op_types)(lambda sts, op: _elementwise(sts, op, function))
         return function
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from yobx.lowering import stablehlo
 from yobx.lowering.gather_scatter import replace_block
 from yobx.lowering.terms import Term, call, maximum, node
-from yobx.stablehlo.graph import Op, Tensor
+from yobx.stablehlo.graph import Op
 from yobx.stablehlo.ops.common import built_in, on_each_part
 from yobx.stablehlo.translation.scope import Scope
 from yobx.stablehlo.translation.sizes import Formula, Size, is_natural, larger, smaller
@@ -52,24 +52,28 @@ def convert_real_dynamic_slice(sts: Scope, op: Op) -> Term:
     return _sliced(sts, sts.term(op.inputs[0]), *map(sts.sizes, op.inputs[1:]))
 
 
-def _clamped(sts: Scope, x: Term, starts: Sequence[Tensor], sizes: Sequence[Size]) -> list[Size]:
-    """Moves a block of these `sizes` so that it lies inside `x`."""
-    corner: list[Size] = []
-    for axis, (tensor, size, whole) in enumerate(zip(starts, sizes, sts.shape_of(x), strict=True)):
-        if size == whole:
-            corner.append(0)
-            continue
-        (start,) = sts.sizes(tensor)
-        is_row = size == 1 and start in sts.indices and sts.has_size(x, axis, sts.indices[start])
-        corner.append(start if is_row else larger(smaller(start, whole - size), 0))
-    return corner
+def block_of(sts: Scope, x: Term, starts: Sequence[Size], sizes: Sequence[Size], collapsed: Sequence[int] = ()) -> Term:
+    """Returns the block of these `sizes`, moved so that it lies inside `x`, without its `collapsed` axes of size 1."""
+    shape = sts.shape_of(x)
+    corner = [_clamped(sts, x, axis, start, size) for axis, (start, size) in enumerate(zip(starts, sizes, strict=True))]
+    for axis in sorted(collapsed, reverse=True):
+        x = x.take(_bound(sts, corner[axis], shape[axis]), axis)
+    kept = [axis for axis in range(len(shape)) if axis not in collapsed]
+    return _sliced(sts, x, [corner[i] for i in kept], [corner[i] + sizes[i] for i in kept], [1] * len(kept))
+
+
+def _clamped(sts: Scope, x: Term, axis: int, start: Size, size: Size) -> Size:
+    if sts.has_size(x, axis, size):
+        return 0
+    last = sts.shape_of(x)[axis] - size
+    is_row = size == 1 and start in sts.indices and sts.has_size(x, axis, sts.indices[start])
+    return start if is_row or start in (0, last) else larger(smaller(start, last), 0)
 
 
 @built_in("dynamic_slice")
 def convert_dynamic_slice(sts: Scope, op: Op) -> Term:
-    x, sizes = sts.term(op.inputs[0]), op.attributes["slice_sizes"]
-    corner = _clamped(sts, x, op.inputs[1:], sizes)
-    return _sliced(sts, x, corner, [start + size for start, size in zip(corner, sizes, strict=True)], [1] * x.rank)
+    starts = [start for tensor in op.inputs[1:] for start in sts.sizes(tensor)]
+    return block_of(sts, sts.term(op.inputs[0]), starts, op.attributes["slice_sizes"])
 
 
 @built_in("dynamic_update_slice")

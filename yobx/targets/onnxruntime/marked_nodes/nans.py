@@ -34,6 +34,16 @@ def arg_extreme(g: GraphBuilder, node: Node) -> list[str] | None:
     return editor.repeat_node(g, node, [g.op.Where(g.op.IsNaN(x), -np.inf if node.kind == "ArgMax" else np.inf, x)])
 
 
+def first_nan(g: GraphBuilder, node: Node) -> str | None:
+    """Makes ArgMax and ArgMin give the position of the first NaN, if there is one."""
+    x = Term(g, node.operands[0])
+    if not is_float(x.dtype):
+        return None
+    flags, axis, keepdims = x.is_nan().float32(), node.settings["axis"], bool(node.settings["keepdims"])
+    usual = Term(g, editor.repeat_node(g, node, node.operands)[0])
+    return where(flags.max(axis, keepdims=keepdims) > 0, flags.argmax(axis, keepdims), usual).name
+
+
 def log_softmax(g: GraphBuilder, node: Node) -> str | None:
     """Spreads a NaN over its row, which the float64 kernel does not do."""
     if g.get_type(node.operands[0]) != FLOAT64:

@@ -22,6 +22,8 @@ GUARDS: dict[Mark, dict[str, editor.Rule]] = {
         "ReduceSum": integers.total,
     },
     Mark.PROPAGATES_NAN: {
+        "ArgMax": nans.first_nan,
+        "ArgMin": nans.first_nan,
         "LogSoftmax": nans.log_softmax,
         "MaxPool": nans.max_pool,
         "ReduceMax": nans.extreme,
