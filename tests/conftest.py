@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack
 from unittest.mock import patch
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -17,8 +18,13 @@ settings.load_profile("seeded")
 def own_registries():
     """Takes back the converters and front ends that a test registers."""
     from yobx.frontend.registry import FRONTENDS
+    from yobx.stablehlo import registry as stablehlo_registry
     from yobx.tensorflow import registry as tensorflow_registry
+    from yobx.tflite import registry as tflite_registry
     from yobx.torch import registry as torch_registry
 
-    with patch.dict(FRONTENDS), patch.dict(tensorflow_registry.USER), patch.dict(torch_registry.USER):
+    with ExitStack() as restoring:
+        for registry in (stablehlo_registry, tensorflow_registry, tflite_registry, torch_registry):
+            restoring.enter_context(patch.dict(registry.USER))
+        restoring.enter_context(patch.dict(FRONTENDS))
         yield

@@ -1,4 +1,4 @@
-"""Converts TensorFlow and Keras models, and PyTorch programs, to ONNX, and checks the result against the source."""
+"""Converts TensorFlow, Keras, TFLite, PyTorch and JAX models to ONNX, and checks the result against the source."""
 
 import importlib
 import importlib.util

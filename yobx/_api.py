@@ -85,7 +85,8 @@ def to_onnx(
 
     Args:
         source: A Keras model or layer, a `tf.function`, a concrete or plain function of tensors, a `torch.nn.Module`,
-            an `ExportedProgram`, a `GraphDef`, or the path of a model file or folder.
+            an `ExportedProgram`, a `GraphDef`, a JAX function, a Flax module, a `jax.export.Exported`, or the path of a
+            model file or folder.
         inputs: One entry per positional argument, or per input of a Keras model: a `tf.TensorSpec`, an example
             array or tensor, or a nest of those. Optional where the source knows its own. For a file or a `GraphDef`,
             names will do, and cut a graph at those tensors.

@@ -37,7 +37,7 @@ def _show_version(wanted: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Converts TensorFlow and Keras models, and PyTorch programs, to ONNX, and checks the result against the source."""
+    """Converts TensorFlow, Keras, TFLite, PyTorch and JAX models to ONNX, and checks the result against the source."""
 
 
 def main() -> None:

@@ -27,7 +27,7 @@ def argument(text: str) -> Any:
 Repeated = list[str] | None
 SOURCES = (
     "A Keras file (.keras, .h5 or .json), a SavedModel, a frozen graph, a checkpoint's .meta file, a .tflite file, a"
-    " TensorFlow.js model or a .pt2 file."
+    " TensorFlow.js model, a .pt2 file or a serialised JAX export."
 )
 
 Source = Annotated[Path, argument(SOURCES)]
