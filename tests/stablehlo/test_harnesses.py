@@ -72,7 +72,8 @@ def assert_same_svd(got, want):
 def assert_same_results(case, got, want):
     assert [(y.dtype, y.shape) for y in got] == [(y.dtype, y.shape) for y in want]
     if case.group_name in ("eigh", "svd"):
-        return (assert_same_eigh if case.group_name == "eigh" else assert_same_svd)(got, want)
+        (assert_same_eigh if case.group_name == "eigh" else assert_same_svd)(got, want)
+        return
     for ours, theirs in zip(got, want, strict=True):
         assert_close(ours, theirs, case.group_name in SUMMING)
 

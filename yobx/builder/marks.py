@@ -27,6 +27,8 @@ class Mark(Flag):
     PROPAGATES_NAN = auto()
     #: A NaN never wins a comparison: ArgMax passes over it, and a scatter leaves in place the element that is there.
     SKIPS_NAN = auto()
+    #: TopK ranks NaN above infinity, and 0.0 above -0.0.
+    TOTAL_ORDER = auto()
     #: An operand or the result may have no elements. The mean of none is NaN, and their maximum is the lowest value.
     MAY_BE_EMPTY = auto()
     #: The node is part of a rounding that differs from that of the QuantizeLinear after it only between two levels.

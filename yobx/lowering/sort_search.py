@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from yobx.builder.dtypes import is_float
+import numpy as np
+
+from yobx.builder.dtypes import BOOL, FLOAT64, is_float
+from yobx.lowering.bits import is_negative
 from yobx.lowering.iteration import loop
 from yobx.lowering.terms import Term, arange, minimum, nodes, vector, where
 
@@ -13,6 +17,30 @@ from yobx.lowering.terms import Term, arange, minimum, nodes, vector, where
 def argsort(x: Term) -> Term:
     """Returns the indices that sort the last axis in ascending order. Equal elements keep their order."""
     return nodes("TopK", 2, x, vector(x.size(-1)), largest=0)[1]
+
+
+def top_places(keys: Sequence[tuple[Term, bool]], axis: int, count: Term | None = None) -> Term:
+    """Returns the indices of the first `count` elements in sorted order, or of all. Equal elements keep their order.
+
+    Each key comes with whether it sorts in descending order. A later key decides only where the earlier ones are equal.
+    """
+    order = None
+    for position, (key, is_descending) in reversed(list(enumerate(keys))):
+        key = key.cast(np.int32) if key.dtype == BOOL else key
+        wanted = key.size(axis) if position or count is None else count
+        arranged = key if order is None else key.pick(order, axis)
+        places = nodes("TopK", 2, arranged, vector(wanted), axis=axis % key.rank, largest=is_descending)[1]
+        order = places if order is None else order.pick(places, axis)
+    assert order is not None
+    return order
+
+
+def total_order_keys(x: Term) -> list[Term]:
+    """Returns keys without NaN that order floats with -0.0 below 0.0, and with any NaN above infinity."""
+    is_minus_zero = x.equals(0) & is_negative(x)
+    if x.dtype == FLOAT64:  # No wider dtype has room for more values.
+        return [where(x.is_nan(), math.inf, x), x.is_nan().int64() - is_minus_zero.int64()]
+    return [where(x.is_nan(), math.inf, is_minus_zero, -1e-300, minimum(x.float64(), 1e300))]
 
 
 def bisect(low: Term, high: Term, is_before: Callable[[Term], Term], steps: int | None = None) -> Term:

@@ -9,4 +9,5 @@ from yobx.stablehlo.ops import (  # noqa: F401
     shape_ops,
     size_ops,
     slice_ops,
+    sort_ops,
 )

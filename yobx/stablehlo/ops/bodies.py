@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -28,20 +28,23 @@ def reduction_of(body: Block, position: int = 0) -> str | None:
     return (_ON_BOOLEANS if y.dtype == BOOL else _ON_NUMBERS).get(y.producer.type)
 
 
-def expression_of(y: Tensor, variables: Mapping[Tensor, Hashable]) -> Hashable:
+def expression_of(body: Block, y: Tensor, variables: Mapping[Tensor, object]) -> object:
     """Returns how `y` follows from the `variables`, as nested tuples of an op's type and its operands.
 
-    A comparison's type is its direction.
+    A comparison's type is its direction, after "total " for a total order.
     """
+    found = dict(variables)
 
-    @cache
-    def of(x: Tensor) -> Hashable:
-        if x.constant is not None:
-            return x.constant.tobytes()
-        if x in variables or (op := x.producer) is None or len(op.outputs) > 1 or op.bodies:
-            return variables.get(x, x)
-        return op.attributes.get("comparison_direction", op.type), *map(of, op.inputs)
+    def of(x: Tensor) -> object:
+        return found.get(x, x) if x.constant is None else (x.dtype, x.constant.tobytes())
 
+    for op in body.ops:
+        if op.type == "compare":
+            order = "total " if op.attributes.get("compare_type") == "TOTALORDER" else ""
+            found[op.outputs[0]] = order + op.attributes["comparison_direction"], *map(of, op.inputs)
+        elif len(op.outputs) == 1 and not op.attributes and not op.bodies:
+            is_cast = op.type.endswith("convert")
+            found[op.outputs[0]] = op.type, *map(of, op.inputs), *[op.outputs[0].dtype] * is_cast
     return of(y)
 
 

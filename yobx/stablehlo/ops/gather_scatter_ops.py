@@ -4,11 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from yobx.lowering.indexed_slices import SliceLayout, gather_slices
+import numpy as np
+
+from yobx.builder.dtypes import BOOL
+from yobx.builder.marks import Mark, marked
+from yobx.lowering.indexed_slices import Scattering, SliceLayout, gather_slices
 from yobx.lowering.terms import Term, node
-from yobx.stablehlo.graph import Op
-from yobx.stablehlo.ops.common import built_in, on_each_part
-from yobx.stablehlo.ops.slice_ops import block_of
+from yobx.stablehlo.graph import Block, Op, Tensor
+from yobx.stablehlo.ops.bodies import expression_of, on_tensors, reduction_of
+from yobx.stablehlo.ops.common import built_in, on_complex, on_each_part
+from yobx.stablehlo.ops.slice_ops import block_of, strided
+from yobx.stablehlo.translation.progressions import Progression, progression_of
 from yobx.stablehlo.translation.scope import Scope
 from yobx.stablehlo.translation.sizes import Size
 
@@ -25,8 +31,8 @@ def convert_gather(sts: Scope, op: Op) -> Term:
     fields = "offset_dims", "collapsed_slice_dims", "start_index_map"
     layout = _layout(op, *fields, "operand_batching_dims", "start_indices_batching_dims")
     sizes: list[Size] = op.attributes["slice_sizes"] if op.type == "gather" else sts.sizes(op.inputs[2])
-    if all(size == 1 for axis, size in enumerate(indices.shape) if axis != layout.coordinate_axis):
-        return _one_slice(sts, op, layout, sizes)
+    if (y := _as_slice(sts, op, layout, sizes)) is not None:
+        return y
     given = [
         size if isinstance(size, int) else None if sts.has_size(x, axis, size) else sts.scalar(size)
         for axis, size in enumerate(sizes)
@@ -34,13 +40,80 @@ def convert_gather(sts: Scope, op: Op) -> Term:
     return gather_slices(x, sts.term(indices), layout, given)
 
 
-def _one_slice(sts: Scope, op: Op, layout: SliceLayout, sizes: Sequence[Size]) -> Term:
-    """JAX writes even `x[:, 1:]` as a gather, if a size is dynamic."""
-    x, corner = sts.term(op.inputs[0]), dict(zip(layout.indexed_axes, sts.sizes(op.inputs[1]), strict=True))
-    starts = [corner.get(axis, 0) for axis in range(x.rank)]
-    y = block_of(sts, x, starts, sizes, [*layout.collapsed_axes, *layout.batching])
-    added = [axis for axis in range(op.outputs[0].rank) if axis not in layout.slice_axes]
-    return node("Unsqueeze", y, added) if added else y
+def _as_slice(sts: Scope, op: Op, layout: SliceLayout, sizes: Sequence[Size]) -> Term | None:
+    """JAX writes even `x[:, 1:]` and `x[:, ::2]` as gathers, if a size is dynamic."""
+    x, (y,), corners = sts.term(op.inputs[0]), op.outputs, _corners(sts, op.inputs[1], layout)
+    if corners is None:
+        return None
+    counts, sizes, starts = (
+        sts.shape(op.inputs[1]),
+        list(sizes),
+        [corners.get(i, Progression(0)).start for i in range(x.rank)],
+    )
+    batch_axes = [axis for axis in range(len(counts)) if axis != layout.coordinate_axis]
+    free = dict(zip(batch_axes, (axis for axis in range(y.rank) if axis not in layout.slice_axes), strict=True))
+    targets = dict(zip(layout.kept_axes(x.rank), layout.slice_axes, strict=True))
+    for axis, (start, step, along) in corners.items():
+        if along is None:
+            continue
+        if axis in targets or along not in free or not corners[axis].stays_below(sts.shape_of(x)[axis], counts[along]):
+            return None
+        targets[axis], starts[axis], sizes[axis] = free.pop(along), 0, counts[along]
+        x = strided(sts, x, axis, start, step, counts[along])
+    if any(counts[along] != 1 for along in free):
+        return None
+    x = block_of(sts, x, starts, sizes, [axis for axis in range(x.rank) if axis not in targets])
+    x = x.transpose(*np.argsort([targets[axis] for axis in sorted(targets)]).tolist())
+    return node("Unsqueeze", x, [*free.values()]) if free else x
+
+
+def _corners(sts: Scope, indices: Tensor, layout: SliceLayout) -> dict[int, Progression] | None:
+    """Returns the coordinates along each indexed axis, if each is a progression."""
+    along = layout.coordinate_axis
+    if all(size == 1 for axis, size in enumerate(indices.shape) if axis != along):
+        return dict(zip(layout.indexed_axes, map(Progression, sts.sizes(indices)), strict=True))
+    joined = indices.produced_by("concatenate")
+    parts = joined.inputs if joined is not None and joined.attributes["dimension"] == along else [indices]
+    if len(parts) != len(layout.indexed_axes) or any(part.shape[along : along + 1] not in ((), (1,)) for part in parts):
+        return None
+    found = [progression for part in parts if (progression := progression_of(sts, part)) is not None]
+    return dict(zip(layout.indexed_axes, found, strict=True)) if len(found) == len(parts) else None
 
 
 on_each_part("gather", "dynamic_gather")
+
+
+@built_in("scatter")
+@on_complex("scatter")
+def convert_scatter(sts: Scope, op: Op) -> list[Term]:
+    (body,), count = op.bodies, len(op.outputs)
+    operands, indices, updates = sts.terms(op.inputs[:count]), op.inputs[count], sts.terms(op.inputs[count + 1 :])
+    fields = "update_window_dims", "inserted_window_dims", "scattered_dims_to_operand_dims"
+    layout = _layout(op, *fields, "input_batching_dims", "scatter_indices_batching_dims")
+    x, new = (term[..., 0] if op.inputs[0].is_complex else term for term in (operands[0], updates[0]))
+    pairs = zip(layout.kept_axes(x.rank), layout.slice_axes, strict=True)
+    whole = [axis for axis, along in pairs if sts.has_size(x, axis, sts.shape(op.inputs[-1])[along])]
+    scattering = Scattering(x, sts.term(indices), new, layout, whole)
+    has_many = any(size != 1 for axis, size in enumerate(indices.shape) if axis != layout.coordinate_axis)
+    may_repeat = has_many and not op.attributes.get("unique_indices", False)
+    kinds = [_update_kind(body, position) for position in range(count)]
+    if None in kinds:
+        return scattering.by_function(operands, updates, lambda terms: on_tensors(sts, body, terms), may_repeat)
+    results = []
+    for x, new, kind in zip(operands, updates, kinds, strict=True):
+        if kind == "subtract":
+            new, kind = 0 - new, "add"
+        numbers = [term.cast(np.int32) if term.dtype == BOOL else term for term in (x, new)]
+        reduction = {"replace": None, "any": "max", "all": "min"}.get(kind, kind)
+        with marked(sts.g, Mark.PROPAGATES_NAN):
+            results.append(scattering.by_reduction(*numbers, reduction, may_repeat).cast(x.dtype))
+    return results
+
+
+def _update_kind(body: Block, position: int) -> str | None:
+    """Returns a reduction, "replace", "subtract", or None for any other body."""
+    variables = dict(zip(body.inputs[position :: len(body.outputs)], ("old", "new"), strict=True))
+    found = expression_of(body, body.outputs[position], variables)
+    if found == ("subtract", "old", "new"):
+        return "subtract"
+    return "replace" if found == "new" else reduction_of(body, position)

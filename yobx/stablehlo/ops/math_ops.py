@@ -11,6 +11,7 @@ import numpy as np
 from yobx.builder.dtypes import BOOL, is_float
 from yobx.lowering import arithmetic
 from yobx.lowering.complex_numbers import atan2
+from yobx.lowering.sort_search import total_order_keys
 from yobx.lowering.terms import Term, call, maximum, minimum, node, where
 from yobx.stablehlo.graph import Op
 from yobx.stablehlo.ops.common import elementwise, on_each_part, register_elementwise
@@ -130,7 +131,11 @@ register_elementwise(
 def convert_compare(op: Op, x: Term, y: Term) -> Term:
     if x.dtype == BOOL:
         x, y = x.cast(np.int32), y.cast(np.int32)
-    return _COMPARISONS[op.attributes["comparison_direction"]](x, y)
+    compare = _COMPARISONS[op.attributes["comparison_direction"]]
+    if op.attributes.get("compare_type") != "TOTALORDER" or not is_float(x.dtype):
+        return compare(x, y)
+    first, *others = zip(total_order_keys(x), total_order_keys(y), strict=True)
+    return where(Term.equals(*first), compare(*others[0]), compare(*first)) if others else compare(*first)
 
 
 @elementwise("convert")

@@ -85,7 +85,7 @@ def _arg_extreme(sts: Scope, op: Op) -> list[Term] | None:
     (body,), axes = op.bodies, op.attributes["dimensions"]
     if len(op.outputs) != 2 or (iota := op.inputs[1].produced_by("iota", "dynamic_iota")) is None:
         return None
-    found = [expression_of(y, dict(zip(body.inputs, "aibj", strict=True))) for y in body.outputs]
+    found = [expression_of(body, y, dict(zip(body.inputs, "aibj", strict=True))) for y in body.outputs]
     reduction = next((kind for kind, beats in (("max", "GT"), ("min", "LT")) if found == _choice_by(beats)), None)
     x, (start, first) = sts.term(op.inputs[0]), sts.terms(op.inputs[2:])
     if reduction is None or [iota.attributes["iota_dimension"]] != axes or x.static_size(axes[0]) == 0:

@@ -62,6 +62,15 @@ def block_of(sts: Scope, x: Term, starts: Sequence[Size], sizes: Sequence[Size],
     return _sliced(sts, x, [corner[i] for i in kept], [corner[i] + sizes[i] for i in kept], [1] * len(kept))
 
 
+def strided(sts: Scope, x: Term, axis: int, start: Size, step: int, count: Size) -> Term:
+    """Returns `count` elements along one axis, which must all lie inside it."""
+    shape = sts.shape_of(x)
+    is_to_end = count == (shape[axis] - start + step - 1) // step
+    end = None if is_to_end else _bound(sts, larger(start + step * count, 0), shape[axis])
+    y = x.cut(axis, None if start == 0 else _bound(sts, start, shape[axis]), end, None if step == 1 else step)
+    return sts.with_shape(y, [*shape[:axis], count, *shape[axis + 1 :]])
+
+
 def _clamped(sts: Scope, x: Term, axis: int, start: Size, size: Size) -> Size:
     if sts.has_size(x, axis, size):
         return 0

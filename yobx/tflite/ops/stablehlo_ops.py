@@ -13,8 +13,10 @@ import numpy as np
 
 from yobx._errors import ConversionError
 from yobx.builder.dtypes import BOOL
+from yobx.builder.marks import Mark, marked
 from yobx.lowering import bits, stablehlo
 from yobx.lowering.checks import require
+from yobx.lowering.indexed_slices import Scattering, SliceLayout, gather_slices
 from yobx.lowering.philox import Philox, from_words, to_words
 from yobx.lowering.terms import Term, arange, call, concat, where
 from yobx.lowering.threefry import threefry
@@ -109,19 +111,21 @@ def convert_stablehlo_reduce_window(g: Builder, sts: GraphScope, outputs: list[s
 @copying("STABLEHLO_GATHER")
 def convert_gather(op: Op, x: Term, indices: Term) -> Term:
     lists = (_numbers(op, name) for name in ("offsetDims", "collapsedSliceDims", "startIndexMap"))
-    layout = stablehlo.SliceLayout(op.option("indexVectorDim"), *lists)
-    return stablehlo.gather_slices(x, indices, layout, _numbers(op, "sliceSizes"))
+    layout = SliceLayout(op.option("indexVectorDim"), *lists)
+    return gather_slices(x, indices, layout, _numbers(op, "sliceSizes"))
 
 
 @built_in("STABLEHLO_SCATTER")
 def convert_scatter(g: Builder, sts: GraphScope, outputs: list[str], op: Op) -> str:
     x, indices, updates = _terms(g, sts, op)
     lists = (_numbers(op, name) for name in ("updateWindowDims", "insertedWindowDims", "scatterDimsToOperandDims"))
-    layout = stablehlo.SliceLayout(op.option("indexVectorDim"), *lists)
+    layout = SliceLayout(op.option("indexVectorDim"), *lists)
     reduction = _body_reduction(sts, op) if sts.context.model.graphs[op.callees[0]].ops else None
     if reduction in ("all", "any"):
         raise ConversionError("it reduces with a logical op, which LiteRT's kernel does not")
-    result = _as_numbers(lambda x, new: stablehlo.scatter_slices(x, indices, new, layout, reduction), x, updates)
+    scattering = Scattering(x, indices, updates, layout, crops=True)
+    with marked(g, Mark.SKIPS_NAN):
+        result = _as_numbers(lambda x, new: scattering.by_reduction(x, new, reduction), x, updates)
     return result.cast(x.dtype).name
 
 

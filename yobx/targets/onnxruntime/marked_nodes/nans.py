@@ -11,6 +11,7 @@ from yobx.builder.dtypes import FLOAT16, FLOAT64, is_float
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.lowering.control_flow import join_branches
+from yobx.lowering.sort_search import top_places, total_order_keys
 from yobx.lowering.terms import Term, where
 from yobx.lowering.terms import node as term_node
 from yobx.targets.onnxruntime.marked_nodes.reductions import reduce_like
@@ -42,6 +43,16 @@ def first_nan(g: GraphBuilder, node: Node) -> str | None:
     flags, axis, keepdims = x.is_nan().float32(), node.settings["axis"], bool(node.settings["keepdims"])
     usual = Term(g, editor.repeat_node(g, node, node.operands)[0])
     return where(flags.max(axis, keepdims=keepdims) > 0, flags.argmax(axis, keepdims), usual).name
+
+
+def top_k(g: GraphBuilder, node: Node) -> list[str] | None:
+    """Sorts by keys in which NaN and -0.0 have places of their own."""
+    x, count = (Term(g, name) for name in node.operands)
+    if not is_float(x.dtype):
+        return None
+    axis, is_descending = node.settings.get("axis", -1), bool(node.settings.get("largest", 1))
+    places = top_places([(key, is_descending) for key in total_order_keys(x)], axis, count)
+    return [x.pick(places, axis).name, places.name]
 
 
 def log_softmax(g: GraphBuilder, node: Node) -> str | None:

@@ -35,6 +35,7 @@ GUARDS: dict[Mark, dict[str, editor.Rule]] = {
         "ArgMin": nans.arg_extreme,
         "ScatterElements": nans.skipping_scatter,
     },
+    Mark.TOTAL_ORDER: {"TopK": nans.top_k},
     Mark.MAY_BE_EMPTY: {
         "AveragePool": empty_tensors.pool,
         "DFT": empty_tensors.fourier_transform,
