@@ -177,3 +177,24 @@ def test_verify_takes_its_inputs_from_the_file():
     converted = yobx.to_onnx(jnp.sin, [jnp.ones((2, 3))], dynamic_shapes=BATCH)
     assert yobx.verify(jnp.sin, converted.proto).ok
     assert not yobx.verify(jnp.cos, converted.proto).ok
+
+
+def test_a_variable_that_a_transformation_passes_through_is_no_state():
+    class Block(nnx.Module):
+        def __init__(self):
+            self.dense = nnx.Linear(3, 3, rngs=nnx.Rngs(0))
+
+        def __call__(self, x, scale):
+            return nnx.remat(lambda layer, x: layer(x))(self.dense, x) * scale
+
+    function = partial(Block(), scale=2)
+    converted = yobx.to_onnx(function, [floats(2, 3)])
+    assert not converted.initial_state
+    assert_same(run(converted.proto, floats(2, 3)), [function(floats(2, 3))])
+
+
+def test_the_users_constraints_hold_for_the_file_and_for_verify():
+    shape = export.symbolic_shape("n,", constraints=["n >= 4"])
+    converted = yobx.to_onnx(lambda x: x[:4] * 2, [Spec(shape, "float32")])
+    assert fails(converted.proto, floats(3))
+    assert converted.verify().ok

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import sys
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from yobx._errors import MissingFramework
@@ -26,7 +27,8 @@ class StableHloFrontend:
             return is_jax_export(source)
         if "jax" not in sys.modules:  # No object can be JAX's before JAX is imported.
             return False
-        packages = {package_of(kind) for kind in type(getattr(source, "__self__", source)).__mro__}
+        called = source.func if isinstance(source, partial) else source
+        packages = {package_of(kind) for kind in type(getattr(called, "__self__", called)).__mro__}
         if packages & _OTHERS or packages & _OWN or not callable(source):
             return not packages & _OTHERS and bool(packages & _OWN)
         found = (package_of(value) for start in (inputs, source) for _, value in references(start))

@@ -64,6 +64,7 @@ class StableHloModel:
         arguments = dict(zip(exported.module_kept_var_idx, main.inputs, strict=True))
         old = {name: arguments.get(position) for position, name in enumerate(program.weights)}
         new = dict(zip(program.changed, main.outputs[len(program.output_names) :], strict=True))
+        new = {name: y for name, y in new.items() if y is not old[name]}  # Transformations pass variables through.
         state: list[str] = []
         while True:
             block = main.computing([*(main.outputs[i] for i in self._kept), *map(new.__getitem__, state)], has_effect)
@@ -115,10 +116,12 @@ class StableHloModel:
         if seconds is not None:  # Nothing can stop XLA, so a run op by op first shows that the loops end.
             try:
                 with interrupting_after(seconds):
-                    self.record(Sample(list(feed), list(state), []))
+                    self._record(self._block, feed, state)
             except (TimeoutError, TooManySteps) as error:
                 raise SourceTimeout(str(error)) from None
         program = self._program
+        if program.arguments.symbolic_sizes()[0]:  # The user's own constraints rule sizes out, whatever the code takes.
+            self._record(self._block.computing([], has_effect), feed, state)
         inputs = [for_jax(x, like) for x, like in zip(feed, program.arguments.inputs, strict=True)]
         variables = {name: for_jax(x, program.weights[name]) for name, x in zip(self._state, state, strict=True)}
         try:
@@ -128,10 +131,13 @@ class StableHloModel:
             raise SourceError(f"{type(error).__name__}: {brief(error)}") from error
 
     def record(self, sample: Sample) -> Tape:
+        return self._record(self._block, sample.feed, sample.state)
+
+    def _record(self, block: Block, feed: Sequence[np.ndarray], state: Sequence[np.ndarray]) -> Tape:
         tape = Tape(behavior_of)
-        tape.inputs = [Value(np.asarray(x), varies=True) for x in (*sample.feed, *sample.state)]
+        tape.inputs = [Value(np.asarray(x), varies=True) for x in (*feed, *state)]
         arguments = self._arguments(tape.inputs, lambda name, array: Value(array))
-        tape.outputs = BlockRecorder(tape, self._runner).block(self._block, arguments)
+        tape.outputs = BlockRecorder(tape, self._runner).block(block, arguments)
         return tape
 
     def current_state(self) -> list[np.ndarray]:

@@ -165,6 +165,9 @@ class _Reader:
         for y in outputs:
             y.producer = op
         sink.ops.append(op)
+        if op_type == "while":  # A value that the loop only carries is the one that came in.
+            carried = zip(inputs, outputs, bodies[1].inputs, bodies[1].outputs, strict=True)
+            return [x if old is new else y for x, y, old, new in carried]
         return outputs
 
     def _constant(self, operation: Any) -> Tensor:

@@ -14,7 +14,7 @@ from yobx.stablehlo.graph import Op
 from yobx.stablehlo.ops.common import built_in, on_complex
 from yobx.stablehlo.registry import ON_SIZES
 from yobx.stablehlo.translation.scope import Entry, Scope, Sizes
-from yobx.stablehlo.translation.sizes import Formula, Size, atoms_of, is_natural, larger, smaller, terms_of
+from yobx.stablehlo.translation.sizes import Size, is_natural, larger, smaller, terms_of
 
 #: Formulas do not wrap around as int32 does, so they are kept only while they look like sizes.
 _MAX_COEFFICIENT, _MAX_DEGREE, _MAX_TEXT = 1 << 20, 4, 4000
@@ -100,16 +100,21 @@ ON_SIZES.update(
 )
 
 
+def forbids_empty_axis(assertion: Op) -> bool:
+    """JAX asks each size variable to be positive. The file need not, since its nodes take empty tensors."""
+    test = assertion.inputs[0].produced_by("compare")
+    if test is None or test.attributes["comparison_direction"] != "GE" or test.inputs[1].uniform_value != 1:
+        return False
+    return test.inputs[0].produced_by("get_dimension_size") is not None
+
+
 @built_in("shape_assertion")
 def convert_assertion(sts: Scope, op: Op) -> list[Entry]:
-    """The file fails at the sizes that the export ruled out. It need not rule out an empty axis, as JAX does."""
+    """The file fails at the sizes that the export ruled out."""
     test = op.inputs[0].produced_by("compare")
-    if test is not None and all(x.is_size and not x.rank for x in test.inputs):
-        (left,), (right,) = map(sts.sizes, test.inputs)
-        is_axis = isinstance(left, Formula) and [atom.kind for atom in atoms_of(left)] == ["axis"] and left.atom
-        direction = test.attributes["comparison_direction"]
-        if (direction, left) == ("EQ", right) or (direction == "GE" and right == 1 and is_axis):
-            return []
+    is_equality = test is not None and test.attributes["comparison_direction"] == "EQ"
+    if forbids_empty_axis(op) or (test and is_equality and sts.sizes(test.inputs[0]) == sts.sizes(test.inputs[1])):
+        return []
     if sts.g is sts.main_graph:  # Inside a body, it repeats what an export that is called there asks of its inputs.
         sts.walk.checks.append((sts.value(op.inputs[0]), "the inputs must have sizes that the JAX export allows"))
     return []

@@ -13,6 +13,7 @@ from yobx.frontend.recorder import Recorder
 from yobx.frontend.runs import SourceError
 from yobx.frontend.tape import Branch, Tape, Value
 from yobx.stablehlo.graph import Block, Op, Tensor
+from yobx.stablehlo.ops.size_ops import forbids_empty_axis
 from yobx.stablehlo.running.op_behaviors import behavior_of_op, roles_of
 from yobx.stablehlo.running.single_ops import OpRunner
 from yobx.stablehlo.translation.scope import as_pairs
@@ -50,7 +51,7 @@ class BlockRecorder(Recorder):
             return [self.tape.add_control_flow_result(op.origin, y, conditions) for y in results]
         operands = self._read(op.tensors_read, values)
         if op.type == "shape_assertion":
-            if not operands[0].data and "Expected value >= 1" not in op.attributes["error_message"]:
+            if not operands[0].data and not forbids_empty_axis(op):
                 raise SourceError(op.attributes["error_message"])
             return []
         compute, roles = partial(self._compute, op), partial(roles_of, op, operands)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cache, wraps
+from dataclasses import replace
+from functools import cache, partial, wraps
 from typing import Any
 
 import jax
@@ -17,8 +18,14 @@ _IN_TRAINING = "The module is in training mode, and so is the file. For inferenc
 
 
 def flax_function(source: Callable[..., Any]) -> Function | None:
+    if isinstance(source, partial) and (inner := flax_function(source.func)) is not None:
+
+        def with_arguments(values: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Mapping[str, Any]]:
+            return inner.call(values, *source.args, *args, **source.keywords | kwargs)
+
+        return replace(inner, call=with_arguments, original=partial(inner.original, *source.args, **source.keywords))
     module = getattr(source, "__self__", source)
-    method = "__call__" if module is source else source.__name__
+    method = "__call__" if module is source else getattr(source, "__name__", "")
     if isinstance(module, nnx.Module):
         return _of_nnx(module, method)
     if not isinstance(module, linen.Module) or method in ("apply", "init"):

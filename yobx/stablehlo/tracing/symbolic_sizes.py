@@ -96,6 +96,8 @@ def trace_symbolically(function: Function, arguments: Arguments) -> SymbolicTrac
 
 
 def _refusal(problem: str, error: Exception, advice: str) -> ConversionError:
+    if "trace level" in str(error):
+        advice = "The function changes an NNX module that it closes over. Pass the module itself, or a partial of it."
     frames = reversed(traceback.extract_tb(error.__traceback__))
     line = users_line(((frame.filename, frame.lineno or 0) for frame in frames), ())
     return ConversionError(
