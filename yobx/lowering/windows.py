@@ -49,14 +49,17 @@ def convolve(g: Builder, x: str, weights: str, window: Window, groups: int = 1, 
     return g.op.Conv(x, weights, bias, group=groups, **window.attributes(), **padding)
 
 
-def max_pool(g: Builder, x: str, window: Window) -> str:
+def max_pool(g: Builder, x: str, window: Window, marks: Mark = Mark.NONE) -> str:
     padded, padding = _pad(g, x, window, lowest(g.get_type(x)))
-    return _pool(g, "MaxPool", padded, window, padding)
+    return _pool(g, "MaxPool", padded, window, padding, marks)
 
 
-def average_pool(g: Builder, x: str, window: Window) -> str:
-    """Returns the mean of each window. Padding does not count towards a mean."""
+def average_pool(g: Builder, x: str, window: Window, counts_padding: bool = False) -> str:
+    """Returns the mean of each window. Padding counts towards a mean, as zeros, only with `counts_padding`."""
     padded, padding = _pad(g, x, window, 0)
+    if counts_padding:
+        has_padding = any(value is not None for value in padding.values())
+        return _pool(g, "AveragePool", padded, window, padding | {"count_include_pad": has_padding or None})
     result = _pool(g, "AveragePool", padded, window, padding)
     if padded != x:  # AveragePool counted the zeros of a Pad node, so divide by the share of real elements.
         ones = g.op.Expand(g.constant(1, g.get_type(x)), vector(g, [1, 1, *(size_of(g, x, a) for a in window.axes)]))
@@ -64,9 +67,9 @@ def average_pool(g: Builder, x: str, window: Window) -> str:
     return result
 
 
-def _pool(g: Builder, op_type: str, x: str, window: Window, padding: dict[str, Any]) -> str:
+def _pool(g: Builder, op_type: str, x: str, window: Window, padding: dict[str, Any], marks: Mark = Mark.NONE) -> str:
     """Adds a pool. Without "same" padding, its result is empty if an axis is shorter than the window."""
-    with marked(g, Mark.NONE if isinstance(window.padding, str) else Mark.MAY_BE_EMPTY):
+    with marked(g, marks if isinstance(window.padding, str) else marks | Mark.MAY_BE_EMPTY):
         return g.make_node(op_type, [x], **window.attributes(), **padding)
 
 

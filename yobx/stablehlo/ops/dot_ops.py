@@ -2,13 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from string import ascii_letters
 
+import numpy as np
+
+from yobx.builder.dtypes import BOOL, is_float
+from yobx.lowering.complex_numbers import Complex
 from yobx.lowering.einsum import einsum
 from yobx.lowering.terms import Term
 from yobx.stablehlo.graph import Op
-from yobx.stablehlo.ops.common import formula
-from yobx.stablehlo.translation.scope import onnx_dtype
+from yobx.stablehlo.ops.common import built_in, on_complex
+from yobx.stablehlo.translation.scope import Scope, onnx_dtype
+
+
+def sum_of_products(sts: Scope, op: Op, multiply: Callable[[Term, Term], Term]) -> Term:
+    """Applies `multiply`, which takes real numbers of one dtype, to the op's first two operands, of any dtypes.
+
+    For booleans the sum is an "or".
+    """
+    dtype, (x, y) = onnx_dtype(op.outputs[0]), sts.terms(op.inputs[:2])
+    if dtype == BOOL:
+        return multiply(x.cast(BOOL).cast(np.int32), y.cast(BOOL).cast(np.int32)) > 0
+    # A result that is narrower than its operands is rounded once, at the end.
+    floats = [each for each in (dtype, x.dtype, y.dtype) if is_float(each)]
+    inner = max(floats, key=lambda each: each.itemsize) if is_float(dtype) else dtype
+    if inner.itemsize == 2 and len(set(floats)) > 1:  # Neither float16 nor bfloat16 holds the other.
+        inner = np.dtype(np.float32)
+    x, y = x.cast(inner), y.cast(inner)
+    if not op.outputs[0].is_complex:
+        return multiply(x, y).cast(dtype)
+    a, b = (
+        Complex.from_slices(term) if tensor.is_complex else Complex.from_real(term)
+        for term, tensor in zip((x, y), op.inputs, strict=False)
+    )
+    return a.times(b, multiply).pairs().cast(dtype)
 
 
 def _equation(op: Op) -> str:
@@ -23,7 +52,7 @@ def _equation(op: Op) -> str:
     return f"{''.join(left)},{''.join(right)}->{''.join(result)}"
 
 
-@formula("dot_general")
-def convert_dot(op: Op, x: Term, y: Term) -> Term:
-    dtype = onnx_dtype(op.outputs[0])
-    return einsum(_equation(op), x.cast(dtype), y.cast(dtype))
+@built_in("dot_general")
+@on_complex("dot_general")
+def convert_dot(sts: Scope, op: Op) -> Term:
+    return sum_of_products(sts, op, partial(einsum, _equation(op)))

@@ -14,6 +14,7 @@ from yobx.stablehlo.graph import Op
 from yobx.stablehlo.ops.common import built_in, on_complex
 from yobx.stablehlo.registry import ON_SIZES
 from yobx.stablehlo.translation.scope import Entry, Scope, Sizes
+from yobx.stablehlo.translation.size_tables import simplified
 from yobx.stablehlo.translation.sizes import Size, is_natural, larger, smaller, terms_of
 
 #: Formulas do not wrap around as int32 does, so they are kept only while they look like sizes.
@@ -67,7 +68,9 @@ def _follow(rule: Callable[..., Any], sts: Scope, op: Op) -> Entry | None:
     if any(x is None for x in operands) or (result := rule(op, *operands)) is None:
         return None
     elements = np.array(result, object)
-    return Sizes(elements) if all(map(_looks_like_size, elements.flat)) else None
+    if not all(map(_looks_like_size, elements.flat)):
+        return None
+    return Sizes(np.array(np.frompyfunc(simplified, 1, 1)(elements), object))
 
 
 def _looks_like_size(size: Size | None) -> bool:

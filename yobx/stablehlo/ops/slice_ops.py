@@ -9,6 +9,7 @@ from yobx.lowering.gather_scatter import replace_block
 from yobx.lowering.terms import Term, call, maximum, node
 from yobx.stablehlo.graph import Op
 from yobx.stablehlo.ops.common import built_in, on_each_part
+from yobx.stablehlo.translation.geometry import Slide
 from yobx.stablehlo.translation.scope import Scope
 from yobx.stablehlo.translation.sizes import Formula, Size, is_natural, larger, smaller
 
@@ -114,6 +115,14 @@ def padded(sts: Scope, x: Term, low: Sequence[Size], high: Sequence[Size], value
             start = maximum(sts.scalar(-before), 0)
             x = x.cut(axis, start, start + sts.scalar(shape[axis]))
     return sts.with_shape(x, shape)
+
+
+def spread_and_padded(sts: Scope, x: Term, slides: Sequence[Slide], value: Term) -> Term:
+    """Returns the tensor that a window slides over. The slides are those of its last axes."""
+    slides = [*map(Slide, sts.shape_of(x)[: x.rank - len(slides)]), *slides]
+    x = stablehlo.dilate(x, [slide.spacing for slide in slides], value)
+    x = sts.with_shape(x, [slide.spread_size for slide in slides])
+    return padded(sts, x, [slide.low for slide in slides], [slide.high for slide in slides], value)
 
 
 on_each_part("slice", "real_dynamic_slice", "dynamic_slice", "dynamic_update_slice", "pad", "dynamic_pad")

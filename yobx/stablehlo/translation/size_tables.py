@@ -1,0 +1,108 @@
+"""Decides questions about formulas in one axis, by computing them.
+
+JAX writes the height after a strided convolution as `(h + padding - 3) // 2 + 1`, with the padding's own formula inside,
+and each further layer nests deeper. From some `h` on, such a formula repeats with a period and grows by the same amount
+in each period. So its values up to two periods past that point settle all the others.
+"""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from yobx.stablehlo.translation.sizes import Atom, Formula, Size, atoms_of, larger, size_from, terms_of
+
+_LONGEST_TABLE = 1 << 16
+
+
+class _Course(NamedTuple):
+    """From `start` on, a formula grows by `slope * period` in each `period`."""
+
+    start: int
+    period: int
+    slope: Fraction
+
+
+def tabulate(*sizes: Size) -> list[np.ndarray] | None:
+    """Returns the values of each size where its axis is 0, 1, 2 and so on, as far as is needed to compare them.
+
+    Returns None unless the sizes depend on the same one axis, and grow no faster than it does by a constant factor.
+    """
+    leaves = _leaves(*sizes)
+    courses = [_course(size) for size in sizes] if len(leaves) <= 1 else [None]
+    if (length := _length(courses)) is None:
+        return None
+    return [_values(size, length) for size in sizes]
+
+
+def simplified(size: Size) -> Size:
+    """Returns an equal size in the form `(a * axis + b) // c` or `max(that, 0)`, if there is one."""
+    if not isinstance(size, Formula) or all(atom.kind not in ("//", "max") for atom in atoms_of(size)):
+        return size
+    if (tables := tabulate(size)) is None or (course := _course(size)) is None:
+        return size
+    (values,), (axis,), (rise, run) = tables, _leaves(size), course.slope.as_integer_ratio()
+    steps = np.arange(len(values))
+    offset = int((run * values - rise * steps)[course.start :].max())
+    line, formula = (rise * steps + offset) // run, (rise * size_from(axis) + offset) // run
+    if np.array_equal(values, line):
+        return formula
+    return larger(formula, 0) if np.array_equal(values, np.maximum(line, 0)) and line[-1] >= 0 <= rise else size
+
+
+def _leaves(*sizes: Size) -> set[Atom]:
+    return {atom for size in sizes for atom in atoms_of(size) if atom.kind not in ("//", "max")}
+
+
+def _length(courses: list[_Course | None]) -> int | None:
+    known = [course for course in courses if course is not None]
+    if len(known) < len(courses):
+        return None
+    length = max(course.start for course in known) + 2 * math.lcm(*(course.period for course in known)) + 1
+    return length if length <= _LONGEST_TABLE else None
+
+
+@lru_cache(4096)
+def _course(size: Size) -> _Course | None:
+    total = _Course(0, 1, Fraction(0))
+    for atoms, factor in terms_of(size).items():
+        if atoms:
+            if len(atoms) > 1 or (part := _course_of_atom(atoms[0])) is None:
+                return None
+            start, period = max(total.start, part.start), math.lcm(total.period, part.period)
+            total = _Course(start, period, total.slope + factor * part.slope)
+    return total
+
+
+def _course_of_atom(atom: Atom) -> _Course | None:
+    if atom.kind not in ("//", "max"):
+        return _Course(0, 1, Fraction(1)) if atom.kind == "axis" else None
+    left, right = map(_course, atom.operands)
+    if left is None or right is None or (length := _length([left, right])) is None:
+        return None
+    if atom.kind == "//":
+        slope = left.slope / atom.operands[1]
+        return _Course(left.start, math.lcm(left.period, slope.denominator), slope)
+    start, period = max(left.start, right.start), math.lcm(left.period, right.period)
+    if left.slope != right.slope:  # The steeper one wins once it has made up the largest gap.
+        gap = int(abs(_values(atom.operands[0] - atom.operands[1], length)[start : start + period]).max())
+        start += period * math.ceil(gap / abs(left.slope - right.slope) / period)
+    return _Course(start, period, max(left.slope, right.slope))
+
+
+def _values(size: Size, length: int) -> np.ndarray:
+    total = np.zeros(length, np.int64)
+    for atoms, factor in terms_of(size).items():
+        total += factor * (_values_of_atom(atoms[0], length) if atoms else 1)
+    return total
+
+
+def _values_of_atom(atom: Atom, length: int) -> np.ndarray:
+    if atom.kind == "axis":
+        return np.arange(length)
+    function = np.floor_divide if atom.kind == "//" else np.maximum
+    return function(*(_values(operand, length) for operand in atom.operands))
