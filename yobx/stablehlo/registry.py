@@ -11,12 +11,14 @@ from yobx.frontend.walk import registering
 Converter = Callable[..., Any]
 _F = TypeVar("_F", bound=Converter)
 
-#: These three hold functions `(sts, op)`, which return an entry of the scope or a `Term`, or a list of those.
+#: These four hold functions `(sts, op)`, which return an entry of the scope or a `Term`, or a list of those.
 BUILT_IN: dict[str, Converter] = {}
 #: For the ops that have a complex operand or result.
 COMPLEX: dict[str, Converter] = {}
 #: For arithmetic on sizes. They are asked first, and return None for an op that computes something else.
 ON_SIZES: dict[str, Converter] = {}
+#: For an op that ends a pattern which is one ONNX operator. They too are asked first, and return None for another op.
+PATTERNS: dict[str, Converter] = {}
 #: Functions `(g, sts, outputs, op)`.
 USER: dict[str, Converter] = {}
 

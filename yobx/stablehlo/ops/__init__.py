@@ -2,6 +2,7 @@
 
 from yobx.stablehlo.ops import (  # noqa: F401
     control_ops,
+    convolution_ops,
     dot_ops,
     gather_scatter_ops,
     math_ops,
@@ -10,4 +11,5 @@ from yobx.stablehlo.ops import (  # noqa: F401
     size_ops,
     slice_ops,
     sort_ops,
+    window_ops,
 )

@@ -32,10 +32,10 @@ _REDUCTIONS: dict[str, tuple[Callable[..., str], Callable[[Term, Term], Term]]] 
 
 def is_identity(start: Term, reduction: str) -> bool:
     """Whether the initial value is sure to change no result of this reduction."""
-    return start.known is not None and bool((start.known == _identity(reduction, start.dtype)).all())
+    return start.known is not None and bool((start.known == identity_of(reduction, start.dtype)).all())
 
 
-def _identity(reduction: str, dtype: DType) -> Any:
+def identity_of(reduction: str, dtype: DType) -> Any:
     if reduction not in ("max", "min"):
         return int(reduction in ("mul", "all"))
     if is_float(dtype):

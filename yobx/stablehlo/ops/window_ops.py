@@ -25,7 +25,7 @@ from yobx.stablehlo.ops.reduction_ops import identity_of, is_identity
 from yobx.stablehlo.ops.slice_ops import spread_and_padded
 from yobx.stablehlo.registry import PATTERNS
 from yobx.stablehlo.translation.geometry import Slide, onnx_window
-from yobx.stablehlo.translation.scope import Scope
+from yobx.stablehlo.translation.scope import Scope, onnx_dtype
 
 _REDUCE_WINDOW = ("reduce_window", "dynamic_reduce_window")
 _SETTINGS = ("window_dimensions", "window_strides", "base_dilations", "window_dilations")
@@ -130,8 +130,8 @@ def _pool(x: Term, slides: list[Slide], pool: Callable[..., str]) -> Term | None
 
 def _average(sts: Scope, op: Op) -> Term | None:
     """A window's sum, divided by the number of its elements with or without the padding, is an AveragePool."""
-    total = _window_sum(op.inputs[0])
-    if total is None or not is_float(op.outputs[0].dtype):
+    total = _window_sum(sts, op.inputs[0])
+    if total is None or not is_float(onnx_dtype(op.outputs[0])):
         return None
     slides, divisor = _slides(sts, total), sts.unbroadcast(op.inputs[1]).known
     if any(slide.dilation > 1 or 0 in (slide.size, slide.count) for slide in slides):
@@ -146,10 +146,11 @@ def _average(sts: Scope, op: Op) -> Term | None:
 PATTERNS["divide"] = _average
 
 
-def _window_sum(x: Tensor) -> Op | None:
+def _window_sum(sts: Scope, x: Tensor) -> Op | None:
     op = x.produced_by(*_REDUCE_WINDOW)
-    is_sum = op is not None and len(op.outputs) == 1 and reduction_of(op.bodies[0]) == "add"
-    return op if op is not None and is_sum and not x.is_complex and op.inputs[1].uniform_value == 0 else None
+    if op is None or len(op.outputs) > 1 or x.is_complex or reduction_of(op.bodies[0]) != "add":
+        return None
+    return op if is_identity(sts.term(op.inputs[1]), "add") else None
 
 
 def _counts_elements(sts: Scope, x: Tensor, slides: list[Slide]) -> bool:
@@ -157,7 +158,7 @@ def _counts_elements(sts: Scope, x: Tensor, slides: list[Slide]) -> bool:
     places = list(range(x.rank))
     while spread := x.produced_by("broadcast_in_dim", "dynamic_broadcast_in_dim"):
         x, places = spread.inputs[0], [places[axis] for axis in spread.attributes["broadcast_dimensions"]]
-    if (total := _window_sum(x)) is None or (ones := sts.unbroadcast(total.inputs[0]).known) is None:
+    if (total := _window_sum(sts, x)) is None or (ones := sts.unbroadcast(total.inputs[0]).known) is None:
         return False
     pairs = zip(places, _slides(sts, total), strict=True), enumerate(slides)
     own, wanted = ({axis: slide for axis, slide in each if not slide.is_idle} for each in pairs)

@@ -12,7 +12,7 @@ from yobx.frontend.walk import Blocked, Walk, advice_to_register, call_converter
 from yobx.lowering.checks import require_of_results
 from yobx.lowering.terms import Term
 from yobx.stablehlo.graph import Block, Op
-from yobx.stablehlo.registry import BUILT_IN, COMPLEX, ON_SIZES, Converter
+from yobx.stablehlo.registry import BUILT_IN, COMPLEX, ON_SIZES, PATTERNS, Converter
 from yobx.stablehlo.translation.op_limits import reason_against
 from yobx.stablehlo.translation.scope import Entry, Scope, onnx_dtype, onnx_shape
 
@@ -67,6 +67,8 @@ class StableHloWalk(Walk[Op, Scope]):
 
     def _built_in(self, sts: Scope, op: Op) -> list[Entry | Term]:
         result = ON_SIZES[op.type](sts, op) if op.type in ON_SIZES else None
+        if result is None and op.type in PATTERNS:
+            result = PATTERNS[op.type](sts, op)
         if result is None:
             is_complex = any(x.is_complex for x in (*op.inputs, *op.outputs))
             convert = (COMPLEX if is_complex else BUILT_IN).get(op.type)

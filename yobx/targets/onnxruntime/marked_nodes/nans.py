@@ -10,6 +10,7 @@ from yobx.builder import editor
 from yobx.builder.dtypes import FLOAT16, FLOAT64, is_float
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.marks import Mark, marked
 from yobx.lowering.control_flow import join_branches
 from yobx.lowering.sort_search import top_places, total_order_keys
 from yobx.lowering.terms import Term, where
@@ -98,11 +99,16 @@ def max_pool(g: GraphBuilder, node: Node) -> str:
         rank = len(pads) // 2
         x = term_node("Pad", x, [0, 0, *pads[:rank], 0, 0, *pads[rank:]], -math.inf)
         settings["pads"] = [0] * len(pads)
-    y = term_node("MaxPool", x, **settings)
+
+    def pool(x: Term) -> Term:
+        with marked(g, node.marks & Mark.MAY_BE_EMPTY):
+            return term_node("MaxPool", x, **settings)
+
+    y = pool(x)
     rare, usual = g.make_subgraph(), g.make_subgraph()
     inner = Term(rare, x.name, depth=1)
     masks = inner.is_nan(), inner > -math.inf
-    has_nan, has_number = (term_node("MaxPool", mask.float32(), **settings) > 0 for mask in masks)
+    has_nan, has_number = (pool(mask.float32()) > 0 for mask in masks)
     pair = where(has_nan, math.nan, has_number, y, -math.inf).name, y.name
     total = term_node("GlobalAveragePool", x if x.dtype in (FLOAT16, FLOAT64) else x.float32()).sum()
     exact = Term(g, join_branches(g, (total - total).is_nan().name, rare, usual, [pair])[pair])

@@ -51,11 +51,13 @@ _ABOUT_NAN = Mark.PROPAGATES_NAN | Mark.SKIPS_NAN
 
 
 def guard_marked_nodes(g: GraphBuilder) -> None:
-    editor.sweep(g, partial(_rule, MagnitudeBounds(g)))
+    is_guarded_twice = any(node.kind == "MaxPool" and len(node.marks) > 1 for _, node in editor.walk(g))
+    for _ in range(1 + is_guarded_twice):
+        editor.sweep(g, partial(_rule, MagnitudeBounds(g)))
 
 
 def _rule(bounds: MagnitudeBounds, g: GraphBuilder, node: Node) -> str | Sequence[str] | None:
-    """The first guard that applies replaces the node. No operator needs two guards for one dtype."""
+    """The first guard that applies replaces the node. Only MaxPool may need a second, so it hands on that mark."""
     for mark in node.marks:
         guard = GUARDS.get(mark, {}).get(node.kind)
         if guard is None or (mark in _ABOUT_NAN and _needs_no_nan_guard(bounds, node)):
