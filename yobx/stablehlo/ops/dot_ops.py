@@ -30,6 +30,8 @@ def sum_of_products(sts: Scope, op: Op, multiply: Callable[[Term, Term], Term]) 
     inner = max(floats, key=lambda each: each.itemsize) if is_float(dtype) else dtype
     if inner.itemsize == 2 and len(set(floats)) > 1:  # Neither float16 nor bfloat16 holds the other.
         inner = np.dtype(np.float32)
+    elif inner.kind == "u" and inner.itemsize >= 4:  # The bits are the same, and more runtimes multiply signed ones.
+        inner = np.dtype(f"i{inner.itemsize}")
     x, y = x.cast(inner), y.cast(inner)
     if not op.outputs[0].is_complex:
         return multiply(x, y).cast(dtype)
