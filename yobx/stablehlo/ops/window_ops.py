@@ -192,7 +192,9 @@ def _flat(x: Term, rank: int) -> Term:
     return x.reshape(product(x.sizes[:rank]), *x.sizes[rank:]).pad(0, 0, 1)
 
 
-def _reduce_by_body(sts: Scope, body: Block, operands: list[Term], starts: list[Term], slides: list[Slide]) -> list[Term]:
+def _reduce_by_body(
+    sts: Scope, body: Block, operands: list[Term], starts: list[Term], slides: list[Slide]
+) -> list[Term]:
     rows = [_flat(x, len(slides)) for x in operands]
 
     def step(places: Term, *before: Term) -> list[Term]:

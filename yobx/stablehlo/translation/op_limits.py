@@ -5,7 +5,10 @@ from __future__ import annotations
 from yobx.frontend.op_catalog import NO_CONVERTER, entries_for
 
 #: Each key is a list of op types, in which * stands for any text.
-LIMITS: dict[str, str] = {}
+LIMITS = {
+    "dynamic_reduce_window": "the strides and dilations must be constant",
+    "select_and_scatter": "it must scatter by a sum, a product, a maximum or a minimum",
+}
 REFUSED = {
     "all_* collective_* reduce_scatter partition_id replica_id cross-replica-sum sdy.manual_computation SPMD*": (
         "it works across devices; convert the function without `shard_map` or `pmap`"
