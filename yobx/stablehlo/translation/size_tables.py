@@ -1,6 +1,6 @@
 """Decides questions about formulas in one axis, by computing them.
 
-JAX writes the height after a strided convolution as `(h + padding - 3) // 2 + 1`, with the padding's own formula inside,
+JAX writes the height after a strided convolution as `(h + padding - 3) // 2 + 1`, with the padding's formula inside,
 and each further layer nests deeper. From some `h` on, such a formula repeats with a period and grows by the same amount
 in each period. So its values up to two periods past that point settle all the others.
 """
