@@ -173,6 +173,13 @@ def attention_over_two_lengths():
 
 
 @slow
+def two_sequences_with_weights():
+    inputs = [keras.Input((None, 2), name=name) for name in ("a", "a_weights", "b", "b_weights")]
+    model = keras.Model(inputs, ops.sum(inputs[0] * inputs[1], 1) - ops.sum(inputs[2] * inputs[3], 1))
+    return Case(model, [[floats(2, n, 2, seed=i) for i, n in enumerate(lengths)] for lengths in ((3, 3, 5, 5), (4, 1, 2, 2))])
+
+
+@slow
 def two_towers():
     queries, items = keras.Input((3,), name="queries"), keras.Input((3,), name="items")
     model = keras.Model([queries, items], ops.matmul(layers.Dense(2)(queries), ops.transpose(layers.Dense(2)(items))))
@@ -229,7 +236,8 @@ def subclassed_from_a_file():
 @slow
 def single_layer_of_a_list():
     specs = [keras.KerasTensor((None, 3), name=name) for name in "pq"]
-    return Case(layers.Multiply(), [[floats(n, 3), floats(n, 3, seed=1)] for n in (1, 2)], {"inputs": specs})
+    calls = [[floats(n, 3), floats(m, 3, seed=1)] for n, m in ((1, 1), (2, 2), (1, 3), (4, 1))]
+    return Case(layers.Multiply(), calls, {"inputs": specs}, verifies=True)
 
 
 @slow

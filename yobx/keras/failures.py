@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,12 +22,21 @@ ON_TENSORFLOW = (
 
 @contextmanager
 def with_plain_errors() -> Iterator[None]:
-    """Keeps Keras from wrapping an error in one message for each layer, and from cutting its traceback."""
+    """Keeps Keras from wrapping an error in one message for each layer, and from cutting its traceback.
+
+    It also hides the errors that Keras logs before it tries another way, since yobx tries sizes that may not fit.
+    """
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return record.exc_info is None
+
+    logging.getLogger("absl").addFilter(is_shown)
     was_filtering = keras.config.is_traceback_filtering_enabled()
     keras.config.disable_traceback_filtering()
     try:
         yield
     finally:
+        logging.getLogger("absl").removeFilter(is_shown)
         if was_filtering:
             keras.config.enable_traceback_filtering()
 

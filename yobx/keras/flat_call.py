@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,9 @@ from yobx.keras.failures import ON_TENSORFLOW, with_plain_errors
 from yobx.tensorflow.tracing.arguments import Composite, Input
 from yobx.tensorflow.tracing.sources import Source
 from yobx.tensorflow.tracing.tracer import named_results
+
+#: For an input's first axis, and for its other axes.
+_LIKELY_SIZES = ((2, 32), (2, 224), (2, 8), (2, 2), (32, 32), (2, 4096))
 
 
 @dataclass
@@ -96,6 +99,14 @@ class Variables(keras.StatelessScope):
         self.used.setdefault(id(variable), variable)
         self._assigned.add(id(variable))
         super().add_update(update)
+
+
+def likely_sizes(ports: Sequence[Port]) -> Iterator[dict[str, int]]:
+    """Yields sizes for the dynamic axes, by name. A model that is given no example is likely to take one of them."""
+    leading = {port.shape[0] for port in ports if port.shape}
+    names = [size for port in ports for size in port.shape or () if isinstance(size, str)]
+    for batch, other in _LIKELY_SIZES:
+        yield {name: batch if name in leading else other for name in names}
 
 
 def without_own_tensors(nest: Any) -> Any:

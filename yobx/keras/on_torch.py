@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -16,16 +16,13 @@ from yobx.frontend import LoadOptions, Port, SourceModel
 from yobx.frontend.port_names import distinct_names
 from yobx.frontend.runs import SourceError
 from yobx.keras.failures import ON_TENSORFLOW
-from yobx.keras.flat_call import FlatCall
+from yobx.keras.flat_call import FlatCall, likely_sizes
 from yobx.keras.torch_stand_ins import traceable_layers, with_global_generator
 from yobx.tensorflow.internals import all_layers
 from yobx.torch.analysis.tensors import as_tensor
 from yobx.torch.loader import converters_for, load_module
 from yobx.torch.tracing.runner import running_source
 from yobx.torch.tracing.threads import pytorch_lock
-
-#: The sizes at which to try a dynamic first axis and the other dynamic axes, since `torch.export` needs examples.
-_LIKELY_SIZES = ((2, 32), (2, 224), (2, 4), (2, 2), (32, 32), (2, 4096))
 
 
 class _Module(torch.nn.Module):
@@ -92,9 +89,8 @@ def _examples(module: _Module, call: FlatCall) -> list[torch.Tensor]:
         if x.name in given:
             known |= dict(zip(x.shape or (), given[x.name].shape, strict=True))
     errors = []
-    for batch, other in _LIKELY_SIZES:
-        sizes = dict(known)
-        examples = [_example(port, given.get(port.name), sizes, batch, other) for port in call.ports]
+    for sizes in likely_sizes(call.ports):
+        examples = [_example(port, given.get(port.name), sizes | known) for port in call.ports]
         try:
             with running_source():
                 module(*examples)
@@ -109,10 +105,6 @@ def _examples(module: _Module, call: FlatCall) -> list[torch.Tensor]:
     ) from errors[0].__cause__
 
 
-def _example(port: Port, given: np.ndarray | None, sizes: dict[Any, int], batch: int, other: int) -> torch.Tensor:
-    """`sizes` has the size of each named axis so far, and this function adds to it."""
-    shape = [
-        size if isinstance(size, int) else sizes.setdefault(size, other if axis else batch)
-        for axis, size in enumerate(port.shape or ())
-    ]
-    return as_tensor(given if given is not None and list(given.shape) == shape else np.ones(shape, port.dtype))
+def _example(port: Port, given: np.ndarray | None, sizes: Mapping[Any, int]) -> torch.Tensor:
+    shape = tuple(size if isinstance(size, int) else sizes[size] for size in port.shape or ())
+    return as_tensor(given if given is not None and given.shape == shape else np.ones(shape, port.dtype))

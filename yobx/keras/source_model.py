@@ -23,6 +23,7 @@ from yobx.frontend.tape import Tape
 from yobx.frontend.translation import translate
 from yobx.keras.data_flow import inputs_behind, may_be_integers
 from yobx.keras.flat_call import FlatCall, without_own_tensors
+from yobx.keras.tied_axes import expanded, separable_ties
 from yobx.lowering.distributions import Draws
 from yobx.lowering.terms import Term
 from yobx.tensorflow.tracing.arguments import flatten_feed
@@ -37,8 +38,9 @@ class KerasModel:
         #: What `run` runs. It differs from `traced` in the copies that `with_fixed_draws` and `with_seed` return.
         self.runner: RunnableModel = traced
         count = len(call.inputs)
+        self._ties = separable_ties(call.ports, traced)
         pairs = zip(call.inputs, traced.signature.inputs, strict=False)
-        inputs = [replace(own.port(), shape=port.shape) for own, port in pairs]
+        inputs = [own.port() if self._ties else replace(own.port(), shape=port.shape) for own, port in pairs]
         taken = [port.name for port in inputs]
         output_names = distinct_names(call.output_names, taken)
         names = state_names([variable.path for variable in call.state], taken + output_names)
@@ -57,10 +59,11 @@ class KerasModel:
             g.warn("A generator's state is random in each run: the file draws other values than Keras.")
         shapes = (Term(g, g.constant(seed.shape, np.int64)) for seed in self.seeds)
         seeds = [(Draws().uniform(shape) * float(GENERATOR_STATES)).name for shape in shapes]
-        # Where JAX computes in 32 bits, it narrows a wider input as the model is called.
         count = len(self._call.inputs) + len(self._call.state)
-        pairs = zip([*inputs[:count], *seeds, *inputs[count:]], self._traced.signature.all_inputs, strict=True)
-        return self._traced.build(g, [Term(g, x).cast(port.dtype).name for x, port in pairs])
+        arguments = expanded([Term(g, x) for x in (*inputs[:count], *seeds)], self._call.ports, self._ties)
+        pairs = zip(arguments, self._traced.signature.inputs, strict=True)
+        # Where JAX computes in 32 bits, it narrows a wider input as the model is called.
+        return self._traced.build(g, [*(x.cast(port.dtype).name for x, port in pairs), *inputs[count:]])
 
     def without_bookkeeping(self) -> FlatCall | None:
         """Returns a call whose state lacks the generators and the statistics that no result reads, if it has any.

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import chain, combinations, islice
 from typing import Any, NamedTuple
 
 import jax
@@ -31,6 +32,7 @@ _UNBOUNDED = 1 << 17
 _SLACK = 100
 #: Where the user gave no example, the sizes to try for the axes after the first.
 _GUESSES = (32, 224, 256, 8, 2)
+_MOST_GROUPS = 32
 _ADVICE = (
     "jax.export needs code that works on symbolic sizes: int(), len(), range(), NumPy and most comparisons do not."
     " Leave that axis static, or give jax.ShapeDtypeStruct inputs whose sizes come from jax.export.symbolic_shape,"
@@ -177,8 +179,9 @@ class _Sizes:
         ties: dict[str, str] = {}
         for axis in start:
             if axis not in ranges and axis not in ties:
-                group = [other for other in start if other not in ranges and start[other] == start[axis]]
-                if len(group) == 1 or (found := range_of(*group)) is None:
+                free = [x for x in start if x not in {axis, *ranges, *ties} and start[x] == start[axis]]
+                group = next((group for group in _groups_with(axis, free) if range_of(*group)), None)
+                if group is None or (found := range_of(*group)) is None:
                     raise ConversionError(
                         f"the axis {axis!r} cannot be dynamic: the function takes the size {start[axis]} there, and no"
                         " range of sizes around it. Leave it static, or give one name to axes that must be equal"
@@ -186,6 +189,12 @@ class _Sizes:
                 ranges[axis] = found
                 ties |= dict.fromkeys(group[1:], axis)
         return ranges, ties
+
+
+def _groups_with(axis: str, others: list[str]) -> Iterator[tuple[str, ...]]:
+    """Yields the sets of axes that may have to be equal, the smallest first. Two inputs may each have a mask."""
+    smaller = chain.from_iterable(combinations(others, count) for count in range(1, len(others)))
+    return ((axis, *rest) for rest in chain(islice(smaller, _MOST_GROUPS), [others] if others else []))
 
 
 def _divisors(number: int) -> Iterator[int]:
