@@ -27,6 +27,8 @@ class Case:
     operators: tuple = ()
     verifies: bool = False
     is_random: bool = False
+    #: A pattern for the refusal, by back end.
+    refusals: dict = field(default_factory=dict)
 
 
 def quick(build):
@@ -358,3 +360,79 @@ def dropout_in_inference():
 def mixed_float16():
     model = chain((None, 3), layers.GRU(2, dtype="mixed_float16"), layers.Dense(2, dtype="mixed_float16"))
     return Case(model, [], verifies=True)
+
+
+class Tagger(keras.Model):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.embedding = layers.Embedding(6, 2)
+
+    def call(self, ids):
+        return self.embedding(ids)
+
+
+@slow
+def subclassed_file_that_may_take_integers():
+    _built(Tagger(), ints(2, 3, low=0, high=6)).save("tagger.keras")
+    refusals = dict.fromkeys(("tensorflow", "torch", "jax"), "does not record the dtypes")
+    return Case(None, [], {"custom_objects": {"Tagger": Tagger}}, path="tagger.keras", refusals=refusals)
+
+
+@slow
+def file_with_bytecode():
+    chain((3,), layers.Lambda(lambda x: x * 2)).save("lambda.keras")
+    return Case(None, [], path="lambda.keras", refusals=dict.fromkeys(("tensorflow", "torch", "jax"), "trust"))
+
+
+@slow
+def file_with_a_huge_tensor():
+    chain((4,), layers.RepeatVector(1 << 32)).save("huge.keras")
+    return Case(None, [], path="huge.keras", refusals=dict.fromkeys(("torch", "jax"), "would expand by"))
+
+
+@slow
+def lookup_in_tensorflow():
+    model = chain((2,), layers.IntegerLookup(vocabulary=[5, 1], name="ids"), dtype="int64")
+    return Case(model, [], refusals=dict.fromkeys(("torch", "jax"), "(?s)in the layer sequential/ids.*KERAS_BACKEND"))
+
+
+class Unrolled(layers.Layer):
+    def call(self, x):
+        return sum(x[:, step] for step in range(x.shape[1] or 1))
+
+    def compute_output_shape(self, shape):
+        return shape[0], shape[2]
+
+
+@slow
+def python_loop_over_a_dynamic_axis():
+    refusals = {"torch": "input 'x' cannot stay", "jax": r"in the layer sequential/unrolled \(cases.py:\d+\)"}
+    return Case(chain((None, 3), Unrolled()), [], refusals=refusals)
+
+
+class FixedNoise(layers.Layer):
+    def call(self, x):
+        return x + keras.random.uniform((3,), seed=7)
+
+
+@slow
+def random_op_with_a_fixed_seed():
+    return Case(chain((3,), FixedNoise()), [floats(2, 3)], refusals={"torch": "fixed seed"})
+
+
+@slow
+def examples_of_the_back_end():
+    options = {"inputs": [ops.convert_to_tensor(floats(2, 5, 3))]}
+    return Case(chain((None, 3), layers.Dense(2)), series(), options, verifies=True)
+
+
+@slow
+def wrapped_module():
+    """On PyTorch the layer is a `torch.nn.Module` in training mode, which Keras switches off for inference."""
+    if keras.backend.backend() != "torch":
+        return Case(chain((3,), layers.Dense(2)), [floats(2, 3)])
+    import torch
+
+    module = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2), torch.nn.Dropout())
+    layer = layers.TorchModuleWrapper(module, output_shape=(None, 2))
+    return Case(keras.Sequential([keras.Input((3,), name="x"), layer]), [floats(2, 3), floats(1, 3)], verifies=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import yobx
@@ -15,9 +16,16 @@ from tests.support import assert_same, nested_op_counts, ports, run, session_for
 
 
 def check(name):
-    """Compares a case's file with the model on this process's back end. Returns what all back ends must agree on."""
+    """Compares a case's file with the model on this process's back end. Returns what all back ends must agree on.
+
+    That is None for a case that this back end must refuse.
+    """
     keras.backend.clear_session()
     case = (QUICK | SLOW)[name]()
+    if refusal := case.refusals.get(keras.backend.backend()):
+        with pytest.raises(yobx.ConversionError, match=refusal):
+            yobx.to_onnx(case.path or case.model, **case.options)
+        return None
     converted = yobx.to_onnx(case.path or case.model, **case.options)
     assert not case.verifies or (report := converted.verify()).ok, str(report)
     assert set(case.operators) <= nested_op_counts(converted.proto).keys(), nested_op_counts(converted.proto)

@@ -6,6 +6,6 @@ function. Start at `loader`.
 
     flat_call         the model as a function of tensors, with its weights and state as arguments
     source_model      gives the traced function the model's names and state
-    on_torch          traces that function with `torch.export`, with the help of `torch_stand_ins`
-    on_jax            traces it with `jax.export`
+    on_torch          traces that function with `torch.export`, helped by `torch_stand_ins` and `torch_control_flow`
+    on_jax            traces it with `jax.export`, after which `tied_axes` restores the axes
 """

@@ -56,9 +56,15 @@ def naming_the_layer() -> Iterator[None]:
         layers = {id(owner): owner for owner in owners if isinstance(owner, keras.Layer)}
         if not layers:
             raise
-        path = "/".join(layer.name for layer in layers.values())
+        path = "/".join(layer.name for layer in _without_inner_models(list(layers.values())))
         line = users_line(((frame.f_code.co_filename, number) for frame, number in reversed(frames)), ())
         place = printable(f"{path}{f' ({line})' if line else ''}")
         raise ConversionError(
             f"in the layer {place}, on Keras's {keras.backend.backend()} back end, {error.reason}\n{ON_TENSORFLOW}"
         ) from error.__cause__
+
+
+def _without_inner_models(layers: list[keras.Layer]) -> list[keras.Layer]:
+    """A Sequential runs a functional model that it has made itself, and that the user knows nothing of."""
+    pairs = zip([None, *layers], layers, strict=False)
+    return [layer for outer, layer in pairs if not isinstance(outer, keras.Sequential) or layer in outer.layers]

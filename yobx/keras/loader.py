@@ -9,10 +9,13 @@ from functools import partial
 from typing import Any
 
 import keras
+import numpy as np
 
 from yobx._errors import ConversionError
 from yobx._text import brief
 from yobx.frontend import LoadOptions, SourceModel
+from yobx.frontend.formats import ModelFile
+from yobx.frontend.resource_limits import check_growth, size_in_bytes
 from yobx.keras.failures import ON_TENSORFLOW, naming_the_layer
 from yobx.keras.flat_call import FlatCall, without_own_tensors
 from yobx.keras.source_model import KerasModel
@@ -34,8 +37,19 @@ def load_model(given: Any, options: LoadOptions) -> SourceModel:
         return trace_in_tensorflow(given, source, remaining)
     if backend not in _TRACERS:
         raise ConversionError(f"Keras is on its {backend} back end, which cannot trace a model. {ON_TENSORFLOW}")
+    if isinstance(given, ModelFile):
+        _check_tensor_sizes(source.layer)
     trace = partial(importlib.import_module(_TRACERS[backend]).trace, options=options)
     return trace_source(source, remaining, partial(_trace, trace))
+
+
+def _check_tensor_sizes(model: keras.Layer) -> None:
+    """Raises if a file describes a tensor that is too large, since yobx is about to run the model."""
+    for layer in all_layers(model):
+        for operation in (layer, *getattr(layer, "operations", ())):
+            for y in keras.tree.flatten(getattr(operation, "output", ())):
+                dtype = np.dtype(object if y.dtype == "string" else y.dtype)
+                check_growth(size_in_bytes(y.shape, dtype), f"the result of {operation.name!r}")
 
 
 @naming_the_layer()
