@@ -178,7 +178,9 @@ def attention_over_two_lengths():
 def two_sequences_with_weights():
     inputs = [keras.Input((None, 2), name=name) for name in ("a", "a_weights", "b", "b_weights")]
     model = keras.Model(inputs, ops.sum(inputs[0] * inputs[1], 1) - ops.sum(inputs[2] * inputs[3], 1))
-    return Case(model, [[floats(2, n, 2, seed=i) for i, n in enumerate(lengths)] for lengths in ((3, 3, 5, 5), (4, 1, 2, 2))])
+    return Case(
+        model, [[floats(2, n, 2, seed=i) for i, n in enumerate(lengths)] for lengths in ((3, 3, 5, 5), (4, 1, 2, 2))]
+    )
 
 
 @slow
@@ -299,6 +301,7 @@ class Steps(layers.Layer):
         _, grown = ops.while_loop(
             lambda n, y: ops.sum(y) < 50, lambda n, y: (n + 1, y * 2 + 1), (0, ops.abs(chosen)), 4
         )
+        grown = ops.switch(ops.argmax(mean[0]), [lambda y: y + mean, ops.negative, lambda y: y * last], grown)
         total = ops.fori_loop(0, ops.shape(x)[1], lambda i, y: y * 0.5 + mean, grown)
         return ops.swapaxes(ops.map(lambda state: state + total, states), 0, 1)
 
@@ -408,6 +411,25 @@ class Unrolled(layers.Layer):
 def python_loop_over_a_dynamic_axis():
     refusals = {"torch": "input 'x' cannot stay", "jax": r"in the layer sequential/unrolled \(cases.py:\d+\)"}
     return Case(chain((None, 3), Unrolled()), [], refusals=refusals)
+
+
+@slow
+def center_crop_on_any_size():
+    model = chain((None, None, 3), layers.CenterCrop(4, 4))
+    return Case(model, [], refusals=dict.fromkeys(("torch", "jax"), "resizes small images"))
+
+
+class Scaled(layers.Layer):
+    def call(self, x):
+        x = x + (ops.ones(ops.shape(x)[1]) + ops.cast(ops.arange(ops.shape(x)[1]), x.dtype))[:, None]
+        return x / ops.sqrt(ops.cast(ops.shape(x)[1], "float32")) + ops.cast(
+            ops.convert_to_tensor(ops.shape(x)), x.dtype
+        )
+
+
+@slow
+def sizes_as_numbers():
+    return Case(chain((None, 3), Scaled(), layers.Dense(2, activity_regularizer="l2")), series())
 
 
 class FixedNoise(layers.Layer):

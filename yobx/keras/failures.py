@@ -48,9 +48,10 @@ def naming_the_layer() -> Iterator[None]:
         yield
     except ConversionError as error:
         frames: list[tuple[FrameType, int]] = []
-        cause = error.__cause__
+        cause, reason = error.__cause__, error.reason
         while cause is not None:
             frames += traceback.walk_tb(cause.__traceback__)
+            reason = cause.reason if isinstance(cause, ConversionError) else reason  # It says more than its wrapper.
             cause = cause.__cause__
         owners = (frame.f_locals.get("self") for frame, _ in frames)
         layers = {id(owner): owner for owner in owners if isinstance(owner, keras.Layer)}
@@ -60,7 +61,7 @@ def naming_the_layer() -> Iterator[None]:
         line = users_line(((frame.f_code.co_filename, number) for frame, number in reversed(frames)), ())
         place = printable(f"{path}{f' ({line})' if line else ''}")
         raise ConversionError(
-            f"in the layer {place}, on Keras's {keras.backend.backend()} back end, {error.reason}\n{ON_TENSORFLOW}"
+            f"in the layer {place}, on Keras's {keras.backend.backend()} back end, {reason}\n{ON_TENSORFLOW}"
         ) from error.__cause__
 
 

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from yobx._errors import ConversionError
 from yobx.frontend.signature import Port
+from yobx.keras.center_crops import refusing_dynamic_crops
 from yobx.keras.failures import ON_TENSORFLOW, with_plain_errors
 from yobx.tensorflow.tracing.arguments import Composite, Input
 from yobx.tensorflow.tracing.sources import Source
@@ -63,7 +64,11 @@ class FlatCall:
         """`weights` has tensors that take the place of variables."""
         count = len(self.inputs)
         carried = zip((*self.state, *self.seeds), tensors[count:], strict=True)
-        with Variables([*weights, *carried]) as variables, with_plain_errors():
+        with (
+            Variables([*weights, *carried]) as variables,
+            with_plain_errors(),
+            refusing_dynamic_crops(self.source.layer),
+        ):
             named = named_results(self.source, self.source.call(*self.nested(tensors[:count])))
             results = [*(y for _, y in named), *self.state]
             results = [y if keras.ops.is_tensor(y) else keras.ops.convert_to_tensor(y) for y in results]

@@ -49,7 +49,11 @@ def expanded(inputs: Sequence[Term], ports: Sequence[Port], ties: Mapping[str, s
 
 def _only_broadcasts(ports: Sequence[Port], traced: SourceModel, ties: Mapping[str, str]) -> bool:
     """Whether the model, where some tied axes have size 1, either fails or computes as if they were expanded."""
-    rng, state, allowed = np.random.default_rng(0), current_state(traced), Tolerance(precisions=traits(traced).float_dtypes)
+    rng, state, allowed = (
+        np.random.default_rng(0),
+        current_state(traced),
+        Tolerance(precisions=traits(traced).float_dtypes),
+    )
 
     def shapes_at(sizes: Mapping[str, int]) -> list[list[int]]:
         return [[sizes[n] if isinstance(n, str) else n or 0 for n in port.shape or ()] for port in ports]

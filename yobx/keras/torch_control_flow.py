@@ -135,6 +135,15 @@ def cond(original: Callable[..., Any], pred: Any, true_fn: Callable[[], Any], fa
     return _packed(like, results)
 
 
+def switch(original: Callable[..., Any], index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
+    if not is_fake(index):
+        return original(index, branches, *operands)
+    first, *others = branches
+    if not others:
+        return first(*operands)
+    return cond(original, index <= 0, lambda: first(*operands), lambda: switch(original, index - 1, others, *operands))
+
+
 def while_loop(
     original: Callable[..., Any],
     cond: Callable[..., Any],

@@ -42,9 +42,18 @@ def traceable_layers() -> Iterator[None]:
         for kind in (keras.layers.RNN, keras.layers.LSTM, keras.layers.GRU):
             stack.enter_context(patched(kind, "inner_loop", _recurrent_steps))
         stack.enter_context(patched(keras.layers.TimeDistributed, "call", _time_steps))
-        for stand_in in (control_flow.cond, control_flow.fori_loop, control_flow.scan, control_flow.while_loop):
+        for stand_in in (
+            control_flow.cond,
+            control_flow.fori_loop,
+            control_flow.scan,
+            control_flow.switch,
+            control_flow.while_loop,
+        ):
             stack.enter_context(redirected(backend_function("core", stand_in.__name__), stand_in))
         stack.enter_context(redirected(backend_function("core", "convert_to_tensor"), _as_tensor))
+        stack.enter_context(redirected(keras.backend.result_type, _result_type))
+        for name in ("ones", "zeros"):
+            stack.enter_context(redirected(backend_function("numpy", name), _filled))
         parameters = "inputs", "kernel_size", "strides", "data_format", "padding_mode", "dilation_rate"
         stack.enter_context(redirected(convolution_helper("_apply_same_padding", *parameters), _same_padding))
         # As a matrix product, a 1x1 convolution would need a Transpose on each side, and take in no normalisation.
@@ -71,11 +80,24 @@ def _naming_nodes(original: Callable[..., Any], layer: keras.Layer, *arguments: 
 
 
 def _as_tensor(original: Callable[..., Tensor], x: Any, dtype: Any = None, *more: Any, **options: Any) -> Tensor:
-    """Leaves out the casts that change nothing, which would be most of the trace. Keras may narrow 64 bits."""
+    """Keeps a size dynamic as it becomes a tensor, and leaves out the casts that change nothing."""
+    if isinstance(x, torch.SymInt | torch.SymFloat):
+        default = "int32" if isinstance(x, torch.SymInt) else keras.config.floatx()
+        return torch.scalar_tensor(x, dtype=original(0, dtype or default).dtype)
+    if isinstance(x, list | tuple) and any(isinstance(item, torch.SymInt | torch.SymFloat) for item in tree.flatten(x)):
+        return torch.stack([_as_tensor(original, item, dtype) for item in x])
     value = x.value if isinstance(x, keras.Variable) else x
     if is_fake(value) and value.element_size() < 8 and dtype in (None, str(value.dtype).removeprefix("torch.")):
-        return value
+        return value  # Such casts would be most of the trace. Only 64 bits may be narrowed.
     return original(x, dtype, *more, **options)
+
+
+def _result_type(original: Callable[..., str], *dtypes: Any) -> str:
+    return original(*(int if x is torch.SymInt else float if x is torch.SymFloat else x for x in dtypes))
+
+
+def _filled(original: Callable[..., Tensor], shape: Any, *more: Any, **options: Any) -> Tensor:
+    return original((shape,) if isinstance(shape, torch.SymInt) else shape, *more, **options)
 
 
 def _recurrent_steps(
