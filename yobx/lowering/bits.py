@@ -50,6 +50,18 @@ def from_digits(pieces: Term, width: int, dtype: DType) -> Term:
     return (pieces.int64()[..., None, :] @ weights[:, None])[..., 0, 0].cast(f"u{dtype.itemsize}")
 
 
+def count_ones(x: Term) -> Term:
+    """Returns the number of bits that are set, as int64."""
+    return x.constant([digit.bit_count() for digit in range(16)], np.int64).take(digits(x, 4).int64()).sum(-1)
+
+
+def count_leading_zeros(x: Term) -> Term:
+    x, width = unsigned(x), 8 * x.dtype.itemsize
+    for power in range(width.bit_length() - 1):  # This sets every bit below the highest.
+        x = x | shift_right(x, 2**power)
+    return width - count_ones(x)
+
+
 def is_negative(x: Term) -> Term:
     """Whether `x` is below zero or is -0.0."""
     return (x < 0) | (1 / x < 0)
@@ -109,6 +121,19 @@ def next_after(x: Term, towards: Term, dtype: DType) -> Term:
     moved = from_bits(where((x < towards) ^ (x < 0), bits + 1, bits - 1), dtype).cast(x.dtype)
     least = (towards - x).sign() * float(ml_dtypes.finfo(dtype).smallest_subnormal)
     return where(x.is_nan() | towards.is_nan(), math.nan, x.equals(towards), towards, x.equals(0), least, moved)
+
+
+def reduce_precision(x: Term, exponent_bits: int, mantissa_bits: int) -> Term:
+    """Rounds to a narrower float, with ties to even. A narrower exponent leaves no subnormal numbers."""
+    layout, y = ml_dtypes.finfo(x.dtype), x
+    if (dropped := layout.nmant - mantissa_bits) > 0:
+        bits = to_bits(x, x.dtype)
+        bits = bits + shift_right(bits, dropped) % 2 + (2 ** (dropped - 1) - 1)
+        y = where(x.is_nan(), x, from_bits(shift_left(shift_right(bits, dropped), dropped), x.dtype))
+    if exponent_bits < layout.nexp:
+        bias = 2 ** (exponent_bits - 1) - 1
+        y = y * where(abs(y) >= 2.0 ** (bias + 1), y.constant(math.inf), abs(y) < 2.0 ** (1 - bias), 0, 1)
+    return y
 
 
 def _two_to(exponent: Term) -> Term:

@@ -19,6 +19,14 @@ def atan2(y: Term, x: Term) -> Term:
     return angle * where(is_negative(y), y.constant(-1), 1)
 
 
+def _cosh(x: Term) -> Term:
+    return (x.exp() + (-x).exp()) / 2
+
+
+def _sinh(x: Term) -> Term:
+    return where(abs(x) < 1e-3, x + x * x * x / 6, (x.exp() - (-x).exp()) / 2)
+
+
 class Complex(NamedTuple):
     """A complex tensor, held as its real and imaginary parts."""
 
@@ -45,6 +53,16 @@ class Complex(NamedTuple):
 
     def map(self, function: Callable[[Term], Term]) -> Complex:
         return Complex(function(self.real), function(self.imag))
+
+    def constant(self, value: complex) -> Complex:
+        return Complex(self.real.constant(value.real), self.real.constant(value.imag))
+
+    def replaced(self, condition: Term, replacement: float) -> Complex:
+        """Returns this tensor, with the real number `replacement` wherever `condition` holds."""
+        return Complex(where(condition, replacement, self.real), where(condition, 0, self.imag))
+
+    def equals(self, other: Complex) -> Term:
+        return self.real.equals(other.real) & self.imag.equals(other.imag)
 
     def conjugate(self) -> Complex:
         return Complex(self.real, -self.imag)
@@ -85,3 +103,20 @@ class Complex(NamedTuple):
         small = where(large.equals(0), 0, abs(self.imag) / (2 * large))
         sign = where(is_negative(self.imag), large.constant(-1), 1)
         return Complex(where(self.real < 0, small, large), sign * where(self.real < 0, large, small))
+
+    def power(self, exponent: Complex) -> Complex:
+        result = exponent.times(self.log()).exp()
+        return result.replaced(self.is_zero() & (exponent.real > 0), 0).replaced(exponent.is_zero(), 1)
+
+    def sign(self) -> Complex:
+        return self.map(lambda part: part / self.magnitude()).replaced(self.is_zero(), 0)
+
+    def cos(self) -> Complex:
+        return Complex(self.real.cos() * _cosh(self.imag), -self.real.sin() * _sinh(self.imag))
+
+    def sin(self) -> Complex:
+        return Complex(self.real.sin() * _cosh(self.imag), self.real.cos() * _sinh(self.imag))
+
+    def tanh(self) -> Complex:
+        a, b = (2 * self.real).clip(-80, 80), 2 * self.imag
+        return Complex(_sinh(a), b.sin()).map(lambda part: part / (_cosh(a) + b.cos()))

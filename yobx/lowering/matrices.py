@@ -63,6 +63,32 @@ def eliminate(x: Term) -> Elimination:
     return Elimination(factors, order[..., 0], sign[..., 0, 0])
 
 
+def swapped(order: Term, k: Term, place: Term) -> Term:
+    """Returns the row order with its entries at `k` and at `place` exchanged."""
+    rows = arange(order.size(-1))
+    return order.pick(where(rows.equals(k), place, rows.equals(place), k, rows), -1)
+
+
+def lapack_pivots(order: Term, count: Term) -> Term:
+    """Turns a row order into LAPACK's `count` pivots. Step k swaps row k with row `pivots[k]`, counted from 1."""
+
+    def step(k: Term, current: Term, pivots: Term) -> list[Term]:
+        place = current.equals(order.take(k[None], -1)).int64().argmax(-1, keepdims=True)
+        return [swapped(current, k, place), where(arange(count).equals(k), place + 1, pivots)]
+
+    return loop(count, [arange(order.size(-1)).expand(order.shape), order[..., :count]], step)[1]
+
+
+def first_failure(is_bad: Term) -> Term:
+    """Returns LAPACK's `info`: the number of the first bad pivot, counted from 1, or 0 if there is none."""
+    return is_bad.int64().pad(-1, 1, 0).argmax(-1)
+
+
+def with_unit_diagonal(x: Term) -> Term:
+    rows = arange(x.size(-1))
+    return where(rows[:, None].equals(rows), 1, x)
+
+
 def solve_triangular(x: Term, right: Term, lower: bool) -> Term:
     """Solves `x @ result = right`, reading only the lower or the upper triangle of `x`. The batch axes broadcast."""
     size = x.size(-1)
@@ -105,30 +131,50 @@ def partial_cholesky(x: Term) -> Term:
     return loop(x.size(-1), [x], step)[0]
 
 
-def householder_qr(x: Term, full: bool) -> tuple[Term, Term]:
-    """Returns Q and R. With `full`, Q is square.
+def householder_reflections(x: Term) -> tuple[Term, Term]:
+    """Returns a QR factorisation as LAPACK's `geqrf` stores it: R with each reflection's vector below, and their scales.
 
-    The signs are LAPACK's: a reflection points away from the column, and a column that needs no reflection gets none.
+    A reflection points away from the column, and a column that needs no reflection gets none.
     """
-    height = x.size(-2)
-    rows, steps = arange(height)[:, None], minimum(height, x.size(-1))
+    rows, columns, steps = arange(x.size(-2))[:, None], arange(x.size(-1)), minimum(x.size(-2), x.size(-1))
 
-    def reflected(y: Term, v: Term) -> Term:
-        return y - v * (v.T @ y)
-
-    def step(k: Term, r: Term, vectors: Term) -> list[Term]:
-        head, tail = _row(_column(r, k), k), where(rows > k, _column(r, k), 0)
+    def step(k: Term, x: Term, scales: Term) -> list[Term]:
+        head, tail = _row(_column(x, k), k), where(rows > k, _column(x, k), 0)
         rest = (tail * tail).sum(-2, keepdims=True)
         norm = (head * head + rest).sqrt()
-        v = where(rows.equals(k), head + where(head < 0, -norm, norm), tail)
-        v = where(rest.equals(0), 0, v / (norm * (norm + abs(head))).sqrt())
-        return [reflected(r, v), where(arange(steps).equals(k), v, vectors)]
+        gap = head + where(head < 0, -norm, norm)
+        scale = where(rest.equals(0), 0, abs(gap) / norm)
+        v = where(rows.equals(k), 1, rest.equals(0), 0, tail / gap)
+        x = where(columns.equals(k) & (rows > k), v, columns >= k, x - scale * v * (v.T @ x), x)
+        return [x, where(arange(steps).equals(k), scale[..., 0], scales)]
 
-    r, vectors = loop(steps, [x, x.zeros(*x.sizes[:-1], steps)], step)
-    width = height if full else steps
-    start = rows.equals(arange(width)).cast(x.dtype).expand(*x.sizes[:-2], 1, 1)
-    (q,) = loop(steps, [start], lambda i, q: [reflected(q, _column(vectors, steps - 1 - i))])
-    return q, triangle(r.cut(-2, 0, width), upper=True)
+    packed, scales = loop(steps, [x, x.zeros(*x.sizes[:-2], steps)], step)
+    return packed, scales
+
+
+def reflected(packed: Term, scales: Term, y: Term, backwards: bool) -> Term:
+    """Applies the result of `householder_reflections` to `y`. This gives `Q @ y` backwards, and else `Q.T @ y`."""
+    rows, count = arange(packed.size(-2))[:, None], scales.size(-1)
+
+    def step(i: Term, y: Term) -> list[Term]:
+        k = count - 1 - i if backwards else i
+        v = where(rows > k, _column(packed, k), rows.equals(k).float64())
+        return [y - scales.take(k[None, None], -1) * v * (v.T @ y)]
+
+    return loop(count, [y], step)[0]
+
+
+def householder_product(packed: Term, scales: Term, width: Term) -> Term:
+    """Returns the first `width` columns of Q."""
+    start = arange(packed.size(-2))[:, None].equals(arange(width)).float64().expand(*packed.sizes[:-1], width)
+    return reflected(packed, scales, start, backwards=True)
+
+
+def householder_qr(x: Term, full: bool) -> tuple[Term, Term]:
+    """Returns Q and R, with LAPACK's signs. With `full`, Q is square."""
+    packed, scales = householder_reflections(x)
+    width = x.size(-2) if full else minimum(x.size(-2), x.size(-1))
+    return householder_product(packed, scales, width), triangle(packed.cut(-2, 0, width), upper=True)
 
 
 def orthogonalised(x: Term, height: Term) -> Term:
@@ -165,27 +211,56 @@ def singular_values(x: Term) -> Term:
     return (x * x).sum(-2).sqrt()
 
 
-def symmetric_eigenvalues(x: Term) -> Term:
-    """Returns the eigenvalues in ascending order, reading only the lower triangle.
+def _made_positive(x: Term) -> tuple[Term, Term]:
+    """Returns the symmetric matrix that has the lower triangle of `x`, with its diagonal raised, and by how much.
 
-    A shift of the diagonal makes all eigenvalues positive, and they then equal the singular values.
+    No eigenvalue is then negative, so they equal the singular values.
     """
     rows = arange(x.size(-1))
     x = where(rows[:, None] >= rows, x, x.T)
     shift = (x * x).sum(-2, -1, keepdims=True).sqrt()
-    values = singular_values(x + shift * identity(x, x.size(-1))) - shift[..., 0]
-    return nodes("TopK", 2, values, x.size(-1)[None], largest=0)[0]
+    return x + shift * identity(x, x.size(-1)), shift[..., 0]
 
 
-def thin_svd(x: Term) -> tuple[Term, Term, Term]:
-    """Returns the singular values in descending order, and the left and right singular vectors as columns.
+def symmetric_eigenvalues(x: Term) -> Term:
+    """Returns the eigenvalues in ascending order, reading only the lower triangle."""
+    x, shift = _made_positive(x)
+    return nodes("TopK", 2, singular_values(x) - shift, x.size(-1)[None], largest=0)[0]
+
+
+def symmetric_eigenvectors(x: Term) -> tuple[Term, Term]:
+    """Returns `symmetric_eigenvalues`, and their vectors as columns."""
+    x, shift = _made_positive(x)
+    values, _, vectors = thin_svd(x, descending=False)
+    return values - shift, vectors
+
+
+def thin_svd(x: Term, descending: bool = True) -> tuple[Term, Term, Term]:
+    """Returns the sorted singular values, and the left and right singular vectors as columns.
 
     A left vector is zero where its singular value is zero.
     """
     height, width = x.sizes[-2:]
     both = orthogonalised(concat([x, identity(x, width)], -2), height)
     scaled = both[..., :height, :]
-    values, order = nodes("TopK", 2, (scaled * scaled).sum(-2).sqrt(), minimum(height, width)[None])
+    norms = (scaled * scaled).sum(-2).sqrt()
+    values, order = nodes("TopK", 2, norms, minimum(height, width)[None], largest=int(descending))
     values, order = (y.reshape(*x.sizes[:-2], minimum(height, width)) for y in (values, order))
     both = both.pick(order[..., None, :].expand(height + width, 1), -1)
     return values, both[..., :height, :] / maximum(values[..., None, :], 1e-300), both[..., height:, :]
+
+
+def completed(vectors: Term, width: Term) -> Term:
+    """Returns `width` orthonormal columns. They start with `vectors`, of which those that are zero must come last."""
+    packed, scales = householder_reflections(vectors)
+    signs = where(diagonal(packed) < 0, packed.constant(-1), 1).pad(-1, 0, width - vectors.size(-1), 1.0)
+    return householder_product(packed, scales, width) * signs[..., None, :]
+
+
+def orientations(vectors: Term) -> Term:
+    """Returns a row with a sign for each column: that of its sum, where element i has the weight 1 / sqrt(i + 2).
+
+    Unlike the sign of the first or of the largest element, this is no matter of rounding for a matrix with a pattern.
+    """
+    weights = 1 / (arange(vectors.size(-2)) + 2).float64().sqrt()
+    return where((vectors * weights[:, None]).sum(-2, keepdims=True) < 0, vectors.constant(-1), 1)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from yobx.frontend.walk import registering
 from yobx.lowering.complex_numbers import Complex
-from yobx.lowering.terms import Term, stack
+from yobx.lowering.terms import Term
 from yobx.stablehlo.graph import Op, Tensor
 from yobx.stablehlo.registry import BUILT_IN, COMPLEX, Converter
 from yobx.stablehlo.translation.scope import Broadcast, Entry, Scope, onnx_dtype
@@ -73,23 +73,25 @@ def _elementwise(sts: Scope, op: Op, function: Callable[..., Term]) -> Entry | T
 
 def on_each_part(*op_types: str) -> None:
     """Lets ops that treat real and imaginary parts alike take complex tensors: the real converter runs for each."""
+    on_complex(*op_types)(convert_each_part)
 
-    def convert(sts: Scope, op: Op) -> list[Term]:
-        real = {x: _real_like(x) for x in (*op.inputs, *op.outputs) if x.is_complex}
-        inputs, outputs = ([real.get(x, x) for x in tensors] for tensors in (op.inputs, op.outputs))
-        parts = {x: Complex.from_slices(sts.term(x)) for x in op.inputs if x.is_complex}
-        results = []
-        for index in (0, 1):
-            inner = sts.inside()
-            for x, pair in parts.items():
-                inner.bind(real[x], pair[index])
-            found: Any = BUILT_IN[op.type](inner, replace(op, inputs=inputs, outputs=outputs))
-            for y, entry in zip(outputs, found if isinstance(found, list) else [found], strict=True):
-                inner.bind(y, entry)
-            results.append(inner.terms(outputs))
-        return [stack(pair, -1) if y.is_complex else pair[0] for y, *pair in zip(op.outputs, *results, strict=True)]
 
-    on_complex(*op_types)(convert)
+def convert_each_part(sts: Scope, op: Op) -> list[Term]:
+    operands = [sts.parts(x) for x in op.inputs if x.is_complex]
+    pairs = zip(op.outputs, *(on_real_parts(sts, op, [z[index] for z in operands]) for index in (0, 1)), strict=True)
+    return [sts.joined(Complex(*pair)) if y.is_complex else pair[0] for y, *pair in pairs]
+
+
+def on_real_parts(sts: Scope, op: Op, parts: Sequence[Term]) -> list[Term]:
+    """Runs the op's converter for real tensors, with one of `parts` in the place of each complex input."""
+    inputs, outputs = ([_real_like(x) if x.is_complex else x for x in tensors] for tensors in (op.inputs, op.outputs))
+    inner = sts.inside()
+    for x, part in zip((x for x in inputs if x not in op.inputs), parts, strict=True):
+        inner.bind(x, part)
+    found: Any = BUILT_IN[op.type](inner, replace(op, inputs=inputs, outputs=outputs))
+    for y, entry in zip(outputs, found if isinstance(found, list) else [found], strict=True):
+        inner.bind(y, entry)
+    return inner.terms(outputs)
 
 
 def _real_like(x: Tensor) -> Tensor:

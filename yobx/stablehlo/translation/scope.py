@@ -24,6 +24,7 @@ from yobx.builder.dtypes import INT64, DType
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.frontend.walk import Blocked
 from yobx.lowering.arithmetic import floor_div
+from yobx.lowering.complex_numbers import Complex
 from yobx.lowering.terms import Term
 from yobx.stablehlo.graph import Block, Op, Tensor
 from yobx.stablehlo.translation.sizes import Atom, Formula, Size, is_natural, size_from
@@ -79,6 +80,8 @@ class Scope(dict[str, Any]):
         self._formulas: ChainMap[Any, Size] = ChainMap()
         #: A value and an axis that have this size. A size that is read from there has the builder's own symbol.
         self._axes: ChainMap[Size, tuple[str, int]] = ChainMap()
+        #: The real and the imaginary part of a complex value, so that the next op need not split it again.
+        self._parts: ChainMap[str, Complex] = ChainMap()
         #: The indices that the loops around this scope run through, each with the size that it stays below.
         self.indices: ChainMap[Size, Size] = ChainMap()
 
@@ -127,6 +130,17 @@ class Scope(dict[str, Any]):
 
     def terms(self, tensors: Sequence[Tensor]) -> list[Term]:
         return [self.term(tensor) for tensor in tensors]
+
+    def parts(self, tensor: Tensor) -> Complex:
+        if (name := self.value(tensor)) not in self._parts:
+            self._parts[name] = Complex.from_slices(Term(self.g, name))
+        return self._parts[name].map(lambda part: Term(self.g, part.name))
+
+    def joined(self, parts: Complex) -> Term:
+        """Returns the complex value that has these parts, whose shapes must be equal."""
+        pairs = parts.pairs()
+        self._parts[pairs.name] = parts
+        return pairs
 
     def unbroadcast(self, tensor: Tensor) -> Term:
         """Returns the tensor, or a smaller one that broadcasts to it."""

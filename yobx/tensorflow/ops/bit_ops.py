@@ -18,7 +18,7 @@ register_formulas(
     {
         "Invert": lambda x: -1 - x.int64(),
         "LeftShift": lambda x, y: bits.shift_left(x, _shift_amount(x, y)),
-        "PopulationCount": lambda x: bits.digits(x, 1).int64().sum(-1),
+        "PopulationCount": bits.count_ones,
         "RightShift": lambda x, y: bits.shift_right(x, _shift_amount(x, y)),
     }
 )

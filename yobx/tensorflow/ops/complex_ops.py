@@ -11,7 +11,7 @@ import tensorflow as tf
 from yobx._errors import ConversionError
 from yobx.lowering.complex_numbers import Complex
 from yobx.lowering.einsum import einsum
-from yobx.lowering.terms import Term, broadcast, where
+from yobx.lowering.terms import Term, broadcast
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, ignoring_op
 from yobx.tensorflow.registry import BUILT_IN, COMPLEX, built_in
 from yobx.tensorflow.translation.bindings import numpy_dtype
@@ -99,50 +99,8 @@ COMPLEX.update(dict.fromkeys(_SHAPE_ONLY.split(), _convert_shape_only))
 COMPLEX.update(dict.fromkeys(_PASS_THROUGH.split(), _convert_pass_through))
 
 
-def _constant(like: Complex, value: float) -> Complex:
-    return Complex(like.real.constant(value), like.real.constant(0))
-
-
-def _replace_where(condition: Term, replacement: float, z: Complex) -> Complex:
-    """Returns `z`, with the real number `replacement` wherever `condition` holds."""
-    return Complex(where(condition, replacement, z.real), where(condition, 0, z.imag))
-
-
-def _equal(a: Complex, b: Complex) -> Term:
-    return a.real.equals(b.real) & a.imag.equals(b.imag)
-
-
-def _cosh(x: Term) -> Term:
-    return (x.exp() + (-x).exp()) / 2
-
-
-def _sinh(x: Term) -> Term:
-    return where(abs(x) < 1e-3, x + x * x * x / 6, (x.exp() - (-x).exp()) / 2)
-
-
-def _cos(z: Complex) -> Complex:
-    return Complex(z.real.cos() * _cosh(z.imag), -z.real.sin() * _sinh(z.imag))
-
-
-def _sin(z: Complex) -> Complex:
-    return Complex(z.real.sin() * _cosh(z.imag), z.real.cos() * _sinh(z.imag))
-
-
-def _tanh(z: Complex) -> Complex:
-    a, b = (2 * z.real).clip(-80, 80), 2 * z.imag
-    return Complex(_sinh(a), b.sin()).map(lambda part: part / (_cosh(a) + b.cos()))
-
-
-def _power(z: Complex, w: Complex) -> Complex:
-    return _replace_where(w.is_zero(), 1, _replace_where(z.is_zero() & (w.real > 0), 0, w.times(z.log()).exp()))
-
-
-def _sign(z: Complex) -> Complex:
-    return _replace_where(z.is_zero(), 0, z.map(lambda part: part / z.magnitude()))
-
-
 def _ones_like(z: Complex) -> Complex:
-    return _constant(z, 1).map(lambda part: part.expand(z.real.shape))
+    return z.constant(1).map(lambda part: part.expand(z.real.shape))
 
 
 def _squared_difference(a: Complex, b: Complex) -> Complex:
@@ -158,28 +116,28 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Complex": lambda real, imag: Complex(*broadcast(real, imag)),
     "ComplexAbs": Complex.magnitude,
     "Conj": lambda z: z.conjugate(),
-    "Cos": _in_float64(_cos),
+    "Cos": _in_float64(Complex.cos),
     "Div": Complex.divided_by,
-    "DivNoNan": lambda a, b: _replace_where(b.is_zero(), 0, a.divided_by(b)),
-    "Equal": _equal,
+    "DivNoNan": lambda a, b: a.divided_by(b).replaced(b.is_zero(), 0),
+    "Equal": Complex.equals,
     "Exp": Complex.exp,
     "Imag": lambda z: z.imag,
     "Log": _in_float64(Complex.log),
     "Mul": Complex.times,
-    "MulNoNan": lambda a, b: _replace_where(b.is_zero(), 0, a.times(b)),
-    "NotEqual": lambda a, b: ~_equal(a, b),
+    "MulNoNan": lambda a, b: a.times(b).replaced(b.is_zero(), 0),
+    "NotEqual": lambda a, b: ~a.equals(b),
     "OnesLike": _ones_like,
-    "Pow": _in_float64(_power),
+    "Pow": _in_float64(Complex.power),
     "Real": lambda z: z.real,
     "RealDiv": Complex.divided_by,
-    "Reciprocal": lambda z: _constant(z, 1).divided_by(z),
-    "Rsqrt": lambda z: _constant(z, 1).divided_by(z.sqrt()),
-    "Sign": _sign,
-    "Sin": _in_float64(_sin),
+    "Reciprocal": lambda z: z.constant(1).divided_by(z),
+    "Rsqrt": lambda z: z.constant(1).divided_by(z.sqrt()),
+    "Sign": Complex.sign,
+    "Sin": _in_float64(Complex.sin),
     "Sqrt": Complex.sqrt,
     "Square": lambda z: z.times(z),
     "SquaredDifference": _squared_difference,
-    "Tanh": _in_float64(_tanh),
+    "Tanh": _in_float64(Complex.tanh),
 }
 for _op_type, _function in _ELEMENTWISE.items():
     complex_formula(_op_type)(ignoring_op(_function))

@@ -8,7 +8,6 @@ from typing import Any
 import ml_dtypes
 
 from yobx._errors import ConversionError
-from yobx.builder.dtypes import BOOL
 from yobx.lowering import matrices
 from yobx.lowering.iteration import loop
 from yobx.lowering.terms import Term, arange, concat, maximum, minimum, where
@@ -24,11 +23,6 @@ def _transposed_if(x: Term, condition: bool) -> Term:
     return x.T if condition else x
 
 
-def _first_failure(is_bad: Term) -> Term:
-    """Returns LAPACK's `info`: the number of the first bad pivot, counted from 1, or 0 if there is none."""
-    return concat([~is_bad.any(-1, keepdims=True), is_bad], -1).int64().argmax(-1)
-
-
 def _sign_and_pivots(x: Term) -> tuple[Term, Term]:
     """Returns the sign of the row permutation and the diagonal of U, whose product is the determinant."""
     factors, _, sign = matrices.eliminate(x.float64())
@@ -38,7 +32,7 @@ def _sign_and_pivots(x: Term) -> tuple[Term, Term]:
 def _singularity_info(x: Term) -> Term:
     """Returns LAPACK's `info` for a matrix to invert: the number of its first zero pivot, or 0."""
     _, pivots = _sign_and_pivots(x)
-    return _first_failure(pivots.equals(0))
+    return matrices.first_failure(pivots.equals(0))
 
 
 @aten("_linalg_det")
@@ -80,7 +74,7 @@ def solve_triangular(
     at: OpContext, x: Term, right: Term, is_upper: bool, is_left: bool, has_unit_diagonal: bool
 ) -> Term:
     x, right = (_transposed_if(y.float64(), not is_left) for y in (x, right))
-    x = where(matrices.identity(x, x.size(-1)).cast(BOOL), 1, x) if has_unit_diagonal else x
+    x = matrices.with_unit_diagonal(x) if has_unit_diagonal else x
     return _transposed_if(matrices.solve_triangular(x, right, lower=is_upper != is_left), not is_left)
 
 
@@ -106,8 +100,8 @@ def cholesky_with_info(at: OpContext, x: Term, is_upper: bool) -> list[Term]:
     PyTorch leaves the factor unspecified where `info` is not 0.
     """
     y = matrices.partial_cholesky(_transposed_if(x.float64(), is_upper))
-    fails = (~(matrices.diagonal(y) > 0)).int64()
-    return [_transposed_if(matrices.triangle(y, upper=False), is_upper), fails.pad(-1, 1, 0).argmax(-1)]
+    info = matrices.first_failure(~(matrices.diagonal(y) > 0))
+    return [_transposed_if(matrices.triangle(y, upper=False), is_upper), info]
 
 
 @aten("cholesky_solve")
@@ -121,27 +115,11 @@ def cholesky_solve(at: OpContext, right: Term, factor: Term, is_upper: bool) -> 
 aten("cholesky_inverse")(lambda at, x, is_upper: cholesky_solve(at, matrices.identity(x, x.size(-1)), x, is_upper))
 
 
-def _swapped(order: Term, k: Term, place: Term) -> Term:
-    """Returns the row order with its entries at `k` and at `place` exchanged."""
-    rows = arange(order.size(-1))
-    return order.pick(where(rows.equals(k), place, rows.equals(place), k, rows), -1)
-
-
-def _lapack_pivots(order: Term, count: Term) -> Term:
-    """Turns a row order into LAPACK's `count` pivots. Step k swaps row k with row `pivots[k]`, counted from 1."""
-
-    def step(k: Term, current: Term, pivots: Term) -> list[Term]:
-        place = current.equals(order.take(k[None], -1)).int64().argmax(-1, keepdims=True)
-        return [_swapped(current, k, place), where(arange(count).equals(k), place + 1, pivots)]
-
-    return loop(count, [arange(order.size(-1)).expand(order.shape), order[..., :count]], step)[1]
-
-
 def _permutation(pivots: Term, size: Term) -> Term:
     """Turns LAPACK's pivots into the matrix P of `x = P @ L @ U`."""
 
     def step(k: Term, order: Term) -> list[Term]:
-        return [_swapped(order, k, pivots.int64().take(k[None], -1) - 1)]
+        return [matrices.swapped(order, k, pivots.int64().take(k[None], -1) - 1)]
 
     start = arange(size).expand(*pivots.sizes[:-1], size)
     (order,) = loop(pivots.size(-1), [start], step)
@@ -151,8 +129,8 @@ def _permutation(pivots: Term, size: Term) -> Term:
 @aten("linalg_lu_factor_ex")
 def lu_factor(at: OpContext, x: Term, uses_pivoting: bool) -> list[Term]:
     factors, order, _ = matrices.eliminate(x.float64())
-    pivots = _lapack_pivots(order, minimum(x.size(-2), x.size(-1)))
-    return [factors, pivots, _first_failure(matrices.diagonal(factors).equals(0))]
+    pivots = matrices.lapack_pivots(order, minimum(x.size(-2), x.size(-1)))
+    return [factors, pivots, matrices.first_failure(matrices.diagonal(factors).equals(0))]
 
 
 @aten("lu_unpack")
@@ -196,29 +174,15 @@ def qr(at: OpContext, x: Term, mode: str) -> list[Term]:
     return [x.zeros(0) if mode == "r" else q, r]
 
 
-def _reflected(x: Term, scales: Term, y: Term, backwards: bool) -> Term:
-    """Applies to `y` the Householder reflections that `geqrf` stored in the columns of `x` and in `scales`."""
-    rows, count = arange(x.size(-2))[:, None], scales.size(-1)
-
-    def step(i: Term, y: Term) -> list[Term]:
-        k = count - 1 - i if backwards else i
-        v = where(rows > k, x.float64().take(k[None], -1), rows.equals(k).float64())
-        return [y - scales.float64().take(k[None, None], -1) * v * (v.T @ y)]
-
-    return loop(count, [y.float64()], step)[0]
-
-
 @aten("linalg_householder_product orgqr")
 def householder_product(at: OpContext, x: Term, scales: Term) -> Term:
-    identity = arange(x.size(-2))[:, None].equals(arange(x.size(-1))).expand(x.shape)
-    return _reflected(x, scales, identity, backwards=True)
+    return matrices.householder_product(x.float64(), scales.float64(), x.size(-1))
 
 
 @aten("ormqr")
 def times_q(at: OpContext, x: Term, scales: Term, y: Term, is_left: bool, transposes: bool) -> Term:
-    return _transposed_if(
-        _reflected(x, scales, _transposed_if(y, not is_left), backwards=is_left != transposes), not is_left
-    )
+    y = _transposed_if(y.float64(), not is_left)
+    return _transposed_if(matrices.reflected(x.float64(), scales.float64(), y, is_left != transposes), not is_left)
 
 
 def _singular_values(x: Term) -> Term:
