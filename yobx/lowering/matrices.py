@@ -132,7 +132,7 @@ def partial_cholesky(x: Term) -> Term:
 
 
 def householder_reflections(x: Term) -> tuple[Term, Term]:
-    """Returns a QR factorisation as LAPACK's `geqrf` stores it: R with each reflection's vector below, and their scales.
+    """Returns a QR factorisation as LAPACK's `geqrf` stores it: R with the reflections' vectors below, and the scales.
 
     A reflection points away from the column, and a column that needs no reflection gets none.
     """

@@ -24,6 +24,7 @@ from yobx.stablehlo.loading.modules import load_module
 from yobx.stablehlo.loading.reader import has_effect
 from yobx.stablehlo.ops.control_ops import may_run_forever
 from yobx.stablehlo.registry import Converter
+from yobx.stablehlo.running.free_signs import outputs_that_show_signs
 from yobx.stablehlo.running.op_behaviors import behavior_of
 from yobx.stablehlo.running.recorder import BlockRecorder
 from yobx.stablehlo.running.single_ops import OpRunner
@@ -52,6 +53,7 @@ class StableHloModel:
         state = [StatePorts(port_for(x, v.dtype, v.shape), y) for (x, y), v in zip(ports, variables, strict=True)]
         self.signature = Signature(inputs, kept, state)
         self.examples = [x.example for x in program.arguments.inputs]
+        self._signed_outputs = outputs_that_show_signs(self._block)
         self._runner = OpRunner(self._module.native.context)
 
     def _with_state(self, main: Block) -> tuple[Block, list[str]]:
@@ -126,9 +128,13 @@ class StableHloModel:
         variables = {name: for_jax(x, program.weights[name]) for name, x in zip(self._state, state, strict=True)}
         try:
             outputs, changed = program.run(inputs, variables, change)
-            return [*(for_file(outputs[i]) for i in self._kept), *(for_file(changed[name]) for name in self._state)]
+            results = [*(for_file(outputs[i]) for i in self._kept), *(for_file(changed[name]) for name in self._state)]
         except Exception as error:  # The user's code may raise anything.
             raise SourceError(f"{type(error).__name__}: {brief(error)}") from error
+        if self._signed_outputs:
+            recorded = self.record(Sample(list(feed), list(state), [])).outputs
+            return [recorded[i].data if i in self._signed_outputs else y for i, y in enumerate(results)]
+        return results
 
     def record(self, sample: Sample) -> Tape:
         return self._record(self._block, sample.feed, sample.state)

@@ -49,6 +49,10 @@ def _by_nonzero(function: Any) -> Callable[..., np.ndarray | None]:
     return lambda op, x, y: function(x, y) if y.all() else None
 
 
+def _on_unsigned(function: Any) -> Callable[..., np.ndarray]:
+    return lambda x, y: function(x.astype(f"u{x.itemsize}"), y.astype(f"u{x.itemsize}")).astype(x.dtype)
+
+
 #: A kernel returns None to leave a case to XLA.
 KERNELS: dict[str, Callable[..., Any]] = {
     **{
@@ -64,6 +68,8 @@ KERNELS: dict[str, Callable[..., Any]] = {
             "not": np.invert,
             "or": np.bitwise_or,
             "select": np.where,
+            "shift_left": _on_unsigned(np.left_shift),
+            "shift_right_logical": _on_unsigned(np.right_shift),
             "sqrt": np.sqrt,
             "subtract": np.subtract,
             "xor": np.bitwise_xor,

@@ -22,7 +22,6 @@ behavior_of = behavior_table(
         Behavior.APPROXIMATES: "logistic tanh sine cosine *erf",
         Behavior.SATURATES: "logistic tanh",
         Behavior.FACTORISES: "cholesky triangular_solve lapack_*",
-        Behavior.FREE_SIGNS: "lapack_?syevd* lapack_?gesdd*",
         Behavior.UNDEFINED: "AllocateBuffer",
     }
 )

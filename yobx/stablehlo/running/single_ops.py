@@ -79,6 +79,7 @@ class _Writer:
             values.update(zip(op.outputs, self._fill(op.decomposition, [], values), strict=True))
             return
         attributes = {name: op.native.attributes[name] for name in op.native.attributes}
+        attributes.pop("output_operand_aliases", None)  # It needs equal types, and only the operands are static yet.
         regions = len(op.native.regions)
         if op.bodies and not regions:
             attributes["called_computations"] = ir.ArrayAttr.get([self._called(body) for body in op.bodies])

@@ -8,6 +8,10 @@ from yobx.frontend.op_catalog import NO_CONVERTER, entries_for
 LIMITS = {
     "dynamic_reduce_window": "the strides and dilations must be constant",
     "select_and_scatter": "it must scatter by a sum, a product, a maximum or a minimum",
+    "bitcast_convert": "the file fails on the bits of a NaN; `signbit` and `copysign` take any NaN as positive",
+    "*rng_bit_generator": "it gives the bits of XLA's CPU; with the algorithm Threefry, only for static sizes",
+    "lapack_?syevd_ffi lapack_?ges?d_ffi": "a vector may have the other sign than in JAX, which leaves that open",
+    "lapack_?gtsv_ffi": "it solves the system as a full matrix, in cubic time",
 }
 REFUSED = {
     "all_* collective_* reduce_scatter partition_id replica_id cross-replica-sum sdy.manual_computation SPMD*": (
@@ -15,6 +19,13 @@ REFUSED = {
     ),
     "after_all create_token send recv infeed outfeed *callback": "it talks to the host, which an ONNX file cannot",
     "uniform_quantize uniform_dequantize": "StableHLO's quantised types do not convert; use `precision=` instead",
+    "lapack_[cz]*": "yobx factorises only real matrices",
+    "lapack_?geev* lapack_?gees*": "yobx computes eigenvalues only of symmetric matrices, as `eigh` does",
+    "lapack_?geqp3*": "yobx has no QR factorisation with pivoting",
+    "lapack_?gehrd* lapack_?sytrd*": "yobx has no reduction to Hessenberg or tridiagonal form",
+    "cu_* cusolver_* cusparse_* hip* Eigh Qr ProductOfElementaryHouseholderReflectors LuDecomposition": (
+        'it is a kernel for a GPU or a TPU; export the function with platforms=["cpu"]'
+    ),
     "set_dimension_size": "its size depends on data, which JAX never writes",
 }
 

@@ -13,6 +13,7 @@ from yobx.lowering.checks import require_of_results
 from yobx.lowering.terms import Term
 from yobx.stablehlo.graph import Block, Op
 from yobx.stablehlo.registry import BUILT_IN, COMPLEX, ON_SIZES, PATTERNS, Converter
+from yobx.stablehlo.running.free_signs import ops_that_show_signs
 from yobx.stablehlo.translation.op_limits import reason_against
 from yobx.stablehlo.translation.scope import Entry, Scope, onnx_dtype, onnx_shape
 
@@ -30,6 +31,8 @@ class StableHloWalk(Walk[Op, Scope]):
         if self.refusals.count:
             return [placeholder(g, onnx_dtype(y), onnx_shape(y)) for y in block.outputs if y.dtype is not None]
         results = [sts.value(y) for y in block.outputs]
+        for op in ops_that_show_signs(block):
+            g.warn(f"JAX leaves the sign of each vector from {op.path!r} open, and the file may choose the other")
         for condition, reason in self.checks:
             results = require_of_results(g, results, condition, reason)
         return results
