@@ -17,7 +17,7 @@ KEYS = np.uint32([0, 42]), np.uint32([2**32 - 1, 2**31])
 
 @pytest.mark.parametrize(
     "dtype",
-    ["int32", *(pytest.param(name, marks=slow) for name in "uint32 int8 uint8 int16 uint16 int64 uint64".split())],
+    ["int32", *(pytest.param(name, marks=slow) for name in ["uint32", "int8", "uint8", "int16", "uint16", "int64", "uint64"])],
 )
 def test_shifts_and_counts(dtype):
     def function(x, n):

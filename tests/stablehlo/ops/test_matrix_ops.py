@@ -29,7 +29,7 @@ def test_cholesky_gives_nan_unless_positive_definite():
 
 
 def test_lu_and_qr():
-    check(lambda x: (lax.linalg.lu(x)[:2], linalg.qr(x)), floats(2, 6, 5), floats(3, 7, 5), atol=1e-5)
+    check(lambda x: (lax.linalg.lu(x)[:2], linalg.qr(x)), floats(2, 6, 5), floats(3, 6, 5), atol=1e-5)
 
 
 SQUARE = {

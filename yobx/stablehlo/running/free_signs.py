@@ -6,6 +6,7 @@ rule. So `verify` compares everything that follows them by value, and does not j
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
@@ -14,7 +15,7 @@ import numpy as np
 from yobx.stablehlo.graph import Block, Op, Tensor
 
 #: JAX's functions in whose results the signs cancel.
-_CANCELLING = {"pinv", "_pinv", "lstsq", "_lstsq"}
+_CANCELLING = re.compile(r"\b_?(pinv|lstsq)\)*/svd/")
 
 
 def _vectors_of(op: Op) -> list[Tensor]:
@@ -27,7 +28,7 @@ def _vectors_of(op: Op) -> list[Tensor]:
 
 def ops_that_show_signs(block: Block) -> Iterator[Op]:
     ops = list(block.all_ops())
-    if candidates := [op for op in ops if _vectors_of(op) and _CANCELLING.isdisjoint(op.path.split("/"))]:
+    if candidates := [op for op in ops if _vectors_of(op) and not _CANCELLING.search(op.path)]:
         read = {*block.outputs, *(x for op in ops for x in op.inputs)}
         read.update(y for op in ops for body in op.bodies for y in body.outputs)
         yield from (op for op in candidates if not read.isdisjoint(_vectors_of(op)))
