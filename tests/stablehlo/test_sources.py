@@ -70,9 +70,11 @@ def test_an_export_live_as_bytes_and_as_a_file(platforms, tmp_path):
     assert converted.verify().ok
 
 
-def test_a_damaged_export(tmp_path):
-    content = export.export(jax.jit(jnp.sin))(floats(2)).serialize()
-    (tmp_path / "model").write_bytes(content[:-150])
+@pytest.mark.parametrize("damage", [lambda x: x[:-150], lambda x: x.replace("ü".encode(), b"\xff\xff")])
+def test_a_damaged_export(damage, tmp_path):
+    content = export.export(jax.jit(jax.named_call(jnp.sin, name="für\\AB")))(floats(2)).serialize()
+    assert yobx.to_onnx(content).verify([floats(2)]).ok
+    (tmp_path / "model").write_bytes(damage(content))
     with pytest.raises(yobx.ConversionError, match="damaged"):
         yobx.to_onnx(tmp_path / "model")
 

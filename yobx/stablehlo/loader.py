@@ -13,6 +13,7 @@ from yobx._text import brief
 from yobx.frontend import LoadOptions
 from yobx.frontend.formats import ModelFile, reading
 from yobx.stablehlo import ops  # noqa: F401  (Importing it registers the built-in converters.)
+from yobx.stablehlo.loading.vetting import check_intact
 from yobx.stablehlo.registry import USER
 from yobx.stablehlo.source_model import StableHloModel
 from yobx.stablehlo.tracing.arguments import resolve_arguments
@@ -29,6 +30,7 @@ def load_model(source: Any, options: LoadOptions) -> StableHloModel:
             source = source.path.read_bytes()
     if isinstance(source, bytes | bytearray):
         source = _deserialized(source)
+        check_intact(source.mlir_module_serialized)
     if isinstance(source, jax.export.Exported):
         program = exported_program(source, options.dynamic_shapes)
     else:

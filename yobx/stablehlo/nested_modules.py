@@ -12,7 +12,7 @@ from yobx.frontend.tape import Tape, Value
 from yobx.stablehlo import ops  # noqa: F401  (Importing it registers the built-in converters.)
 from yobx.stablehlo.loading.modules import load_module
 from yobx.stablehlo.loading.reader import has_effect, parse
-from yobx.stablehlo.loading.vetting import vet
+from yobx.stablehlo.loading.vetting import check_intact, vet
 from yobx.stablehlo.registry import USER, Converter
 from yobx.stablehlo.running.recorder import BlockRecorder
 from yobx.stablehlo.running.single_ops import OpRunner
@@ -21,6 +21,7 @@ from yobx.stablehlo.translation.walk import StableHloWalk
 
 
 def vet_serialized(serialized: bytes, trusts: Callable[[str], bool], path: str) -> None:
+    check_intact(serialized)
     vet(parse(serialized), lambda target: target in USER or trusts(target), path)
 
 

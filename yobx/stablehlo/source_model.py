@@ -59,7 +59,9 @@ class StableHloModel:
     def _with_state(self, main: Block) -> tuple[Block, list[str]]:
         """A variable that changes is state only if the outputs depend on it. A layer's unused seed is not."""
         program, exported = self._program, self._program.exported
-        if exported.ordered_effects or len(main.inputs) != len(exported.module_kept_var_idx):
+        is_listed = all(0 <= index < len(exported.in_avals) for index in exported.module_kept_var_idx)
+        counts = len(exported.module_kept_var_idx), len(exported.out_avals)
+        if exported.ordered_effects or not is_listed or (len(main.inputs), len(main.outputs)) != counts:
             raise ConversionError(
                 "the export has side effects, or its module does not take the arguments that it lists"
             )

@@ -40,8 +40,13 @@ def parse(serialized: bytes) -> Any:
         with (context := make_ir_context()):
             return deserialize_portable_artifact(serialized, context)
     except Exception as error:  # jaxlib raises several kinds of error.
-        advice = "It is damaged, or from a newer JAX than the installed one"
-        raise ConversionError(f"cannot read the StableHLO module. {advice}: {brief(error)}") from error
+        raise unreadable(error) from error
+
+
+def unreadable(cause: Exception) -> ConversionError:
+    return ConversionError(
+        f"the StableHLO module is damaged, or from a newer JAX than the installed one ({brief(cause)})"
+    )
 
 
 def op_type_of(operation: Any) -> str:

@@ -6,15 +6,19 @@ of the module, whether or not the outputs need it.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from jaxlib.mlir import ir
 
 from yobx._errors import Refusal, UnsupportedOpsError
+from yobx._worker import Worker
 from yobx.stablehlo.loading.locations import Place
-from yobx.stablehlo.loading.reader import PASS_THROUGH, op_type_of
+from yobx.stablehlo.loading.reader import PASS_THROUGH, op_type_of, unreadable
 
 #: The targets that work only on their operands. Those for other devices do not exist on the CPU.
 _ALLOWED_TARGETS = (
@@ -27,6 +31,24 @@ _ALLOWED_TARGETS = (
 )
 _TRANSFERS = ("send", "recv", "infeed", "outfeed")
 CALLS_PYTHON = "it calls back into Python, which an ONNX file cannot; take the callback out of the function"
+_LEAST_SECONDS, _BYTES_PER_SECOND = 30, 5e6
+_WORKER_LOCK = threading.Lock()
+
+
+def check_intact(serialized: bytes) -> None:
+    """Raises unless a stored module is safe to parse in this process."""
+    with _WORKER_LOCK:
+        if not _worker().is_alive:
+            _worker.cache_clear()
+        try:
+            _worker().call("check", serialized, seconds=_LEAST_SECONDS + len(serialized) / _BYTES_PER_SECOND)
+        except (RuntimeError, TimeoutError) as error:
+            raise unreadable(error) from None
+
+
+@cache
+def _worker() -> Worker:
+    return Worker(Path(__file__).with_name("parse_worker.py"))
 
 
 def vet(module: Any, trusts: Callable[[str], bool], path: str = "") -> None:
