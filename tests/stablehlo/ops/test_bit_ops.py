@@ -17,7 +17,10 @@ KEYS = np.uint32([0, 42]), np.uint32([2**32 - 1, 2**31])
 
 @pytest.mark.parametrize(
     "dtype",
-    ["int32", *(pytest.param(name, marks=slow) for name in ["uint32", "int8", "uint8", "int16", "uint16", "int64", "uint64"])],
+    [
+        "int32",
+        *(pytest.param(name, marks=slow) for name in ["uint32", "int8", "uint8", "int16", "uint16", "int64", "uint64"]),
+    ],
 )
 def test_shifts_and_counts(dtype):
     def function(x, n):
@@ -46,7 +49,7 @@ def test_bitcasts():
         return x.view(np.int32), narrow, lax.bitcast_convert_type(narrow[:, ::-1], np.int32)
 
     converted = check(function, SPECIAL[1:], floats(3))
-    with pytest.raises(Exception, match="bits.of.a.NaN"):
+    with pytest.raises(Exception, match=r"bits.of.a.NaN"):
         run(session_for(converted.proto), SPECIAL)
 
 

@@ -26,7 +26,24 @@ def test_arithmetic():
 
 @slow
 @pytest.mark.parametrize(
-    "name", ["log", "log1p", "expm1", "sqrt", "sin", "cos", "tan", "tanh", "sinh", "cosh", "sign", "angle", "square", "reciprocal", "cumsum"]
+    "name",
+    [
+        "log",
+        "log1p",
+        "expm1",
+        "sqrt",
+        "sin",
+        "cos",
+        "tan",
+        "tanh",
+        "sinh",
+        "cosh",
+        "sign",
+        "angle",
+        "square",
+        "reciprocal",
+        "cumsum",
+    ],
 )
 def test_functions(name):
     converted = check(getattr(jnp, name), numbers(7), numbers(30), atol=1e-5)

@@ -84,19 +84,6 @@ def convert_compare(sts: Scope, op: Op) -> Term:
     return is_equal if direction == "EQ" else ~is_equal
 
 
-@on_complex("dot_general", "convolution", "dynamic_conv")
-def convert_product(sts: Scope, op: Op) -> Term:
-    def times(*factors: Term) -> Term:
-        return on_real_parts(sts, op, factors)[0]
-
-    match [sts.parts(x) for x in op.inputs if x.is_complex]:
-        case [a, b]:
-            return sts.joined(a.times(b, times))
-        case [z]:
-            return sts.joined(z.map(times))
-    return sts.joined(Complex.from_real(times()))
-
-
 @on_complex("fft")
 def convert_fft(sts: Scope, op: Op) -> Term:
     kind, lengths = op.attributes["fft_type"], op.attributes["fft_length"]
