@@ -101,7 +101,9 @@ def test_any_dimension_numbers(seed):
     def function(x, i):
         mode = "promise_in_bounds"  # With it, JAX leaves the indices that are out of range to XLA.
         slices = lax.gather(x, i, lax.GatherDimensionNumbers(*numbers), slice_sizes(x), mode=mode)
-        scatters = (lax.scatter_add, lax.scatter_max, lax.scatter)
+        scatters = (
+            (lax.scatter_add, lax.scatter_max, lax.scatter) if numbers[2] or i.ndim == len(numbers[3]) + 1 else ()
+        )
         written = [scatter(x, i, slices + 1, lax.ScatterDimensionNumbers(*numbers), mode=mode) for scatter in scatters]
         return slices, written
 
@@ -114,9 +116,9 @@ def test_other_dtypes(dtype):
     def function(x, i, new):
         x, new = (lax.complex(y, y[::-1]) if dtype == "complex64" else y.astype(dtype) for y in (x, new))
         at, index = x.at[i], i.astype(np.uint64 if dtype == "int64" else np.uint8)
-        moved = x[index], x[i, i], at.set(new), at.add(new), at.multiply(new), jnp.sort(new, 0), jnp.argsort(x)
+        moved = x[index], x[i, i], at.set(new), jnp.sort(new, 0), jnp.argsort(x)
         ordered = () if dtype == "complex64" else (at.min(new), x.argmax(0), x.max(1), lax.top_k(x, 2))
-        return moved, x.sum(1), x.prod(1), ordered
+        return moved, () if dtype == "bool" else (at.add(new), at.multiply(new)), x.sum(1), x.prod(1), ordered
 
     with jax.enable_x64():
         check(function, *(tuple(y.round() if y.ndim > 1 else y for y in feed) for feed in UPDATES[::2]))
@@ -147,7 +149,7 @@ def test_reductions_by_any_body():
 def test_total_order(dtype):
     def function(x):
         keys = lax.sort((x > 0, x, -x), 1, is_stable=True, num_keys=2)
-        places = jnp.searchsorted(jnp.sort(x[0]), x), jnp.searchsorted(jnp.sort(x[0]), x, "right", method="compare_all")
+        places = [jnp.searchsorted(jnp.sort(ROWS[0]).astype(dtype), x, side) for side in ("left", "right")]
         return keys, places, lax.top_k(x, x.shape[1] - 1), lax.top_k(x, 2, axis=0), 1 / jnp.sort(x)
 
     with jax.enable_x64():

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from yobx._errors import ConversionError
 from yobx.builder.dtypes import BOOL
 from yobx.builder.marks import Mark, marked
 from yobx.lowering.indexed_slices import Scattering, SliceLayout, gather_slices
@@ -94,7 +95,10 @@ def convert_scatter(sts: Scope, op: Op) -> list[Term]:
     pairs = zip(layout.kept_axes(x.rank), layout.slice_axes, strict=True)
     whole = [axis for axis, along in pairs if sts.has_size(x, axis, sts.shape(op.inputs[-1])[along])]
     scattering = Scattering(x, sts.term(indices), new, layout, whole)
-    has_many = any(size != 1 for axis, size in enumerate(indices.shape) if axis != layout.coordinate_axis)
+    others = layout.coordinate_axis, *(axis for _, axis in layout.batching_axes)
+    has_many = any(size != 1 for axis, size in enumerate(indices.shape) if axis not in others)
+    if has_many and not layout.indexed_axes:
+        raise ConversionError("it has several indices without coordinates, for which XLA strays from the specification")
     may_repeat = has_many and not op.attributes.get("unique_indices", False)
     kinds = [_update_kind(body, position) for position in range(count)]
     if None in kinds:

@@ -42,9 +42,10 @@ def _keys_of(comparator: Block) -> list[_Key]:
         raise ConversionError(_OTHER_COMPARATOR)
 
     def keys_from(y: Tensor) -> list[_Key]:
-        if (either := y.produced_by("or")) and (tie := either.inputs[1].produced_by("and")):
-            if compared(tie.inputs[0]) == ("EQ", *compared(either.inputs[0])[1:]):
-                return [*keys_from(either.inputs[0]), *keys_from(tie.inputs[1])]
+        either = y.produced_by("or")
+        tie = either and either.inputs[1].produced_by("and")
+        if either and tie and compared(tie.inputs[0]) == ("EQ", *compared(either.inputs[0])[1:]):
+            return [*keys_from(either.inputs[0]), *keys_from(tie.inputs[1])]
         direction, is_total_order, _ = compared(y)
         if direction not in ("LT", "GT") or y.producer is None:
             raise ConversionError(_OTHER_COMPARATOR)
