@@ -6,14 +6,15 @@ from collections import Counter
 from functools import cache
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-import onnxruntime
 import pytest
 
 import yobx
 from tests.stablehlo.support import as_pairs
 from tests.support import session_for
-from yobx._timeouts import interrupting_after, stopping_after
+from yobx._timeouts import interrupting_after
+from yobx.parity.engines.onnxruntime_sessions import run_session
 
 DTYPES = (np.float32, np.int32, np.uint32, np.bool_)
 SECONDS = 60
@@ -50,7 +51,7 @@ def assert_orthonormal(columns):
     assert_close(product, np.broadcast_to(np.eye(product.shape[-1], dtype=product.dtype), product.shape), True)
 
 
-def assert_same_eigh(got, want):
+def assert_same_eigh(case, got, want):
     """The signs of the vectors are free, so they must be orthonormal, and give the same matrix as JAX's."""
     (vectors, values), (their_vectors, their_values) = (sorted(pair, key=lambda x: -x.ndim) for pair in (got, want))
     assert_close(values, their_values, True)
@@ -59,7 +60,7 @@ def assert_same_eigh(got, want):
     assert_close(vectors * values[..., None, :] @ vectors.mT, matrix, True)
 
 
-def assert_same_svd(got, want):
+def assert_same_svd(case, got, want):
     """As for `eigh`. The results are the singular values, and may go on with the two matrices of vectors."""
     assert_close(got[0], want[0], True)
     if len(want) > 1:
@@ -69,45 +70,66 @@ def assert_same_svd(got, want):
         assert_close(*(u[..., :count] * s[..., None, :] @ vt[..., :count, :] for s, u, vt in (got, want)), True)
 
 
-def assert_same_results(case, got, want):
-    assert [(y.dtype, y.shape) for y in got] == [(y.dtype, y.shape) for y in want]
-    if case.group_name in ("eigh", "svd"):
-        (assert_same_eigh if case.group_name == "eigh" else assert_same_svd)(got, want)
-        return
+def assert_same_sort(case, got, want):
+    """An unstable sort may put the other operands in any order where the keys are equal."""
+    axis, key_count = case.params["dimension"], case.params["num_keys"]
+    assert_same_values(case, got[:key_count], want[:key_count])
+    in_one_order = ([np.take_along_axis(y, np.lexsort(ys[::-1], axis), axis) for y in ys] for ys in (got, want))
+    assert_same_values(case, *in_one_order)
+
+
+def assert_same_values(case, got, want):
     for ours, theirs in zip(got, want, strict=True):
         assert_close(ours, theirs, case.group_name in SUMMING)
+
+
+def difference_in(case, got, want):
+    """Returns what is wrong with the file's results, or None."""
+    is_unstable = case.group_name == "sort" and not case.params["is_stable"]
+    check = {"eigh": assert_same_eigh, "svd": assert_same_svd}.get(case.group_name, assert_same_values)
+    try:
+        assert [(y.dtype, y.shape) for y in got] == [(y.dtype, y.shape) for y in want], "other dtypes or shapes"
+        (assert_same_sort if is_unstable else check)(case, got, want)
+    except AssertionError as error:
+        return str(error)
+    return None
 
 
 def as_array(x):
     return as_pairs(jax.random.key_data(x) if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) else x)
 
 
-def run_file(proto, arrays):
-    session, options = session_for(proto), onnxruntime.RunOptions()
-    feed = {port.name: x for port, x in zip(session.get_inputs(), arrays, strict=True)}
-    with stopping_after(SECONDS, lambda: setattr(options, "terminate", True)):
-        return session.run(None, feed, options)
+def results_of(function, arguments):
+    return [as_array(y) for y in jax.tree.leaves(function(*arguments))]
+
+
+def with_positive_nans(x):
+    return jnp.where(jnp.isnan(x), np.nan, x) if x.dtype == np.float32 else x
 
 
 def outcome_of(case):
-    """Returns "right", "refused", "wrong" or "not run by JAX", and the reason."""
+    """Returns "right", "refused", "sign of NaN", "wrong" or "not run by JAX", and the reason."""
     function = jax.jit(lambda *arguments: case.dyn_fun(*arguments))
     try:
         arguments = case.dyn_args_maker(np.random.RandomState(zlib.crc32(case.fullname.encode())))
-        arguments = jax.tree.map(jax.numpy.asarray, arguments)
-        want = [as_array(y) for y in jax.tree.leaves(function(*arguments))]
+        arguments = jax.tree.map(jnp.asarray, list(arguments))
+        want = results_of(function, arguments)
         jax.export.export(function)(*arguments)
     except Exception as error:
         return "not run by JAX", repr(error)
     try:
         with interrupting_after(SECONDS):
-            proto = yobx.to_onnx(function, list(arguments)).proto
-        assert_same_results(case, run_file(proto, [as_array(x) for x in jax.tree.leaves(arguments)]), want)
+            session = session_for(yobx.to_onnx(function, arguments).proto)
+        pairs = zip(session.get_inputs(), jax.tree.leaves(arguments), strict=True)
+        got = run_session(session, {port.name: as_array(x) for port, x in pairs}, SECONDS)
     except yobx.UnsupportedOpsError as error:
         return "refused", error.listing
     except Exception as error:
-        return "wrong", f"{type(error).__name__}: {error}"
-    return "right", ""
+        return "wrong", repr(error)
+    if (difference := difference_in(case, got, want)) is None:
+        return "right", ""
+    is_sign = difference_in(case, got, results_of(function, jax.tree.map(with_positive_nans, arguments))) is None
+    return "sign of NaN" if is_sign else "wrong", difference
 
 
 def outcomes(cases):
@@ -123,4 +145,5 @@ def test_no_case_is_wrong_and_few_are_refused():
     counts = Counter(kind for _, kind, _ in found)
     print(counts)
     assert [(name, reason) for name, kind, reason in found if kind == "wrong"] == []
-    assert counts["right"] >= 0.98 * (counts["right"] + counts["refused"]) > 2000
+    assert counts["sign of NaN"] <= 1  # ONNX cannot read that sign, by which top_k ranks.
+    assert counts["right"] >= 0.98 * (len(found) - counts["not run by JAX"]) > 2000

@@ -89,6 +89,8 @@ def undefined_elements(steps: Sequence[Step], result: Value) -> np.ndarray | boo
 
 def is_tie(op: Step, got: np.ndarray, want: np.ndarray) -> bool:
     """Whether two results of an op such as ArgMax differ only in a choice among equal values that is open."""
+    if Behavior.ANY_ORDER in op.behavior and _go_with_same_keys(op.outputs[0].data, got, want):
+        return True
     if Behavior.TIES not in op.behavior or not op.inputs[0].is_array or not is_integer(want.dtype):
         return False
     is_open = Behavior.ANY_ORDER in op.behavior or _may_be_rounded(op.inputs[0])
@@ -120,6 +122,19 @@ def _pick_equal_values(x: np.ndarray, got: np.ndarray, want: np.ndarray) -> bool
             if np.array_equal(picked, picked_by_source) and repeats <= repeats_in_source:
                 return True
     return False
+
+
+def _go_with_same_keys(keys: np.ndarray, got: np.ndarray, want: np.ndarray) -> bool:
+    """Whether two arrays that were sorted by the `keys` differ only in their order where the keys are equal."""
+    if not np.shape(keys) == got.shape == want.shape or {keys.dtype.kind, want.dtype.kind} - {*"biuf"}:
+        return False
+    if np.array_equal(keys, want, equal_nan=True):  # The keys themselves have only one order.
+        return False
+    return any(
+        np.array_equal(*(np.take_along_axis(y, np.lexsort((y, keys), axis), axis) for y in (got, want)), equal_nan=True)
+        and np.array_equal(keys, np.sort(keys, axis), equal_nan=True)
+        for axis in range(want.ndim)
+    )
 
 
 def _comes_from(value: Value, behavior: Behavior) -> bool:

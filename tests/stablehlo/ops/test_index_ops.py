@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+import yobx
 from tests.stablehlo.support import check, convert
 from tests.support import SPECIAL, floats, ints, op_counts
 
@@ -178,6 +179,21 @@ def test_each_op_is_found_right_alone():
 
     report = convert(function, UPDATES[0], UPDATES[2]).verify(locate=True)
     assert report.ok, report
+    assert "could not" not in str(report)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_verify_leaves_open_only_the_order_of_equal_keys_in_an_unstable_sort(dtype):
+    def function(x):
+        return lax.sort((x // 8, x[::-1] * 7), is_stable=False), jnp.argsort(x // 8, stable=False, descending=True)
+
+    def sorts_apart(g, sts, outputs, op):
+        return tuple(g.make_node("TopK", [sts[x.name], [100]], 2, largest=0)[0] for x in op.inputs)
+
+    example = [jnp.asarray(ints(4, 100).astype(dtype))]
+    assert yobx.to_onnx(function, example).verify().ok
+    assert not yobx.to_onnx(function, example, extra_converters={"sort": sorts_apart}).verify().ok
 
 
 def test_a_portable_file_has_the_plain_operators():

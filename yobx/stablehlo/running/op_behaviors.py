@@ -32,6 +32,8 @@ def behavior_of_op(op: Op) -> Behavior:
     inner = {each.type for body in op.bodies for each in body.ops}
     if op.type == "reduce" and len(op.outputs) > 1 and "compare" in inner:
         return Behavior.TIES
+    if op.type in ("sort", "ApproxTopK", "dynamic_approx_top_k") and not op.attributes.get("is_stable"):
+        return Behavior.TIES | Behavior.ANY_ORDER
     return behavior_of(op.type) | (Behavior.SUMS if "add" in inner else Behavior.SMOOTH)
 
 

@@ -90,9 +90,11 @@ class _Writer:
             attributes,
             regions=regions,
         )
+        # XLA wants the body of a sort, for one, to define its own constants.
+        computed = {x: value for x, value in values.items() if x.constant is None}
         for region, body in zip(written.regions, op.bodies, strict=False):
             with ir.InsertionPoint(block := region.blocks.append(*(x.native for x in body.inputs))):
-                stablehlo.return_(self._fill(body, block.arguments, values))
+                stablehlo.return_(self._fill(body, block.arguments, computed))
         values.update(zip(op.outputs, written.results, strict=True))
 
     def _called(self, body: Block) -> Any:
