@@ -44,7 +44,8 @@ def check(name):
     return {
         "inputs": [[x.name, x.type.tensor_type.elem_type, ports([x])[x.name]] for x in graph.input],
         "outputs": [y.name for y in graph.output],
-        "warnings": [warning.partition(":")[0] for warning in converted.warnings if "random" not in warning],
+        # Each front end has its own words for randomness, and only JAX's states the sizes that the source takes.
+        "warnings": [text for text in converted.warnings if "random" not in text and "as in the source" not in text],
     }
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
+from unittest.mock import patch
 
 import keras
 import torch
@@ -25,8 +26,13 @@ from yobx.torch.internals.tensors import is_fake
 class _Captures(TorchFunctionMode):
     """Turns the tensors that a body reads from outside, such as weights, into operands. A body can read no others."""
 
+    #: The one whose body is innermost. Traces hold `pytorch_lock`, so it need not be one for each thread.
+    innermost: _Captures | None = None
+
     def __init__(self) -> None:
         super().__init__()
+        self._enclosing = _Captures.innermost
+        self._is_paused = False
         self._outer: dict[int, Tensor] = {}
         self._own: dict[int, Any] = {}
         #: None while the body is rehearsed.
@@ -39,7 +45,7 @@ class _Captures(TorchFunctionMode):
     def rehearse(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Calls a body in the enclosing trace, where nothing needs its results, to see what it reads and returns."""
         self._own |= {id(x): x for x in tree.flatten(arguments)}
-        with Variables() as variables, self:
+        with Variables() as variables, self, patch.object(_Captures, "innermost", self):
             results = _copied(function(*arguments))
         if variables.assigned:
             raise ConversionError(f"a loop or a branch assigns to {variables.assigned[0].path!r}")
@@ -48,12 +54,22 @@ class _Captures(TorchFunctionMode):
     def run(self, operands: Sequence[Tensor], function: Callable[..., Any], *arguments: Any) -> tuple[Tensor, ...]:
         """Calls a body with its own `operands` in place of the outer tensors. Returns its results, flattened."""
         self._replacements = dict(zip(self._outer, operands, strict=True))
-        with self:
+        with self, patch.object(_Captures, "innermost", self):
             return tuple(y for y in tree.flatten(_copied(function(*arguments))) if y is not None)
 
+    def apply(self, op: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls a higher-order op. PyTorch does not show that call to the mode of an enclosing body."""
+        return op(*arguments) if self._enclosing is None else self._enclosing.__torch_function__(op, (), arguments)
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map(self._operand, (args, kwargs or {}))
-        results = func(*args, **kwargs)
+        if self._is_paused:
+            return func(*args, **(kwargs or {}))
+        self._is_paused = True
+        try:
+            args, kwargs = tree_map(self._operand, (args, kwargs or {}))
+            results = func(*args, **kwargs)
+        finally:
+            self._is_paused = False
         self._own |= {id(y): y for y in tree_leaves(results)}
         return results
 
@@ -93,7 +109,7 @@ def scanned(step: Callable[[Any, Any], tuple[Any, Any]], start: Any, sequences: 
             operands[end:], step, _packed(start, operands[:count]), _packed(sequences, operands[count:])
         )
 
-    results = scan_op(body, carried, flat, captures.operands)
+    results = captures.apply(scan_op, body, carried, flat, captures.operands)
     return _packed(start, results), _packed(first, results[count:])
 
 
@@ -126,7 +142,8 @@ def cond(original: Callable[..., Any], pred: Any, true_fn: Callable[[], Any], fa
         return original(pred, true_fn, false_fn)
     captures = _Captures()
     like, _ = captures.rehearse(true_fn), captures.rehearse(false_fn)
-    results = cond_op(
+    results = captures.apply(
+        cond_op,
         pred,
         lambda *operands: captures.run(operands, true_fn),
         lambda *operands: captures.run(operands, false_fn),
@@ -163,7 +180,8 @@ def while_loop(
 
     captures, carried = _Captures(), tuple(tree.flatten(start))
     captures.rehearse(goes_on, *start), captures.rehearse(step, *start)
-    results = while_loop_op(
+    results = captures.apply(
+        while_loop_op,
         lambda *operands: captures.run(operands[len(carried) :], goes_on, *_packed(start, operands))[0],
         lambda *operands: captures.run(operands[len(carried) :], step, *_packed(start, operands)),
         carried,
