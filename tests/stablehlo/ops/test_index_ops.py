@@ -1,5 +1,6 @@
 """Gathers, scatters, reductions and sorts."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -7,10 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.extend.mlir import serialize_portable_artifact
+from jax.interpreters.mlir import make_ir_context
+from jaxlib.mlir.dialects import stablehlo
 
 import yobx
 from tests.stablehlo.support import check, convert
-from tests.support import SPECIAL, floats, ints, op_counts
+from tests.support import SPECIAL, assert_same, floats, ints, op_counts, run
 
 BLOCKS = floats(2, 5, 7), floats(3, 4, 6), floats(0, 1, 2)
 #: These rows have ties, NaN at any place, zeros of both signs, and nothing but infinity.
@@ -24,8 +28,10 @@ UPDATES = (
 
 
 def test_subscripts_on_dynamic_axes_are_plain_slices():
-    converted = check(lambda x: (x[:, 1:], x[:, -1], x[:, ::-1], x[:, 1::2, ::3], x[::-1, 1:, -1]), *BLOCKS)
-    assert op_counts(converted.proto).keys() == {"Slice", "Gather"}
+    def function(x):
+        return x[:, 1:], x[:, -1], x[:, ::-1], x[:, 1::2, ::3], x[::-1, 1:, -1], x.at[:, 1:].add(x[:, :-1])
+
+    assert op_counts(check(function, *BLOCKS).proto).keys() == {"Slice", "Gather", "Add", "Concat"}
 
 
 def test_lookups_are_one_gather():
@@ -52,6 +58,7 @@ def test_reductions():
         return usual, lax.reduce(whole, 5, lax.bitwise_xor, (1, 0))
 
     check(function, ROWS, floats(2, 1))
+    check(lambda x: (x.argmax(1), x.max(0, initial=-1), jnp.sort(x, 0), lax.top_k(x, 2)), floats(0, 3), floats(2, 3))
 
 
 def test_sorts():
@@ -71,6 +78,18 @@ def test_more_subscripts():
         return x[:, 0, ::-2], x[:, ::2, ::2], x[:, None, :-1:2], x[..., 1::2], past_the_end, clamped, written
 
     check(function, *BLOCKS)
+
+
+@pytest.mark.slow
+def test_one_slice_is_written_only_if_it_fits():
+    def function(x, i):
+        numbers = lax.ScatterDimensionNumbers((0, 1, 2), (), (1,))
+        window = lax.scatter_mul(x, i[None], x[:, :2, 1:], numbers, mode="drop")
+        fixed = x.at[:, 2].max(0), x.at[:, -3].set(0), x.at[:, -1].set(0), x.at[:, 1:-1, 0].add(1), x.at[...].set(2)
+        return x.at[:, i].set(7), x.at[:, i, i].apply(jnp.sin), x.at[:, i[None]].add(1), window, fixed
+
+    blocks = *BLOCKS[:2], floats(0, 2, 1)
+    check(function, *((x, np.int32(i)) for x in blocks for i in (-9, -1, 0, 3, 4, 5)))
 
 
 def slice_case(seed, sizes):
@@ -194,6 +213,43 @@ def test_verify_leaves_open_only_the_order_of_equal_keys_in_an_unstable_sort(dty
     example = [jnp.asarray(ints(4, 100).astype(dtype))]
     assert yobx.to_onnx(function, example).verify().ok
     assert not yobx.to_onnx(function, example, extra_converters={"sort": sorts_apart}).verify().ok
+
+
+UNWRITTEN_BY_JAX = """
+!f = tensor<f32>
+!i = tensor<i32>
+!floats = tensor<3x5xf32>
+!ints = tensor<3x5xi32>
+func.func public @main(%x: !floats, %n: !ints, %at: tensor<3xi32>) -> (!floats, !floats, !ints, !floats, !ints) {
+  %mapped = "stablehlo.map"(%x, %n) ({
+  ^bb0(%a: !f, %b: !i):
+    %c = stablehlo.convert %b : (!i) -> !f
+    %d = stablehlo.subtract %a, %c : !f
+    stablehlo.return %d : !f
+  }) {dimensions = array<i64: 0, 1>} : (!floats, !ints) -> !floats
+  %both:2 = "stablehlo.scatter"(%x, %n, %at, %mapped, %n) ({
+  ^bb0(%a: !f, %b: !i, %c: !f, %d: !i):
+    %larger = stablehlo.compare GT, %c, %a : (!f, !f) -> tensor<i1>
+    %e = stablehlo.select %larger, %c, %a : tensor<i1>, !f
+    %g = stablehlo.select %larger, %d, %b : tensor<i1>, !i
+    stablehlo.return %e, %g : !f, !i
+  }) {scatter_dimension_numbers = #stablehlo.scatter<
+    update_window_dims = [1], inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1>}
+    : (!floats, !ints, tensor<3xi32>, !floats, !ints) -> (!floats, !ints)
+  %top:2 = stablehlo.custom_call @mhlo.topk(%x) {mhlo.attributes = {k = 5 : i64, largest = false}, mhlo.version = 1 : i64}
+    : (!floats) -> (!floats, !ints)
+  return %mapped, %both#0, %both#1, %top#0, %top#1 : !floats, !floats, !ints, !floats, !ints
+}"""
+
+
+@pytest.mark.slow
+def test_ops_that_only_other_writers_of_stablehlo_use():
+    feed = floats(3, 5), ints(3, 5), np.int32([2, 3, 2])
+    like = jax.export.export(jax.jit(lambda x, n, at: (x, x, n, x, n + at[0])))(*feed)
+    with make_ir_context():
+        serialized = serialize_portable_artifact(UNWRITTEN_BY_JAX, stablehlo.get_current_version())
+    exported = replace(like, mlir_module_serialized=serialized)
+    assert_same(run(yobx.to_onnx(exported).proto, *feed), exported.call(*feed))
 
 
 def test_a_portable_file_has_the_plain_operators():

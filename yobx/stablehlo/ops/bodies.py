@@ -11,6 +11,7 @@ from yobx.lowering.iteration import scan
 from yobx.lowering.terms import Term, innermost, product
 from yobx.stablehlo.graph import Block, Op, Tensor
 from yobx.stablehlo.ops.common import ELEMENTWISE
+from yobx.stablehlo.registry import COMPLEX
 from yobx.stablehlo.translation.scope import Scope
 
 _ON_NUMBERS = {"add": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}
@@ -64,7 +65,9 @@ def on_tensors(sts: Scope, body: Block, operands: Sequence[Term]) -> list[Term]:
 
 
 def _is_elementwise(op: Op) -> bool:
-    return op.type in ELEMENTWISE and not any(x.rank for x in (*op.inputs, *op.outputs))
+    tensors = *op.inputs, *op.outputs
+    has_converter = op.type in COMPLEX or not any(x.is_complex for x in tensors)
+    return op.type in ELEMENTWISE and has_converter and not any(x.rank for x in tensors)
 
 
 def _widened(sts: Scope, body: Block, operands: Sequence[Term], rank: int) -> list[Term]:

@@ -10,11 +10,11 @@ from yobx._errors import ConversionError
 from yobx.builder.dtypes import BOOL
 from yobx.builder.marks import Mark, marked
 from yobx.lowering.indexed_slices import Scattering, SliceLayout, gather_slices
-from yobx.lowering.terms import Term, node
+from yobx.lowering.terms import Term, node, where
 from yobx.stablehlo.graph import Block, Op, Tensor
 from yobx.stablehlo.ops.bodies import expression_of, on_tensors, reduction_of
 from yobx.stablehlo.ops.common import built_in, on_complex, on_each_part
-from yobx.stablehlo.ops.slice_ops import block_of, strided
+from yobx.stablehlo.ops.slice_ops import block_of, fits, strided, with_block
 from yobx.stablehlo.translation.progressions import Progression, progression_of
 from yobx.stablehlo.translation.scope import Scope
 from yobx.stablehlo.translation.sizes import Size
@@ -24,6 +24,10 @@ def _layout(op: Op, *fields: str) -> SliceLayout:
     slice_axes, collapsed, indexed, *batching = (op.attributes[name] for name in fields)
     pairs = list(zip(*batching, strict=True))
     return SliceLayout(op.attributes["index_vector_dim"], slice_axes, collapsed, indexed, pairs)
+
+
+def _is_one_corner(indices: Tensor, layout: SliceLayout) -> bool:
+    return all(size == 1 for axis, size in enumerate(indices.shape) if axis != layout.coordinate_axis)
 
 
 @built_in("gather", "dynamic_gather")
@@ -46,11 +50,8 @@ def _as_slice(sts: Scope, op: Op, layout: SliceLayout, sizes: Sequence[Size]) ->
     x, (y,), corners = sts.term(op.inputs[0]), op.outputs, _corners(sts, op.inputs[1], layout)
     if corners is None:
         return None
-    counts, sizes, starts = (
-        sts.shape(op.inputs[1]),
-        list(sizes),
-        [corners.get(i, Progression(0)).start for i in range(x.rank)],
-    )
+    counts, sizes = sts.shape(op.inputs[1]), list(sizes)
+    starts = [corners[axis].start if axis in corners else 0 for axis in range(x.rank)]
     batch_axes = [axis for axis in range(len(counts)) if axis != layout.coordinate_axis]
     free = dict(zip(batch_axes, (axis for axis in range(y.rank) if axis not in layout.slice_axes), strict=True))
     targets = dict(zip(layout.kept_axes(x.rank), layout.slice_axes, strict=True))
@@ -71,7 +72,7 @@ def _as_slice(sts: Scope, op: Op, layout: SliceLayout, sizes: Sequence[Size]) ->
 def _corners(sts: Scope, indices: Tensor, layout: SliceLayout) -> dict[int, Progression] | None:
     """Returns the coordinates along each indexed axis, if each is a progression."""
     along = layout.coordinate_axis
-    if all(size == 1 for axis, size in enumerate(indices.shape) if axis != along):
+    if _is_one_corner(indices, layout):
         return dict(zip(layout.indexed_axes, map(Progression, sts.sizes(indices)), strict=True))
     joined = indices.produced_by("concatenate")
     parts = joined.inputs if joined is not None and joined.attributes["dimension"] == along else [indices]
@@ -91,6 +92,8 @@ def convert_scatter(sts: Scope, op: Op) -> list[Term]:
     operands, indices, updates = sts.terms(op.inputs[:count]), op.inputs[count], sts.terms(op.inputs[count + 1 :])
     fields = "update_window_dims", "inserted_window_dims", "scattered_dims_to_operand_dims"
     layout = _layout(op, *fields, "input_batching_dims", "scatter_indices_batching_dims")
+    if _is_one_corner(indices, layout) and count == 1 and not op.inputs[0].is_complex:
+        return [_with_one_slice(sts, op, layout)]
     x, new = (term[..., 0] if op.inputs[0].is_complex else term for term in (operands[0], updates[0]))
     pairs = zip(layout.kept_axes(x.rank), layout.slice_axes, strict=True)
     whole = [axis for axis, along in pairs if sts.has_size(x, axis, sts.shape(op.inputs[-1])[along])]
@@ -112,6 +115,26 @@ def convert_scatter(sts: Scope, op: Op) -> list[Term]:
         with marked(sts.g, Mark.PROPAGATES_NAN):
             results.append(scattering.by_reduction(*numbers, reduction, may_repeat).cast(x.dtype))
     return results
+
+
+def _with_one_slice(sts: Scope, op: Op, layout: SliceLayout) -> Term:
+    """This is `x.at[:, i].set(y)`, which needs to touch no other elements."""
+    x, new = sts.terms(op.inputs[::2])
+    corner = dict(zip(layout.indexed_axes, sts.sizes(op.inputs[1]), strict=True))
+    if batch_axes := [axis for axis in range(new.rank) if axis not in layout.slice_axes]:
+        new = node("Squeeze", new, batch_axes)
+    if collapsed := [*layout.collapsed_axes, *layout.batching]:
+        new = node("Unsqueeze", new, sorted(collapsed))
+    given = iter(sts.shape(op.inputs[2])[axis] for axis in layout.slice_axes)
+    sizes = [1 if axis in collapsed else next(given) for axis in range(x.rank)]
+    starts = [corner.get(axis, 0) for axis in range(x.rank)]
+    old = sts.with_shape(block_of(sts, x, starts, sizes), sizes)
+    (new,) = on_tensors(sts, op.bodies[0], [old, sts.with_shape(new, sizes)])
+    for axis, start in corner.items():
+        if not fits(sts, x, axis, start, sizes[axis]):
+            is_inside = (sts.scalar(start) >= 0) & (sts.scalar(start + sizes[axis]) <= x.size(axis))
+            new = where(is_inside, new, old)
+    return with_block(sts, x, sts.with_shape(new, sizes), starts)
 
 
 def _update_kind(body: Block, position: int) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from yobx.lowering import stablehlo
 from yobx.lowering.gather_scatter import replace_block
-from yobx.lowering.terms import Term, call, maximum, node
+from yobx.lowering.terms import Term, call, concat, maximum, node
 from yobx.stablehlo.graph import Op
 from yobx.stablehlo.ops.common import built_in, on_each_part
 from yobx.stablehlo.translation.geometry import Slide
@@ -89,10 +89,26 @@ def convert_dynamic_slice(sts: Scope, op: Op) -> Term:
 @built_in("dynamic_update_slice")
 def convert_dynamic_update_slice(sts: Scope, op: Op) -> Term:
     x, block = sts.terms(op.inputs[:2])
-    if sts.shape_of(x) == sts.shape_of(block):
+    return with_block(sts, x, block, [start for tensor in op.inputs[2:] for start in sts.sizes(tensor)])
+
+
+def with_block(sts: Scope, x: Term, block: Term, starts: Sequence[Size]) -> Term:
+    """Returns `x` with the block written into it, which is first moved so that it lies inside."""
+    shape, sizes = sts.shape_of(x), sts.shape_of(block)
+    partial = [axis for axis, size in enumerate(sizes) if not sts.has_size(x, axis, size)]
+    if not partial:
         return block
-    corner = sts.vector([start for tensor in op.inputs[2:] for start in sts.sizes(tensor)])
-    return sts.with_shape(call(replace_block, x, block, corner), sts.shape_of(x))
+    axis, start, size = partial[0], starts[partial[0]], sizes[partial[0]]
+    if len(partial) > 1 or start in sts.indices or not fits(sts, x, axis, start, size):
+        return sts.with_shape(call(replace_block, x, block, sts.vector(starts)), shape)
+    before = [] if start == 0 else [x.cut(axis, None, _bound(sts, start, shape[axis]))]
+    after = [] if start + size == shape[axis] else [x.cut(axis, _bound(sts, start + size, shape[axis]))]
+    return sts.with_shape(concat([*before, block, *after], axis), shape)
+
+
+def fits(sts: Scope, x: Term, axis: int, start: Size, size: Size) -> bool:
+    """Whether a block of this size is sure to lie inside the axis."""
+    return _clamped(sts, x, axis, start, size) == start
 
 
 @built_in("pad", "dynamic_pad")
