@@ -236,7 +236,7 @@ func.func public @main(%x: !floats, %n: !ints, %at: tensor<3xi32>) -> (!floats, 
   }) {scatter_dimension_numbers = #stablehlo.scatter<
     update_window_dims = [1], inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1>}
     : (!floats, !ints, tensor<3xi32>, !floats, !ints) -> (!floats, !ints)
-  %top:2 = stablehlo.custom_call @mhlo.topk(%x) {mhlo.attributes = {k = 5 : i64, largest = false}, mhlo.version = 1 : i64}
+  %top:2 = stablehlo.custom_call @mhlo.topk(%x) {mhlo.attributes = {k = 5 : i64}, mhlo.version = 1 : i64}
     : (!floats) -> (!floats, !ints)
   return %mapped, %both#0, %both#1, %top#0, %top#1 : !floats, !floats, !ints, !floats, !ints
 }"""

@@ -108,7 +108,8 @@ def forbids_empty_axis(assertion: Op) -> bool:
     test = assertion.inputs[0].produced_by("compare")
     if test is None or test.attributes["comparison_direction"] != "GE" or test.inputs[1].uniform_value != 1:
         return False
-    return test.inputs[0].produced_by("get_dimension_size") is not None
+    widened = test.inputs[0].produced_by("convert")  # With jax_enable_x64, a size is an int64.
+    return (widened or test).inputs[0].produced_by("get_dimension_size") is not None
 
 
 @built_in("shape_assertion")

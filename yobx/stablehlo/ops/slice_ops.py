@@ -17,13 +17,15 @@ from yobx.stablehlo.translation.sizes import Formula, Size, is_natural, larger, 
 def _sliced(sts: Scope, x: Term, starts: Sequence[Size], ends: Sequence[Size], steps: Sequence[Size]) -> Term:
     """Slices within bounds. A bound that counts from the end of its axis is written as a negative number."""
     before, after = sts.shape_of(x), []
+    # Asked of a partly sliced tensor, this would give its new size a symbol in place of the formula.
+    is_to_end = [sts.has_size(x, axis, end) for axis, end in enumerate(ends)]
     for axis, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
         after.append(-((start - end) // step) if isinstance(step, int) else None)
         if end - start == 1 and (row := _current_row(sts, x, axis, start)) is not None:
             x = node("Unsqueeze", row, [axis])
             continue
         first = None if start == 0 else _bound(sts, start, before[axis])
-        last = None if sts.has_size(x, axis, end) else _bound(sts, end, before[axis])
+        last = None if is_to_end[axis] else _bound(sts, end, before[axis])
         x = x.cut(axis, first, last, None if step == 1 else step if isinstance(step, int) else sts.scalar(step))
     return x if None in after else sts.with_shape(x, after)  # type: ignore[arg-type]
 
