@@ -130,11 +130,11 @@ def _go_with_same_keys(keys: np.ndarray, got: np.ndarray, want: np.ndarray) -> b
         return False
     if np.array_equal(keys, want, equal_nan=True):  # The keys themselves have only one order.
         return False
-    return any(
-        np.array_equal(*(np.take_along_axis(y, np.lexsort((y, keys), axis), axis) for y in (got, want)), equal_nan=True)
-        and np.array_equal(keys, np.sort(keys, axis), equal_nan=True)
-        for axis in range(want.ndim)
-    )
+    for axis in range(want.ndim):
+        ours, theirs = (np.take_along_axis(y, np.lexsort((y, keys), axis), axis) for y in (got, want))
+        if np.array_equal(ours, theirs, equal_nan=True) and np.array_equal(keys, np.sort(keys, axis), equal_nan=True):
+            return True
+    return False
 
 
 def _comes_from(value: Value, behavior: Behavior) -> bool:

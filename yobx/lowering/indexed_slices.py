@@ -61,7 +61,7 @@ def gather_slices(x: Term, indices: Term, layout: SliceLayout, sizes: Sequence[T
         elif axis not in layout.batching and size is not None and size != x.static_size(axis):
             x = x.cut(axis, 0, size)
     if not kept and len(firsts) == 1 and x.rank == len(batch) == len(layout.batching) + 1:
-        return _along_axis(x, *firsts.values(), layout.batching)
+        return _along_axis(x, firsts[layout.indexed_axes[0]], layout.batching)
 
     coordinates = _element_coordinates(x, layout, len(batch), firsts, windows)
     places = _merged(x, coordinates) if firsts else _merged(x, coordinates).expand(*batch)

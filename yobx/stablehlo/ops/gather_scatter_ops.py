@@ -103,18 +103,22 @@ def convert_scatter(sts: Scope, op: Op) -> list[Term]:
     if has_many and not layout.indexed_axes:
         raise ConversionError("it has several indices without coordinates, for which XLA strays from the specification")
     may_repeat = has_many and not op.attributes.get("unique_indices", False)
-    kinds = [_update_kind(body, position) for position in range(count)]
-    if None in kinds:
+    kinds = [kind for position in range(count) if (kind := _update_kind(body, position))]
+    if len(kinds) < count:
         return scattering.by_function(operands, updates, lambda terms: on_tensors(sts, body, terms), may_repeat)
-    results = []
-    for x, new, kind in zip(operands, updates, kinds, strict=True):
-        if kind == "subtract":
-            new, kind = 0 - new, "add"
-        numbers = [term.cast(np.int32) if term.dtype == BOOL else term for term in (x, new)]
-        reduction = {"replace": None, "any": "max", "all": "min"}.get(kind, kind)
-        with marked(sts.g, Mark.PROPAGATES_NAN):
-            results.append(scattering.by_reduction(*numbers, reduction, may_repeat).cast(x.dtype))
-    return results
+    return [
+        _by_kind(scattering, x, new, kind, may_repeat) for x, new, kind in zip(operands, updates, kinds, strict=True)
+    ]
+
+
+def _by_kind(scattering: Scattering, x: Term, new: Term, kind: str, may_repeat: bool) -> Term:
+    if x.dtype == BOOL:
+        numbers = x.cast(np.int32), new.cast(np.int32)
+        return _by_kind(scattering, *numbers, {"any": "max", "all": "min"}.get(kind, kind), may_repeat).cast(BOOL)
+    if kind == "subtract":
+        new, kind = 0 - new, "add"
+    with marked(x.g, Mark.PROPAGATES_NAN):
+        return scattering.by_reduction(x, new, None if kind == "replace" else kind, may_repeat)
 
 
 def _with_one_slice(sts: Scope, op: Op, layout: SliceLayout) -> Term:

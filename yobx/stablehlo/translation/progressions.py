@@ -40,7 +40,7 @@ def progression_of(sts: Scope, x: Tensor, depth: int = 0) -> Progression | None:
     if x.uniform_value is not None:
         return Progression(int(x.uniform_value))
     if all(size == 1 for size in x.shape):
-        return Progression(*sts.sizes(x))
+        return Progression(sts.sizes(x)[0])
     if (op := x.produced_by("iota", "dynamic_iota")) is not None:
         return Progression(0, 1, op.attributes["iota_dimension"])
     op = x.produced_by("broadcast_in_dim", "dynamic_broadcast_in_dim", "reverse", "add", "multiply")

@@ -108,18 +108,21 @@ def convert_stablehlo_reduce_window(g: Builder, sts: GraphScope, outputs: list[s
     return stablehlo.reduce_windows(x, start, _body_reduction(sts, op), *window).name
 
 
+def _layout(op: Op, *options: str) -> SliceLayout:
+    slice_axes, collapsed, indexed = (_numbers(op, name) for name in options)
+    return SliceLayout(op.option("indexVectorDim"), slice_axes, collapsed, indexed)
+
+
 @copying("STABLEHLO_GATHER")
 def convert_gather(op: Op, x: Term, indices: Term) -> Term:
-    lists = (_numbers(op, name) for name in ("offsetDims", "collapsedSliceDims", "startIndexMap"))
-    layout = SliceLayout(op.option("indexVectorDim"), *lists)
+    layout = _layout(op, "offsetDims", "collapsedSliceDims", "startIndexMap")
     return gather_slices(x, indices, layout, _numbers(op, "sliceSizes"))
 
 
 @built_in("STABLEHLO_SCATTER")
 def convert_scatter(g: Builder, sts: GraphScope, outputs: list[str], op: Op) -> str:
     x, indices, updates = _terms(g, sts, op)
-    lists = (_numbers(op, name) for name in ("updateWindowDims", "insertedWindowDims", "scatterDimsToOperandDims"))
-    layout = SliceLayout(op.option("indexVectorDim"), *lists)
+    layout = _layout(op, "updateWindowDims", "insertedWindowDims", "scatterDimsToOperandDims")
     reduction = _body_reduction(sts, op) if sts.context.model.graphs[op.callees[0]].ops else None
     if reduction in ("all", "any"):
         raise ConversionError("it reduces with a logical op, which LiteRT's kernel does not")
