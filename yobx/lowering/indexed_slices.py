@@ -52,7 +52,8 @@ class SliceLayout(NamedTuple):
 def gather_slices(x: Term, indices: Term, layout: SliceLayout, sizes: Sequence[Term | int | None]) -> Term:
     """Returns slices of these `sizes`, in which None is a whole axis. Each corner is clamped so that its slice fits."""
     batch, kept = layout.batch_sizes(indices), layout.kept_axes(x.rank)
-    firsts, windows = layout.coordinates(indices), {}
+    firsts = layout.coordinates(indices)
+    windows: dict[int, Term] = {}
     for axis, size in enumerate(sizes):
         if axis in firsts:
             extent = x.size(axis) if size is None else x.constant(size, INT64) if isinstance(size, int) else size
