@@ -8,37 +8,49 @@ from itertools import pairwise
 import numpy as np
 
 from yobx.builder import editor
+from yobx.builder.axes import vector
 from yobx.builder.dtypes import INT32, INT64
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.liveness import nodes_of
-from yobx.builder.schemas import RANDOM
+from yobx.builder.schemas import ELEMENTWISE, RANDOM
 from yobx.builder.shape_rules import slice_indices
 from yobx.passes.analysis.patterns import NoMatch
+
+_INVERSES = {"Squeeze": "Unsqueeze", "Unsqueeze": "Squeeze"}
 
 
 class LoopReader:
     """A view of one Loop's body, which can also compute the body's loop-invariant values before the Loop.
 
     `outer` is the graph that holds the Loop. Methods raise `NoMatch` where the body does not have the expected form.
-    Some add nodes to `outer`, which are removed as dead if the match fails later.
+    Some add nodes to either graph, which are removed as dead if the match fails later.
     """
 
     def __init__(self, outer: GraphBuilder, loop: Node) -> None:
         self.outer = outer
         self._body: GraphBuilder = loop.settings["body"]
         self.inputs = editor.inputs(self._body)
-        self._nodes = set(nodes_of(self._body))
+        #: The number of iterations, as a scalar of `outer`.
+        self.count = outer.op.Max(outer.op.Reshape(loop.operands[0], []), 0)
+        self._nodes: set[Node] = set()
         self._varying = set(self.inputs)
-        for node in nodes_of(self._body):
-            is_opaque = node.domain or node.kind in RANDOM or node.bodies
-            if is_opaque or not self._varying.isdisjoint(node.operands):
-                self._varying.update(node.results)
+        self._classify_new_nodes()
+        self._sequences: dict[str, str] = {}
+        self._transposes: dict[str, str] = {}
         #: The factors of all ones that matching skipped, as an ordered set. They still take part in broadcasting.
         self.ones: dict[str, None] = {}
         #: For each loop-invariant value of the body that `outside` has hoisted, its copy in `outer`.
         self._hoisted: dict[str, str] = {}
-        self.outputs = [self._without_ones(name) for name in editor.outputs(self._body)]
+        self.outputs = [self._plain(name) for name in editor.outputs(self._body)]
+
+    def _classify_new_nodes(self) -> None:
+        for node in nodes_of(self._body):
+            if node not in self._nodes:
+                self._nodes.add(node)
+                is_opaque = node.domain or node.kind in RANDOM or node.bodies
+                if is_opaque or not self._varying.isdisjoint(node.operands):
+                    self._varying.update(node.results)
 
     def varies(self, name: str) -> bool:
         """Whether `name` may differ between iterations."""
@@ -53,7 +65,7 @@ class LoopReader:
         node = self.node(name)
         if node is None or node.kind != kind or count not in (None, len(node.operands)) or "" in node.operands:
             raise NoMatch
-        return [self._without_ones(operand) for operand in node.operands]
+        return [self._plain(operand) for operand in node.operands]
 
     def either_order(self, name: str, kind: str) -> list[list[str]]:
         """Returns both orders of the two operands of the `kind` node behind `name`, or [] if there is no such node."""
@@ -113,20 +125,52 @@ class LoopReader:
             raise NoMatch
         if axes not in ([-1], [rank - 1]):
             raise NoMatch
-        return self._without_ones(whole), start, start + self.width(name)
+        return self._plain(whole), start, start + self.width(name)
 
     def sequence(self, name: str) -> str:
-        """Matches `name` as `Gather(x, iteration number)`, and returns x in `outer`, with its time axis first."""
-        whole, index = self.operands(name, "Gather")
-        while (cast := self.node(index)) is not None and cast.kind == "Cast":
-            if self.outer.get_type(index) not in (INT32, INT64):
-                raise NoMatch
-            index = cast.operands[0]
-        gather, rank = self.node(name), self.outer.get_rank(whole)
-        if index != self.inputs[0] or gather is None or not rank:
+        """Returns, in `outer`, the values that `name` has in all iterations, stacked along a new first axis.
+
+        `name` must be a row that a Gather reads, or an elementwise function of such rows and of the iteration number.
+        """
+        if name not in self._sequences:
+            self._sequences[name] = self._stacked(name)
+        return self._sequences[name]
+
+    def _stacked(self, name: str) -> str:
+        g, node, rank = self.outer, self.node(name), self.outer.get_rank(name)
+        if name == self.inputs[0] and rank == 0:
+            return g.op.Range(0, self.count, 1)
+        if node is None or rank is None:
             raise NoMatch
-        axis = gather.settings.get("axis", 0) % rank
-        return self.outer.op.Transpose(self.outside(whole), perm=[axis, *range(axis), *range(axis + 1, rank)])
+        operands = self.operands(name, node.kind)
+        if node.kind == "Gather":
+            return self._rows(*operands, node.settings.get("axis", 0))
+        if node.kind == "Unsqueeze":
+            return g.op.Unsqueeze(self.sequence(operands[0]), [axis % rank + 1 for axis in self.ints(operands[1])])
+        if node.kind not in ELEMENTWISE:
+            raise NoMatch
+        stacks = [self._stack_of_rank(x, rank) if self.varies(x) else self.outside(x) for x in operands]
+        return editor.repeat_node(g, node, stacks)[0]
+
+    def _stack_of_rank(self, name: str, rank: int) -> str:
+        stack, added = self.sequence(name), rank - (self.outer.get_rank(name) or 0)
+        return self.outer.op.Unsqueeze(stack, list(range(1, 1 + added))) if added else stack
+
+    def _rows(self, whole: str, index: str, axis: int) -> str:
+        g, counter, rank = self.outer, index, self.outer.get_rank(whole)
+        if not rank:
+            raise NoMatch
+        axis %= rank
+        rows = g.op.Transpose(self.outside(whole), perm=[axis, *range(axis), *range(axis + 1, rank)])
+        while (
+            (cast := self.node(counter)) is not None and cast.kind == "Cast" and g.get_type(counter) in (INT32, INT64)
+        ):
+            counter = cast.operands[0]
+        if counter == self.inputs[0]:
+            return g.op.Slice(rows, [0], vector(g, [self.count]))
+        if axis and g.get_rank(index) != 0:
+            raise NoMatch
+        return g.op.Gather(rows, self.sequence(index))
 
     def weights(self, name: str) -> str:
         """Returns `outside(name)` for a weight, which must have a known rank and, if it is constant, be finite.
@@ -162,6 +206,51 @@ class LoopReader:
         ends = [] if sizes is None else [0, *sizes.cumsum().tolist()]
         return [g.op.Slice(whole, [start], [end], [axis]) for start, end in pairwise(ends)]
 
+    def _plain(self, name: str) -> str:
+        """Returns the value behind any nodes that change nothing. A matrix's Transpose moves towards the inputs."""
+        node = self.node(name)
+        if node is None:
+            return name
+        if node.kind in _INVERSES and (inner := self.node(node.operands[0])) is not None:
+            is_undone = inner.kind == _INVERSES[node.kind] and len(node.operands) == len(inner.operands) == 2
+            with suppress(NoMatch):
+                if is_undone and self.ints(node.operands[1]) == self.ints(inner.operands[1]):
+                    return self._plain(inner.operands[0])
+        if self._swaps_axes(node):
+            moved = self._transposed(node.operands[0])
+            return moved if self._swaps_axes(self.node(moved)) else self._plain(moved)
+        return self._without_ones(name)
+
+    def _swaps_axes(self, node: Node | None) -> bool:
+        return node is not None and node.kind == "Transpose" and list(node.settings.get("perm", ())) == [1, 0]
+
+    def _transposed(self, name: str) -> str:
+        """Adds nodes to the body that compute a matrix's transpose. `jax.vmap` writes `W @ x` with the batch last."""
+        if name not in self._transposes:
+            self._transposes[name] = self._write_transposed(name)
+            self._classify_new_nodes()
+        return self._transposes[name]
+
+    def _write_transposed(self, name: str) -> str:
+        body, node, rank = self._body, self.node(name), self.outer.get_rank(name)
+        if rank != 2:
+            return body.op.Unsqueeze(name, [1]) if rank == 1 else name
+        ranks = {self.outer.get_rank(x) if x else None for x in (node.operands if node else ())}
+        if node is None or not ranks <= {0, 1, 2}:
+            return body.op.Transpose(name, perm=[1, 0])
+        if self._swaps_axes(node):
+            return node.operands[0]
+        if node.kind in ELEMENTWISE:
+            return editor.repeat_node(body, node, [self._transposed(x) for x in node.operands])[0]
+        if node.kind == "MatMul" and ranks == {2}:
+            return body.op.MatMul(*map(self._transposed, node.operands[::-1]))
+        if node.kind == "Concat":
+            return body.op.Concat(*map(self._transposed, node.operands), axis=1 - node.settings["axis"] % 2)
+        if node.kind == "Slice" and len(node.operands) == 5 and editor.fact(body, node.operands[3]).elements() == (0,):
+            whole, start, end, _, step = node.operands
+            return body.op.Slice(self._transposed(whole), start, end, [1], step)
+        return body.op.Transpose(name, perm=[1, 0])
+
     def _without_ones(self, name: str) -> str:
         """Returns `name` without any factor of all ones, which is what tf-keras leaves of dropout at inference."""
         node = self.node(name)
@@ -177,5 +266,5 @@ class LoopReader:
                 if self.varies(factor):
                     continue
                 self.ones[factor] = None
-            return self._without_ones(value)
+            return self._plain(value)
         return name

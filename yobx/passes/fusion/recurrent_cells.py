@@ -63,25 +63,41 @@ class CellMatcher:
         raise NoMatch
 
     def gru(self, new: str, old: str) -> tuple[Cell, str]:
-        """Matches `new = update_gate * old + (1 - update_gate) * candidate`."""
-        loop = self._loop
-        for kept, added in loop.either_order(new, "Add"):
-            for complement, candidate in loop.either_order(added, "Mul"):
-                with suppress(NoMatch):
-                    update_gate = loop.other_operand(kept, "Mul", old)
-                    one, subtracted = loop.operands(complement, "Sub")
-                    if subtracted == update_gate and loop.scalar(one) == 1:
-                        return self._gru(old, update_gate, candidate)
+        """Matches `new = update_gate * old + (1 - update_gate) * candidate`, or the same with the two exchanged."""
+        for gate, open_value, closed_value in self._blends(new):
+            with suppress(NoMatch):
+                if old in (open_value, closed_value):
+                    return self._gru(old, gate, closed_value if open_value == old else open_value, open_value != old)
         raise NoMatch
 
-    def _gru(self, old: str, update_gate: str, candidate: str) -> tuple[Cell, str]:
+    def _blends(self, name: str) -> Iterator[tuple[str, str, str]]:
+        """Yields gate, a and b for each way to read `name` as `gate * a + (1 - gate) * b` or `gate * (a - b) + b`."""
+        loop = self._loop
+        for first, second in loop.either_order(name, "Add"):
+            for gate, a in loop.either_order(first, "Mul"):
+                with suppress(NoMatch):
+                    minuend, subtrahend = loop.operands(a, "Sub")
+                    if subtrahend == second:
+                        yield gate, minuend, second
+                for complement, b in loop.either_order(second, "Mul"):
+                    with suppress(NoMatch):
+                        one, subtracted = loop.operands(complement, "Sub")
+                        if subtracted == gate and loop.scalar(one) == 1:
+                            yield gate, a, b
+
+    def _gru(self, old: str, update_gate: str, candidate: str, is_exchanged: bool) -> tuple[Cell, str]:
         gate_activation, update_total = self._activation(update_gate)
+        update = self._linear(update_total)
+        if is_exchanged:  # 1 - Sigmoid(t) is Sigmoid(-t).
+            if gate_activation.name != "Sigmoid" or _NO_WEIGHTS in update.values():
+                raise NoMatch
+            update = {factor: self._g.op.Neg(weights) for factor, weights in update.items()}
         candidate_activation, candidate_total = self._activation(candidate)
         for reset_gate, terms, reset_part in self._reset_gates(self._linear(candidate_total), old):
             with suppress(NoMatch):
                 reset_activation, reset_total = self._activation(reset_gate)
                 if reset_activation == gate_activation:
-                    gates = [self._linear(update_total), self._linear(reset_total), terms]
+                    gates = [update, self._linear(reset_total), terms]
                     return self._cell("GRU", old, gates, [gate_activation, candidate_activation], reset_part)
         raise NoMatch
 
@@ -121,6 +137,8 @@ class CellMatcher:
             raise NoMatch
         (x,) = inputs
         units = self._loop.width(gates[0][old])
+        if g.get_rank(x) != g.get_rank(old):
+            raise NoMatch
         if any(g.get_shape(gate[old]) != (units, units) or self._loop.width(gate[x]) != units for gate in gates):
             raise NoMatch
         zeros = g.constant(np.zeros(units, g.get_type(old)))
@@ -172,8 +190,10 @@ class CellMatcher:
 
     def _read_linear(self, name: str) -> _Linear:
         g, loop, node = self._g, self._loop, self._loop.node(name)
-        if node is None or g.get_rank(name) != 2:
+        if node is None or g.get_rank(name) not in (1, 2):
             raise NoMatch
+        if node.kind == "Reshape":
+            return self._vector_product(name)
         if node.kind == "Mul":
             return {name: _NO_WEIGHTS}
         if node.kind == "MatMul":
@@ -204,12 +224,25 @@ class CellMatcher:
             raise NoMatch
         return {_BIAS: g.op.Expand(g.op.Reshape(loop.weights(name), [-1]), [width])}
 
+    def _vector_product(self, name: str) -> _Linear:
+        """Reads the product of a matrix and a vector, which is reshaped to a row or a column and back."""
+        g, loop = self._g, self._loop
+        left, right = loop.operands(loop.operands(name, "Reshape")[0], "MatMul")
+        is_row = loop.varies(left)
+        reshaped, weights = (left, right) if is_row else (right, left)
+        vector = loop.operands(reshaped, "Reshape")[0]
+        shape = (1, loop.width(vector)) if is_row else (loop.width(vector), 1)
+        if (g.get_rank(name), g.get_rank(vector), g.get_shape(reshaped), g.get_rank(weights)) != (1, 1, shape, 2):
+            raise NoMatch
+        weights = loop.weights(weights)
+        return self._product(vector, weights if is_row else g.op.Transpose(weights, perm=[1, 0]))
+
     def _product(self, left: str, weights: str) -> _Linear:
         """Reads `left @ weights`. `Concat(x, h) @ weights` is read as two products, each with its own rows."""
         g, loop, node = self._g, self._loop, self._loop.node(left)
-        if (g.get_rank(left), g.get_rank(weights)) != (2, 2):
+        if g.get_rank(left) not in (1, 2) or g.get_rank(weights) != 2:
             raise NoMatch
-        if node is None or node.kind != "Concat" or node.settings["axis"] == 0:
+        if node is None or node.kind != "Concat" or node.settings["axis"] not in (-1, (g.get_rank(left) or 0) - 1):
             return {left: weights}
         parts = loop.operands(left, "Concat", 2)
         cut = loop.width(parts[0])

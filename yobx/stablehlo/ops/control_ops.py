@@ -164,7 +164,8 @@ class _Loop:
             y, x = Term(sts.g, name), self._op.inputs[position]
             shape = [*sts.shape(x), *([2] if x.is_complex else [])]
             if position in stacked:  # After no steps, a runtime may not know the shape of a row.
-                y = y.reshape(sts.vector(shape)).cut(0, step=-1 if stacked[position][1] else None)
+                y = y.reshape(sts.vector(shape))
+                y = sts.flipped(y, 0) if stacked[position][1] else y
             self._results[position] = sts.with_shape(y, shape)
 
 

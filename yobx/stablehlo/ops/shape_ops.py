@@ -89,10 +89,11 @@ def convert_concatenate(op: Op, *parts: Term) -> Term:
     return concat(parts, op.attributes["dimension"])
 
 
-@formula("reverse")
-def convert_reverse(op: Op, x: Term) -> Term:
+@built_in("reverse")
+def convert_reverse(sts: Scope, op: Op) -> Term:
+    x = sts.term(op.inputs[0])
     for axis in op.attributes["dimensions"]:
-        x = x.cut(axis, step=-1)
+        x = sts.flipped(x, axis)
     return x
 
 

@@ -142,6 +142,14 @@ class Scope(dict[str, Any]):
         self._parts[pairs.name] = parts
         return pairs
 
+    def flipped(self, x: Term, axis: int) -> Term:
+        """Reverses an axis. Doing so twice gives `x` again, as after a scan that runs backwards."""
+        if (key := ("flipped", x.name, axis)) in self._values:
+            return Term(self.g, self._values[key])
+        y = x.cut(axis, step=-1)
+        self._values["flipped", y.name, axis] = x.name
+        return y
+
     def unbroadcast(self, tensor: Tensor) -> Term:
         """Returns the tensor, or a smaller one that broadcasts to it."""
         entry = self.entry(tensor)
