@@ -172,6 +172,42 @@ class LoopReader:
             raise NoMatch
         return g.op.Gather(rows, self.sequence(index))
 
+    def projection(self, name: str) -> tuple[str, str, list[str]]:
+        """Matches `name` as a row of `x @ weights + biases`, which is computed for all steps before the Loop.
+
+        Returns the same row of x, as a new value of the body, and the weights and the biases.
+        """
+        whole, index = self.operands(name, "Gather")
+        gather, rank = self.node(name), self.outer.get_rank(whole)
+        if gather is None or not rank or gather.settings.get("axis", 0) % rank == rank - 1:
+            raise NoMatch
+        x, weights, biases = self._before_product(self.outside(whole), rank)
+        (row,) = editor.repeat_node(self._body, gather, [x, index])
+        self._classify_new_nodes()
+        return row, weights, biases
+
+    def _before_product(self, name: str, rank: int) -> tuple[str, str, list[str]]:
+        g, node = self.outer, editor.producer(self.outer, name)
+        if node is None or g.get_rank(name) != rank:
+            raise NoMatch
+        if node.kind == "MatMul" and [g.get_rank(x) for x in node.operands] == [rank, 2]:
+            return node.operands[0], self.weights(node.operands[1]), []
+        if node.kind == "Add":
+            for total, bias in (node.operands, node.operands[::-1]):
+                shape = g.get_shape(bias)
+                if shape is not None and set(shape[:-1]) <= {1} and g.get_shape(total) == g.get_shape(name):
+                    x, weights, biases = self._before_product(total, rank)
+                    return x, weights, [*biases, self.weights(bias)]
+        if not self._keeps_last_axis(node, rank):
+            raise NoMatch
+        x, weights, biases = self._before_product(node.operands[0], rank)
+        return editor.repeat_node(g, node, [x, *node.operands[1:]])[0], weights, biases
+
+    def _keeps_last_axis(self, node: Node, rank: int) -> bool:
+        if node.kind == "Slice" and len(node.operands) > 3 and node.operands[3]:
+            return all(axis % rank != rank - 1 for axis in self.ints(node.operands[3]))
+        return node.kind == "Transpose" and node.settings.get("perm", [0])[-1] == rank - 1
+
     def weights(self, name: str) -> str:
         """Returns `outside(name)` for a weight, which must have a known rank and, if it is constant, be finite.
 

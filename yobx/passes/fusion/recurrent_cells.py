@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -194,6 +195,10 @@ class CellMatcher:
             raise NoMatch
         if node.kind == "Reshape":
             return self._vector_product(name)
+        if node.kind == "Gather":
+            x, weights, biases = loop.projection(name)
+            vectors = [self._bias(bias, loop.width(name)) for bias in biases]
+            return {x: weights} | ({_BIAS: reduce(g.op.Add, vectors)} if vectors else {})
         if node.kind == "Mul":
             return {name: _NO_WEIGHTS}
         if node.kind == "MatMul":
@@ -222,7 +227,10 @@ class CellMatcher:
             return self._linear(name)
         if (g.get_shape(name) or ())[:-1] not in ((), (1,)):
             raise NoMatch
-        return {_BIAS: g.op.Expand(g.op.Reshape(loop.weights(name), [-1]), [width])}
+        return {_BIAS: self._bias(loop.weights(name), width)}
+
+    def _bias(self, name: str, width: int) -> str:
+        return self._g.op.Expand(self._g.op.Reshape(name, [-1]), [width])
 
     def _vector_product(self, name: str) -> _Linear:
         """Reads the product of a matrix and a vector, which is reshaped to a row or a column and back."""
