@@ -325,7 +325,8 @@ def where(*branches: Any) -> Term:
         result = typed.constant(result)
     for condition, value in reversed(list(zip(conditions, values, strict=True))):
         if typed is not None and typed.dtype == BOOL:
-            result = (condition & value) | (~condition & result)
+            is_false = result.g.get_rank(result.name) == 0 and result.known is not None and not result.known
+            result = condition & value if is_false else (condition & value) | (~condition & result)
         else:
             result = node("Where", condition, value, result)
     return result

@@ -20,9 +20,11 @@ from yobx.passes.fusion.dilations import dilate_convolutions
 from yobx.passes.fusion.normalizations import RMS_OPSET, fuse_normalizations
 from yobx.passes.fusion.pads import fold_padding
 from yobx.passes.fusion.recurrent import fuse_recurrent_loops
+from yobx.passes.fusion.reductions import fuse_reductions
 from yobx.passes.fusion.upsampling import fuse_upsampling
 from yobx.passes.fusion.weights import fold_weights
 from yobx.passes.layout.global_pools import pool_globally
+from yobx.passes.layout.products import simplify_products
 from yobx.passes.layout.quantized_weights import rearrange_quantized_weights
 from yobx.passes.layout.softmaxes import spread_softmaxes
 from yobx.passes.layout.squeezes import sink_squeezes
@@ -39,6 +41,7 @@ def pass_list(opset: int, target: TargetPasses) -> list[Pass]:
         Pass("unrolling", unroll_loops),  # It keeps marks, so the target sees the static sizes that it finds.
         Pass("stacks", bypass_stacks),
         Pass("ties", drop_tie_rounding),
+        Pass("reductions", fuse_reductions),
         *target.before_optimization,
         Pass("branches", remove_branches),
         Pass("casts", cancel_casts),
@@ -49,6 +52,7 @@ def pass_list(opset: int, target: TargetPasses) -> list[Pass]:
         Pass("upsampling", fuse_upsampling),
         Pass("activations", fuse_activations),
         Pass("normalizations", fuse_normalizations),
+        Pass("products", simplify_products),
         Pass("squeezes", sink_squeezes),
         Pass("layout", sink_transposes),
         Pass("quantized_weights", rearrange_quantized_weights),

@@ -17,8 +17,8 @@ BUILT_IN: dict[str, Converter] = {}
 COMPLEX: dict[str, Converter] = {}
 #: For arithmetic on sizes. They are asked first, and return None for an op that computes something else.
 ON_SIZES: dict[str, Converter] = {}
-#: For an op that ends a pattern which is one ONNX operator. They too are asked first, and return None for another op.
-PATTERNS: dict[str, Converter] = {}
+#: For an op that may end a chain which is one ONNX operator. They too are asked first, and may return None.
+PATTERNS: dict[str, list[Converter]] = {}
 #: Functions `(g, sts, outputs, op)`.
 USER: dict[str, Converter] = {}
 

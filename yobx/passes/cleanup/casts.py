@@ -2,6 +2,7 @@
 
 x -> Cast(wider) -> Cast(T)                     becomes   x -> Cast(T)
 Shape -> Cast(int32) -> Gather -> Cast(int64)   becomes   Shape -> Gather
+flags -> Cast(float) -> Equal(0) -> Not         becomes   flags
 
 It also removes the Casts around a float16 node that was widened needlessly, as `narrowing` describes.
 """
@@ -14,7 +15,7 @@ from yobx.builder import editor
 from yobx.builder.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType, is_float, is_integer
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
-from yobx.passes.analysis.patterns import uniform_value
+from yobx.passes.analysis.patterns import number, uniform_value
 from yobx.passes.cleanup.narrowing import is_cast, narrow_islands
 
 
@@ -39,6 +40,8 @@ def cancel_casts(g: GraphBuilder) -> None:
                 widened[result.name] = operands[0]
             elif result.dtype != INT64 and None not in operands:
                 (widened[result.name],) = editor.repeat_node(g, node, operands)
+        if node.kind in ("Equal", "Not"):
+            return _flag_behind(g, node)
         return (skip_exact_cast(g, node) or _widen_fill(g, node)) if node.kind == "Cast" else None
 
     editor.sweep(g, rule)
@@ -57,6 +60,17 @@ def skip_exact_cast(g: GraphBuilder, node: Node) -> str | None:
     if target != source and (target.kind == "O" or is_float(middle) != is_float(source)):
         return None
     return g.op.Cast(first.operands[0], to=target)
+
+
+def _flag_behind(g: GraphBuilder, node: Node) -> str | None:
+    """Flax keeps a mask as floats, and compares it with 0 to get the booleans back."""
+    if node.kind == "Not":
+        earlier = editor.producer(g, node.operands[0], "Not")
+        return None if earlier is None else earlier.operands[0]
+    cast, zero = editor.producer(g, node.operands[0], "Cast"), node.operands[1]
+    if cast is None or editor.fact(g, cast.operands[0]).dtype != BOOL or g.get_rank(zero) != 0:
+        return None
+    return g.op.Not(cast.operands[0]) if number(g, zero) == 0 else None
 
 
 def _widen_fill(g: GraphBuilder, cast: Node) -> str | None:

@@ -8,7 +8,8 @@
 The values must be float32 or float16, and the sums and products may be grouped in any way. In the polynomials below,
 `x` is the activation's input and `f` is the result of the Erf, Tanh or Clip.
 
-The pass writes no PRelu, since onnxruntime runs Keras's two Relus faster.
+`piecewise` first restores Clip, LeakyRelu and Selu. The pass writes no PRelu, since onnxruntime runs Keras's two Relus
+faster.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from yobx.builder.graph_builder import GraphBuilder
 from yobx.passes.analysis.patterns import NoMatch, Plan, number, sweep_ahead
 from yobx.passes.analysis.polynomials import ARITHMETIC, Polynomial, PolynomialReader, is_close
 from yobx.passes.fusion.floats import FloatReader, has_fused_dtype
+from yobx.passes.fusion.piecewise import fuse_piecewise
 
 _SLOPE = math.sqrt(2 / math.pi)
 _GELU_ARGUMENTS = {"Erf": {"x": math.sqrt(0.5)}, "Tanh": {"x": _SLOPE, "xxx": 0.044715 * _SLOPE}}
@@ -36,6 +38,8 @@ _FLOAT16_TOLERANCE = 1e-3
 
 def fuse_activations(g: GraphBuilder, gates: Collection[str] = ("Erf", "Tanh", "Clip")) -> None:
     """Fuses the activations that are built around one of the operators in `gates`."""
+    editor.sweep(g, fuse_piecewise)
+    editor.remove_dead_nodes(g)
     sweep_ahead(g, partial(_plan, gates))
 
 

@@ -26,10 +26,16 @@ class Moments:
         self.axes: list[int] = []
         self.mean: str | None = None
         variance, self.epsilon = self._match_with_number(spread, "Add")
+        #: The number of groups, where each statistic is repeated for the channels of its group, as in Flax.
+        self.groups: int | None = None
+        if editor.producer(g, variance, "Reshape", "Squeeze", "Unsqueeze"):
+            variance, self.groups = self._match_repeat(variance)
         is_widened = is_cast(g, editor.producer(g, variance), FLOAT32, FLOAT16)
         if is_widened:
             (variance,) = self._match_node(variance, "Cast")
-        if editor.producer(g, variance, "Max"):
+        if editor.producer(g, variance, "Relu"):
+            (variance,) = self._match_node(variance, "Relu")
+        elif editor.producer(g, variance, "Max"):
             variance, floor = self._match_with_number(variance, "Max")
             if floor != 0:
                 raise NoMatch
@@ -44,6 +50,42 @@ class Moments:
         self._match_centring()
         if is_widened:
             self._match_casts()
+        if self.groups is not None:
+            self._match_groups()
+
+    def _match_repeat(self, name: str) -> tuple[str, int]:
+        """Matches (batch, 1, ..., 1, channels) as a repeat of (batch, groups). Returns that value, and its groups."""
+        g, shape = self._g, self._g.get_shape(name) or ()
+        while editor.producer(g, name, "Reshape", "Squeeze", "Unsqueeze"):
+            name = self._match_node(name)[0]
+        batch, groups, *members = g.get_shape(name) or (None, None)
+        if editor.producer(g, name, "Expand"):
+            name = self._match_node(name)[0]
+            if g.get_shape(name) != (batch, groups, 1):
+                raise NoMatch
+            name = self._match_node(name, "Reshape", "Unsqueeze")[0]
+        if g.get_shape(name) != (batch, groups) or not isinstance(groups, int) or len(members) > 1:
+            raise NoMatch
+        if not isinstance(count := members[0] if members else 1, int):
+            raise NoMatch
+        if shape != (batch, *[1] * (len(shape) - 2), groups * count):
+            raise NoMatch
+        return name, groups
+
+    def _match_groups(self) -> None:
+        """Makes `x` the tensor whose last axis was split into the groups, and `mean` the mean for each channel."""
+        g, split = self._g, self._g.get_shape(self.x) or ()
+        whole = self._match_node(self.x, "Reshape", "Unsqueeze")[0]
+        shape = g.get_shape(whole) or ()
+        is_split = len(shape) > 1 and split[:-1] == (*shape[:-1], self.groups) and isinstance(split[-1], int)
+        if not is_split or self.axes != [*range(1, len(split) - 2), len(split) - 1]:
+            raise NoMatch
+        centring = next((node for node in editor.consumers(g, whole) if node.kind == "Sub"), None)
+        if centring is None or g.get_rank(centring.operands[1]) != len(shape):
+            raise NoMatch
+        if self._match_repeat(centring.operands[1]) != (self.mean, self.groups):
+            raise NoMatch
+        self.x, self.mean = whole, centring.operands[1]
 
     def _match_casts(self) -> None:
         """Makes `x` and `mean` their float16 forms. `tf.nn.moments` computes in float32, and casts its results back."""
@@ -62,6 +104,11 @@ class Moments:
         matched_before = set(self.nodes)
         for x, mean in (difference.operands, difference.operands[::-1]):
             with suppress(NoMatch):
+                if self.groups is not None:  # The mean has to get its axes back first.
+                    restoring = editor.producer(self._g, mean, "Unsqueeze")
+                    if restoring is None or constant_axes(self._g, restoring) != self.axes:
+                        raise NoMatch
+                    mean = self._match_node(mean)[0]
                 if self._match_mean(mean) == x:
                     self.x, self.mean = x, mean
                     self.nodes.add(difference)
@@ -127,7 +174,7 @@ class Moments:
         # tf2onnx writes a mean over the spatial axes as a GlobalAveragePool.
         if kind == "ReduceMean" and (node := editor.producer(self._g, name, "GlobalAveragePool")):
             axes = list(range(2, self._g.get_rank(name) or 0))
-        elif (node := editor.producer(self._g, name, kind)) and node.settings.get("keepdims", 1):
+        elif (node := editor.producer(self._g, name, kind)) and self._has_fitting_axes(node):
             axes = constant_axes(self._g, node)
         else:
             raise NoMatch
@@ -135,6 +182,11 @@ class Moments:
         if not axes or self.axes != axes:
             raise NoMatch
         return node.operands[0]
+
+    def _has_fitting_axes(self, reduction: Node) -> bool:
+        """Whether the result lines up with what reads it. A statistic that is repeated for a group keeps no axes."""
+        keeps_axes = bool(reduction.settings.get("keepdims", 1))
+        return not keeps_axes if self.groups else keeps_axes or self._g.get_rank(reduction.results[0]) == 0
 
     def _is_count(self, name: str, x: str) -> bool:
         """Whether `name` is the number of elements in each mean of `x`."""

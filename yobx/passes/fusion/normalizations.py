@@ -87,6 +87,8 @@ def _plan(g: GraphBuilder, root: Node) -> Plan | None:
         return None
     last, norm = _match_affine(g, root, moments, is_inverse=exponent < 0)
     shape = g.get_shape(x.name) or ()
+    if (count := moments.groups) is not None:
+        return last, lambda: _scale_and_shift(_group_norm(x, x.rank - 1, count, norm), norm).name
     is_over_last_axis = axes == [len(shape) - 1] and x.static_size(-1)
     if moments.mean is None:
         return (last, lambda: _rms_norm(x, norm, g.opset).name) if is_over_last_axis else None

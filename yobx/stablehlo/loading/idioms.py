@@ -94,7 +94,7 @@ class _Match:
             return False
         if pattern in self.variables:
             self.variables[pattern] = self.variables[pattern] or x
-            return self.variables[pattern] is x
+            return _source(self.variables[pattern] or x) is _source(x)
         if pattern.constant is not None:
             while (spread := x.produced_by(*_BROADCASTS)) is not None:
                 x = spread.inputs[0]
@@ -104,3 +104,9 @@ class _Match:
             return False
         self.ops.add(op)
         return len(op.inputs) == len(wanted.inputs) and all(map(self.tensor, wanted.inputs, op.inputs))
+
+
+def _source(x: Tensor) -> Tensor:
+    """Returns the scalar that `x` is a broadcast of, or else `x`. JAX broadcasts a scalar anew for each use."""
+    spread = x.produced_by(*_BROADCASTS)
+    return spread.inputs[0] if spread is not None and not spread.inputs[0].rank else x

@@ -7,6 +7,7 @@ from yobx.stablehlo.ops import (  # noqa: F401
     convolution_ops,
     dot_ops,
     gather_scatter_ops,
+    layer_patterns,
     math_ops,
     matrix_ops,
     reduction_ops,

@@ -10,7 +10,7 @@ from yobx.frontend.walk import registering
 from yobx.lowering.complex_numbers import Complex
 from yobx.lowering.terms import Term
 from yobx.stablehlo.graph import Op, Tensor
-from yobx.stablehlo.registry import BUILT_IN, COMPLEX, Converter
+from yobx.stablehlo.registry import BUILT_IN, COMPLEX, PATTERNS, Converter
 from yobx.stablehlo.translation.scope import Broadcast, Entry, Scope, onnx_dtype
 
 _F = TypeVar("_F", bound=Converter)
@@ -27,6 +27,17 @@ def built_in(*op_types: str) -> Callable[[_F], _F]:
 def on_complex(*op_types: str) -> Callable[[_F], _F]:
     """Registers `function(sts, op)` for these ops where an operand or a result is complex."""
     return registering(COMPLEX, op_types)
+
+
+def pattern(*op_types: str) -> Callable[[_F], _F]:
+    """Registers `function(sts, op)`, which converts a chain of ops that ends in one of these, or returns None."""
+
+    def register(function: _F) -> _F:
+        for op_type in op_types:
+            PATTERNS.setdefault(op_type, []).append(function)
+        return function
+
+    return register
 
 
 def formula(*op_types: str) -> Callable[[_F], _F]:

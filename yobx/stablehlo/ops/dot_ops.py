@@ -11,7 +11,7 @@ import numpy as np
 from yobx.builder.dtypes import BOOL, is_float
 from yobx.lowering.complex_numbers import Complex
 from yobx.lowering.einsum import einsum
-from yobx.lowering.terms import Term
+from yobx.lowering.terms import Term, node
 from yobx.stablehlo.graph import Op
 from yobx.stablehlo.ops.common import built_in, on_complex
 from yobx.stablehlo.translation.scope import Scope, onnx_dtype
@@ -42,8 +42,8 @@ def sum_of_products(sts: Scope, op: Op, multiply: Callable[[Term, Term], Term]) 
     return a.times(b, multiply).pairs().cast(dtype)
 
 
-def _equation(op: Op) -> str:
-    """The result has the batch axes, then the other axes of the left operand, and then those of the right one."""
+def _labels(op: Op) -> tuple[str, str, str]:
+    """Labels the axes. The result has the batch axes, the left operand's other axes, and then the right one's."""
     (x, y), numbers = op.inputs, op.attributes
     left, right = list(ascii_letters[: x.rank]), list(ascii_letters[x.rank : x.rank + y.rank])
     for kind in ("batching", "contracting"):
@@ -51,10 +51,28 @@ def _equation(op: Op) -> str:
             right[b] = left[a]
     batch = [left[axis] for axis in numbers["lhs_batching_dimensions"]]
     result = [*batch, *(c for c in left if c not in right), *(c for c in right if c not in left)]
-    return f"{''.join(left)},{''.join(right)}->{''.join(result)}"
+    return "".join(left), "".join(right), "".join(result)
 
 
 @built_in("dot_general")
 @on_complex("dot_general")
 def convert_dot(sts: Scope, op: Op) -> Term:
-    return sum_of_products(sts, op, partial(einsum, _equation(op)))
+    return sum_of_products(sts, op, partial(_multiply, *_labels(op)))
+
+
+def _multiply(left: str, right: str, result: str, x: Term, y: Term) -> Term:
+    """In a stack of products, an extra axis of size 1 is set aside, where `einsum` would merge it by a Reshape.
+
+    The `products` pass can then cancel it. JAX's attention has such an axis for its groups of heads.
+    """
+    aside = ""
+    operands = []
+    for labels, other, term in ((left, right, x), (right, left, y)):
+        free = [c for c in labels if c not in other]
+        units = [c for c in free if term.static_size(labels.index(c)) == 1]
+        units = units[len(units) == len(free) :] if any(c in left and c in right for c in result) else []
+        operands.append(node("Squeeze", term, [*map(labels.index, units)]) if units else term)
+        aside += "".join(units)
+    equation = "".join(c for c in f"{left},{right}->{result}" if c not in aside)
+    product = einsum(equation, *operands)
+    return node("Unsqueeze", product, [*map(result.index, aside)]) if aside else product

@@ -53,6 +53,8 @@ def _is_zero(x: Term) -> bool:
 
 
 def _maximum(x: Term, y: Term) -> Term:
+    if x.rank == 0 and x.known is not None and x.known == -np.inf:  # This is `jnp.max(y, initial=-inf)`.
+        return y
     if is_float(x.dtype) and (_is_zero(x) or _is_zero(y)):
         return node("Relu", y if _is_zero(x) else x)
     return maximum(x, y)

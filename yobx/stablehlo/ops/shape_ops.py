@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 
-from yobx.lowering.terms import Term, arange, concat, node
+from yobx.lowering.terms import Term, arange, concat, node, product
 from yobx.stablehlo.graph import Op
 from yobx.stablehlo.ops.common import built_in, formula, on_each_part
 from yobx.stablehlo.translation.scope import Broadcast, Entry, Scope, onnx_dtype
+from yobx.stablehlo.translation.size_tables import always_equal
 from yobx.stablehlo.translation.sizes import Size
 
 
@@ -66,7 +69,18 @@ def convert_reshape(sts: Scope, op: Op) -> Entry | Term:
         return _moved(sts, op, [targets.get(axis) for axis in range(x.rank)], shape)
     if (small := sts.unbroadcast(x)).rank == 0:
         return sts.broadcast(small, shape)
-    return sts.with_shape(sts.term(x).reshape(sts.vector(shape)), shape)
+    return sts.with_shape(sts.term(x).reshape(*(_merged(sts, sts.term(x), size) for size in shape)), shape)
+
+
+def _merged(sts: Scope, x: Term, size: Size) -> Term | int:
+    """Reads a size from the axes of `x` whose product it is, if there are such. The builder then knows how they relate."""
+    if isinstance(size, int):
+        return size
+    shape = sts.shape_of(x)
+    for first, last in sorted(combinations(range(x.rank + 1), 2), key=lambda run: run[1] - run[0]):
+        if always_equal(math.prod(shape[first:last]), size):
+            return product([x.size(axis) for axis in range(first, last)])  # type: ignore[no-any-return]
+    return sts.scalar(size)
 
 
 @built_in("transpose")

@@ -20,10 +20,9 @@ from yobx.lowering.segments import scatter
 from yobx.lowering.terms import Term, arange, call, node, product, where
 from yobx.stablehlo.graph import Block, Op, Tensor
 from yobx.stablehlo.ops.bodies import on_tensors, reduction_of
-from yobx.stablehlo.ops.common import built_in, on_complex
+from yobx.stablehlo.ops.common import built_in, on_complex, pattern
 from yobx.stablehlo.ops.reduction_ops import identity_of, is_identity
 from yobx.stablehlo.ops.slice_ops import spread_and_padded
-from yobx.stablehlo.registry import PATTERNS
 from yobx.stablehlo.translation.geometry import Slide, onnx_window
 from yobx.stablehlo.translation.scope import Scope, onnx_dtype
 
@@ -98,7 +97,7 @@ def _accumulate(
 
 
 def _reduce(sts: Scope, x: Term, start: Term, reduction: str, slides: list[Slide]) -> Term:
-    """A sum is no AveragePool, which would round the sums of whole numbers. See `_average`."""
+    """A sum is no AveragePool, which would round the sums of whole numbers. See `match_average`."""
     if reduction == "max" and is_float(x.dtype):
         y = _pool(x, slides, lambda *operands: windows.max_pool(*operands, Mark.PROPAGATES_NAN))
         if y is not None:
@@ -128,7 +127,8 @@ def _pool(x: Term, slides: list[Slide], pool: Callable[..., str]) -> Term | None
     return node("Squeeze", y, added) if added else y
 
 
-def _average(sts: Scope, op: Op) -> Term | None:
+@pattern("divide")
+def match_average(sts: Scope, op: Op) -> Term | None:
     """A window's sum, divided by the number of its elements with or without the padding, is an AveragePool."""
     total = _window_sum(sts, op.inputs[0])
     if total is None or not is_float(onnx_dtype(op.outputs[0])):
@@ -141,9 +141,6 @@ def _average(sts: Scope, op: Op) -> Term | None:
         return None
     y = _pool(sts.term(total.inputs[0]), slides, lambda *operands: windows.average_pool(*operands, counts_padding))
     return None if y is None else sts.with_shape(y, [slide.count for slide in slides])
-
-
-PATTERNS["divide"] = _average
 
 
 def _window_sum(sts: Scope, x: Tensor) -> Op | None:

@@ -19,6 +19,7 @@ behavior_of = behavior_table(
         Behavior.JUMPS: "ceil floor round_* remainder sign atan2 reduce_precision select_and_scatter",
         Behavior.TIES: "sort *top_k mhlo.topk ApproxTopK",
         Behavior.SUMS: "dot_general convolution dynamic_conv fft",
+        Behavior.SLIDES: "convolution dynamic_conv",
         Behavior.APPROXIMATES: "logistic tanh sine cosine *erf",
         Behavior.SATURATES: "logistic tanh",
         Behavior.FACTORISES: "cholesky triangular_solve lapack_*",

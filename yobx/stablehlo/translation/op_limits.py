@@ -10,6 +10,7 @@ LIMITS = {
         "in a total order every NaN is above infinity, since no ONNX operator can read its sign"
     ),
     "sort ApproxTopK dynamic_approx_top_k": "the comparator must compare keys one after the other, as those of JAX do",
+    "convolution dynamic_conv": "the file fails on an image that is smaller than the window",
     "dynamic_reduce_window": "the strides and dilations must be constant",
     "select_and_scatter": "it must scatter by a sum, a product, a maximum or a minimum",
     "bitcast_convert": "the file fails on the bits of a NaN; `signbit` and `copysign` take any NaN as positive",

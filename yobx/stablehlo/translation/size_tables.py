@@ -1,4 +1,4 @@
-"""Decides questions about formulas in one axis, by computing them.
+"""Decides questions about formulas, by computing them.
 
 JAX writes the height after a strided convolution as `(h + padding - 3) // 2 + 1`, with the padding's formula inside,
 and each further layer nests deeper. From some `h` on, such a formula repeats with a period and grows by the same amount
@@ -16,7 +16,7 @@ import numpy as np
 
 from yobx.stablehlo.translation.sizes import Atom, Formula, Size, atoms_of, larger, size_from, terms_of
 
-_LONGEST_TABLE = 1 << 16
+_LONGEST_TABLE, _LARGEST_GRID = 1 << 16, 1 << 22
 
 
 class _Course(NamedTuple):
@@ -54,15 +54,37 @@ def simplified(size: Size) -> Size:
     return larger(formula, 0) if np.array_equal(values, np.maximum(line, 0)) and line[-1] >= 0 <= rise else size
 
 
+def always_equal(a: Size, b: Size) -> bool:
+    """Whether two sizes are known to be equal wherever no axis is empty. They may depend on several axes.
+
+    Along each axis their difference is a polynomial for each place in the period, so it has only as many roots as its
+    degree unless it is 0 throughout.
+    """
+    difference = a - b
+    if not isinstance(difference, Formula):
+        return difference == 0
+    by_axis: dict[Atom, set[Atom]] = {}
+    for atom in {atom for atoms in difference.terms for atom in atoms}:
+        by_axis.setdefault(min(_leaves(size_from(atom))), set()).add(atom)
+    degree, values = max(map(len, difference.terms)), {}
+    for position, atoms in enumerate(by_axis.values()):
+        sizes = [*map(size_from, atoms)]
+        length = _length([*map(_course, sizes)], degree + 1) if len(_leaves(*sizes)) == 1 else None
+        if length is None or length ** len(by_axis) > _LARGEST_GRID or length**degree > 1 << 40:
+            return False
+        values |= {atom: _values_of_atom(atom, length)[1:].reshape(-1, *[1] * position) for atom in atoms}
+    return not np.any(sum(factor * math.prod(map(values.__getitem__, atoms)) for atoms, factor in difference.terms.items()))
+
+
 def _leaves(*sizes: Size) -> set[Atom]:
     return {atom for size in sizes for atom in atoms_of(size) if atom.kind not in ("//", "max")}
 
 
-def _length(courses: list[_Course | None]) -> int | None:
+def _length(courses: list[_Course | None], periods: int = 2) -> int | None:
     known = [course for course in courses if course is not None]
     if len(known) < len(courses):
         return None
-    length = max(course.start for course in known) + 2 * math.lcm(*(course.period for course in known)) + 1
+    length = max(course.start for course in known) + periods * math.lcm(*(course.period for course in known)) + 1
     return length if length <= _LONGEST_TABLE else None
 
 

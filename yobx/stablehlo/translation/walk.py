@@ -23,6 +23,8 @@ class StableHloWalk(Walk[Op, Scope]):
         """`key` tells this use of a module from others in the same model."""
         super().__init__()
         self._user_converters, self._key = user_converters, key
+        #: A pattern would bypass the user's own converter for a built-in op in its chain.
+        self._may_fuse = BUILT_IN.keys().isdisjoint(user_converters)
         self.checks: list[tuple[str, str]] = []
 
     def run(self, g: Builder, block: Block, inputs: Sequence[str]) -> list[str]:
@@ -70,8 +72,8 @@ class StableHloWalk(Walk[Op, Scope]):
 
     def _built_in(self, sts: Scope, op: Op) -> list[Entry | Term]:
         result = ON_SIZES[op.type](sts, op) if op.type in ON_SIZES else None
-        if result is None and op.type in PATTERNS:
-            result = PATTERNS[op.type](sts, op)
+        for match in PATTERNS.get(op.type, ()) if self._may_fuse else ():
+            result = match(sts, op) if result is None else result
         if result is None:
             is_complex = any(x.is_complex for x in (*op.inputs, *op.outputs))
             convert = (COMPLEX if is_complex else BUILT_IN).get(op.type)
