@@ -37,6 +37,7 @@ benchmark: $(VENV)/.installed-benchmark
 	$(BIN)/python -m benchmarks.pytorch
 	$(BIN)/python -m benchmarks.tflite
 	$(BIN)/python -m benchmarks.stablehlo
+	$(BIN)/python -m benchmarks.keras_backends
 	$(BIN)/python -m benchmarks.optimizing
 	$(BIN)/python -m benchmarks.precision
 	$(BIN)/python -m benchmarks.verdicts

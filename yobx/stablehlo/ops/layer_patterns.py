@@ -173,6 +173,9 @@ def _are_pixel_centres(sts: Scope, indices: Tensor, size: Size, count: Size) -> 
             return False
         x = operands[0]
         seconds += operands[1:]
-    if x.produced_by("iota", "dynamic_iota") is None or x.rank != 1 or x.dtype != FLOAT32:
+    if (terms := _operands(x, "add")) and _number(sts, terms[0]) == 0:  # A dynamic range is `start + step * iota`.
+        x = terms[1]
+    x, step = _scaled(sts, x)
+    if x.produced_by("iota", "dynamic_iota") is None or (x.rank, x.dtype, step) != (1, FLOAT32, 1):
         return False
     return _is_size(sts, seconds[0], count) and _is_size(sts, seconds[1], size) and _number(sts, seconds[2]) == 0.5
