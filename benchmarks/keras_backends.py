@@ -55,8 +55,8 @@ def latencies(folder: Path, feeds: _Feeds) -> list[list[float]]:
     """For each feed, the time of each back end's file. Raises unless the files agree."""
     sessions, times = [session_for(folder / f"{backend}.onnx") for backend in BACKENDS], []
     for feed in feeds:
-        named = {port.name: x for port, x in zip(sessions[0].get_inputs(), feed, strict=True)}
-        runs = [partial(session.run, None, named) for session in sessions]
+        named = ({port.name: x for port, x in zip(each.get_inputs(), feed, strict=True)} for each in sessions)
+        runs = [partial(session.run, None, inputs) for session, inputs in zip(sessions, named, strict=True)]
         for one, other in zip(*(run() for run in runs), strict=True):
             np.testing.assert_allclose(one, other, rtol=1e-3, atol=1e-3)
         times.append(medians(list(runs), seconds=1.5))
