@@ -68,7 +68,9 @@ def report(root: Path, feeds: dict[str, _Feeds]) -> None:
     table, ratios = Table("Model", "Nodes", "Nodes from JAX", *columns, *columns, box=box.MARKDOWN), []
     for name in feeds:
         usual, found = (op_counts(root / name / f"{backend}.onnx") for backend in BACKENDS)
-        changes = ", ".join(f"{kind} {found[kind] - usual[kind]:+}" for kind in usual | found if found[kind] != usual[kind])
+        changes = ", ".join(
+            f"{kind} {found[kind] - usual[kind]:+}" for kind in usual | found if found[kind] != usual[kind]
+        )
         print(f"Measuring {name}, which from JAX has {changes or 'the same operators'}", file=sys.stderr)
         cells = [str(usual.total()), str(found.total())]
         for feed, (first, second) in zip(feeds[name], latencies(root / name, feeds[name]), strict=True):
@@ -77,7 +79,9 @@ def report(root: Path, feeds: dict[str, _Feeds]) -> None:
             cells += [f"{ratios[-1]:.2f}"]
         table.add_row(name, *cells)
     Console(width=200).print(table)
-    print(f"Time from JAX over time from TensorFlow: {geometric_mean(ratios):.2f} on average, {max(ratios):.2f} at most")
+    print(
+        f"Time from JAX over time from TensorFlow: {geometric_mean(ratios):.2f} on average, {max(ratios):.2f} at most"
+    )
 
 
 def main(

@@ -73,7 +73,9 @@ def always_equal(a: Size, b: Size) -> bool:
         if length is None or length ** len(by_axis) > _LARGEST_GRID or length**degree > 1 << 40:
             return False
         values |= {atom: _values_of_atom(atom, length)[1:].reshape(-1, *[1] * position) for atom in atoms}
-    return not np.any(sum(factor * math.prod(map(values.__getitem__, atoms)) for atoms, factor in difference.terms.items()))
+    return not np.any(
+        sum(factor * math.prod(map(values.__getitem__, atoms)) for atoms, factor in difference.terms.items())
+    )
 
 
 def _leaves(*sizes: Size) -> set[Atom]:
