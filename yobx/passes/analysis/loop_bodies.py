@@ -37,6 +37,7 @@ class LoopReader:
         self._varying = set(self.inputs)
         self._classify_new_nodes()
         self._sequences: dict[str, str] = {}
+        self._gates: dict[str, str] = {}
         self._transposes: dict[str, str] = {}
         #: The factors of all ones that matching skipped, as an ordered set. They still take part in broadcasting.
         self.ones: dict[str, None] = {}
@@ -243,7 +244,7 @@ class LoopReader:
         return [g.op.Slice(whole, [start], [end], [axis]) for start, end in pairwise(ends)]
 
     def _plain(self, name: str) -> str:
-        """Returns the value behind any nodes that change nothing. A matrix's Transpose moves towards the inputs."""
+        """Returns the value behind any nodes that change nothing. A Transpose or a Slice may move towards the inputs."""
         node = self.node(name)
         if node is None:
             return name
@@ -255,6 +256,12 @@ class LoopReader:
         if self._swaps_axes(node):
             moved = self._transposed(node.operands[0])
             return moved if self._swaps_axes(self.node(moved)) else self._plain(moved)
+        if node.kind == "Slice" and (gates := self.node(self._plain(node.operands[0]))) and gates.kind == "Sigmoid":
+            if name not in self._gates:  # One Sigmoid may serve several gates, which are then cut from its result.
+                (total,) = editor.repeat_node(self._body, node, [*gates.operands, *node.operands[1:]])
+                self._gates[name] = self._body.op.Sigmoid(total)
+                self._classify_new_nodes()
+            return self._gates[name]
         return self._without_ones(name)
 
     def _swaps_axes(self, node: Node | None) -> bool:

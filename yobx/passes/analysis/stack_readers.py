@@ -16,7 +16,7 @@ def last_row_reads(g: GraphBuilder, stack: str) -> list[Node]:
 
 
 def picks_per_row(g: GraphBuilder, stack: str, batch: Size) -> list[Node]:
-    """Returns each Gather of `batch` rows from the stack, flattened to a matrix. Returns [] if more than that is read."""
+    """Returns each Gather of `batch` rows from the stack, flattened to a matrix, or [] if more than that is read."""
     gathers = []
     for reshape in _readers(g, stack):
         shape = g.get_shape(reshape.results[0]) or ()

@@ -2,7 +2,8 @@
 
     Loop(T, h, c) { x = X[i];  h, c = Where(mask[i], cell(x, h, c), (h, c));  scan h }    becomes   LSTM(X, h, c)
 
-The pass matches the arithmetic alone, so a loop that computes or returns anything else stays as it is.
+The Loop may read its rows in any order, and its states may lack the batch axis. The pass matches the arithmetic alone,
+so a loop that computes or returns anything else stays as it is.
 """
 
 from __future__ import annotations
