@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 
 from tests.stablehlo.support import check
-from tests.support import op_counts
+from tests.support import fails, op_counts
 
 NHWC = ("NHWC", "HWIO", "NHWC")
 slow = partial(pytest.param, marks=pytest.mark.slow)
@@ -99,13 +99,22 @@ def test_dot_product(left, right, result):
     check(dot, *feeds, atol=1e-3)
 
 
-@pytest.mark.parametrize("padding", ["VALID", "SAME", slow([(0, 0), (1, 2), (0, 1), (0, 0)])], ids=str)
+@pytest.mark.parametrize("padding", ["VALID", slow("SAME"), slow([(0, 0), (1, 2), (0, 1), (0, 0)])], ids=str)
 def test_max_pool_keeps_nan_and_may_be_empty(padding):
     def pool(x):
         return lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 2, 1), (1, 2, 2, 1), padding)
 
     feeds = numbers(2, 7, 6, 3), with_specials(numbers(1, 8, 9, 3)), with_specials(numbers(3, 2, 4, 3))
     assert "MaxPool" in op_counts(check(pool, *feeds).proto)
+
+
+@pytest.mark.parametrize("stride", [slow(1), 2])
+def test_image_smaller_than_a_convolution_gives_no_wrong_result(stride):
+    def convolve(x):
+        return lax.conv(x, numbers(2, 2, 3, 3), (stride, stride), "VALID")
+
+    converted = check(convolve, numbers(1, 2, 5, 6), numbers(1, 2, 3, 4), atol=1e-4)
+    assert fails(converted.proto, numbers(1, 2, 2, 5))
 
 
 def test_sums_of_whole_numbers_are_exact():
@@ -153,7 +162,7 @@ def test_window_of_two_operands_and_of_a_dynamic_size():
     check(reduce, *((numbers(n, n + 2), numbers(n, n + 2, dtype="int32")) for n in (3, 4)))
 
 
-@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("reverse", [slow(False), True])
 @pytest.mark.parametrize("function", [lax.cumsum, lax.cummax, *map(slow, [lax.cummin, lax.cumprod, lax.cumlogsumexp])])
 def test_cumulative(function, reverse):
     feeds = numbers(2, 9), with_specials(numbers(5, 4)), numbers(0, 3), numbers(3, 0)

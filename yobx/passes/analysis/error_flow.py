@@ -17,6 +17,7 @@ from yobx.builder.dtypes import is_float
 from yobx.builder.facts import PROBE, Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.schemas import REARRANGING
+from yobx.passes.analysis.patterns import number
 
 #: These operators read no values, or turn an error of 1e-7 into a relative error of that size, as rounding does.
 _ABSORBERS = frozenset(
@@ -85,6 +86,8 @@ class _ErrorFlow:
                 continue
             if node.kind in _PRODUCTS and self._is_learned_layer(node):
                 continue
+            if node.kind in ("Greater", "Less") and number(self._g, node.operands[1]) in (np.inf, -np.inf):
+                continue  # No small error changes a test for infinity.
             yield from node.results if self._carries(node) else [None]
 
     def _carries(self, node: Node) -> bool:

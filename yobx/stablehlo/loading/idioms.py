@@ -47,10 +47,16 @@ def with_idioms(block: Block) -> Block:
         vars(op).pop("tensors_read", None)
     for index, op in enumerate(block.ops):
         for name, idiom in IDIOMS.items():
-            if any(word in op.path for word in idiom.words) and (found := _replacement(op, name, places)):
+            if _may_end(op, idiom) and (found := _replacement(op, name, places)):
                 block.ops[index], places[found] = found, index
                 break
     return block.computing(block.outputs, has_effect)
+
+
+def _may_end(op: Op, idiom: _Idiom) -> bool:
+    """The ops with which an export solves for its symbols, as in `8 * h`, have no path."""
+    is_on_sizes = op.type == "select" and op.outputs[0].is_size and idiom.kinds == "i"
+    return is_on_sizes or any(word in op.path for word in idiom.words)
 
 
 def _replacement(root: Op, name: str, places: dict[Op, int]) -> Op | None:

@@ -126,12 +126,14 @@ def match_elu(sts: Scope, op: Op) -> Term | None:
 
 @pattern("multiply")
 def match_gelu(sts: Scope, op: Op) -> Term | None:
-    """Matches `0.5 * x * erfc(-x * sqrt(0.5))`."""
+    """Matches `0.5 * x * erfc(-x * sqrt(0.5))`. JAX computes the erfc of float16 in float32."""
     half, tail = op.inputs
-    if not (arguments := _operands(tail, "chlo.erfc")) or tail.dtype not in (FLOAT32, FLOAT16):
-        return None
+    arguments = [tail]
+    for op_type in ("convert", "chlo.erfc", "convert") if tail.dtype == FLOAT16 else ("chlo.erfc",):
+        if tail.dtype not in (FLOAT32, FLOAT16) or not (arguments := _operands(arguments[0], op_type)):
+            return None
     (x, outer), (negated, inner) = _scaled(sts, half), _scaled(sts, arguments[0])
-    is_gelu = _operands(negated, "negate") == [x] and (outer, inner) == (0.5, tail.dtype.type(math.sqrt(0.5)))
+    is_gelu = _operands(negated, "negate") == [x] and (outer, inner) == (0.5, onnx_dtype(x).type(math.sqrt(0.5)))
     return node("Gelu", sts.term(x)) if is_gelu else None
 
 

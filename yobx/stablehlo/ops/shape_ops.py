@@ -73,7 +73,7 @@ def convert_reshape(sts: Scope, op: Op) -> Entry | Term:
 
 
 def _merged(sts: Scope, x: Term, size: Size) -> Term | int:
-    """Reads a size from the axes of `x` whose product it is, if there are such. The builder then knows how they relate."""
+    """Reads a size from the axes of `x` whose product it is, if any. The builder then knows how they relate."""
     if isinstance(size, int):
         return size
     shape = sts.shape_of(x)

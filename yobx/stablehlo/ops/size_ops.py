@@ -15,7 +15,7 @@ from yobx.stablehlo.ops.common import built_in, on_complex
 from yobx.stablehlo.registry import ON_SIZES
 from yobx.stablehlo.translation.scope import Entry, Scope, Sizes
 from yobx.stablehlo.translation.size_tables import simplified
-from yobx.stablehlo.translation.sizes import Size, is_natural, larger, smaller, terms_of
+from yobx.stablehlo.translation.sizes import Formula, Size, is_natural, larger, smaller, terms_of
 
 #: Formulas do not wrap around as int32 does, so they are kept only while they look like sizes.
 _MAX_COEFFICIENT, _MAX_DEGREE, _MAX_TEXT = 1 << 20, 4, 4000
@@ -121,4 +121,16 @@ def convert_assertion(sts: Scope, op: Op) -> list[Entry]:
         return []
     if sts.g is sts.main_graph:  # Inside a body, it repeats what an export that is called there asks of its inputs.
         sts.walk.checks.append((sts.value(op.inputs[0]), "the inputs must have sizes that the JAX export allows"))
+        if test and is_equality:
+            _note_multiple(sts, test)
     return []
+
+
+def _note_multiple(sts: Scope, test: Op) -> None:
+    """After a check that `h % 8 == 0`, the axis has the size `8 * (h // 8)`, as it does in JAX's own formulas."""
+    division = test.inputs[0].produced_by("jnp.remainder")
+    if division is None or sts.sizes(test.inputs[1]) != [0]:
+        return
+    (size,), (divisor,) = map(sts.sizes, division.inputs)
+    if isinstance(size, Formula) and size.atom and size.atom.kind == "axis" and isinstance(divisor, int) and divisor > 0:
+        sts.restate_axis(*size.atom.operands, size // divisor * divisor)

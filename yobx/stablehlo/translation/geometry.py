@@ -32,7 +32,8 @@ class Slide(NamedTuple):
 
     @property
     def spread_size(self) -> Size:
-        return self.size if self.spacing == 1 else _not_negative((self.size - 1) * self.spacing + 1)
+        """As in JAX's own formulas, a dynamic axis is taken not to be empty."""
+        return 0 if self.size == 0 else (self.size - 1) * self.spacing + 1
 
     @property
     def count(self) -> Size:

@@ -182,6 +182,11 @@ class Scope(dict[str, Any]):
                 self._formulas.setdefault(symbol, size)
         return x
 
+    def restate_axis(self, value: str, axis: int, size: Size) -> None:
+        """Gives an axis, and all that share its symbol, another formula."""
+        self._formulas[(self.g.get_shape(value) or ())[axis]] = size
+        self._axes[size] = value, axis
+
     def has_size(self, x: Term, axis: int, size: Size) -> bool:
         """Whether an axis is known to have this size."""
         found = self.shape_of(x)[axis]
@@ -244,7 +249,10 @@ class Scope(dict[str, Any]):
         added = len(entry.shape) - x.rank
         if added and entry.shape == (*[1] * added, *self.shape_of(x)):  # Unlike Expand, this folds for any weight.
             return str(self.g.op.Unsqueeze(x.name, list(range(added))))
-        return self.with_shape(x.expand(self.vector(entry.shape)), entry.shape).name
+        # An axis that stays as it is keeps the builder's symbol for it, which another value of that size may lack.
+        own = enumerate(zip([None] * added + self.shape_of(x), entry.shape, strict=True), start=-added)
+        sizes = [x.size(axis) if old == new else self.scalar(new) for axis, (old, new) in own]
+        return self.with_shape(x.expand(*sizes), entry.shape).name
 
     def _array(self, entry: Sizes, dtype: DType) -> str:
         elements = entry.elements

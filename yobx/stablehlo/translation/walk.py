@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 from yobx._errors import ConversionError
@@ -35,8 +36,9 @@ class StableHloWalk(Walk[Op, Scope]):
         results = [sts.value(y) for y in block.outputs]
         for op in ops_that_show_signs(block):
             g.warn(f"JAX leaves the sign of each vector from {op.path!r} open, and the file may choose the other")
-        for condition, reason in self.checks:
-            results = require_of_results(g, results, condition, reason)
+        for reason in dict.fromkeys(reason for _, reason in self.checks):  # Each check copies a result.
+            conditions = [condition for condition, own in self.checks if own == reason]
+            results = require_of_results(g, results, reduce(g.op.And, conditions), reason)
         return results
 
     def convert_all(self, g: Builder, sts: Scope, ops: Iterable[Op]) -> None:
