@@ -78,7 +78,10 @@ FORMS = {
     "columns without a batch": (lambda x: lax.scan(gru_on_vectors, jnp.ones(4), x[0]), "GRU"),
     "rows without a batch": (lambda x: lax.scan(lstm, (jnp.ones(4),) * 2, x[0], reverse=True), "LSTM"),
     "projection before the loop": (projected, "RNN"),
-    "no projection": (lambda x: over_batch(lambda h, row: (jnp.tanh(row + h @ U[:, :4]),) * 2, x[..., (0, 1, 2, 0)]), "Loop"),
+    "no projection": (
+        lambda x: over_batch(lambda h, row: (jnp.tanh(row + h @ U[:, :4]),) * 2, x[..., (0, 1, 2, 0)]),
+        "Loop",
+    ),
     "every cell state": (lambda x: lax.scan(lambda s, row: (lstm(s, row)[0],) * 2, (jnp.ones(4),) * 2, x[0]), "Loop"),
     "input from the state": (lambda x: over_batch(lambda h, row: gru(h, row * h[:, :3]), x), "Loop"),
 }

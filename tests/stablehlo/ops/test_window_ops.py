@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 
 from tests.stablehlo.support import check
-from tests.support import fails, op_counts
+from tests.support import op_counts, run
 
 NHWC = ("NHWC", "HWIO", "NHWC")
 slow = partial(pytest.param, marks=pytest.mark.slow)
@@ -55,6 +55,8 @@ def test_convolution(settings, dtype):
     settings = {"window_strides": (1, 1), "dimension_numbers": ("CHNW", "WOHI", "HCWN")} | settings
     weights = numbers(2, 6, 3, 4 // settings.get("feature_group_count", 1), dtype=dtype)
     feeds = numbers(4, 7, 2, 8, dtype=dtype), numbers(4, 10, 2, 5, dtype=dtype)
+    if dtype == "complex64" and "SAME" in settings["padding"]:  # JAX cannot export that with a dynamic image.
+        feeds = feeds[:1]
     check(lambda x: lax.conv_general_dilated(x, weights, **settings), *feeds, atol=1e-4)
 
 
@@ -108,13 +110,15 @@ def test_max_pool_keeps_nan_and_may_be_empty(padding):
     assert "MaxPool" in op_counts(check(pool, *feeds).proto)
 
 
-@pytest.mark.parametrize("stride", [slow(1), 2])
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.slow
 def test_image_smaller_than_a_convolution_gives_no_wrong_result(stride):
     def convolve(x):
         return lax.conv(x, numbers(2, 2, 3, 3), (stride, stride), "VALID")
 
     converted = check(convolve, numbers(1, 2, 5, 6), numbers(1, 2, 3, 4), atol=1e-4)
-    assert fails(converted.proto, numbers(1, 2, 2, 5))
+    with pytest.raises(Exception, match="Invalid input shape"):
+        run(converted.proto, numbers(1, 2, 2, 5))
 
 
 def test_sums_of_whole_numbers_are_exact():
@@ -170,7 +174,8 @@ def test_cumulative(function, reverse):
     assert op_counts(converted.proto)["CumSum" if function is lax.cumsum else "Loop"] == 1
 
 
-@pytest.mark.parametrize("body", [lax.max, slow(lax.min)])
+@pytest.mark.parametrize("body", [lax.max, lax.min])
+@pytest.mark.slow
 def test_gradient_of_a_pool(body):
     start = -jnp.inf if body is lax.max else jnp.inf
     gradient = jax.grad(lambda x: jnp.sin(lax.reduce_window(x, start, body, (3, 2), (2, 1), "SAME")).sum())

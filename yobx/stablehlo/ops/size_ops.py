@@ -132,5 +132,11 @@ def _note_multiple(sts: Scope, test: Op) -> None:
     if division is None or sts.sizes(test.inputs[1]) != [0]:
         return
     (size,), (divisor,) = map(sts.sizes, division.inputs)
-    if isinstance(size, Formula) and size.atom and size.atom.kind == "axis" and isinstance(divisor, int) and divisor > 0:
+    if (
+        isinstance(size, Formula)
+        and size.atom
+        and size.atom.kind == "axis"
+        and isinstance(divisor, int)
+        and divisor > 0
+    ):
         sts.restate_axis(*size.atom.operands, size // divisor * divisor)
