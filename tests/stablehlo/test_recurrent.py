@@ -13,8 +13,8 @@ from tests.stablehlo.support import check
 from tests.support import floats, nested_op_counts
 
 slow = pytest.mark.slow
-BATCHES = floats(2, 6, 3), floats(3, 9, 3), floats(1, 1, 3)
-WITH_LENGTHS = tuple(zip(BATCHES, map(np.int32, ([6, 2], [0, 9, 4], [1])), strict=True))
+BATCHES = floats(2, 6, 3), floats(3, 9, 3), floats(1, 1, 3), floats(0, 2, 3)
+WITH_LENGTHS = tuple(zip(BATCHES, map(np.int32, ([6, 2], [0, 9, 4], [1], [])), strict=True))
 W, U, B = floats(3, 16) / 2, floats(4, 16) / 2, floats(16)
 CELLS = {"LSTMCell": "LSTM", "OptimizedLSTMCell": "LSTM", "GRUCell": "GRU", "SimpleCell": "RNN"}
 
@@ -54,6 +54,7 @@ def test_a_scan_that_runs_backwards():
     assert operators_of(lambda x: over_batch(lstm, x, reverse=True), *BATCHES) == {"LSTM": 1}
 
 
+@slow
 def test_a_masked_scan():
     def function(x, lengths):
         def step(h, row):

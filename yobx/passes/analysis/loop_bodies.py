@@ -145,7 +145,7 @@ class LoopReader:
             raise NoMatch
         operands = self.operands(name, node.kind)
         if node.kind == "Gather":
-            return self._rows(*operands, node.settings.get("axis", 0))
+            return self._rows(operands[0], operands[1], node.settings.get("axis", 0))
         if node.kind == "Unsqueeze":
             return g.op.Unsqueeze(self.sequence(operands[0]), [axis % rank + 1 for axis in self.ints(operands[1])])
         if node.kind not in ELEMENTWISE:
@@ -244,7 +244,7 @@ class LoopReader:
         return [g.op.Slice(whole, [start], [end], [axis]) for start, end in pairwise(ends)]
 
     def _plain(self, name: str) -> str:
-        """Returns the value behind any nodes that change nothing. A Transpose or a Slice may move towards the inputs."""
+        """Returns the value behind nodes that change nothing. A Transpose or a Slice may move towards the inputs."""
         node = self.node(name)
         if node is None:
             return name

@@ -15,9 +15,9 @@ def last_row_reads(g: GraphBuilder, stack: str) -> list[Node]:
     return [node for node in gathers if g.get_constant(node.operands[1]) in last]
 
 
-def picks_per_row(g: GraphBuilder, stack: str, batch: Size) -> list[Node]:
+def picks_per_row(g: GraphBuilder, stack: str, batch: Size | None) -> list[Node]:
     """Returns each Gather of `batch` rows from the stack, flattened to a matrix, or [] if more than that is read."""
-    gathers = []
+    gathers: list[Node] = []
     for reshape in _readers(g, stack):
         shape = g.get_shape(reshape.results[0]) or ()
         if reshape.kind != "Reshape" or shape[1:] != (g.get_shape(stack) or ())[2:]:
@@ -25,7 +25,7 @@ def picks_per_row(g: GraphBuilder, stack: str, batch: Size) -> list[Node]:
         gathers += editor.consumers(g, reshape.results[0])
     is_local = all(node.graph is g.graph_state.ir_graph for node in gathers)
     are_picks = all(_reads_rows(node) and g.get_shape(node.operands[1]) == (batch,) for node in gathers)
-    return gathers if is_local and are_picks else []
+    return gathers if is_local and are_picks and batch is not None else []
 
 
 def _reads_rows(node: Node) -> bool:

@@ -107,7 +107,7 @@ class _FusedLoop:
         g, indices = self._g, gather.operands[1]
         if indices not in self._stopped:
             with editor.inserting_before(g, gather):
-                batch = size_of(g, self._x, 1)
+                batch = g.op.Max(size_of(g, self._x, 1), 1)  # A divisor must not be 0, even for no indices.
                 places = g.op.Mod(as_int64(g, indices), g.op.Max(g.op.Mul(self._count, batch), 1))
                 rows, lengths = g.op.Mod(places, batch), g.op.Add(g.op.Div(places, batch), 1)
                 starts = [g.op.Gather(start, rows) for start in self._starts]
