@@ -5,7 +5,7 @@
 - `@moving` is the same, for an op whose kernel only moves or picks levels. It may get complex operands too.
 - `@on_levels` gets each operand as it is stored. It returns levels as integers, or real numbers as floats.
 - `@in_fixed_point` is the same, and takes the place of the op's converter for the quantised types that it names. It
-  is for a kernel that strays more than a step from the op on real numbers.
+  is for a kernel that strays more than a step from the op on real numbers, always or `when` the op meets a condition.
 - `@copying` is like `@on_levels`, for an op that only copies elements. It may get complex operands too.
 - `@built_in` is for `convert(g, sts, outputs, op)`, which works on the names of ONNX values and on handles.
 """
@@ -35,7 +35,7 @@ _Decorator: TypeAlias = Callable[[Formula], Formula]
 _ACTIVATION_NAMES = enum_names(tables.ActivationFunctionType)
 #: The fused activations that clamp, which are the only ones that most kernels apply.
 ACTIVATION_RANGES = {"NONE": (-np.inf, np.inf), "RELU": (0, np.inf), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6)}
-_FIXED_POINT_CONVERTERS: dict[tuple[str, str], Formula] = {}
+_FIXED_POINT_CONVERTERS: dict[tuple[str, str], tuple[Formula, Callable[[Op], bool]]] = {}
 
 
 def formula(*op_types: str) -> _Decorator:
@@ -54,9 +54,9 @@ def on_levels(*op_types: str) -> _Decorator:
     return partial(_register, op_types, _on_levels)
 
 
-def in_fixed_point(*op_types: str, types: Sequence[str]) -> _Decorator:
+def in_fixed_point(*op_types: str, types: Sequence[str], when: Callable[[Op], bool] = lambda op: True) -> _Decorator:
     def register(function: Formula) -> Formula:
-        _FIXED_POINT_CONVERTERS.update({(op_type, name): function for op_type in op_types for name in types})
+        _FIXED_POINT_CONVERTERS.update({(op_type, name): (function, when) for op_type in op_types for name in types})
         return function
 
     return register
@@ -105,13 +105,18 @@ def _register(op_types: Sequence[str], apply: Callable[..., list[Term]], functio
         if not all(isinstance(value, str | None) for value in values):
             raise ConversionError("it takes the handle of a variable or a table")
         terms = [None if value is None else Term(g, value) for value in values]
-        exact = next((_FIXED_POINT_CONVERTERS.get((op.type, x.type)) for x in op.operands[:1] if x.is_quantized), None)
+        exact = _fixed_point_converter(op)
         if exact is not None and is_float(op.outputs[0].dtype):
             raise ConversionError("the file declares floats for its result, and LiteRT's kernel writes levels there")
         results = apply(function, op, terms) if exact is None else _on_levels(exact, op, terms)
         return [stored(y, tensor).name for y, tensor in zip(results, op.results, strict=False)]
 
     return function
+
+
+def _fixed_point_converter(op: Op) -> Formula | None:
+    found = next((_FIXED_POINT_CONVERTERS.get((op.type, x.type)) for x in op.operands[:1] if x.is_quantized), None)
+    return found[0] if found is not None and found[1](op) else None
 
 
 def _as_list(results: Term | Sequence[Term]) -> list[Term]:

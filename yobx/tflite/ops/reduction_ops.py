@@ -5,7 +5,7 @@ from __future__ import annotations
 from yobx.builder.dtypes import BOOL, INT64, is_float
 from yobx.lowering import reductions
 from yobx.lowering.terms import Term, call, node, vector, where
-from yobx.tflite.graph import Op
+from yobx.tflite.graph import Op, Tensor
 from yobx.tflite.ops.common import formula, moving, on_levels
 from yobx.tflite.translation.quantization import stored
 
@@ -18,28 +18,29 @@ _REDUCTIONS = {
 }
 
 
-def _axes(x: Term, axes: Term) -> Term:
+def reduced_axes(x: Term, axes: Term) -> Term:
     """The kernels ignore the axes of a scalar."""
     return axes.constant([], INT64) if x.g.get_rank(x.name) == 0 else vector(axes.flat())
 
 
 @formula(*_REDUCTIONS)
 def convert_reduction(op: Op, x: Term, axes: Term) -> Term:
-    axes, result = _axes(x, axes), op.outputs[0]
+    axes, result = reduced_axes(x, axes), op.outputs[0]
     y = call(_REDUCTIONS[op.type], x, axes, bool(op.option("keepDims")))
-    if not result.is_quantized:
-        return y
+    return with_level_for_no_elements(y, x, axes, result) if result.is_quantized else y
+
+
+def with_level_for_no_elements(y: Term, x: Term, axes: Term, result: Tensor) -> Term:
+    """For no elements the kernel gives the level 0, whatever it stands for. `y` is the real reduction of `x`."""
     is_empty = call(reductions.reduced_count, x, axes).equals(0)
     if is_empty.known is not None and not is_empty.known:
         return y
-    return where(
-        is_empty, 0, stored(y, result)
-    )  # For no elements the kernel gives the level 0, whatever it stands for.
+    return where(is_empty, 0, stored(y, result))
 
 
 @moving("REDUCE_MAX", "REDUCE_MIN")
 def convert_extreme(op: Op, x: Term, axes: Term) -> Term:
-    is_max, operands = op.type == "REDUCE_MAX", (x, _axes(x, axes), bool(op.option("keepDims")))
+    is_max, operands = op.type == "REDUCE_MAX", (x, reduced_axes(x, axes), bool(op.option("keepDims")))
     if x.dtype == BOOL:
         return call(reductions.reduce_any if is_max else reductions.reduce_all, *operands)
     may_have_nan = is_float(x.dtype) and not op.outputs[0].is_quantized
