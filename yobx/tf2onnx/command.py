@@ -33,7 +33,7 @@ from yobx.tf2onnx.tflite_files import tflite_job
 _FLAGS = {
     "--output": "The ONNX file to write. Without it, nothing is written.",
     "--tag": "Which graph of a SavedModel.",
-    "--signature_def": "Which signature of a SavedModel.",
+    "--signature_def": "Which signature of a SavedModel or a TFLite file.",
     "--inputs": "The tensors to feed, as in x:0[1,-1,3],y:0.",
     "--outputs": "The tensors to return.",
     "--rename-inputs": "New names for the inputs, in order.",
@@ -137,7 +137,7 @@ def _job(args: argparse.Namespace, file: ModelFile, inputs: list[str], shapes: M
     """Returns the job for a model file of any format. TensorFlow is imported only after `prepare_keras` has run."""
     if file.format is Format.TFLITE:
         import_all(args.imports)
-        return tflite_job(file, inputs, _names(args.outputs), args.dequantize)
+        return tflite_job(file, inputs, _names(args.outputs), args.dequantize, args.signature_def)
     check_dequantizes(file, args.dequantize)
     uses_keras_2 = os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true")
     prepare_keras(file)

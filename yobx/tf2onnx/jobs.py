@@ -53,6 +53,8 @@ class Job:
     owner: Any = None
     #: The names of the graph's nodes, where they are known.
     nodes: Collection[str] = ()
+    #: What the user should know of the choices that were made. They join the warnings of the result.
+    warnings: list[str] = field(default_factory=list)
 
     def convert(
         self,
@@ -88,11 +90,13 @@ class Job:
             **self.options,
         )
         try:
-            return run(opset=opset or _DEFAULT_OPSET)
+            converted = run(opset=opset or _DEFAULT_OPSET)
         except yobx.UnsupportedOpsError as error:
             if opset or not all("opset" in refusal.reason for refusal in error.refusals):
                 raise
-        return run(opset=_FALLBACK_OPSET)
+            converted = run(opset=_FALLBACK_OPSET)
+        converted.warnings += self.warnings
+        return converted
 
     def _new_input_names(self) -> list[str] | dict[str, str]:
         """Goes by key where there are keys, since one key may stand for all parts of a sparse feature."""

@@ -16,6 +16,7 @@ class Subgraph(NamedTuple):
 
     #: The signature that selects it, if the file has one.
     signature: str | None
+    other_signatures: list[str]
     inputs: list[str]
     outputs: list[str]
     tensors: set[str]
@@ -42,14 +43,19 @@ class TFLiteFrontend:
         names = list(model_at(source.path).signatures)
         return names, DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in names else None
 
-    def first_subgraph(self, source: ModelFile) -> Subgraph:
+    def subgraph(self, source: ModelFile, signature: str | None) -> Subgraph:
+        """Returns the subgraph of a signature, and by default the file's first."""
         _require_litert()
         from yobx.tflite.loader import model_at
+        from yobx.tflite.loading.entry_points import choose_entry_point
 
         model = model_at(source.path)
-        graph, names = model.graphs[0], (name for name, entry in model.signatures.items() if not entry.graph_index)
+        if signature is None:
+            signature = next((name for name, entry in model.signatures.items() if not entry.graph_index), None)
+        graph = choose_entry_point(model, signature).graph
+        others = [name for name in model.signatures if name != signature]
         inputs, outputs = ([tensor.name for tensor in tensors] for tensors in (graph.inputs, graph.outputs))
-        return Subgraph(next(names, None), inputs, outputs, {tensor.name for tensor in graph.tensors})
+        return Subgraph(signature, others, inputs, outputs, {tensor.name for tensor in graph.tensors})
 
     def inner_tensors(self, source: ModelFile, options: LoadOptions) -> Iterable[tuple[str, Port]]:
         _require_litert()

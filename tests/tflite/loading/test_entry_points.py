@@ -6,6 +6,7 @@ from tests.support import assert_same, floats, ports, run, session_for
 from tests.tflite.graphs import Recorder, setup_for
 from tests.tflite.support import OPTIMIZED, Interpreter, check, constant, convert, file_of, options, single_op, tensor
 from yobx._errors import ArgumentError
+from yobx.tf2onnx.command import main as tf2onnx_command
 from yobx.tflite.graph import Op
 from yobx.tflite.schema import tables
 
@@ -52,6 +53,20 @@ def test_signatures_pass_their_state_to_each_other(two_signatures):
 def test_signature_must_be_one_of_the_files(two_signatures, signature, message):
     with pytest.raises(ArgumentError, match=message):
         convert(two_signatures, signature=signature)
+
+
+def test_tf2onnx_takes_the_signature_or_says_which_it_took(two_signatures, tmp_path, capfd):
+    (source := tmp_path / "m.tflite").write_bytes(two_signatures)
+    command = ["--tflite", str(source), "--output", str(output := tmp_path / "m.onnx")]
+    tf2onnx_command([*command, "--signature_def", "scale"])
+    x, total = floats(3, 2), floats(2, seed=1)
+    assert_same(run(output, x, total)[:1], [x * total])
+    assert "several signatures" not in capfd.readouterr().out
+    tf2onnx_command(command)
+    assert "several signatures, and this is 'add'" in capfd.readouterr().out
+    with pytest.raises(SystemExit):
+        tf2onnx_command([*command, "--signature_def", "sub"])
+    assert "no signature 'sub'" in capfd.readouterr().err
 
 
 @pytest.fixture(scope="module")

@@ -44,7 +44,9 @@ def _term_count(op: Op) -> int:
     """Estimates how many elements go into each result of a reduction."""
     x, axes = op.inputs[:2]
     every_axis = range(len(x.shape))
-    reduced = every_axis if axes.constant is None or not x.shape else {int(a) % len(x.shape) for a in axes.constant.flat}
+    reduced = (
+        every_axis if axes.constant is None or not x.shape else {int(a) % len(x.shape) for a in axes.constant.flat}
+    )
     count = math.prod(x.shape[axis] for axis in reduced)
     return count if x.shape and x.dynamic_axes.isdisjoint(reduced) else max(count, _MANY_TERMS)
 
