@@ -13,6 +13,7 @@ from tests.parity.support import against, spec
 from tests.support import floats
 from tests.tensorflow.oracle import chain
 from tests.torch.oracle import Module
+from yobx.parity.port_pairs import Pairing
 
 ROWS, FEEDS = [spec(None, 6)], [[floats(300, 6)]]
 
@@ -185,3 +186,22 @@ def test_a_wrong_recurrence_does_not_hide_in_chaos():
 
 def test_a_small_error_that_later_ops_magnify_is_no_rounding():
     assert not against(lambda x: (x + 0 * x - x) * 1e4 + x, lambda x: (x * 1.00002 - x) * 1e4 + x, ROWS).ok
+
+
+def padded_height(x):
+    return tf.math.ceil(tf.cast(tf.shape(x)[0], tf.float32) / 7)
+
+
+def test_the_note_names_the_tie_and_not_an_earlier_jump_on_sizes():
+    report = yobx.to_onnx(lambda x: tf.argmax(nearly_one(x * padded_height(x) / 43), 1), ROWS).verify(FEEDS)
+    assert report.ok, str(report)
+    assert "through a tie at ArgMax" in str(report)
+
+
+@pytest.mark.parametrize("jump", [padded_height, lambda x: tf.floor(tf.reduce_max(x))])
+def test_a_jump_at_which_both_sides_agree_excuses_nothing(jump, monkeypatch):
+    """The whole file is a little further off than its single nodes, as after a runtime's fusion."""
+    converted, run = yobx.to_onnx(lambda x: tf.tanh(x) * jump(x), ROWS), Pairing.run
+    monkeypatch.setattr(Pairing, "run", lambda *arguments: [y * np.float32(1 + 6e-7) for y in run(*arguments)])
+    report = converted.verify(FEEDS, rtol=5e-7, atol=0)
+    assert not report.ok, str(report)

@@ -86,11 +86,13 @@ def _explain(alignment: Alignment, trial: Trial, allowed: Mapping[int, Allowed])
         return None
     decided = _Rerun(alignment, trial, allowed, decides_ties=True)
     if decided.excess <= 1:
-        if ties := decided.ties or [y.step for y in alignment.values.values() if y.varies and y.step and y.step.jumps]:
+        if ties := decided.ties:
             # A node that only passes a tie on follows the one that has it.
             leading = steps_leading_to(ties[0].outputs, alignment.paired_in_graph)
             node = ties[0] if ties[0].jumps else next((step for step in reversed(leading) if step.jumps), ties[0])
             return _tie_note(node)
+        if (op := _tie_between_whole_runs(alignment, trial, allowed)) is not None:
+            return _tie_note(op)
         return _ROUNDING if trial.tolerance.is_default else None
     if not trial.tolerance.is_default or not np.isfinite(decided.excess):
         return None
@@ -98,6 +100,25 @@ def _explain(alignment: Alignment, trial: Trial, allowed: Mapping[int, Allowed])
     if suspects and _Rerun(alignment, trial, allowed, True, suspects).excess <= _EXPLAINED_SHARE * decided.excess:
         return None
     return _ROUNDING
+
+
+def _tie_between_whole_runs(alignment: Alignment, trial: Trial, allowed: Mapping[int, Allowed]) -> Step | None:
+    """Returns the source's first op at which a tie moves elements that differ.
+
+    Op by op the two sides met no tie. The whole runs round in other ways, and do not show the values inside them.
+    """
+    for index, limit in allowed.items():
+        got, want, in_source = (
+            (trial.results or [])[index],
+            trial.sample.expected[index],
+            alignment.source.outputs[index],
+        )
+        differs = absolute_errors(got, want) > limit if got.shape == want.shape else True
+        ops = steps_leading_to([in_source])
+        for op in (op for op in ops if op.jumps and any(x.varies for x in op.inputs)):
+            if np.any(differs & (spread_at_ties(ops, in_source, (), trial.tolerance, only=op) > limit)):
+                return op
+    return None
 
 
 def _is_right(alignment: Alignment, pair: ValuePair) -> bool:

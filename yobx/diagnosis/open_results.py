@@ -18,11 +18,14 @@ from yobx.parity.verdict import PERTURBED_RUNS
 _Change = Callable[[Step, Value, np.ndarray], np.ndarray]
 
 
-def spread_at_ties(steps: Sequence[Step], result: Value, fixed: Collection[Value], tolerance: Tolerance) -> Allowed:
+def spread_at_ties(
+    steps: Sequence[Step], result: Value, fixed: Collection[Value], tolerance: Tolerance, only: Step | None = None
+) -> Allowed:
     """Returns how far each element of `result` can move if the operands of jumps move within the tolerance.
 
     The `fixed` values are the same on both sides, and so are copies of them and of the inputs. A quantiser's
-    operand can move in any case, unless it is another quantiser's result, which has no rounding error.
+    operand can move in any case, unless it is another quantiser's result, which has no rounding error. With `only`, the
+    operands of the other steps stay as they are.
     """
     movable = {x for step in steps if step.jumps for x in step.inputs if x.holds_floats and _is_computed(x, fixed)}
     quantized = {step.inputs[0] for step in steps if Behavior.QUANTIZES in step.behavior and step.inputs[0].varies}
@@ -32,7 +35,7 @@ def spread_at_ties(steps: Sequence[Step], result: Value, fixed: Collection[Value
         rng = np.random.default_rng(0)
 
         def change(step: Step, value: Value, x: np.ndarray) -> np.ndarray:
-            if value not in movable or not step.jumps:
+            if value not in movable or not step.jumps or only not in (None, step):
                 return x
             pattern = rng.uniform(-1, 1, x.shape) if is_random else 1
             # No rounding made a whole number, though it may decide the sign of a zero, as in a spectrum.
@@ -146,8 +149,15 @@ def _variants(steps: Sequence[Step], result: Value, changes: Sequence[_Change]) 
                 operands = [data.get(x, x.data) for x in step.inputs]
                 operands = [change(step, x, y) if x.is_array else y for x, y in zip(step.inputs, operands, strict=True)]
                 if any(y is not x.data for x, y in zip(step.inputs, operands, strict=True)):
-                    data.update(zip(step.outputs, step.compute(operands), strict=False))
+                    results = zip(step.outputs, step.compute(operands), strict=False)
+                    data.update((y, new) for y, new in results if not _is_unchanged(y, new))
             yield data.get(result, result.data)
+
+
+def _is_unchanged(value: Value, new: Any) -> bool:
+    """Compares the bytes, since the sign of a zero may decide a later jump."""
+    is_comparable = value.is_array and isinstance(new, np.ndarray) and new.shape == value.data.shape
+    return is_comparable and new.dtype.kind != "O" and new.tobytes() == value.data.tobytes()
 
 
 def _spread(result: Value, variants: Iterator[Any]) -> Allowed:

@@ -66,6 +66,8 @@ class Value:
     native: Any = None
     #: Set if `data` has the levels of a quantised tensor. Two right kernels may give levels that are one step apart.
     grid: Grid | None = None
+    #: Whether the value varies only with sizes. Both sides have the same sizes, so it has no tie to excuse them.
+    follows_sizes: bool = False
 
     @property
     def is_array(self) -> bool:
@@ -95,6 +97,8 @@ class Step:
     @property
     def jumps(self) -> bool:
         """Whether the last bit of a float operand can move a result by a whole step, as in a cast or a comparison."""
+        if any(y.follows_sizes for y in self.outputs):
+            return False
         if Behavior.MEASURES in self.behavior or not any(x.holds_floats for x in self.inputs):
             return bool(self.behavior & (Behavior.TIES | Behavior.MET_EQUAL_SCORES))
         return Behavior.JUMPS in self.behavior or any(y.is_array and not y.holds_floats for y in self.outputs)
@@ -159,7 +163,9 @@ class Tape:
         step = Step(len(self.steps), origin, self.iterations, inputs, compute, draws, behavior, roles)
         varies = any(x.varies for x in inputs)
         is_random = draws or any(x.is_random for x in inputs)
-        step.outputs = [Value(data, step, varies, is_random) for data in results]
+        reads_sizes = Behavior.MEASURES in behavior or all(x.follows_sizes for x in inputs if x.varies)
+        follows_sizes = varies and reads_sizes and not is_random
+        step.outputs = [Value(data, step, varies, is_random, follows_sizes=follows_sizes) for data in results]
         self._bytes += sum(value.data.nbytes for value in step.outputs if varies and value.is_array)
         if self._bytes > _MAX_BYTES:
             raise ConversionError(f"the run's values take more than {_MAX_BYTES >> 30} GiB, so give smaller feeds")
