@@ -65,10 +65,12 @@ def _follow(
     changes: dict[str, Any] = {}
     for _ in range(_MAX_STEPS):
         step = dict(error.remedy or _cut(error, source, options))
+        if "dynamic_shapes" in step and _are_names(options.inputs):  # A command may give the sizes with the names.
+            step.setdefault("inputs", options.inputs)
         if all(name in changes and changes[name] == value for name, value in step.items()):
             break
         if "inputs" in step and options.dynamic_shapes is not None:
-            step["dynamic_shapes"] = _shapes_that_remain(options.dynamic_shapes, step["inputs"])
+            step.setdefault("dynamic_shapes", _shapes_that_remain(options.dynamic_shapes, step["inputs"]))
         changes |= step
         if not step.keys().isdisjoint(_NOT_TRIED):
             return changes, None
@@ -80,6 +82,10 @@ def _follow(
         else:
             return changes, None
     return changes, error
+
+
+def _are_names(inputs: Any) -> bool:
+    return isinstance(inputs, list) and all(isinstance(name, str) for name in inputs)
 
 
 def _cut(error: ConversionError, source: Any, options: LoadOptions) -> Mapping[str, Any]:

@@ -11,7 +11,7 @@ from typer.core import TyperCommand
 
 from yobx._text import shell_line
 
-#: The flag for each argument of `to_onnx` that a remedy may have. `dynamic_shapes` comes only with `inputs`.
+#: The flag for each argument of `to_onnx` that a remedy may have.
 FLAGS = {
     "inputs": "--inputs",
     "outputs": "--outputs",
@@ -48,9 +48,13 @@ class CommandLine:
             return None
         replaced = {self.flags[name] for name, value in remedy.items() if value is not True}
         values = {name: value for name, value in remedy.items() if name != "dynamic_shapes"}
-        if shapes := {name.removesuffix(":0"): sizes for name, sizes in (remedy.get("dynamic_shapes") or {}).items()}:
+        shapes = {name.removesuffix(":0"): sizes for name, sizes in (remedy.get("dynamic_shapes") or {}).items()}
+        if shapes and "inputs" in remedy:
             values["inputs"] = [_with_sizes(name, shapes.get(name.removesuffix(":0"))) for name in remedy["inputs"]]
         added = [word for name, value in values.items() for word in _words(self.flags[name], value)]
+        if "inputs" not in remedy:
+            for name, sizes in (remedy.get("dynamic_shapes") or {}).items():
+                added += [self.flags["dynamic_shapes"], f"{name}={','.join(map(str, sizes))}"]
         words = [*self.program, *_without(replaced, self.arguments), *added]
         return shell_line(words)
 

@@ -20,6 +20,7 @@ from yobx.tflite.loading.reader import check_defects, read_model
 from yobx.tflite.loading.state import Variable, with_explicit_state
 from yobx.tflite.registry import BUILT_IN, USER
 from yobx.tflite.running.program import Kernels, Program
+from yobx.tflite.running.stuck_axes import check_axes_vary
 from yobx.tflite.schema import DTYPES
 from yobx.tflite.source_model import TFLiteModel
 
@@ -42,6 +43,7 @@ def load_model(path: Path, options: LoadOptions) -> TFLiteModel:
     # Where it can, LiteRT runs the file itself, so that `verify` also checks how yobx has read it.
     program = Program(model, graph, content if graph is model.graphs[0] else None)
     state = [variable.initial for variable in variables]
+    check_axes_vary(program, inputs, state)
     return TFLiteModel(model, program, signature, state, {**USER, **options.extra_converters}, metadata)
 
 

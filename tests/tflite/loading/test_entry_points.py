@@ -1,11 +1,13 @@
 import flatbuffers
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 from tests.support import assert_same, floats, ports, run, session_for
 from tests.tflite.graphs import Recorder, setup_for
 from tests.tflite.support import OPTIMIZED, Interpreter, check, constant, convert, file_of, options, single_op, tensor
 from yobx._errors import ArgumentError
+from yobx.cli import app
 from yobx.tf2onnx.command import main as tf2onnx_command
 from yobx.tflite.graph import Op
 from yobx.tflite.schema import tables
@@ -139,3 +141,21 @@ def test_both_kinds_of_state():
     converted = check(content, *([floats(1, 2, seed=seed)] for seed in range(3)), kernels=OPTIMIZED)
     assert list(converted.initial_state) == ["hidden_in", "total_in"]
     np.testing.assert_array_equal(converted.initial_state["hidden_in"], [[0, 0]])
+
+
+def test_an_axis_that_a_reshape_fixes_cannot_be_made_dynamic(tmp_path):
+    content = single_op("RESHAPE", [tensor((1, 4, 3), name="x"), constant([1, 12])], tensor((1, 12)))
+    with pytest.raises(ArgumentError, match="axis 0 of 'x' cannot be dynamic") as caught:
+        convert(content, dynamic_shapes={"x": {0: "batch"}})
+    assert caught.value.remedy == {"dynamic_shapes": {"x": [1, 4, 3]}}
+    (source := tmp_path / "m.tflite").write_bytes(content)
+    for flags, remedy in ((["--shape", "x=N,4,3"], "--shape x=1,4,3"), (["--inputs", "x[-1,4,3]"], "x[1,4,3]")):
+        result = CliRunner().invoke(app, ["convert", str(source), "-o", str(tmp_path / "m.onnx"), *flags])
+        assert (result.exit_code, flags[1] in result.stderr, remedy in result.stderr) == (1, False, True), result.stderr
+
+
+def test_axes_that_vary_only_together_can_be_made_dynamic():
+    content = single_op(
+        "CONCATENATION", [tensor((2, 3)), tensor((2, 1))], tensor((2, 4)), options("Concatenation", axis=1)
+    )
+    check(content, [floats(5, 3), floats(5, 1)], dynamic_shapes=[[-1, 3], [-1, 1]])
