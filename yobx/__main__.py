@@ -1,22 +1,10 @@
-"""Runs the command as a process of its own, in which the garbage collector leaves the imported modules alone."""
+"""Runs the `yobx` command."""
 
-import gc
-
-from yobx._deferred_imports import deferring
+from yobx._startup import run_command
 
 
 def main() -> None:
-    gc.disable()
-    # onnx-ir needs these only for arithmetic on sizes, which yobx does itself.
-    with deferring("sympy", "onnx_ir._symbolic_shapes"):
-        from yobx import cli
-
-    gc.freeze()
-    gc.enable()
-    try:
-        cli.main()
-    finally:
-        gc.freeze()  # Otherwise the interpreter searches all of a framework's objects for garbage as it exits.
+    run_command("yobx.cli")
 
 
 if __name__ == "__main__":

@@ -1,3 +1,3 @@
-from yobx.tf2onnx.command import main
+from yobx._startup import run_command
 
-main()
+run_command("yobx.tf2onnx.command")

@@ -5,6 +5,12 @@ Each returns a pair: the `ModelProto`, and an `ExternalTensorStorage` with its w
 
 from __future__ import annotations
 
+if __name__ == "__main__":  # This comes before the slow imports, so that Ctrl-C is quiet during those too.
+    from yobx._startup import run_command
+
+    run_command("yobx.tf2onnx.command")
+    raise SystemExit
+
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -182,9 +188,3 @@ def _run(job: Job, large_model: bool, output_path: _Path, *options: Any) -> _Res
     elif output_path:
         converted.save(output_path)
     return result
-
-
-if __name__ == "__main__":
-    from yobx.tf2onnx.command import main
-
-    main()
