@@ -33,6 +33,7 @@ from yobx.optimizer.input_sizes import with_input_sizes
 from yobx.output.model_writer import temporary_model
 from yobx.output.protection import source_files
 from yobx.parity import Report
+from yobx.parity.border_options import Borders
 from yobx.parity.comparison import Tolerance
 from yobx.parity.engines.engine import choose_engine
 from yobx.parity.inputs.generated_feeds import NO_INPUTS
@@ -316,13 +317,22 @@ def verify(
         if runner == (own := target_of(file.proto).engine):  # For TensorRT, onnxruntime must not fuse quantised layers.
             file.engine = own
         with completing_remedies(source, options, partial(_load_to_match, file, source)):
-            loaded = RemappedSource(_load_to_match(file, source, options), None, None, channels_first)
-        if claim := claim_of(file, traits(loaded), max_error):
+            own = _load_to_match(file, source, options)
+        borders = Borders(own, file, dequantize)
+        if borders.is_dequantized_inside:
+            own = _load_to_match(file, source, replace(options, dequantize="inside"))
+            borders = Borders(own, file, "inside")
+        loaded = RemappedSource(own, None, None, channels_first := as_names(channels_first))
+        if obstacles := [*borders.obstacles(channels_first)]:
+            report = Report(problems=obstacles)
+        elif claim := claim_of(file, traits(loaded), max_error):
             report = verify_lossy(loaded, file, claim, feeds, tolerance, locate)
         else:
             opset = opsets_of(file.proto).get("", CONVERTER_OPSET)
             conversion = Conversion.of(loaded, target_of(file.proto), opset) if file.is_from_yobx else None
             report = verify_file(loaded, file, feeds, tolerance, locate, conversion).report
+        if not report.ok and not obstacles:
+            report.notes += borders.doubts(channels_first)
         if not report.ok and (cut := cut_implied_by(file, loaded, source, options)):
             flags = " ".join(f"--{role} {','.join(names)}" for role, names in cut.items())
             report.notes.append(f"the file is named after inner tensors; if it is a cut, give {flags}")

@@ -140,9 +140,9 @@ class Report:
     @property
     def _heading(self) -> str:
         runs = "1 run" if self.runs == 1 else f"{self.runs} runs"
-        if self.precision is not None:
+        if self.runs and self.precision is not None:
             runs += f" in {self.precision}"
-        if self.allowed_error is not None:
+        if self.runs and self.allowed_error is not None:
             runs += f", which may be off by {percent(self.allowed_error)}"
         return f"Parity: {'matches the source' if self.ok else 'FAILED'} ({runs})"
 
