@@ -8,7 +8,8 @@ from typer.testing import CliRunner
 import yobx
 import yobx.tflite
 from tests.support import assert_same, floats, run
-from tests.tflite.support import convert, file_of, single_op, tensor
+from tests.tflite.graphs import Recorder
+from tests.tflite.support import constant, convert, file_of, options, single_op, tensor
 from yobx.cli import app
 from yobx.tflite.graph import Op
 from yobx.tflite.registry import USER
@@ -63,10 +64,23 @@ def test_the_command_says_that_the_model_cannot_be_checked(tmp_path):
 def test_flex_and_unknown_ops_are_refused_by_name():
     x, between, y = (tensor((2,), name=name) for name in ("x", "erf", "y"))
     ops = [Op("FlexErf", [x], [between], custom_options=b""), Op("Scale", [between], [y], custom_options=OPTIONS)]
-    with pytest.raises(yobx.UnsupportedOpsError, match=r"yobx\.tflite\.converter") as caught:
+    with pytest.raises(yobx.UnsupportedOpsError, match="Convert the SavedModel") as caught:
         convert(file_of([x], [y], ops))
     assert [(refusal.op_type, refusal.path) for refusal in caught.value.refusals] == [
         ("FlexErf", "erf"),
         ("Scale", "y"),
     ]
-    assert "convert the SavedModel" in caught.value.refusals[0].reason
+    assert "yobx.tflite.converter" not in str(caught.value)
+    with pytest.raises(yobx.UnsupportedOpsError, match=r"yobx\.tflite\.converter"):
+        convert(file_of([between], [y], ops[1:]))
+
+
+@pytest.mark.parametrize("is_offered", [True, False])
+def test_a_cut_is_offered_only_if_it_keeps_the_weights(is_offered):
+    g = Recorder(tensor((50,)))
+    weights = [constant(floats(50)), constant(floats(1))][:: 1 if is_offered else -1]
+    before = g("SIN", g("COS", g("MUL", *g.inputs, weights[0], table=options("Mul"))))
+    g.ops.append(Op("Scale", [before], [behind := tensor((50,))], custom_options=OPTIONS))
+    with pytest.raises(yobx.UnsupportedOpsError) as caught:
+        convert(g.file([g("MUL", behind, weights[1], table=options("Mul"))]))
+    assert caught.value.remedy == ({"outputs": [before.name]} if is_offered else {})

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from yobx.builder.dtypes import is_float
 from yobx.frontend import LoadOptions, Port, Signature
 from yobx.frontend.formats import reading
 from yobx.frontend.port_names import state_names
@@ -23,6 +24,9 @@ from yobx.tflite.running.program import Kernels, Program
 from yobx.tflite.running.stuck_axes import check_axes_vary
 from yobx.tflite.schema import DTYPES
 from yobx.tflite.source_model import TFLiteModel
+
+#: A cut is offered only if it keeps this share of the weights. Otherwise it leaves out a part of the model itself.
+_NEARLY_ALL = 0.95
 
 
 def load_model(path: Path, options: LoadOptions) -> TFLiteModel:
@@ -82,7 +86,8 @@ def tensors_of(path: Path, options: LoadOptions) -> Iterator[tuple[str, Port]]:
 
 
 def cut_for(path: Path, options: LoadOptions, refused: set[str]) -> dict[str, Any]:
-    """Returns the outputs that end the graph just before its ops of the `refused` types, if most of it remains.
+    """Returns the outputs that end the graph just before its ops of the `refused` types, if most ops and nearly all
+    weights remain.
 
     If those are quantised ops that have converters, the target may only lack their dtype, so it returns `dequantize`.
     """
@@ -92,10 +97,21 @@ def cut_for(path: Path, options: LoadOptions, refused: set[str]) -> dict[str, An
     if not options.dequantize and refused <= BUILT_IN.keys() and any(tensor.is_quantized for tensor in operands):
         return {"dequantize": True}
     lost, border = set[Tensor](), dict[Tensor, None]()
+    weights = {x for x in graph.tensors if x.constant is not None}
     for op in graph.ops:
         if any(each.type in refused for each in model.all_ops([op])) or not lost.isdisjoint(op.operands):
-            border |= {x: None for x in op.operands if x not in lost and x.constant is None and x not in graph.inputs}
+            border |= {x: None for x in op.operands if x not in lost and x not in weights and x not in graph.inputs}
             lost |= set(op.outputs)
+        elif op.type in ("DENSIFY", "DEQUANTIZE") and weights.issuperset(op.operands):
+            weights |= set(op.outputs)
     kept = [tensor for tensor in graph.outputs if tensor not in lost]
-    is_most = 2 * sum(lost.isdisjoint(op.outputs) for op in graph.ops) > len(graph.ops)
-    return {"outputs": [tensor.name for tensor in dict.fromkeys([*kept, *border])]} if border and is_most else {}
+    if not border or 2 * sum(lost.isdisjoint(op.outputs) for op in graph.ops) <= len(graph.ops):
+        return {}
+    outputs = [tensor.name for tensor in dict.fromkeys([*kept, *border])]
+    remaining = cut(model, entry, None, outputs).graph
+    return {"outputs": outputs} if _weight_count(model, remaining) >= _NEARLY_ALL * _weight_count(model, graph) else {}
+
+
+def _weight_count(model: Model, graph: Graph) -> int:
+    operands = {x for op in model.all_ops(graph.ops) for x in op.operands}
+    return sum(x.constant.size for x in operands if x.constant is not None and (x.quantization or is_float(x.dtype)))

@@ -37,6 +37,14 @@ REFUSED = {
     "CALL CONCAT_EMBEDDINGS DELEGATE PLACEHOLDER_FOR_GREATER_OP_CODES STABLEHLO_*": "LiteRT has no kernel for it",
     "edgetpu-custom-op ethos-u": "it holds code for an accelerator: convert the file from before it was compiled",
 }
+FLEX_ADVICE = (
+    "Flex ops are TensorFlow's own, and LiteRT runs them only with the Flex delegate, so no file could be checked."
+    " Convert the SavedModel or the Keras model that this file came from."
+)
+
+
+def is_flex(op_type: str) -> bool:
+    return op_type.startswith("Flex")
 
 
 def reason_against(op_type: str) -> str:

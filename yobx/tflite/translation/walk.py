@@ -8,13 +8,14 @@ from typing import Any
 from yobx._errors import ConversionError
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.builder.provenance import Origin, ProbePoint, provenance
+from yobx.frontend.op_catalog import NO_CONVERTER
 from yobx.frontend.resource_limits import check_growth, size_in_bytes
 from yobx.frontend.walk import Blocked, Walk, advice_to_register, call_converter, check_value, placeholder
 from yobx.lowering.terms import Term
 from yobx.tflite.graph import Graph, Model, Op, Tensor
 from yobx.tflite.registry import BUILT_IN, Converter
 from yobx.tflite.schema import DTYPES
-from yobx.tflite.translation.op_limits import reason_against
+from yobx.tflite.translation.op_limits import FLEX_ADVICE, is_flex, reason_against
 from yobx.tflite.translation.quantization import real, stored
 from yobx.tflite.translation.scope import Context, GraphScope
 
@@ -48,6 +49,8 @@ class TFLiteWalk(Walk[Op, GraphScope]):
             results = _call_users_converter(g, own, sts, op)
         elif op.type in BUILT_IN:
             results = call_converter(g, BUILT_IN[op.type], sts, op, op.path, len(op.results))
+        elif is_flex(op.type):  # A model has several kinds of them, so the advice gives the reason once.
+            raise ConversionError("it is a Flex op")
         else:
             raise ConversionError(reason_against(op.type))
         if len(results) != len(op.results):
@@ -71,7 +74,9 @@ class TFLiteWalk(Walk[Op, GraphScope]):
         ]
 
     def advice(self, refused_types: Sequence[str]) -> str:
-        missing = [op_type for op_type in refused_types if op_type not in BUILT_IN]
+        if any(map(is_flex, refused_types)):
+            return FLEX_ADVICE
+        missing = [name for name in refused_types if name not in BUILT_IN and reason_against(name) == NO_CONVERTER]
         return advice_to_register(missing[0], "tflite", "op", "op.inputs[0]") if missing else ""
 
 
