@@ -216,3 +216,10 @@ def test_the_check_takes_tolerances(model):
     assert not os.path.exists("m.onnx")
     assert invoke("model.keras", "-o", "m.onnx", "--rtol", "1e-3", "--atol", "1e-3").exit_code == 0
     assert "atol must be" in invoke("model.keras", "-o", "m.onnx", "--atol", "-1").output
+
+
+def test_files_that_were_read_after_an_earlier_command_may_be_overwritten(model, tmp_path):
+    (output := tmp_path / "out.onnx").write_text("earlier")
+    for _ in range(2):
+        assert "cannot import missing.py" in invoke("model.keras", "-o", "out.onnx", "--import", "missing.py").stderr
+        assert output.read_text() == "earlier"

@@ -16,7 +16,7 @@ from yobx._result import ConvertedModel
 from yobx._text import printable
 from yobx.builder.export import ExportedModel
 from yobx.cli.summaries import input_output_lines, op_counts
-from yobx.cli.user_code import code_files
+from yobx.cli.user_code import code_files, forget_opened_files
 from yobx.output.arrays import saving_arrays
 from yobx.output.atomic import check_writable
 from yobx.output.data_files import data_files
@@ -36,6 +36,9 @@ class FilesRead:
 
     files: Sequence[Path]
     imports: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        forget_opened_files()
 
     def check_outputs(self, *outputs: Path) -> None:
         """Refuses an output that cannot be written, or that would overwrite an input."""

@@ -37,13 +37,18 @@ def import_all(targets: Sequence[str] | None) -> dict[str, Any]:
     """
     found = {}
     if targets:
-        _opened.clear()
+        forget_opened_files()
         _watch_opened_files()
     for module in map(_import, targets or ()):
         for name, value in vars(module).items():
             if _is_own_function(value, module) or _is_custom_layer(value):
                 found[name] = value
     return found
+
+
+def forget_opened_files() -> None:
+    """Starts a command afresh. The hook outlives an earlier command in this process, and has gone on recording."""
+    _opened.clear()
 
 
 def _is_own_function(value: object, module: ModuleType) -> bool:
