@@ -332,7 +332,7 @@ def verify(
             conversion = Conversion.of(loaded, target_of(file.proto), opset) if file.is_from_yobx else None
             report = verify_file(loaded, file, feeds, tolerance, locate, conversion).report
         if not report.ok and not obstacles:
-            report.notes += borders.doubts(channels_first)
+            borders.explain(report, channels_first, keeps_divergence=bool(locate))
         if not report.ok and (cut := cut_implied_by(file, loaded, source, options)):
             flags = " ".join(f"--{role} {','.join(names)}" for role, names in cut.items())
             report.notes.append(f"the file is named after inner tensors; if it is a cut, give {flags}")

@@ -28,6 +28,8 @@ def test_a_float_model_with_a_quantised_border_is_recognised(tmp_path):
     path = written(tmp_path, content := quantized_network())
     model = yobx.to_onnx(path, dequantize="inside").proto
     assert yobx.verify(path, model, dequantize=True, feeds=[feed_for(content)]).ok
+    report = yobx.verify(path, model, feeds=[feed_for(content)], atol=0)
+    assert ("give that here too" in report.problems[0], report.divergence) == (True, None)
 
 
 @pytest.mark.parametrize("size", [5, None])

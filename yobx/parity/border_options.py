@@ -15,9 +15,10 @@ from yobx.frontend.protocols import RunnableModel
 from yobx.frontend.signature import Port
 from yobx.parity.onnx_file import OnnxFile
 from yobx.parity.port_pairs import Pairing, mismatched_counts
+from yobx.parity.report import Report
 
 _ROUNDING_NODES = ("QuantizeLinear", "Round", "QLinear", "QGemm")
-_IF_SO = "if it was converted with"
+_GIVE_DEQUANTIZE = "if it was converted with --dequantize, give that here too"
 
 
 class _Pair(NamedTuple):
@@ -43,16 +44,17 @@ class Borders:
         if self._dequantize is True and self._has_levels_for_floats():
             yield "the file is quantised, and not the float model: leave out --dequantize, or dequantize="
         elif traits(self._source).quantizes and self._has_floats_for_levels():
-            yield f"the file has floats where the source is quantised; {_IF_SO} --dequantize, give that here too"
+            yield f"the file has floats where the source is quantised; {_GIVE_DEQUANTIZE}"
         if any(_is_in_other_layout(pair, channels_first) for pair in self._inputs):
             yield self._advice_on_layout(channels_first)
 
-    def doubts(self, channels_first: Collection[str]) -> Iterator[str]:
-        """Yields the options that may explain a failed comparison. A fault of the converter could look the same."""
+    def explain(self, report: Report, channels_first: Collection[str], keeps_divergence: bool) -> None:
+        """Adds the options that may explain a failed comparison. A fault of the converter could look the same."""
         if any(_is_in_other_layout(pair, channels_first) for pair in self._outputs()):
-            yield self._advice_on_layout(channels_first)
+            report.problems.insert(0, self._advice_on_layout(channels_first))
         if traits(self._source).quantizes and not self._dequantize and self._is_float_model():
-            yield f"the file rounds nothing inside, and the source does; {_IF_SO} --dequantize, give that here too"
+            report.problems.insert(0, f"the file rounds nothing inside, and the source does; {_GIVE_DEQUANTIZE}")
+            report.divergence = report.divergence if keeps_divergence else None
 
     def _advice_on_layout(self, given: Collection[str]) -> str:
         pairs = [*self._inputs, *self._outputs()]
@@ -82,7 +84,8 @@ class Borders:
 
     def _is_float_model(self) -> bool:
         found = inventory(self._source)
-        return found is not None and found.ops.total() > 1 and not self._rounds_inside()
+        has_inside = found is not None and sum(n for op, n in found.ops.items() if "QUANTIZE" not in op) > 1
+        return has_inside and not self._rounds_inside()
 
 
 def _port(info: onnx.ValueInfoProto | None) -> Port | None:

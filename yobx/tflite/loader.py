@@ -13,7 +13,7 @@ from yobx.frontend.formats import reading
 from yobx.frontend.port_names import state_names
 from yobx.frontend.resource_limits import check_growth, size_in_bytes
 from yobx.frontend.signature import StatePorts
-from yobx.tflite.graph import Model, Tensor
+from yobx.tflite.graph import Graph, Model, Tensor
 from yobx.tflite.loading.dequantization import dequantize, dequantize_inside
 from yobx.tflite.loading.entry_points import EntryPoint, choose_entry_point, cut, input_ports, names_in
 from yobx.tflite.loading.metadata import FileMetadata

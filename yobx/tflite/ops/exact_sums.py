@@ -74,7 +74,7 @@ def _is_fine_addition(op: Op) -> bool:
 @in_fixed_point("ADD", "SUB", types=_TYPES, when=_is_fine_addition)
 def convert_fine_addition(op: Op, *operands: Term) -> Term:
     """The kernels round both operands to a common unit, which may itself be near a step of the result."""
-    bits, result = 15 if op.inputs[0].type == "INT16" else 20, op.outputs[0]
+    bits = 15 if op.inputs[0].type == "INT16" else 20
     common = 2 * max(map(scale_of, op.inputs))
     x, y = (
         rescaled((levels.int64() - zero_point_of(tensor)) * 2**bits, scale_of(tensor) / common)
