@@ -63,3 +63,9 @@ def test_each_pattern_stands_for_an_op(table, converts):
 def test_no_reason_stands_against_an_op_that_converts():
     converted = [entry.op_type for entry in op_catalog.entries() if entry.converts]
     assert not [op_type for key in REFUSED for pattern in key.split() for op_type in matching(converted, pattern)]
+
+
+def test_the_fused_ops_of_tensorflow_js_are_listed():
+    assert re.search(
+        r"_FusedConv2D +converts +only in a TensorFlow.js", CliRunner().invoke(app, ["ops", "_Fused"]).stdout
+    )

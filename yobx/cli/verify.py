@@ -18,7 +18,7 @@ from yobx.cli.option_values import parse_names, read_feeds
 from yobx.cli.options import argument, option
 from yobx.cli.output_steps import FilesRead
 from yobx.cli.terminal import running_command
-from yobx.frontend.formats import require_onnx
+from yobx.frontend.formats import check_order, require_onnx
 from yobx.frontend.registry import source_at
 from yobx.output.atomic import atomic_write
 from yobx.output.protection import source_files
@@ -85,6 +85,7 @@ def verify(
     prints_json = report_path == _STANDARD_OUTPUT
     json_path = None if prints_json else report_path
     with running_command(verbose, CommandLine.of(ctx)) as show:
+        check_order(source, model)
         file = source_at(source, weights)
         feed_arrays = read_feeds(feeds)
         require_onnx(model)

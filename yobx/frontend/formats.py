@@ -16,6 +16,8 @@ from glob import escape
 from pathlib import Path
 from typing import Any
 
+import onnx
+
 from yobx._errors import ArgumentError, ConversionError
 from yobx._text import brief, printable
 from yobx.frontend import tfjs_files
@@ -156,8 +158,22 @@ def check_takes_weights(source: object, weights: str | os.PathLike[str] | None) 
 
 
 def check_dequantizes(source: object, dequantize: bool | str) -> None:
-    if dequantize and not (isinstance(source, ModelFile) and source.format is Format.TFLITE):
+    if dequantize and not is_tflite(source):
         raise ArgumentError("--dequantize, or dequantize=, goes only with a TFLite file: leave the option out")
+
+
+def is_tflite(source: object) -> bool:
+    """Whether the source is a TFLite file, or the bytes of one."""
+    if isinstance(source, bytes | bytearray):
+        return source[4:8] == b"TFL3"
+    return isinstance(source, ModelFile) and source.format is Format.TFLITE
+
+
+def check_order(source: object, model: object) -> None:
+    """Raises `ArgumentError` if `verify` is given the ONNX file first, and something else second."""
+    first, second = (isinstance(x, str | os.PathLike) and is_onnx(Path(x)) for x in (source, model))
+    if first and not second and not isinstance(model, onnx.ModelProto):
+        raise ArgumentError("the arguments are swapped: give the source first, and then the ONNX file")
 
 
 def is_onnx(path: Path) -> bool:
@@ -234,7 +250,9 @@ def _identify_file(path: Path, weights: str | os.PathLike[str] | None = None) ->
     head = _head(path)
     if not weights and path.name in _UNPACKED_KERAS and all(path.with_name(x).is_file() for x in _UNPACKED_KERAS):
         return _identify_folder(path.parent)  # The folder may also have assets.
-    if head[4:8] == b"TFL3":
+    if (owner := tfjs_files.model_with_shard(path)) is not None:
+        raise _refusal(path, f"holds only weights of a TensorFlow.js model: give {printable(owner)} as the source")
+    if is_tflite(head):
         return ModelFile(Format.TFLITE, path)
     if head.lstrip(b"\0").startswith(b"PK"):  # MediaPipe pads the start of its bundles.
         return _identify_zip(path)

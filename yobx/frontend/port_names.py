@@ -60,7 +60,9 @@ def axis_requests(name: str, rank: int, request: Any) -> dict[int, Any]:
     """Normalises one input's entry of `dynamic_shapes` to {axis: size}. It may also be a list with a size per axis."""
     if request is None:
         return {}
-    if isinstance(request, list | tuple) and len(request) == rank:
+    if isinstance(request, list | tuple):
+        if len(request) != rank:
+            raise ArgumentError(f"{name!r} has {rank} axes, and the shape that is given for it has {len(request)}")
         request = dict(enumerate(request))
     if not isinstance(request, Mapping):
         raise ArgumentError(f"dynamic_shapes for {name!r} must be like {{0: 'batch'}}, or list its {rank} axes")

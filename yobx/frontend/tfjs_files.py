@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -24,6 +25,16 @@ def is_tfjs_model(path: Path) -> bool:
             return True
         head = file.read(_HEAD)
         return bool(_JSON_OBJECT.match(head) and _KEYS.search(head + file.read()))
+
+
+def model_with_shard(path: Path) -> Path | None:
+    """Returns the model beside `path` that lists it among its weights. A shard's own bytes can be anything."""
+    if path.suffix in ("", ".bin"):
+        for other in sorted([*path.parent.glob("*.json"), *path.parent.glob(BINARY_GRAPH)]):
+            with suppress(Exception):  # Any other file may be damaged in any way.
+                if other.is_file() and is_tfjs_model(other) and path in weight_files(other, read_document(other)):
+                    return other
+    return None
 
 
 def read_document(path: Path) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from yobx.tensorflow import ops  # noqa: F401  (Importing it registers the built
 from yobx.tensorflow.analysis.nested_functions import CALLS
 from yobx.tensorflow.analysis.planner import PRINTS
 from yobx.tensorflow.analysis.seeds import SPLIT_AMONG_THREADS
+from yobx.tensorflow.loading.tfjs.fused_ops import FUSED_OPS
 from yobx.tensorflow.registry import BUILT_IN, COMPLEX, RANDOM
 from yobx.tensorflow.translation.op_limits import LIMITS, REFUSED, reason_against
 
@@ -26,13 +27,15 @@ need the rank of their inputs. [Converting](converting.md#limits) has the limits
 
 def entries() -> list[OpEntry]:
     """Returns an entry for each op of the installed TensorFlow, and for any other op that has a built-in converter."""
-    converted = BUILT_IN.keys() | _HANDLED
+    converted = BUILT_IN.keys() | _HANDLED | FUSED_OPS
     op_types = sorted(converted | {name for name in dir(tf.raw_ops) if name[0].isupper()})
     return [OpEntry(op, op in converted, _limits(op) if op in converted else reason_against(op)) for op in op_types]
 
 
 def _limits(op_type: str) -> str:
     notes = entries_for(op_type, LIMITS)
+    if op_type in FUSED_OPS:
+        notes.append("only in a TensorFlow.js model")
     if op_type in RANDOM:
         notes.append("random, with a warning, and up to opset 21")
     if op_type in SPLIT_AMONG_THREADS:

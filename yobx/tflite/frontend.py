@@ -1,4 +1,4 @@
-"""The `Frontend` for TFLite files. It imports LiteRT only when it has work to do."""
+"""The `Frontend` for TFLite files and their bytes. It imports LiteRT only when it has work to do."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from yobx._errors import MissingFramework
 from yobx.frontend import LoadOptions, OpEntry, Port, SourceModel
-from yobx.frontend.formats import Format, ModelFile
+from yobx.frontend.formats import ModelFile, is_tflite
 
 
 class Subgraph(NamedTuple):
@@ -26,13 +26,13 @@ class TFLiteFrontend:
     name = "tflite"
 
     def accepts(self, source: Any, inputs: Any) -> bool:
-        return isinstance(source, ModelFile) and source.format is Format.TFLITE
+        return is_tflite(source)
 
-    def load(self, source: ModelFile, options: LoadOptions) -> SourceModel:
+    def load(self, source: ModelFile | bytes, options: LoadOptions) -> SourceModel:
         _require_litert()
         from yobx.tflite.loader import load_model
 
-        return load_model(source.path, options)
+        return load_model(source, options)
 
     def signatures(self, source: ModelFile) -> tuple[list[str], str | None]:
         """Returns the names of the file's signatures, and the one that is converted by default, if there is one."""
@@ -57,16 +57,16 @@ class TFLiteFrontend:
         inputs, outputs = ([tensor.name for tensor in tensors] for tensors in (graph.inputs, graph.outputs))
         return Subgraph(signature, others, inputs, outputs, {tensor.name for tensor in graph.tensors})
 
-    def inner_tensors(self, source: ModelFile, options: LoadOptions) -> Iterable[tuple[str, Port]]:
+    def inner_tensors(self, source: ModelFile | bytes, options: LoadOptions) -> Iterable[tuple[str, Port]]:
         _require_litert()
         from yobx.tflite.loader import tensors_of
 
-        return tensors_of(source.path, options)
+        return tensors_of(source, options)
 
-    def cut_around(self, source: ModelFile, options: LoadOptions, refused: set[str]) -> Mapping[str, Any]:
+    def cut_around(self, source: ModelFile | bytes, options: LoadOptions, refused: set[str]) -> Mapping[str, Any]:
         from yobx.tflite.loader import cut_for
 
-        return cut_for(source.path, options, refused)
+        return cut_for(source, options, refused)
 
     def supported_ops(self) -> Iterable[OpEntry]:
         _require_litert()

@@ -9,7 +9,7 @@ from typing import Any
 
 from yobx.builder.dtypes import is_float
 from yobx.frontend import LoadOptions, Port, Signature
-from yobx.frontend.formats import reading
+from yobx.frontend.formats import ModelFile, reading
 from yobx.frontend.port_names import state_names
 from yobx.frontend.resource_limits import check_growth, size_in_bytes
 from yobx.frontend.signature import StatePorts
@@ -29,12 +29,12 @@ from yobx.tflite.source_model import TFLiteModel
 _NEARLY_ALL = 0.95
 
 
-def load_model(path: Path, options: LoadOptions) -> TFLiteModel:
+def load_model(source: ModelFile | bytes, options: LoadOptions) -> TFLiteModel:
     options.refuse("tag")
-    content, model, entry = _read(path, options)
+    content, model, entry = _read(source, options)
     names = names_in(options.inputs)
     entry = cut(model, entry, names, options.outputs)
-    check_defects(path, model, entry.graph)
+    check_defects(_path_of(source), model, entry.graph)
     metadata = FileMetadata(content, model, entry.graph)
     if options.dequantize:
         to_floats = dequantize_inside if options.dequantize == "inside" else dequantize
@@ -60,8 +60,14 @@ def _content_of(path: Path) -> bytes:
         return path.read_bytes()
 
 
-def _read(path: Path, options: LoadOptions) -> tuple[bytes, Model, EntryPoint]:
-    model = read_model(path, content := _content_of(path))
+def _path_of(source: ModelFile | bytes) -> Path:
+    """Returns what messages call the source."""
+    return source.path if isinstance(source, ModelFile) else Path("the TFLite model")
+
+
+def _read(source: ModelFile | bytes, options: LoadOptions) -> tuple[bytes, Model, EntryPoint]:
+    content = _content_of(source.path) if isinstance(source, ModelFile) else bytes(source)
+    model = read_model(_path_of(source), content)
     return content, model, choose_entry_point(model, options.signature)
 
 
@@ -76,22 +82,22 @@ def _state_ports(entry: EntryPoint, variables: list[Variable]) -> list[StatePort
     return ports
 
 
-def tensors_of(path: Path, options: LoadOptions) -> Iterator[tuple[str, Port]]:
+def tensors_of(source: ModelFile | bytes, options: LoadOptions) -> Iterator[tuple[str, Port]]:
     """Yields each tensor at which the graph can be cut, with the type of its op."""
-    _, _, entry = _read(path, options)
+    _, _, entry = _read(source, options)
     computed = ((op.type, tensor) for op in entry.graph.ops for tensor in op.outputs)
     for op_type, tensor in (*(("input", x) for x in entry.graph.inputs), *computed):
         if tensor.type in DTYPES:
             yield op_type, Port(tensor.name, tensor.dtype, tensor.declared_shape)
 
 
-def cut_for(path: Path, options: LoadOptions, refused: set[str]) -> dict[str, Any]:
+def cut_for(source: ModelFile | bytes, options: LoadOptions, refused: set[str]) -> dict[str, Any]:
     """Returns the outputs that end the graph just before its ops of the `refused` types, if most ops and nearly all
     weights remain.
 
     If those are quantised ops that have converters, the target may only lack their dtype, so it returns `dequantize`.
     """
-    _, model, entry = _read(path, options)
+    _, model, entry = _read(source, options)
     graph = cut(model, entry, names_in(options.inputs), options.outputs).graph
     operands = [x for op in model.all_ops(graph.ops) if op.type in refused for x in (*op.operands, *op.outputs)]
     if not options.dequantize and refused <= BUILT_IN.keys() and any(tensor.is_quantized for tensor in operands):

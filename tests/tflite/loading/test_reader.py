@@ -250,3 +250,12 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
     with pytest.raises(yobx.ConversionError, match=r"extra \[tflite\]"):
         convert(content)
+
+
+def test_the_bytes_of_a_model_are_a_source():
+    content, x = single_op("NEG", [tensor((None, 2))], tensor((None, 2))), floats(3, 2)
+    converted = yobx.to_onnx(content)
+    assert_same(run(converted.proto, x), [-x])
+    assert yobx.verify(bytearray(content), converted.proto, feeds=[[x]], dequantize=True).ok
+    with pytest.raises(yobx.ConversionError, match="the TFLite model is cut short"):
+        yobx.to_onnx(content[:40])

@@ -18,6 +18,8 @@ from yobx.tensorflow.safety.graph_audit import node_name
 from yobx.tensorflow.tf1.nodes import is_data
 
 _PRODUCTS = {"_FusedConv2D": "Conv2D", "_FusedMatMul": "MatMul", "FusedDepthwiseConv2dNative": "DepthwiseConv2dNative"}
+#: The ops that this module rewrites.
+FUSED_OPS = frozenset({*_PRODUCTS, "Prelu"})
 _ACTIVATIONS = ("Elu", "LeakyRelu", "Relu", "Relu6", "Sigmoid", "Tanh")
 #: The ops that may follow a product, by their names in lower case, as TensorFlow.js reads them.
 _STEPS = {name.lower().encode(): name for name in ("NoOp", "BiasAdd", "Prelu", *_ACTIVATIONS)}
