@@ -8,6 +8,7 @@ import yobx
 from tests.support import floats, ints
 from tests.tflite.networks import quantized_network
 from tests.tflite.support import constant, convert, feed_for, file_of, options, tensor
+from yobx.parity.kernel_spread import MAGNIFIED_STEPS
 from yobx.tflite.graph import Op
 
 
@@ -73,6 +74,8 @@ def test_steps_that_a_later_op_magnifies_are_no_fault():
     report = convert(amplifier(50)).verify([[ints(64, dtype=np.int8, seed=seed) for seed in (0, 1)]])
     assert report.ok, report
     assert report.outputs[0].max_error == 50
+    assert "which a note below explains" in str(report)
+    assert MAGNIFIED_STEPS in report.notes
 
 
 def test_an_op_that_is_always_one_step_off_fails_the_whole_file():

@@ -29,6 +29,7 @@ from yobx.frontend.tape import Tape, Value, steps_leading_to
 from yobx.parity.comparison import Allowed, compare
 from yobx.parity.divergence import Divergence
 from yobx.parity.engines.engine import RunError
+from yobx.parity.kernel_spread import MAGNIFIED_STEPS
 from yobx.parity.report import Report
 from yobx.parity.trial import Trial
 
@@ -213,7 +214,7 @@ class QuantizedOps:
         if run is not None and (run.first_miss or run.is_biased):
             return None
         if run is not None and run.right_outputs.issuperset(allowed) and _gives_results(run, trial, allowed):
-            return "some results are further off than that, and no fault: later ops magnify single steps"
+            return MAGNIFIED_STEPS
         return explain_if_harmless(trial, allowed)
 
     @property

@@ -21,6 +21,8 @@ from yobx.parity.trial import Trial
 
 #: A few runs show only a part of the spread, so a file may be this many times as far from the source.
 _MARGIN = 3
+#: The excuse for a quantised output that is beyond the spread.
+MAGNIFIED_STEPS = "some results are further off than that spread explains, and no fault: later ops magnify single steps"
 
 
 class _Distance(NamedTuple):
@@ -51,6 +53,8 @@ class KernelSpread:
         self._in_steps: dict[int, _Distance] = {}
         self._steps_of_file = 0.0
         self._has_excused_floats = False
+        #: For each output that a run left uncovered, the largest error of such a run, in steps.
+        self._uncovered: dict[int, float] = {}
 
     def covered(self, trial: Trial, allowed: Mapping[int, Allowed], steps: Mapping[int, float]) -> set[int]:
         """Returns those of the `allowed` outputs that are within the spread.
@@ -79,7 +83,15 @@ class KernelSpread:
                         self._in_steps[i] = _Distance(*(x / steps[i] for x in spreads[i]))
         covered = set(filter(is_covered, errors))
         self._has_excused_floats |= any(not steps[i] for i in covered)
+        for i in allowed.keys() - covered:
+            in_steps = errors[i].largest / steps[i] if i in errors and steps[i] else np.inf
+            self._uncovered[i] = max(self._uncovered.get(i, 0), in_steps)
         return covered
+
+    @property
+    def covers_all_runs(self) -> bool:
+        """Whether the largest errors are within the spread after all, as later runs have widened it."""
+        return all(x <= 1 + _MARGIN * self._in_steps.get(i, _Distance()).largest for i, x in self._uncovered.items())
 
     @property
     def note(self) -> str | None:

@@ -166,6 +166,7 @@ class Report:
             elif output.ok:
                 exact = "identical apart from ties" if output.excused else "identical"
                 error = f"largest error {output.max_error:.2g} on values up to {output.scale:.2g}"
+                error += ", which a note below explains" if output.excused and self.ok else ""
                 lines.append(f"  {output.name}: ok, {error if output.max_error else exact}")
             else:
                 lines.append(f"  {output.name}: differs in {len(output.problems)} of {self.runs} runs")

@@ -17,6 +17,7 @@ from yobx.parity.comparison import Allowed, Difference, Tolerance
 from yobx.parity.engines.engine import RunError
 from yobx.parity.inputs.generated_feeds import generated_samples
 from yobx.parity.inputs.given_feeds import Feeds, given_samples
+from yobx.parity.kernel_spread import MAGNIFIED_STEPS
 from yobx.parity.onnx_file import OnnxFile
 from yobx.parity.port_pairs import Pairing, mismatched_counts
 from yobx.parity.random_outputs import RandomOutputs
@@ -94,6 +95,8 @@ class Verification:
             self._watch.note_outputs_that_show_little(report, allows_special_feeds)
         if self._plain_trial is not None:
             look_behind_saturated_outputs(self._plain_trial, self._watch, report, self._files)
+        if self._judge.spread is not None and self._judge.spread.covers_all_runs:
+            report.notes = [note for note in report.notes if note != MAGNIFIED_STEPS]
         of_rounding = [part.note for part in (self._ops, self._judge.spread if report.ok else None) if part]
         report.notes = list(dict.fromkeys([*filter(None, of_rounding), *report.notes]))
 
