@@ -102,7 +102,7 @@ def test_it_never_passes_when_nothing_was_compared(arrays, message, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["right.onnx", "model.keras"], "is an ONNX model already"),
+        (["right.onnx", "model.keras"], "swapped"),
         (["model.keras", "model.keras"], "is a Keras file, and not an ONNX model"),
         (["model.keras", "missing.onnx"], "does not exist"),
         (["model.keras", "right.onnx", "--feeds", "missing.npz"], "cannot read the feeds"),

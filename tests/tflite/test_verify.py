@@ -1,4 +1,5 @@
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -8,7 +9,9 @@ import yobx
 from tests.support import floats, ints
 from tests.tflite.networks import quantized_network
 from tests.tflite.support import constant, convert, feed_for, file_of, options, tensor
-from yobx.parity.kernel_spread import MAGNIFIED_STEPS
+from yobx.frontend.capabilities import KernelVariants
+from yobx.frontend.runs import Sample
+from yobx.parity.kernel_spread import KernelSpread
 from yobx.tflite.graph import Op
 
 
@@ -75,7 +78,16 @@ def test_steps_that_a_later_op_magnifies_are_no_fault():
     assert report.ok, report
     assert report.outputs[0].max_error == 50
     assert "which a note below explains" in str(report)
-    assert MAGNIFIED_STEPS in report.notes
+
+
+@pytest.mark.parametrize(("error", "is_covered"), [(3, True), (5, False)])
+def test_a_later_run_may_widen_the_spread_enough_for_an_earlier_one(error, is_covered):
+    other_kernels = SimpleNamespace(run=lambda feed, state, seconds: feed)
+    spread = KernelSpread(KernelVariants("LiteRT", other_kernels, []), quantizes=True)
+    for of_file, of_kernels in ((error, 0), (2, 1)):
+        sample = Sample([np.int8([of_kernels])], [], [np.int8([0])])
+        spread.covered(SimpleNamespace(results=[np.int8([of_file])], sample=sample, seconds=None), {0: 0}, {0: 1})
+    assert spread.covers_all_runs == is_covered
 
 
 def test_an_op_that_is_always_one_step_off_fails_the_whole_file():
