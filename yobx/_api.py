@@ -318,12 +318,12 @@ def verify(
         if runner == (own := target_of(file.proto).engine):  # For TensorRT, onnxruntime must not fuse quantised layers.
             file.engine = own
         with completing_remedies(source, options, partial(_load_to_match, file, source)):
-            own = _load_to_match(file, source, options)
-        borders = Borders(own, file, dequantize)
+            as_it_is = _load_to_match(file, source, options)
+        borders = Borders(as_it_is, file, dequantize)
         if borders.is_dequantized_inside:
-            own = _load_to_match(file, source, replace(options, dequantize="inside"))
-            borders = Borders(own, file, "inside")
-        loaded = RemappedSource(own, None, None, channels_first := as_names(channels_first))
+            as_it_is = _load_to_match(file, source, replace(options, dequantize="inside"))
+            borders = Borders(as_it_is, file, "inside")
+        loaded = RemappedSource(as_it_is, None, None, channels_first := as_names(channels_first))
         if obstacles := [*borders.obstacles(channels_first)]:
             report = Report(problems=obstacles)
         elif claim := claim_of(file, traits(loaded), max_error):

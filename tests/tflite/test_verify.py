@@ -86,7 +86,7 @@ def test_a_later_run_may_widen_the_spread_enough_for_an_earlier_one(error, is_co
     spread = KernelSpread(KernelVariants("LiteRT", other_kernels, []), quantizes=True)
     for of_file, of_kernels in ((error, 0), (2, 1)):
         sample = Sample([np.int8([of_kernels])], [], [np.int8([0])])
-        spread.covered(SimpleNamespace(results=[np.int8([of_file])], sample=sample, seconds=None), {0: 0}, {0: 1})
+        spread.covered(SimpleNamespace(results=[np.int8([of_file])], sample=sample, seconds=None), {0: 0.0}, {0: 1})
     assert spread.covers_all_runs == is_covered
 
 
