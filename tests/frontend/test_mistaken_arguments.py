@@ -1,8 +1,11 @@
 import json
 
+import numpy as np
 import pytest
+import tensorflow as tf
 
 import yobx
+from tests.support import assert_same, floats, run
 from tests.tflite.support import single_op, tensor
 
 
@@ -21,3 +24,16 @@ def test_swapped_arguments_and_a_shape_of_another_rank(tmp_path):
         yobx.verify(model, source)
     with pytest.raises(yobx.ConversionError, match="'x' has 2 axes, and the shape that is given for it has 3"):
         yobx.to_onnx(source, dynamic_shapes={"x": [1, 2, 3]})
+
+
+def test_an_axis_that_a_graph_reshapes_to_a_fixed_size_cannot_be_made_dynamic():
+    def graph(sizes):
+        with tf.Graph().as_default() as made:
+            tf.reshape(tf.sin(tf.compat.v1.placeholder(tf.float32, [1, 4, 3], "x")), sizes, "y")
+        return made.as_graph_def()
+
+    with pytest.raises(yobx.ConversionError, match=r"axis 0 of 'x' cannot be dynamic.*\[1, 12\] at y") as caught:
+        yobx.to_onnx(graph([1, 12]), dynamic_shapes={"x": {0: "batch"}})
+    assert caught.value.remedy == {"dynamic_shapes": {"x": [1, 4, 3]}}
+    model, x = yobx.to_onnx(graph([-1, 12]), dynamic_shapes={"x": {0: "batch"}}).proto, floats(2, 4, 3)
+    assert_same(run(model, x), [np.sin(x).reshape(2, 12)])

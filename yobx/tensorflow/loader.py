@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from yobx._errors import ConversionError, UndeclaredInputs
 from yobx.frontend import LoadOptions
+from yobx.frontend.fixed_axes import check_reshapes
 from yobx.frontend.formats import ModelFile
 from yobx.tensorflow.analysis.input_dtypes import may_be_integers
 from yobx.tensorflow.loading.model_files import load
@@ -50,6 +51,8 @@ def load_model(given: Any, options: LoadOptions) -> TensorFlowModel:
     if is_stored:
         check_generated(model.function.graph)
     model.drop_unassigned_state()
+    if is_stored:
+        check_reshapes(model, options.dynamic_shapes)
     return model
 
 

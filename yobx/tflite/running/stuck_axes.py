@@ -6,17 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from yobx._errors import ArgumentError
 from yobx._timeouts import FIRST_SECONDS
 from yobx.builder.dtypes import STRING
 from yobx.frontend import Port
+from yobx.frontend.fixed_axes import cannot_vary, shape_at
 from yobx.frontend.runs import SourceError, SourceTimeout
 from yobx.tflite.running.program import Kernels, Program
 
 
 def check_axes_vary(program: Program, inputs: Sequence[Port], state: Sequence[np.ndarray]) -> None:
     """`inputs` has the shapes that the user asks for. A model that does not run at its own sizes passes."""
-    own_sizes, positions, freed = dict[str, int](), dict[str, int](), dict[str, str]()
+    own_sizes, positions, freed = dict[str, int](), dict[str, int](), list[str]()
     for port, tensor in zip(inputs, program.graph.inputs, strict=False):
         shape, declared = port.shape or (), tensor.declared_shape
         if len(shape) != len(declared):
@@ -26,11 +26,14 @@ def check_axes_vary(program: Program, inputs: Sequence[Port], state: Sequence[np
                 positions.setdefault(name, axis)
                 own_sizes.setdefault(name, size)
                 if declared[axis] is not None:
-                    own_sizes[name], freed[name] = size, f"axis {axis} of {port.name!r}"
+                    own_sizes[name] = size
+                    freed.append(name)
 
     def failure_at(sizes: Mapping[str, int]) -> SourceError | None:
         try:
-            feed = [np.full(_shape_at(x, sizes), "a" if x.dtype == STRING else 1, x.dtype) for x in inputs]
+            feed = [
+                np.full(np.array(shape_at(x, sizes), int), "a" if x.dtype == STRING else 1, x.dtype) for x in inputs
+            ]
             program.run([*feed, *state], [Kernels.OPTIMIZED, Kernels.XNNPACK], FIRST_SECONDS)
         except SourceError as error:
             return error
@@ -39,7 +42,7 @@ def check_axes_vary(program: Program, inputs: Sequence[Port], state: Sequence[np
     if not freed or failure_at(own_sizes) is not None:
         return
     stuck: dict[str, SourceError] = {}
-    for name in freed:
+    for name in dict.fromkeys(freed):
         failures = []
         for sizes in _other_sizes(name, own_sizes, positions):
             if (failure := failure_at(sizes)) is None or isinstance(failure, SourceTimeout):
@@ -48,15 +51,8 @@ def check_axes_vary(program: Program, inputs: Sequence[Port], state: Sequence[np
         else:
             stuck[name] = failures[0]
     if stuck:
-        name, fixed = next(iter(stuck)), {name: own_sizes[name] for name in stuck}
-        raise ArgumentError(
-            f"{freed[name]} cannot be dynamic, since the model runs only at its size of {own_sizes[name]}, as it does"
-            f" after a reshape to fixed sizes. At other sizes, {stuck[name]}"
-        ).with_remedy(dynamic_shapes={port.name: _shape_at(port, fixed) for port in inputs if port.shape})
-
-
-def _shape_at(port: Port, sizes: Mapping[str, int]) -> list:
-    return [sizes.get(size, size) if isinstance(size, str) else size for size in port.shape or ()]
+        cause = f"at others, {next(iter(stuck.values()))}"
+        raise cannot_vary(inputs, {name: own_sizes[name] for name in stuck}, cause)
 
 
 def _other_sizes(name: str, own: Mapping[str, int], positions: Mapping[str, int]) -> Iterator[dict[str, int]]:
