@@ -22,7 +22,7 @@ from yobx.builder.onnx_io.reader import files_of, read_model
 from yobx.builder.protocol import CONVERTER_OPSET
 from yobx.frontend import LoadOptions, SourceModel
 from yobx.frontend.capabilities import traits
-from yobx.frontend.formats import check_dequantizes, check_takes_weights, require_onnx
+from yobx.frontend.formats import check_dequantizes, check_order, check_takes_weights, require_onnx
 from yobx.frontend.port_names import as_names, is_state_name
 from yobx.frontend.registry import frameworks_prepared, register_built_in, source_at
 from yobx.frontend.remapped_source import NewNames, RemappedSource
@@ -34,6 +34,7 @@ from yobx.optimizer.input_sizes import with_input_sizes
 from yobx.output.model_writer import temporary_model
 from yobx.output.protection import source_files
 from yobx.parity import Report
+from yobx.parity.border_options import Borders
 from yobx.parity.comparison import Tolerance
 from yobx.parity.engines.engine import choose_engine
 from yobx.parity.inputs.generated_feeds import NO_INPUTS
@@ -301,6 +302,7 @@ def verify(
     """
     tolerance, runner = Tolerance(rtol, atol), choose_engine(engine, provider, ONNXRUNTIME.engine)
     check_max_error(max_error)
+    check_order(source, model)
     source = _resolved(source, weights, dequantize)
     options = LoadOptions(
         inputs=inputs,
@@ -319,13 +321,22 @@ def verify(
         if runner == (own := target_of(file.proto).engine):  # For TensorRT, onnxruntime must not fuse quantised layers.
             file.engine = own
         with completing_remedies(source, options, partial(_load_to_match, file, source)):
-            loaded = RemappedSource(_load_to_match(file, source, options), None, None, channels_first)
-        if claim := claim_of(file, traits(loaded), max_error):
+            as_it_is = _load_to_match(file, source, options)
+        borders = Borders(as_it_is, file, dequantize)
+        if borders.is_dequantized_inside:
+            as_it_is = _load_to_match(file, source, replace(options, dequantize="inside"))
+            borders = Borders(as_it_is, file, "inside")
+        loaded = RemappedSource(as_it_is, None, None, channels_first := as_names(channels_first))
+        if obstacles := [*borders.obstacles(channels_first)]:
+            report = Report(problems=obstacles)
+        elif claim := claim_of(file, traits(loaded), max_error):
             report = verify_lossy(loaded, file, claim, feeds, tolerance, locate)
         else:
             opset = opsets_of(file.proto).get("", CONVERTER_OPSET)
             conversion = Conversion.of(loaded, target_of(file.proto), opset) if file.is_from_yobx else None
             report = verify_file(loaded, file, feeds, tolerance, locate, conversion).report
+        if not report.ok and not obstacles:
+            borders.explain(report, channels_first, keeps_divergence=bool(locate))
         if not report.ok and (cut := cut_implied_by(file, loaded, source, options)):
             flags = " ".join(f"--{role} {','.join(names)}" for role, names in cut.items())
             report.notes.append(f"the file is named after inner tensors; if it is a cut, give {flags}")

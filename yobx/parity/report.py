@@ -140,9 +140,9 @@ class Report:
     @property
     def _heading(self) -> str:
         runs = "1 run" if self.runs == 1 else f"{self.runs} runs"
-        if self.precision is not None:
+        if self.runs and self.precision is not None:
             runs += f" in {self.precision}"
-        if self.allowed_error is not None:
+        if self.runs and self.allowed_error is not None:
             runs += f", which may be off by {percent(self.allowed_error)}"
         return f"Parity: {'matches the source' if self.ok else 'FAILED'} ({runs})"
 
@@ -166,6 +166,7 @@ class Report:
             elif output.ok:
                 exact = "identical apart from ties" if output.excused else "identical"
                 error = f"largest error {output.max_error:.2g} on values up to {output.scale:.2g}"
+                error += ", which a note below explains" if output.excused and self.ok else ""
                 lines.append(f"  {output.name}: ok, {error if output.max_error else exact}")
             else:
                 lines.append(f"  {output.name}: differs in {len(output.problems)} of {self.runs} runs")

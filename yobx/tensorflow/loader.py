@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from yobx._errors import ConversionError, UndeclaredInputs
 from yobx.frontend import LoadOptions, Signature
+from yobx.frontend.fixed_axes import check_reshapes
 from yobx.frontend.formats import ModelFile
 from yobx.tensorflow.loading.model_files import load
 from yobx.tensorflow.registry import USER
@@ -70,6 +71,8 @@ def trace_in_tensorflow(given: Any, source: Source, options: LoadOptions) -> Ten
     if _is_stored(given):
         check_generated(model.function.graph)
     model.drop_unassigned_state()
+    if _is_stored(given):
+        check_reshapes(model, options.dynamic_shapes)
     return model
 
 

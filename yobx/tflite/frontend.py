@@ -1,4 +1,4 @@
-"""The `Frontend` for TFLite files. It imports LiteRT only when it has work to do."""
+"""The `Frontend` for TFLite files and their bytes. It imports LiteRT only when it has work to do."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from yobx._errors import MissingFramework
 from yobx.frontend import LoadOptions, OpEntry, Port, SourceModel
-from yobx.frontend.formats import Format, ModelFile
+from yobx.frontend.formats import ModelFile, is_tflite
 
 
 class Subgraph(NamedTuple):
@@ -16,6 +16,7 @@ class Subgraph(NamedTuple):
 
     #: The signature that selects it, if the file has one.
     signature: str | None
+    other_signatures: list[str]
     inputs: list[str]
     outputs: list[str]
     tensors: set[str]
@@ -25,13 +26,13 @@ class TFLiteFrontend:
     name = "tflite"
 
     def accepts(self, source: Any, inputs: Any) -> bool:
-        return isinstance(source, ModelFile) and source.format is Format.TFLITE
+        return is_tflite(source)
 
-    def load(self, source: ModelFile, options: LoadOptions) -> SourceModel:
+    def load(self, source: ModelFile | bytes, options: LoadOptions) -> SourceModel:
         _require_litert()
         from yobx.tflite.loader import load_model
 
-        return load_model(source.path, options)
+        return load_model(source, options)
 
     def signatures(self, source: ModelFile) -> tuple[list[str], str | None]:
         """Returns the names of the file's signatures, and the one that is converted by default, if there is one."""
@@ -42,25 +43,30 @@ class TFLiteFrontend:
         names = list(model_at(source.path).signatures)
         return names, DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in names else None
 
-    def first_subgraph(self, source: ModelFile) -> Subgraph:
+    def subgraph(self, source: ModelFile, signature: str | None) -> Subgraph:
+        """Returns the subgraph of a signature, and by default the file's first."""
         _require_litert()
         from yobx.tflite.loader import model_at
+        from yobx.tflite.loading.entry_points import choose_entry_point
 
         model = model_at(source.path)
-        graph, names = model.graphs[0], (name for name, entry in model.signatures.items() if not entry.graph_index)
+        if signature is None:
+            signature = next((name for name, entry in model.signatures.items() if not entry.graph_index), None)
+        graph = choose_entry_point(model, signature).graph
+        others = [name for name in model.signatures if name != signature]
         inputs, outputs = ([tensor.name for tensor in tensors] for tensors in (graph.inputs, graph.outputs))
-        return Subgraph(next(names, None), inputs, outputs, {tensor.name for tensor in graph.tensors})
+        return Subgraph(signature, others, inputs, outputs, {tensor.name for tensor in graph.tensors})
 
-    def inner_tensors(self, source: ModelFile, options: LoadOptions) -> Iterable[tuple[str, Port]]:
+    def inner_tensors(self, source: ModelFile | bytes, options: LoadOptions) -> Iterable[tuple[str, Port]]:
         _require_litert()
         from yobx.tflite.loader import tensors_of
 
-        return tensors_of(source.path, options)
+        return tensors_of(source, options)
 
-    def cut_around(self, source: ModelFile, options: LoadOptions, refused: set[str]) -> Mapping[str, Any]:
+    def cut_around(self, source: ModelFile | bytes, options: LoadOptions, refused: set[str]) -> Mapping[str, Any]:
         from yobx.tflite.loader import cut_for
 
-        return cut_for(source.path, options, refused)
+        return cut_for(source, options, refused)
 
     def supported_ops(self) -> Iterable[OpEntry]:
         _require_litert()

@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from yobx.builder.dtypes import is_float
 from yobx.frontend import LoadOptions, Port, Signature
-from yobx.frontend.formats import reading
+from yobx.frontend.formats import ModelFile, reading
 from yobx.frontend.port_names import state_names
 from yobx.frontend.resource_limits import check_growth, size_in_bytes
 from yobx.frontend.signature import StatePorts
-from yobx.tflite.graph import Model, Tensor
+from yobx.tflite.graph import Graph, Model, Tensor
 from yobx.tflite.loading.dequantization import dequantize, dequantize_inside
 from yobx.tflite.loading.entry_points import EntryPoint, choose_entry_point, cut, input_ports, names_in
 from yobx.tflite.loading.metadata import FileMetadata
@@ -20,16 +21,20 @@ from yobx.tflite.loading.reader import check_defects, read_model
 from yobx.tflite.loading.state import Variable, with_explicit_state
 from yobx.tflite.registry import BUILT_IN, USER
 from yobx.tflite.running.program import Kernels, Program
+from yobx.tflite.running.stuck_axes import check_axes_vary
 from yobx.tflite.schema import DTYPES
 from yobx.tflite.source_model import TFLiteModel
 
+#: A cut is offered only if it keeps this share of the weights. Otherwise it leaves out a part of the model itself.
+_NEARLY_ALL = 0.95
 
-def load_model(path: Path, options: LoadOptions) -> TFLiteModel:
+
+def load_model(source: ModelFile | bytes, options: LoadOptions) -> TFLiteModel:
     options.refuse("tag")
-    content, model, entry = _read(path, options)
+    content, model, entry = _read(source, options)
     names = names_in(options.inputs)
     entry = cut(model, entry, names, options.outputs)
-    check_defects(path, model, entry.graph)
+    check_defects(_path_of(source), model, entry.graph)
     metadata = FileMetadata(content, model, entry.graph)
     if options.dequantize:
         to_floats = dequantize_inside if options.dequantize == "inside" else dequantize
@@ -42,6 +47,7 @@ def load_model(path: Path, options: LoadOptions) -> TFLiteModel:
     # Where it can, LiteRT runs the file itself, so that `verify` also checks how yobx has read it.
     program = Program(model, graph, content if graph is model.graphs[0] else None)
     state = [variable.initial for variable in variables]
+    check_axes_vary(program, inputs, state)
     return TFLiteModel(model, program, signature, state, {**USER, **options.extra_converters}, metadata)
 
 
@@ -54,8 +60,14 @@ def _content_of(path: Path) -> bytes:
         return path.read_bytes()
 
 
-def _read(path: Path, options: LoadOptions) -> tuple[bytes, Model, EntryPoint]:
-    model = read_model(path, content := _content_of(path))
+def _path_of(source: ModelFile | bytes) -> Path:
+    """Returns what messages call the source."""
+    return source.path if isinstance(source, ModelFile) else Path("the TFLite model")
+
+
+def _read(source: ModelFile | bytes, options: LoadOptions) -> tuple[bytes, Model, EntryPoint]:
+    content = _content_of(source.path) if isinstance(source, ModelFile) else bytes(source)
+    model = read_model(_path_of(source), content)
     return content, model, choose_entry_point(model, options.signature)
 
 
@@ -70,30 +82,42 @@ def _state_ports(entry: EntryPoint, variables: list[Variable]) -> list[StatePort
     return ports
 
 
-def tensors_of(path: Path, options: LoadOptions) -> Iterator[tuple[str, Port]]:
+def tensors_of(source: ModelFile | bytes, options: LoadOptions) -> Iterator[tuple[str, Port]]:
     """Yields each tensor at which the graph can be cut, with the type of its op."""
-    _, _, entry = _read(path, options)
+    _, _, entry = _read(source, options)
     computed = ((op.type, tensor) for op in entry.graph.ops for tensor in op.outputs)
     for op_type, tensor in (*(("input", x) for x in entry.graph.inputs), *computed):
         if tensor.type in DTYPES:
             yield op_type, Port(tensor.name, tensor.dtype, tensor.declared_shape)
 
 
-def cut_for(path: Path, options: LoadOptions, refused: set[str]) -> dict[str, Any]:
-    """Returns the outputs that end the graph just before its ops of the `refused` types, if most of it remains.
+def cut_for(source: ModelFile | bytes, options: LoadOptions, refused: set[str]) -> dict[str, Any]:
+    """Returns the outputs that end the graph just before its ops of the `refused` types, if most ops and nearly all
+    weights remain.
 
     If those are quantised ops that have converters, the target may only lack their dtype, so it returns `dequantize`.
     """
-    _, model, entry = _read(path, options)
+    _, model, entry = _read(source, options)
     graph = cut(model, entry, names_in(options.inputs), options.outputs).graph
     operands = [x for op in model.all_ops(graph.ops) if op.type in refused for x in (*op.operands, *op.outputs)]
     if not options.dequantize and refused <= BUILT_IN.keys() and any(tensor.is_quantized for tensor in operands):
         return {"dequantize": True}
     lost, border = set[Tensor](), dict[Tensor, None]()
+    weights = {x for x in graph.tensors if x.constant is not None}
     for op in graph.ops:
         if any(each.type in refused for each in model.all_ops([op])) or not lost.isdisjoint(op.operands):
-            border |= {x: None for x in op.operands if x not in lost and x.constant is None and x not in graph.inputs}
+            border |= {x: None for x in op.operands if x not in lost and x not in weights and x not in graph.inputs}
             lost |= set(op.outputs)
+        elif op.type in ("DENSIFY", "DEQUANTIZE") and weights.issuperset(op.operands):
+            weights |= set(op.outputs)
     kept = [tensor for tensor in graph.outputs if tensor not in lost]
-    is_most = 2 * sum(lost.isdisjoint(op.outputs) for op in graph.ops) > len(graph.ops)
-    return {"outputs": [tensor.name for tensor in dict.fromkeys([*kept, *border])]} if border and is_most else {}
+    if not border or 2 * sum(lost.isdisjoint(op.outputs) for op in graph.ops) <= len(graph.ops):
+        return {}
+    outputs = [tensor.name for tensor in dict.fromkeys([*kept, *border])]
+    remaining = cut(model, entry, None, outputs).graph
+    return {"outputs": outputs} if _weight_count(model, remaining) >= _NEARLY_ALL * _weight_count(model, graph) else {}
+
+
+def _weight_count(model: Model, graph: Graph) -> int:
+    operands = {x for op in model.all_ops(graph.ops) for x in op.operands}
+    return sum(x.constant.size for x in operands if x.constant is not None and (x.quantization or is_float(x.dtype)))
