@@ -1,6 +1,7 @@
 """Checks cases on the back end that KERAS_BACKEND names, and writes a JSON report: `child REPORT NAME ...`."""
 
 import json
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -44,8 +45,8 @@ def check(name):
     return {
         "inputs": [[x.name, x.type.tensor_type.elem_type, ports([x])[x.name]] for x in graph.input],
         "outputs": [y.name for y in graph.output],
-        # Each front end has its own words for randomness, and only JAX's states the sizes that the source takes.
-        "warnings": [text for text in converted.warnings if "random" not in text and "as in the source" not in text],
+        # Each front end has its own words for randomness, and only JAX's says which sizes the file takes.
+        "warnings": [text for text in converted.warnings if not re.search("random|as in the source|JAX traces", text)],
     }
 
 

@@ -23,7 +23,7 @@ from yobx.frontend.tape import Tape
 from yobx.frontend.translation import translate
 from yobx.keras.data_flow import inputs_behind, may_be_integers
 from yobx.keras.flat_call import FlatCall, without_own_tensors
-from yobx.keras.tied_axes import expanded, separable_ties
+from yobx.keras.tied_axes import TiedAxes
 from yobx.lowering.distributions import Draws
 from yobx.lowering.terms import Term
 from yobx.tensorflow.tracing.arguments import flatten_feed
@@ -38,8 +38,9 @@ class KerasModel:
         #: What `run` runs. It differs from `traced` in the copies that `with_fixed_draws` and `with_seed` return.
         self.runner: RunnableModel = traced
         count = len(call.inputs)
-        self._ties = separable_ties(call.ports, traced)
+        self._ties = TiedAxes(call.ports, traced)
         pairs = zip(call.inputs, traced.signature.inputs, strict=False)
+        # PyTorch's front end may have fixed an axis at the size of the user's example.
         inputs = [own.port() if self._ties else replace(own.port(), shape=port.shape) for own, port in pairs]
         taken = [port.name for port in inputs]
         output_names = distinct_names(call.output_names, taken)
@@ -53,14 +54,14 @@ class KerasModel:
         self.seeds = [_value_of(variable) for variable in call.seeds]
 
     def build(self, g: Builder, inputs: Sequence[str]) -> list[str]:
-        for warning in self.source.warnings:
+        for warning in (*self.source.warnings, *self._ties.warnings):
             g.warn(warning)
         if self.seeds:
             g.warn("A generator's state is random in each run: the file draws other values than Keras.")
         shapes = (Term(g, g.constant(seed.shape, np.int64)) for seed in self.seeds)
         seeds = [(Draws().uniform(shape) * float(GENERATOR_STATES)).name for shape in shapes]
         count = len(self._call.inputs) + len(self._call.state)
-        arguments = expanded([Term(g, x) for x in (*inputs[:count], *seeds)], self._call.ports, self._ties)
+        arguments = self._ties.expanded([Term(g, x) for x in (*inputs[:count], *seeds)])
         pairs = zip(arguments, self._traced.signature.inputs, strict=True)
         # Where JAX computes in 32 bits, it narrows a wider input as the model is called.
         return self._traced.build(g, [*(x.cast(port.dtype).name for x, port in pairs), *inputs[count:]])
@@ -112,7 +113,8 @@ class KerasModel:
     ) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Returns the traced model's feed, which has the Keras variables too, and its state."""
         count = len(self._call.state)
-        pairs = zip([*feed, *state[:count], *self.seeds], self._traced.signature.inputs, strict=True)
+        self._ties.check(arguments := [*feed, *state[:count], *self.seeds])
+        pairs = zip(arguments, self._traced.signature.inputs, strict=True)
         return [x.astype(port.dtype, copy=False) for x, port in pairs], list(state[count:])
 
     def with_fixed_draws(self, draws: FixedDraws) -> KerasModel:

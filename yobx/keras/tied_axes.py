@@ -1,87 +1,107 @@
 """Keeps apart the dynamic axes that JAX can trace only as one size, such as the batches of two inputs.
 
-On TensorFlow each has a name of its own, and one of size 1 may be broadcast. The file does the same by expanding its
-inputs, if trials show that the model computes just that. Otherwise the axes share one name.
+On TensorFlow each has a name of its own, and one of size 1 may be broadcast. The file does the same by expanding that
+input, where a trial shows that the model computes just that. On any other sizes that differ, the file fails.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import reduce
 
 import numpy as np
 
+from yobx._text import printable
 from yobx.builder.dtypes import is_float
 from yobx.frontend import Port, SourceModel
-from yobx.frontend.capabilities import current_state, traits
+from yobx.frontend.capabilities import traits
 from yobx.frontend.runs import SourceError
 from yobx.keras.flat_call import likely_sizes
-from yobx.lowering.terms import Term, maximum
+from yobx.lowering.checks import require
+from yobx.lowering.terms import Term, call, maximum
 from yobx.parity.comparison import Tolerance, compare
 
 
-def separable_ties(ports: Sequence[Port], traced: SourceModel) -> dict[str, str]:
-    """Maps each axis of `ports` that the traced model ties to others to its name there, unless the ties must stay."""
-    pairs = zip(ports, traced.signature.inputs, strict=True)
-    names = {a: b for own, port in pairs for a, b in zip(own.shape or (), port.shape or (), strict=False)}
-    shared = {b for a, b in names.items() if a != b and isinstance(b, str)}
-    ties = {str(a): str(b) for a, b in names.items() if b in shared}
-    return ties if ties and _only_broadcasts(ports, traced, ties) else {}
+class TiedAxes:
+    """`ports` are the arguments of a `FlatCall`, and `traced` is its trace, in which tied axes have one name."""
 
+    def __init__(self, ports: Sequence[Port], traced: SourceModel) -> None:
+        self._shapes, self._traced = [port.shape or () for port in ports], traced
+        pairs = zip(self._shapes, traced.signature.inputs, strict=True)
+        names = {a: b for own, port in pairs for a, b in zip(own, port.shape or (), strict=False) if isinstance(b, str)}
+        #: For each tied axis, all the axes that it is tied to, itself included.
+        groups = {str(axis): tuple(str(x) for x in names if names[x] == name) for axis, name in names.items()}
+        self._groups = {axis: group for axis, group in groups.items() if len(group) > 1}
+        #: The axes that the model broadcasts, and those at whose size 1 it computes something else.
+        self._broadcast: set[str] = set()
+        self._unlike: set[str] = set()
+        if self._groups:
+            self._try_ones(ports)
 
-def expanded(inputs: Sequence[Term], ports: Sequence[Port], ties: Mapping[str, str]) -> list[Term]:
-    """Gives the tied axes one size. The run fails unless each has that size, or 1."""
-    found: dict[str, list[Term]] = {}
-    for x, port in zip(inputs, ports, strict=True):
-        for axis, name in enumerate(port.shape or ()):
-            if isinstance(name, str) and name in ties:
-                found.setdefault(ties[name], []).append(x.size(axis))
-    common = {name: reduce(maximum, found[shared]) for name, shared in ties.items()}
+    def __bool__(self) -> bool:
+        return bool(self._groups)
 
-    def expand(x: Term, shape: Sequence[object]) -> Term:
-        sizes = [common.get(str(name), size) for name, size in zip(shape, x.sizes, strict=True)]
-        return x.expand(*sizes).reshape(*sizes)  # The Reshape tells the builder that the sizes are now equal.
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            printable(f"JAX traces the axes {self._groups[axis]} as one, so the file fails if {axis!r} is the smaller.")
+            for axis in sorted(self._unlike)
+        ]
 
-    shapes = (port.shape or () for port in ports)
-    return [x if ties.keys().isdisjoint(shape) else expand(x, shape) for x, shape in zip(inputs, shapes, strict=True)]
+    def expanded(self, inputs: Sequence[Term]) -> list[Term]:
+        """Gives the axes of each group one size."""
+        places = ((name, x, i) for x, shape in zip(inputs, self._shapes, strict=True) for i, name in enumerate(shape))
+        own = {name: x.size(axis) for name, x, axis in places if name in self._groups}
+        common: dict[object, Term] = {a: reduce(maximum, (own[b] for b in group)) for a, group in self._groups.items()}
 
+        def expand(x: Term, shape: Sequence[object]) -> Term:
+            for name in (name for name in self._groups if name in shape and name not in self._broadcast):
+                x = call(require, x, own[name].equals(common[name]), f"{' and '.join(self._groups[name])} must be equal")
+            sizes = [common.get(name, size) for name, size in zip(shape, x.sizes, strict=True)]
+            x = x if self._broadcast.isdisjoint(shape) else x.expand(*sizes)
+            return x.reshape(*sizes)  # This tells the builder that the sizes are now equal.
 
-def _only_broadcasts(ports: Sequence[Port], traced: SourceModel, ties: Mapping[str, str]) -> bool:
-    """Whether the model, where some tied axes have size 1, either fails or computes as if they were expanded."""
-    rng, state, allowed = (
-        np.random.default_rng(0),
-        current_state(traced),
-        Tolerance(precisions=traits(traced).float_dtypes),
-    )
+        pairs = zip(inputs, self._shapes, strict=True)
+        return [x if common.keys().isdisjoint(shape) else expand(x, shape) for x, shape in pairs]
 
-    def shapes_at(sizes: Mapping[str, int]) -> list[list[int]]:
-        return [[sizes[n] if isinstance(n, str) else n or 0 for n in port.shape or ()] for port in ports]
+    def check(self, feed: Sequence[np.ndarray]) -> None:
+        """Raises `SourceError` for the sizes that the warnings rule out, as if the model had rejected them."""
+        sizes = {a: n for x, shape in zip(feed, self._shapes, strict=True) for a, n in zip(shape, x.shape, strict=False)}
+        for axis in self._unlike:
+            if any(sizes.get(other, 0) > sizes.get(axis, 0) for other in self._groups[axis]):
+                raise SourceError(f"the axis {axis!r} must be as large as each of {self._groups[axis]}")
 
-    def drawn(sizes: Mapping[str, int]) -> list[np.ndarray]:
-        pairs = zip(shapes_at(sizes), traced.signature.inputs, strict=True)
+    def _try_ones(self, ports: Sequence[Port]) -> None:
+        sizes = next((sizes for sizes in likely_sizes(ports) if self._results(self._drawn(sizes)) is not None), None)
+        if sizes is None:
+            self._unlike = set(self._groups)
+            return
+        allowed = Tolerance(precisions=traits(self._traced).float_dtypes).allowed_overall
+        for ones in self._choices_of_ones():
+            feed = self._drawn(sizes | dict.fromkeys(ones, 1))
+            if (expected := self._results(feed)) is not None:
+                results = self._results([*map(np.broadcast_to, feed, self._shapes_at(sizes))]) or []
+                pairs = zip(results, expected, strict=False)
+                agrees = results and all(compare(a, b, 10 * allowed(b)).problem is None for a, b in pairs)
+                (self._broadcast if agrees else self._unlike).update(ones)
+        self._broadcast -= self._unlike
+
+    def _choices_of_ones(self) -> Iterator[Sequence[str]]:
+        """Yields each tied axis alone, and all the others that it is tied to."""
+        for axis, group in self._groups.items():
+            yield [axis]
+            if len(group) > 2:
+                yield [other for other in group if other != axis]
+
+    def _shapes_at(self, sizes: Mapping[str, int]) -> list[list[int]]:
+        return [[sizes[size] if isinstance(size, str) else size or 0 for size in shape] for shape in self._shapes]
+
+    def _drawn(self, sizes: Mapping[str, int]) -> list[np.ndarray]:
+        rng, pairs = np.random.default_rng(0), zip(self._shapes_at(sizes), self._traced.signature.inputs, strict=True)
         return [(rng.random(n) if is_float(x.dtype) else rng.integers(0, 2, n)).astype(x.dtype) for n, x in pairs]
 
-    def agrees(sizes: Mapping[str, int], ones: set[str]) -> bool:
-        feed = drawn({name: 1 if name in ones else size for name, size in sizes.items()})
+    def _results(self, feed: Sequence[np.ndarray]) -> list[np.ndarray] | None:
         try:
-            expected = traced.run(feed, state)
+            return self._traced.run(feed, [])
         except SourceError:
-            return True
-        results = traced.run([*map(np.broadcast_to, feed, shapes_at(sizes))], state)
-        pairs = zip(results, expected, strict=True)
-        return all(compare(a, b, 10 * allowed.allowed_overall(b)).problem is None for a, b in pairs)
-
-    for sizes in likely_sizes(ports):
-        with suppress(SourceError):
-            traced.run(drawn(sizes), state)
-            return all(agrees(sizes, ones) for ones in _choices_of_ones(ties))
-    return False
-
-
-def _choices_of_ones(ties: Mapping[str, str]) -> Iterator[set[str]]:
-    """Yields each tied axis alone, and all the others that it is tied to."""
-    for name, shared in ties.items():
-        yield {name}
-        if len(others := {other for other in ties if ties[other] == shared and other != name}) > 1:
-            yield others
+            return None
