@@ -76,14 +76,17 @@ FORMS = {
     "exchanged gate": (lambda x: over_batch(gru, x, reverse=True), "GRU"),
     "last row": (lambda x: over_batch(gru, x, reverse=True)[1][-1], "GRU"),
     "vmap": (jax.vmap(lambda x: lax.scan(gru_on_vectors, jnp.ones(4), x)), "GRU"),
-    "columns without a batch": (lambda x: lax.scan(gru_on_vectors, jnp.ones(4), x[0]), "GRU"),
-    "rows without a batch": (lambda x: lax.scan(lstm, (jnp.ones(4),) * 2, x[0], reverse=True), "LSTM"),
+    "columns without a batch": (lambda x: lax.scan(gru_on_vectors, jnp.ones(4), x.sum(0)), "GRU"),
+    "rows without a batch": (lambda x: lax.scan(lstm, (jnp.ones(4),) * 2, x.sum(0), reverse=True), "LSTM"),
     "projection before the loop": (projected, "RNN"),
     "no projection": (
         lambda x: over_batch(lambda h, row: (jnp.tanh(row + h @ U[:, :4]),) * 2, x[..., (0, 1, 2, 0)]),
         "Loop",
     ),
-    "every cell state": (lambda x: lax.scan(lambda s, row: (lstm(s, row)[0],) * 2, (jnp.ones(4),) * 2, x[0]), "Loop"),
+    "every cell state": (
+        lambda x: lax.scan(lambda s, row: (lstm(s, row)[0],) * 2, (jnp.ones(4),) * 2, x.sum(0)),
+        "Loop",
+    ),
     "input from the state": (lambda x: over_batch(lambda h, row: gru(h, row * h[:, :3]), x), "Loop"),
 }
 
