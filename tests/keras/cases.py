@@ -187,8 +187,13 @@ def two_sequences_with_weights():
 def tokens_and_mask():
     tokens, mask = (keras.Input((None,), dtype="int32", name=name) for name in ("tokens", "mask"))
     hidden, is_real = layers.Embedding(6, 4)(tokens), ops.expand_dims(ops.not_equal(mask, 0), 1)
-    model = randomised(keras.Model([tokens, mask], layers.MultiHeadAttention(2, 2)(hidden, hidden, attention_mask=is_real)))
-    calls = [[ints(n, t, low=0, high=6), np.tile(np.int32(np.arange(t) < 3), (rows, 1))] for n, t, rows in ((2, 4, 2), (3, 5, 1))]
+    model = randomised(
+        keras.Model([tokens, mask], layers.MultiHeadAttention(2, 2)(hidden, hidden, attention_mask=is_real))
+    )
+    calls = [
+        [ints(n, t, low=0, high=6), np.tile(np.int32(np.arange(t) < 3), (rows, 1))]
+        for n, t, rows in ((2, 4, 2), (3, 5, 1))
+    ]
     return Case(model, calls, verifies=True)
 
 

@@ -16,7 +16,7 @@ from tests.keras.cases import QUICK, SLOW
 from tests.keras.child import check
 from tests.support import ROOT, assert_same, floats, run
 
-BACK_ENDS = ["torch"]
+BACK_ENDS = ["torch", "jax"]
 
 
 def reports(backend, *names):

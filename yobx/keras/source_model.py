@@ -52,6 +52,7 @@ class KerasModel:
         self.examples = [x.example for x in call.inputs]
         #: The values at which `run` starts the random generators.
         self.seeds = [_value_of(variable) for variable in call.seeds]
+        self.has_fixed_draws = False
 
     def build(self, g: Builder, inputs: Sequence[str]) -> list[str]:
         for warning in (*self.source.warnings, *self._ties.warnings):
@@ -102,7 +103,15 @@ class KerasModel:
         return capabilities.run_perturbed(self.runner, self._sample_for_traced(sample), epsilon, rng)
 
     def record(self, sample: Sample) -> Tape:
-        return capabilities.record(self.runner, self._sample_for_traced(sample))
+        tape = capabilities.record(self.runner, self._sample_for_traced(sample))
+        first = len(self._call.inputs) + len(self._call.state)
+        for seed in tape.inputs[first : first + len(self.seeds)]:
+            seed.is_random = not self.has_fixed_draws
+        del tape.inputs[first : first + len(self.seeds)]
+        for step in tape.steps if self.seeds else ():
+            for result in step.outputs:
+                result.is_random |= any(x.is_random for x in step.inputs)
+        return tape
 
     def _sample_for_traced(self, sample: Sample) -> Sample:
         feed, state = self._for_traced(sample.feed, sample.state)
@@ -119,6 +128,7 @@ class KerasModel:
 
     def with_fixed_draws(self, draws: FixedDraws) -> KerasModel:
         variant = copy(self)
+        variant.has_fixed_draws = True
         variant.runner = capabilities.with_fixed_draws(self.runner, draws)
         variant.seeds = [np.full_like(seed, draws.quantile * GENERATOR_STATES) for seed in self.seeds]
         return variant

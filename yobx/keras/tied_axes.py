@@ -7,7 +7,7 @@ input, where a trial shows that the model computes just that. On any other sizes
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from yobx.frontend.capabilities import traits
 from yobx.frontend.runs import SourceError
 from yobx.keras.flat_call import likely_sizes
 from yobx.lowering.checks import require
-from yobx.lowering.terms import Term, call, maximum
+from yobx.lowering.terms import Term, call
 from yobx.parity.comparison import Tolerance, compare
 
 
@@ -52,11 +52,24 @@ class TiedAxes:
         """Gives the axes of each group one size."""
         places = ((name, x, i) for x, shape in zip(inputs, self._shapes, strict=True) for i, name in enumerate(shape))
         own = {name: x.size(axis) for name, x, axis in places if name in self._groups}
-        common: dict[object, Term] = {a: reduce(maximum, (own[b] for b in group)) for a, group in self._groups.items()}
+
+        @cache
+        def size_of_group(group: tuple[str, ...]) -> Term:
+            """Reads the size from a shape, since the builder keeps no symbol for the result of a Max."""
+            if (fixed := next((name for name in group if name not in self._broadcast), None)) is not None:
+                return own[fixed]
+            first, *others = (own[name] for name in group)
+            return reduce(Term.expand, others, first.zeros(first)).size(0)
+
+        common: dict[object, Term] = {axis: size_of_group(group) for axis, group in self._groups.items()}
 
         def expand(x: Term, shape: Sequence[object]) -> Term:
             for name in (name for name in self._groups if name in shape and name not in self._broadcast):
-                x = call(require, x, own[name].equals(common[name]), f"{' and '.join(self._groups[name])} must be equal")
+                if own[name] is common[name]:
+                    continue
+                x = call(
+                    require, x, own[name].equals(common[name]), f"{' and '.join(self._groups[name])} must be equal"
+                )
             sizes = [common.get(name, size) for name, size in zip(shape, x.sizes, strict=True)]
             x = x if self._broadcast.isdisjoint(shape) else x.expand(*sizes)
             return x.reshape(*sizes)  # This tells the builder that the sizes are now equal.
@@ -66,7 +79,9 @@ class TiedAxes:
 
     def check(self, feed: Sequence[np.ndarray]) -> None:
         """Raises `SourceError` for the sizes that the warnings rule out, as if the model had rejected them."""
-        sizes = {a: n for x, shape in zip(feed, self._shapes, strict=True) for a, n in zip(shape, x.shape, strict=False)}
+        sizes = {
+            a: n for x, shape in zip(feed, self._shapes, strict=True) for a, n in zip(shape, x.shape, strict=False)
+        }
         for axis in self._unlike:
             if any(sizes.get(other, 0) > sizes.get(axis, 0) for other in self._groups[axis]):
                 raise SourceError(f"the axis {axis!r} must be as large as each of {self._groups[axis]}")
