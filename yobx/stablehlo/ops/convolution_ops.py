@@ -50,7 +50,7 @@ def _convolve(sts: Scope, op: Op, x: Term, weights: Term) -> Term:
     for axis, is_reversed in enumerate(op.attributes.get("window_reversal") or (), start=2):
         weights = weights.cut(axis, step=-1 if is_reversed else None)
 
-    shape = [batch, outputs, *(slide.count for slide in slides)]
+    shape = [batch, outputs, *(slide.positions for slide in slides)]
     if 0 in (*shape, channels, *image, *kernel):
         y = x.zeros(sts.vector(shape))
     elif not slides:
@@ -95,7 +95,7 @@ def _transposed(sts: Scope, x: Term, weights: Term, slides: list[Slide], groups:
     low, high = [slide.low - slide.reach + 1 for slide in slides], [slide.high - slide.reach + 1 for slide in slides]
     # The attributes take what they can of the difference. The positions beyond see only zeros.
     crop_low, crop_high = ([max(-n, 0) if isinstance(n, int) else 0 for n in amounts] for amounts in (low, high))
-    if any(isinstance(slide.size, int) and max(-slide.low, -slide.high) > 0 for slide in slides):
+    if any(isinstance(n, int) and n < 0 for slide in slides for n in (slide.low, slide.high)):
         crop_low = crop_high = [0] * len(slides)  # One end may be cropped past the other.
     spacings = [slide.spacing for slide in slides]
     extra = [min(max(n, 0), step - 1) if isinstance(n, int) else 0 for n, step in zip(high, spacings, strict=True)]

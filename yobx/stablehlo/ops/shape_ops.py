@@ -79,7 +79,7 @@ def _merged(sts: Scope, x: Term, size: Size) -> Term | int:
     shape = sts.shape_of(x)
     for first, last in sorted(combinations(range(x.rank + 1), 2), key=lambda run: run[1] - run[0]):
         if always_equal(math.prod(shape[first:last]), size):
-            return product([x.size(axis) for axis in range(first, last)])  # type: ignore[no-any-return]
+            return product([x.size(axis) for axis in range(first, last)])
     return sts.scalar(size)
 
 

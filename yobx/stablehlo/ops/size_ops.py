@@ -139,4 +139,5 @@ def _note_multiple(sts: Scope, test: Op) -> None:
         and isinstance(divisor, int)
         and divisor > 0
     ):
-        sts.restate_axis(*size.atom.operands, size // divisor * divisor)
+        value, axis = size.atom.operands
+        sts.restate_axis(value, axis, size // divisor * divisor)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ def convert_reduce_window(sts: Scope, op: Op) -> list[Term]:
     (body,), count, slides = op.bodies, len(op.outputs), _slides(sts, op)
     operands, starts = sts.terms(op.inputs[:count]), sts.terms(op.inputs[count : 2 * count])
     reduction = reduction_of(body) if count == 1 and not op.inputs[0].is_complex else None
-    shape = [slide.count for slide in slides]
+    shape = [slide.positions for slide in slides]
     if 0 in shape or 0 in (slide.size for slide in slides):
         results = _filled(sts, starts, slides)
     elif (running := _running_axis(slides)) is not None:
@@ -65,7 +66,7 @@ def convert_reduce_window(sts: Scope, op: Op) -> list[Term]:
 
 def _filled(sts: Scope, values: Sequence[Term], slides: Sequence[Slide]) -> list[Term]:
     """Repeats each value for every position of the window."""
-    return [x.expand(sts.vector([*(slide.count for slide in slides), *sts.shape_of(x)])) for x in values]
+    return [x.expand(sts.vector([*(slide.positions for slide in slides), *sts.shape_of(x)])) for x in values]
 
 
 def _running_axis(slides: Sequence[Slide]) -> tuple[int, bool] | None:
@@ -99,7 +100,7 @@ def _accumulate(
 def _reduce(sts: Scope, x: Term, start: Term, reduction: str, slides: list[Slide]) -> Term:
     """A sum is no AveragePool, which would round the sums of whole numbers. See `match_average`."""
     if reduction == "max" and is_float(x.dtype):
-        y = _pool(x, slides, lambda *operands: windows.max_pool(*operands, Mark.PROPAGATES_NAN))
+        y = _pool(x, slides, partial(windows.max_pool, marks=Mark.PROPAGATES_NAN))
         if y is not None:
             return y if is_identity(start, reduction) else node("Max", y, start)
     x = spread_and_padded(sts, x, slides, x.constant(identity_of(reduction, x.dtype)))
@@ -134,13 +135,13 @@ def match_average(sts: Scope, op: Op) -> Term | None:
     if total is None or not is_float(onnx_dtype(op.outputs[0])):
         return None
     slides, divisor = _slides(sts, total), sts.unbroadcast(op.inputs[1]).known
-    if any(slide.dilation > 1 or 0 in (slide.size, slide.count) for slide in slides):
+    if any(slide.dilation > 1 or 0 in (slide.size, slide.positions) for slide in slides):
         return None
     counts_padding = divisor is not None and bool(np.all(divisor == math.prod(slide.kernel for slide in slides)))
     if not counts_padding and not _counts_elements(sts, op.inputs[1], slides):
         return None
-    y = _pool(sts.term(total.inputs[0]), slides, lambda *operands: windows.average_pool(*operands, counts_padding))
-    return None if y is None else sts.with_shape(y, [slide.count for slide in slides])
+    y = _pool(sts.term(total.inputs[0]), slides, partial(windows.average_pool, counts_padding=counts_padding))
+    return None if y is None else sts.with_shape(y, [slide.positions for slide in slides])
 
 
 def _window_sum(sts: Scope, x: Tensor) -> Op | None:
@@ -171,7 +172,7 @@ def _fold(sts: Scope, slides: list[Slide], state: list[Term], step: Callable[...
     indices = sts.with_shape(arange(sts.scalar(math.prod(shape))).reshape(sts.vector(shape)), shape)
     indices = spread_and_padded(sts, indices, slides, indices.constant(-1))
     kernel = [sts.scalar(slide.kernel) for slide in slides]
-    firsts = [arange(sts.scalar(slide.count)) * slide.stride for slide in slides]
+    firsts = [arange(sts.scalar(slide.positions)) * slide.stride for slide in slides]
 
     def at_element(number: Term, *state: Term) -> list[Term]:
         places = indices

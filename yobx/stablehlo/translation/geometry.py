@@ -36,7 +36,7 @@ class Slide(NamedTuple):
         return 0 if self.size == 0 else (self.size - 1) * self.spacing + 1
 
     @property
-    def count(self) -> Size:
+    def positions(self) -> Size:
         """The number of the window's positions."""
         return _not_negative((self.spread_size + self.low + self.high - self.reach) // self.stride + 1)
 
