@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,9 +32,7 @@ def tabulate(*sizes: Size) -> list[np.ndarray] | None:
 
     Returns None unless the sizes depend on the same one axis, and grow no faster than it does by a constant factor.
     """
-    leaves = _leaves(*sizes)
-    courses = [_course(size) for size in sizes] if len(leaves) <= 1 else [None]
-    if (length := _length(courses)) is None:
+    if len(_leaves(*sizes)) > 1 or (length := _length([*map(_course, sizes)])) is None:
         return None
     return [_values(size, length) for size in sizes]
 
@@ -66,7 +64,8 @@ def always_equal(a: Size, b: Size) -> bool:
     by_axis: dict[Atom, set[Atom]] = {}
     for atom in {atom for atoms in difference.terms for atom in atoms}:
         by_axis.setdefault(min(_leaves(size_from(atom))), set()).add(atom)
-    degree, values = max(map(len, difference.terms)), {}
+    degree = max(map(len, difference.terms))
+    values: dict[Atom, Any] = {}
     for position, atoms in enumerate(by_axis.values()):
         sizes = [*map(size_from, atoms)]
         length = _length([*map(_course, sizes)], degree + 1) if len(_leaves(*sizes)) == 1 else None
