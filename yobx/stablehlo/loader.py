@@ -75,4 +75,5 @@ def _traced(function: Function, options: LoadOptions, custom_calls: list[str]) -
     traced = trace_symbolically(function, arguments)
     program = function_program(function, traced.arguments, traced.trace, custom_calls)
     traced.tests.check(program, traced.shapes, traced.start)
-    return replace(program, warnings=[*program.warnings, *traced.warnings])
+    least = {axis: found.low for axis, found in traced.ranges.items()}
+    return replace(program, warnings=[*program.warnings, *traced.warnings], least_sizes=least)

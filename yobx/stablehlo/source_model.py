@@ -126,6 +126,10 @@ class StableHloModel:
         program = self._program
         if program.arguments.symbolic_sizes()[0]:  # The user's own constraints rule sizes out, whatever the code takes.
             self._record(self._block.computing([], has_effect), feed, state)
+        for x, port in zip(feed, program.arguments.inputs, strict=True):
+            for size, axis in zip(x.shape, port.shape, strict=False):
+                if isinstance(axis, str) and size < (least := program.least_sizes.get(axis, 0)):
+                    raise SourceError(f"the axis {axis!r} must be at least {least}")
         inputs = [for_jax(x, like) for x, like in zip(feed, program.arguments.inputs, strict=True)]
         variables = {name: for_jax(x, program.weights[name]) for name, x in zip(self._state, state, strict=True)}
         try:

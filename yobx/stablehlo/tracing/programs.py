@@ -29,6 +29,8 @@ class Program:
     #: The names of the weights that a call assigns to.
     changed: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    #: Below these sizes of some axes, the source runs only by accident: an inner array is empty, or a size of 1 broadcasts.
+    least_sizes: Mapping[str, int] = field(default_factory=dict)
 
 
 def exported_program(exported: jax.export.Exported, dynamic_shapes: Any) -> Program:

@@ -11,7 +11,7 @@ import traceback
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, combinations, islice
 from typing import Any, NamedTuple
@@ -67,7 +67,15 @@ class SymbolicTrace:
     #: A value for each of JAX's size variables, where one is known.
     start: dict[str, int]
     tests: SizeTests
-    warnings: list[str] = field(default_factory=list)
+    #: For each axis at which the function takes only some sizes, those sizes.
+    ranges: dict[str, Range]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            printable(f"The axis {axis!r} must be {found}, as in the source. The file fails at other sizes.")
+            for axis, found in self.ranges.items()
+        ]
 
 
 def trace_symbolically(function: Function, arguments: Arguments) -> SymbolicTrace:
@@ -83,15 +91,9 @@ def trace_symbolically(function: Function, arguments: Arguments) -> SymbolicTrac
     start, ranges, ties = sizes.accepted_start(), dict[str, Range](), dict[str, str]()
     with suppress(_TraceGrows):
         ranges, ties = sizes.accepted_ranges(start)
-    if ties or any(map(str, ranges.values())):
+    if ties or any(found != Range() for found in ranges.values()):
         try:
-            traced = sizes.traced(ranges, ties, start)
-            traced.warnings += (
-                printable(f"The axis {axis!r} must be {found}, as in the source. The file fails at other sizes.")
-                for axis, found in ranges.items()
-                if str(found)
-            )
-            return traced
+            return sizes.traced(ranges, ties, start)
         except Exception as error:
             failure = error
     raise _refusal("JAX cannot trace the function with dynamic sizes", failure, _ADVICE) from failure
@@ -138,8 +140,9 @@ class _Sizes:
         with tests.listening():
             traced = trace(self._function, self._arguments, shapes)
         names: dict[Any, str] = dict(ties)
+        limited = {axis: found for axis, found in ranges.items() if found != Range()}
         inputs = [replace(x, shape=tuple(names.get(n, n) for n in x.shape)) for x in self._arguments.inputs]
-        return SymbolicTrace(traced, replace(self._arguments, inputs=inputs), shapes, values, tests)
+        return SymbolicTrace(traced, replace(self._arguments, inputs=inputs), shapes, values, tests, limited)
 
     def _shapes(self, sizes: Mapping[str, Any]) -> list[tuple[Any, ...]]:
         return [tuple(sizes[n] if isinstance(n, str) else n for n in x.shape) for x in self._arguments.inputs]
