@@ -118,3 +118,4 @@ def test_unet_whose_sizes_are_multiples():
     counts = nested_op_counts(converted.proto)
     assert [counts[kind] for kind in ("LayerNormalization", "Sigmoid", "Resize")] == [1, 1, 1]
     assert converted.verify([[x] for x in images], locate=True).ok
+    assert converted.verify().ok

@@ -46,30 +46,6 @@ def assert_close(got, want, is_sum=False):
     return np.testing.assert_allclose(got, want, 1e-5, 1e-5 * largest if is_sum else 1e-6 * min(largest, 1))
 
 
-def assert_orthonormal(columns):
-    product = columns.mT @ columns
-    assert_close(product, np.broadcast_to(np.eye(product.shape[-1], dtype=product.dtype), product.shape), True)
-
-
-def assert_same_eigh(case, got, want):
-    """The signs of the vectors are free, so they must be orthonormal, and give the same matrix as JAX's."""
-    (vectors, values), (their_vectors, their_values) = (sorted(pair, key=lambda x: -x.ndim) for pair in (got, want))
-    assert_close(values, their_values, True)
-    assert_orthonormal(vectors)
-    matrix = their_vectors * their_values[..., None, :] @ their_vectors.mT
-    assert_close(vectors * values[..., None, :] @ vectors.mT, matrix, True)
-
-
-def assert_same_svd(case, got, want):
-    """As for `eigh`. The results are the singular values, and may go on with the two matrices of vectors."""
-    assert_close(got[0], want[0], True)
-    if len(want) > 1:
-        assert_orthonormal(got[1])
-        assert_orthonormal(got[2].mT)
-        count = want[0].shape[-1]
-        assert_close(*(u[..., :count] * s[..., None, :] @ vt[..., :count, :] for s, u, vt in (got, want)), True)
-
-
 def assert_same_sort(case, got, want):
     """An unstable sort may put the other operands in any order where the keys are equal."""
     axis, key_count = case.params["dimension"], case.params["num_keys"]
@@ -86,10 +62,9 @@ def assert_same_values(case, got, want):
 def difference_in(case, got, want):
     """Returns what is wrong with the file's results, or None."""
     is_unstable = case.group_name == "sort" and not case.params["is_stable"]
-    check = {"eigh": assert_same_eigh, "svd": assert_same_svd}.get(case.group_name, assert_same_values)
     try:
         assert [(y.dtype, y.shape) for y in got] == [(y.dtype, y.shape) for y in want], "other dtypes or shapes"
-        (assert_same_sort if is_unstable else check)(case, got, want)
+        (assert_same_sort if is_unstable else assert_same_values)(case, got, want)
     except AssertionError as error:
         return str(error)
     return None

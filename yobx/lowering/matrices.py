@@ -248,19 +248,3 @@ def thin_svd(x: Term, descending: bool = True) -> tuple[Term, Term, Term]:
     values, order = (y.reshape(*x.sizes[:-2], minimum(height, width)) for y in (values, order))
     both = both.pick(order[..., None, :].expand(height + width, 1), -1)
     return values, both[..., :height, :] / maximum(values[..., None, :], 1e-300), both[..., height:, :]
-
-
-def completed(vectors: Term, width: Term) -> Term:
-    """Returns `width` orthonormal columns. They start with `vectors`, of which those that are zero must come last."""
-    packed, scales = householder_reflections(vectors)
-    signs = where(diagonal(packed) < 0, packed.constant(-1), 1).pad(-1, 0, width - vectors.size(-1), 1.0)
-    return householder_product(packed, scales, width) * signs[..., None, :]
-
-
-def orientations(vectors: Term) -> Term:
-    """Returns a row with a sign for each column: that of its sum, where element i has the weight 1 / sqrt(i + 2).
-
-    Unlike the sign of the first or of the largest element, this is no matter of rounding for a matrix with a pattern.
-    """
-    weights = 1 / (arange(vectors.size(-2)) + 2).float64().sqrt()
-    return where((vectors * weights[:, None]).sum(-2, keepdims=True) < 0, vectors.constant(-1), 1)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import importlib.util
 import sys
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from yobx._errors import MissingFramework
 from yobx.frontend import LoadOptions, OpEntry, SourceModel
 from yobx.frontend.formats import Format, ModelFile, is_jax_export
+from yobx.stablehlo.installation import require_jax
 from yobx.stablehlo.references import package_of, references
 
 _OWN, _OTHERS = {"jax", "jaxlib", "flax"}, {"tensorflow", "keras", "tf_keras", "torch"}
@@ -49,8 +48,3 @@ class StableHloFrontend:
         from yobx.stablehlo.op_catalog import page_lines
 
         return page_lines()
-
-
-def require_jax() -> None:
-    if importlib.util.find_spec("jax") is None:
-        raise MissingFramework("this model needs JAX, which is not installed: install yobx with its extra [jax]")

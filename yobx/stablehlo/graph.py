@@ -49,7 +49,7 @@ class Tensor:
         x = self.constant
         if x is None or not x.size or (x.size > 1 and any(x.strides)):
             return None
-        return x[(*[0] * x.ndim, ...)]
+        return np.asarray(x.flat[0])
 
     def produced_by(self, *op_types: str) -> Op | None:
         return self.producer if self.producer is not None and self.producer.type in op_types else None

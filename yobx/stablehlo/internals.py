@@ -69,7 +69,8 @@ class WatchedScope(jax.export.SymbolicScope):
         if outermost is not None and frame is not None:
             code = outermost.f_code
             if code.co_name in ("__eq__", "__ne__", "__mod__", "__divmod__"):
-                self._report(code.co_name, *(outermost.f_locals[name] for name in code.co_varnames[:2]), frame)
+                left, right = (outermost.f_locals[name] for name in code.co_varnames[:2])
+                self._report(code.co_name, left, right, frame)
         return self._rules
 
     @_normalization_rules.setter

@@ -16,7 +16,7 @@ from yobx.stablehlo.loading.vetting import check_intact, vet
 from yobx.stablehlo.registry import USER, Converter
 from yobx.stablehlo.running.recorder import BlockRecorder
 from yobx.stablehlo.running.single_ops import OpRunner
-from yobx.stablehlo.source_model import traits_of
+from yobx.stablehlo.running.traits import traits_of
 from yobx.stablehlo.translation.walk import StableHloWalk
 
 

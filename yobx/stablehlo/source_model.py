@@ -22,12 +22,11 @@ from yobx.frontend.tape import Tape, TooManySteps, Value
 from yobx.stablehlo.graph import Block
 from yobx.stablehlo.loading.modules import load_module
 from yobx.stablehlo.loading.reader import has_effect
-from yobx.stablehlo.ops.control_ops import may_run_forever
 from yobx.stablehlo.registry import Converter
-from yobx.stablehlo.running.free_signs import outputs_that_show_signs
 from yobx.stablehlo.running.op_behaviors import behavior_of
 from yobx.stablehlo.running.recorder import BlockRecorder
 from yobx.stablehlo.running.single_ops import OpRunner
+from yobx.stablehlo.running.traits import traits_of
 from yobx.stablehlo.tracing.arrays import for_file, for_jax, port_for
 from yobx.stablehlo.tracing.programs import Program
 from yobx.stablehlo.translation.scope import onnx_dtype, onnx_shape
@@ -53,7 +52,6 @@ class StableHloModel:
         state = [StatePorts(port_for(x, v.dtype, v.shape), y) for (x, y), v in zip(ports, variables, strict=True)]
         self.signature = Signature(inputs, kept, state)
         self.examples = [x.example for x in program.arguments.inputs]
-        self._signed_outputs = outputs_that_show_signs(self._block)
         self._runner = OpRunner(self._module.native.context)
 
     def _with_state(self, main: Block) -> tuple[Block, list[str]]:
@@ -134,13 +132,9 @@ class StableHloModel:
         variables = {name: for_jax(x, program.weights[name]) for name, x in zip(self._state, state, strict=True)}
         try:
             outputs, changed = program.run(inputs, variables, change)
-            results = [*(for_file(outputs[i]) for i in self._kept), *(for_file(changed[name]) for name in self._state)]
+            return [*(for_file(outputs[i]) for i in self._kept), *(for_file(changed[name]) for name in self._state)]
         except Exception as error:  # The user's code may raise anything.
             raise SourceError(f"{type(error).__name__}: {brief(error)}") from error
-        if self._signed_outputs:
-            recorded = self.record(Sample(list(feed), list(state), [])).outputs
-            return [recorded[i].data if i in self._signed_outputs else y for i, y in enumerate(results)]
-        return results
 
     def record(self, sample: Sample) -> Tape:
         return self._record(self._block, sample.feed, sample.state)
@@ -167,17 +161,10 @@ class StableHloModel:
     def inventory(self) -> Inventory:
         pairs = zip(self.signature.output_names, self._block.outputs, strict=False)
         ops = [op for op in self._block.all_ops() if not all(y.is_size for y in op.outputs)]
-        stored = {x for op in ops for x in op.inputs if x.constant is not None and x.rank and x.uniform_value is None}
-        weights = [*self._program.weights.values(), *(x.constant for x in stored)]
+        read = {x for op in ops for x in op.inputs if x.rank and x.uniform_value is None}
+        weights = [*self._program.weights.values(), *(x.constant for x in read if x.constant is not None)]
         return Inventory(
             [Port(name, onnx_dtype(y), onnx_shape(y)) for name, y in pairs],
             Counter(op.type for op in ops),
             sum(x.size for x in weights if isinstance(x.dtype, np.dtype) and is_float(x.dtype)),
         )
-
-
-def traits_of(block: Block) -> Traits:
-    ops = list(block.all_ops())
-    tensors = (*block.inputs, *(y for op in ops for y in op.outputs))
-    dtypes = {onnx_dtype(x) for x in tensors if x.dtype is not None}
-    return Traits(frozenset(filter(is_float, dtypes)), may_run_forever=any(map(may_run_forever, ops)))

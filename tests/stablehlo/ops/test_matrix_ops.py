@@ -37,6 +37,8 @@ SQUARE = {
     "solve": lambda x: linalg.solve(x, x[..., :1] + 1),
     "det": lambda x: (linalg.det(x), linalg.slogdet(x)),
     "eigvalsh": linalg.eigvalsh,
+    "svd_values": lambda x: linalg.svd(x)[1],
+    "hermitian_pinv": lambda x: linalg.pinv(x, hermitian=True),
     "cho_solve": lambda x: jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(x), x + 1),
     "tridiagonal_solve": lambda x: lax.linalg.tridiagonal_solve(x[:, 0], x[:, 1], x[:, 2], x),
 }
@@ -84,47 +86,6 @@ def test_triangular_solves(platform):
         np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-5)
 
 
-def assert_orthonormal(x):
-    np.testing.assert_allclose(x.mT @ x, np.broadcast_to(np.eye(x.shape[-1]), (x.mT @ x).shape), atol=1e-6)
-
-
-def test_eigenvectors():
-    converted = convert(linalg.eigh, (floats(1, 4, 4),), (floats(2, 4, 4),))
-    x = np.stack([positive(4) - 3, np.zeros((4, 4)), np.ones((4, 4)), -np.eye(4)]).astype(np.float32)
-    values, vectors = run(session_for(converted.proto), x)
-    np.testing.assert_allclose(values, linalg.eigvalsh(x), atol=1e-5)
-    np.testing.assert_allclose(vectors * values[:, None] @ vectors.mT, x, atol=1e-5)
-    assert_orthonormal(vectors)
-    assert "sign of each vector" in str(converted.warnings)
-
-
-@slow
-@pytest.mark.parametrize("is_full", [False, True])
-@pytest.mark.parametrize("shape", [(6, 3), (3, 6), (4, 4)])
-def test_singular_vectors(shape, is_full):
-    converted = convert(lambda x: linalg.svd(x, is_full), (floats(1, *shape),), (floats(2, *shape),))
-    x = np.stack([floats(*shape), np.zeros(shape), np.ones(shape), np.eye(*shape)]).astype(np.float32)
-    left, values, right = run(session_for(converted.proto), x)
-    np.testing.assert_allclose(values, linalg.svdvals(x), atol=1e-5)
-    np.testing.assert_allclose(left[..., : min(shape)] * values[:, None] @ right[:, : min(shape)], x, atol=1e-5)
-    assert_orthonormal(left)
-    assert_orthonormal(right.mT)
-    assert converted.verify(locate=True).ok
-
-
-@slow
-def test_verify_follows_free_signs_and_still_finds_a_fault():
-    def project(x):
-        return jnp.maximum(x @ linalg.eigh(x.T @ x)[1], 0)
-
-    def wrong_maximum(g, sts, outputs, op):
-        return g.op.Abs(sts[op.inputs[0].name])
-
-    feeds = (floats(9, 3),), (floats(9, 3),)
-    assert convert(project, *feeds).verify().ok
-    assert not convert(project, *feeds, extra_converters={"maximum": wrong_maximum}).verify().ok
-
-
 @slow
 def test_nan_and_singular_matrices():
     x = np.stack([np.full((3, 3), np.nan), np.zeros((3, 3)), positive(3)]).astype(np.float32)
@@ -133,7 +94,12 @@ def test_nan_and_singular_matrices():
 
 @pytest.mark.parametrize(
     ("function", "reason"),
-    [(linalg.eigvals, "only of symmetric matrices"), (lambda x: linalg.cholesky(x + 0j), "only real matrices")],
+    [
+        (linalg.eigvals, "only of symmetric matrices"),
+        (lambda x: linalg.cholesky(x + 0j), "only real matrices"),
+        (lambda x: jnp.maximum(linalg.eigh(x)[1], 0), "signs of its vectors"),
+        (linalg.svd, "signs of its vectors"),
+    ],
 )
 def test_refusals(function, reason):
     with pytest.raises(yobx.UnsupportedOpsError, match=reason):
@@ -143,6 +109,8 @@ def test_refusals(function, reason):
 @slow
 def test_a_stored_export_calls_lapack_in_a_fresh_process(tmp_path):
     path = tmp_path / "solver.jaxexport"
-    path.write_bytes(jax.export.export(jax.jit(lambda x: (*linalg.qr(x), *linalg.eigh(x))))(floats(3, 3)).serialize())
+    path.write_bytes(
+        jax.export.export(jax.jit(lambda x: (*linalg.qr(x), linalg.eigvalsh(x))))(floats(3, 3)).serialize()
+    )
     script = "import sys, yobx; sys.exit(not yobx.to_onnx(sys.argv[1]).verify(locate=True).ok)"
     subprocess.run([sys.executable, "-c", script, path], check=True, timeout=120)

@@ -44,7 +44,7 @@ def type_of(array: np.ndarray) -> ir.Type:
 
 
 def attributes_of(operation: Any) -> dict[str, Any]:
-    attributes = {}
+    attributes: dict[str, Any] = {}
     for name in operation.attributes:
         value = _plain(operation.attributes[name])
         attributes |= value if isinstance(value, dict) else {name: value}

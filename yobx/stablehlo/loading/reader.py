@@ -108,7 +108,8 @@ class _Reader:
     def _tensor(self, native_type: Any) -> Tensor:
         if native_type not in self._types:
             self._types[native_type] = dtype_and_shape(native_type)
-        return Tensor(f"{self._path}%{next(self._numbers)}", *self._types[native_type], native_type)
+        dtype, shape = self._types[native_type]
+        return Tensor(f"{self._path}%{next(self._numbers)}", dtype, shape, native_type)
 
     def _block(self, native: Any, outer: _Tensors, place: Place, around: _Sink) -> Block:
         inputs, sink = (

@@ -167,7 +167,3 @@ class _Loop:
                 y = y.reshape(sts.vector(shape))
                 y = sts.flipped(y, 0) if stacked[position][1] else y
             self._results[position] = sts.with_shape(y, shape)
-
-
-def may_run_forever(op: Op) -> bool:
-    return op.type == "while" and ((counting := counting_of(op)) is None or not counting.limit.is_size)

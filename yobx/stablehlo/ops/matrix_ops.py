@@ -130,7 +130,7 @@ def convert_ormqr(op: Op, packed: Term, scales: Term, y: Term) -> list[Term]:
 def convert_syevd(op: Op, x: Term) -> list[Term]:
     x = _transposed_if(x, _letter(op, "uplo") == "U")
     values, vectors = matrices.symmetric_eigenvectors(x)
-    return [vectors * matrices.orientations(vectors), values, _is_not_finite(matrices.triangle(x, upper=False))]
+    return [vectors, values, _is_not_finite(matrices.triangle(x, upper=False))]
 
 
 @_factorisation(*_lapack("gesdd"), *_lapack("gesvd"))
@@ -139,10 +139,8 @@ def convert_gesdd(op: Op, x: Term) -> list[Term | None]:
     height, width = op.inputs[0].shape[-2:]
     is_wide = height is not None and (width is None or height < width)  # The rotations are fewer for a tall matrix.
     tall = _transposed_if(x, is_wide)
-    if mode == "N":
+    if mode != "S":  # Only pinv and lstsq may read the vectors, and they take no more of them than there are values.
         return [None, nodes("TopK", 2, matrices.singular_values(tall), count[None])[0], None, None, info]
     values, left, right = matrices.thin_svd(tall)
     left, right = (right, left) if is_wide else (left, right)
-    signs = matrices.orientations(right)
-    left, right = (matrices.completed(y * signs, y.size(-2) if mode == "A" else count) for y in (left, right))
     return [None, values, left, right.T, info]

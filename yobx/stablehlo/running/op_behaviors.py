@@ -22,6 +22,7 @@ behavior_of = behavior_table(
         Behavior.SLIDES: "convolution dynamic_conv",
         Behavior.APPROXIMATES: "logistic tanh sine cosine *erf",
         Behavior.SATURATES: "logistic tanh",
+        Behavior.FREE_SIGNS: "lapack_?syevd* lapack_?ges?d*",
         Behavior.FACTORISES: "cholesky triangular_solve lapack_*",
         Behavior.UNDEFINED: "AllocateBuffer",
     }

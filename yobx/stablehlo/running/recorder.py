@@ -14,7 +14,6 @@ from yobx.frontend.runs import SourceError
 from yobx.frontend.tape import Branch, Tape, Value
 from yobx.stablehlo.graph import Block, Op, Tensor
 from yobx.stablehlo.ops.size_ops import forbids_empty_axis
-from yobx.stablehlo.running.free_signs import oriented
 from yobx.stablehlo.running.op_behaviors import behavior_of_op, roles_of
 from yobx.stablehlo.running.single_ops import OpRunner
 from yobx.stablehlo.translation.scope import as_pairs
@@ -66,8 +65,10 @@ class BlockRecorder(Recorder):
 
     def _compute(self, op: Op, data: list[Any]) -> list[np.ndarray]:
         pairs = zip(data, op.tensors_read, strict=True)
-        arrays = [np.ascontiguousarray(x).view(like.dtype)[..., 0] if like.is_complex else x for x, like in pairs]
-        return [as_pairs(y) for y in oriented(op, self._runner.run(op, arrays))]
+        arrays = [
+            np.ascontiguousarray(x).view(f"c{2 * x.itemsize}")[..., 0] if like.is_complex else x for x, like in pairs
+        ]
+        return [as_pairs(y) for y in self._runner.run(op, arrays)]
 
     def _loop(self, op: Op, initial: list[Value], values: _Values) -> tuple[Sequence[Value], list[Value]]:
         condition, body = (partial(self.block, block, outer=values) for block in op.bodies)

@@ -60,7 +60,7 @@ def _of_nnx(module: nnx.Module, method: str) -> Function:
         own = nnx.merge(definition, rebuilt(values))
         for path, layer in nnx.iter_modules(own):
             if path and callable(layer):
-                object.__setattr__(layer, "__class__", _in_scope(type(layer), _own_name(path)))
+                object.__setattr__(layer, "__class__", _in_scope(layer.__class__, _own_name(path)))
         return getattr(own, method)(*args, **kwargs), _flattened(nnx.state(own))[0]
 
     layers = [layer for _, layer in nnx.iter_modules(module)]
@@ -83,4 +83,4 @@ def _in_scope(kind: Any, name: str) -> type:
         with jax.named_scope(name):
             return kind.__call__(self, *args, **kwargs)
 
-    return type(kind)(kind.__name__, (kind,), {"__call__": call, "__module__": kind.__module__})  # type: ignore[no-any-return]
+    return type(kind)(kind.__name__, (kind,), {"__call__": call, "__module__": kind.__module__})

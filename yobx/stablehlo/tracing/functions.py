@@ -58,7 +58,7 @@ class Trace:
 
 def trace(function: Function, arguments: Arguments, shapes: Sequence[Sequence[Any]]) -> Trace:
     """Traces the function on inputs of these shapes. It raises whatever the function does."""
-    trees, changed = [], []
+    trees, changed = [], list[str]()
 
     def flat(values: list[Any], inputs: list[Any]) -> list[Any]:
         variables = dict(zip(function.variables, values, strict=True))

@@ -29,7 +29,7 @@ class Program:
     #: The names of the weights that a call assigns to.
     changed: Sequence[str] = ()
     warnings: Sequence[str] = ()
-    #: Below these sizes of some axes, the source runs only by accident: an inner array is empty, or a size of 1 broadcasts.
+    #: Below these sizes of its axes, the source runs only by accident: an inner array is empty, or a 1 broadcasts.
     least_sizes: Mapping[str, int] = field(default_factory=dict)
 
 

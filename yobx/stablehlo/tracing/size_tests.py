@@ -77,7 +77,8 @@ def _differs(program: Program, shapes: Sequence[tuple[int, ...]]) -> bool:
     rng, inputs = np.random.default_rng(0), []
     for x, shape in zip(program.arguments.inputs, shapes, strict=True):
         port = port_for(x.name, x.dtype, shape)
-        drawn = rng.uniform(0.1, 1, port.shape) if is_float(port.dtype) else rng.integers(0, 2, port.shape)
+        sizes = [int(size or 0) for size in port.shape or ()]
+        drawn = rng.uniform(0.1, 1, sizes) if is_float(port.dtype) else rng.integers(0, 2, sizes)
         inputs.append(for_jax(np.asarray(drawn, port.dtype), x))
     try:
         expected, _ = program.run(inputs, {}, lambda weight: weight)

@@ -15,7 +15,9 @@ LIMITS = {
     "select_and_scatter": "it must scatter by a sum, a product, a maximum or a minimum",
     "bitcast_convert": "the file fails on the bits of a NaN; `signbit` and `copysign` take any NaN as positive",
     "*rng_bit_generator": "it gives the bits of XLA's CPU; with the algorithm Threefry, only for static sizes",
-    "lapack_?syevd_ffi lapack_?ges?d_ffi": "a vector may have the other sign than in JAX, which leaves that open",
+    "lapack_?syevd_ffi lapack_?ges?d_ffi": (
+        "only the values, or as part of pinv and lstsq: the signs of the vectors come from the steps of LAPACK's solver"
+    ),
     "lapack_?gtsv_ffi": "it solves the system as a full matrix, in cubic time",
 }
 REFUSED = {

@@ -208,7 +208,7 @@ class Scope(dict[str, Any]):
         if (known := self.known_sizes(tensor)) is not None:
             return list(known.flat)
         x = self.term(tensor).int64()
-        scalars = [x[index] for index in np.ndindex(*tensor.shape)]
+        scalars = [x[index] for index in np.ndindex(*(size or 0 for size in tensor.shape))]
         return [
             int(y.known) if y.known is not None else size_from(Atom(repr(y.name), "value", (y.name,))) for y in scalars
         ]
@@ -231,7 +231,8 @@ class Scope(dict[str, Any]):
         total = None
         for atoms, factor in sorted(size.terms.items(), key=lambda term: (term[1] < 0, not term[0])):
             scale = factor if total is None else abs(factor)
-            factors = [self.scalar(x) for x in (*map(size_from, atoms), *([scale] if scale != 1 or not atoms else []))]
+            factors = [self.scalar(size_from(atom)) for atom in atoms]
+            factors += [self.scalar(scale)] if scale != 1 or not atoms else []
             term = reduce(Term.__mul__, factors)
             total = term if total is None else total + term if factor > 0 else total - term
         assert total is not None

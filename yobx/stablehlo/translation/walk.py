@@ -14,7 +14,7 @@ from yobx.lowering.checks import require_of_results
 from yobx.lowering.terms import Term
 from yobx.stablehlo.graph import Block, Op
 from yobx.stablehlo.registry import BUILT_IN, COMPLEX, ON_SIZES, PATTERNS, Converter
-from yobx.stablehlo.running.free_signs import ops_that_show_signs
+from yobx.stablehlo.translation import open_signs
 from yobx.stablehlo.translation.op_limits import reason_against
 from yobx.stablehlo.translation.scope import Entry, Scope, onnx_dtype, onnx_shape
 
@@ -30,12 +30,13 @@ class StableHloWalk(Walk[Op, Scope]):
 
     def run(self, g: Builder, block: Block, inputs: Sequence[str]) -> list[str]:
         """Converts a module's block, and returns its outputs. `finish` then raises if an op was refused."""
+        for op in open_signs.ops_that_show_signs(block):
+            if op.type not in self._user_converters:
+                self.refusals.refuse(op.origin, open_signs.REASON)
         sts = Scope(g, self).run(block, inputs)
         if self.refusals.count:
             return [placeholder(g, onnx_dtype(y), onnx_shape(y)) for y in block.outputs if y.dtype is not None]
         results = [sts.value(y) for y in block.outputs]
-        for op in ops_that_show_signs(block):
-            g.warn(f"JAX leaves the sign of each vector from {op.path!r} open, and the file may choose the other")
         for reason in dict.fromkeys(reason for _, reason in self.checks):  # Each check copies a result.
             conditions = [condition for condition, own in self.checks if own == reason]
             results = require_of_results(g, results, reduce(g.op.And, conditions), reason)

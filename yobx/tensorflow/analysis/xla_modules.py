@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import tensorflow as tf
 
 from yobx._errors import ConversionError
-from yobx.stablehlo.frontend import require_jax
+from yobx.stablehlo.installation import require_jax
 
 if TYPE_CHECKING:
     from yobx.stablehlo.nested_modules import NestedModule
