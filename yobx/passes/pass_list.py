@@ -18,7 +18,7 @@ from yobx.passes.fusion.activations import fuse_activations
 from yobx.passes.fusion.attention import fuse_attention
 from yobx.passes.fusion.dilations import dilate_convolutions
 from yobx.passes.fusion.normalizations import RMS_OPSET, fuse_normalizations
-from yobx.passes.fusion.pads import fold_padding
+from yobx.passes.fusion.pads import fold_padding, fold_pool_padding
 from yobx.passes.fusion.recurrent import fuse_recurrent_loops
 from yobx.passes.fusion.reductions import fuse_reductions
 from yobx.passes.fusion.upsampling import fuse_upsampling
@@ -32,6 +32,9 @@ from yobx.passes.layout.transposes import sink_transposes
 from yobx.passes.opset.conformance import conform_to_specification
 from yobx.passes.opset.retarget import retarget
 from yobx.passes.runner import Pass, TargetPasses
+from yobx.passes.savings.input_scaling import fold_input_scaling
+from yobx.passes.savings.reordering import reorder_linear_ops
+from yobx.passes.savings.selection import compute_only_what_is_read
 
 
 def pass_list(opset: int, target: TargetPasses) -> list[Pass]:
@@ -42,6 +45,7 @@ def pass_list(opset: int, target: TargetPasses) -> list[Pass]:
         Pass("stacks", bypass_stacks),
         Pass("ties", drop_tie_rounding),
         Pass("reductions", fuse_reductions),
+        Pass("padding", fold_pool_padding),  # The target may guard a pool with nodes that also read its input.
         *target.before_optimization,
         Pass("branches", remove_branches),
         Pass("casts", cancel_casts),
@@ -60,8 +64,11 @@ def pass_list(opset: int, target: TargetPasses) -> list[Pass]:
         Pass("pooling", pool_globally),
         Pass("softmaxes", spread_softmaxes),
         Pass("padding", fold_padding),
+        Pass("selection", compute_only_what_is_read),
+        Pass("input_scaling", fold_input_scaling),
         Pass("reshapes", simplify_reshapes),
         Pass("weights", fold_weights),
+        Pass("reordering", reorder_linear_ops),  # The biases are in their convolutions by now.
         Pass("duplicates", merge_duplicates),
         *target.after_optimization,
         Pass("opset", partial(retarget, opset=opset), required=True),

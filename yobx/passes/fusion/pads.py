@@ -1,9 +1,10 @@
-"""The `padding` pass folds a Pad into the Conv that follows it, which saves a copy of the image.
+"""The `padding` pass folds a Pad into the Conv or the MaxPool that follows it, which saves a copy of the image.
 
-    Conv(Pad(x))    becomes   Conv(x, pads=...)
+    Conv(Pad(x))                becomes   Conv(x, pads=...)
+    MaxPool(Pad(Relu(x)))       becomes   MaxPool(Relu(x), pads=...), since a zero cannot beat what a Relu gives
 
 The Pad must add a constant number of zeros, along spatial axes only. Transpose, Squeeze and Unsqueeze nodes may stand
-between the Pad and the Conv.
+between the Pad and the window.
 """
 
 from __future__ import annotations
@@ -13,18 +14,47 @@ import numpy as np
 from yobx.builder import editor
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.marks import marked
 from yobx.passes.analysis.axis_maps import AxisMap
 from yobx.passes.analysis.patterns import number
 
 
 def fold_padding(g: GraphBuilder) -> None:
-    editor.sweep(g, _rule)
+    editor.sweep_by_kind({"Conv": _into_conv}, g)
 
 
-def _rule(g: GraphBuilder, conv: Node) -> str | None:
-    if conv.kind != "Conv" or conv.settings.get("auto_pad", "NOTSET") != "NOTSET":
+def fold_pool_padding(g: GraphBuilder) -> None:
+    editor.sweep_by_kind({"MaxPool": _into_max_pool}, g)
+
+
+def _into_conv(g: GraphBuilder, conv: Node) -> str | None:
+    if (found := _padding_of(g, conv)) is None:
         return None
-    axis_map = AxisMap(g, conv.operands[0])
+    axis_map, x, pads = found
+    return editor.repeat_node(g, conv, [axis_map.replay(x), *conv.operands[1:]], pads=pads)[0]
+
+
+def _into_max_pool(g: GraphBuilder, pool: Node) -> str | None:
+    """Each window must hold an element of the image."""
+    if len(pool.outputs) > 1 or pool.settings.get("ceil_mode") or max(pool.settings.get("dilations", [1])) > 1:
+        return None
+    if (found := _padding_of(g, pool)) is None:
+        return None
+    axis_map, x, pads = found
+    shape = g.get_shape(x) or ()
+    has_pixels = all(axis is None or (isinstance(shape[axis], int) and shape[axis]) for axis in axis_map.axes[2:])
+    relu = editor.producer(g, AxisMap(g, x).source, "Relu")
+    if relu is None or not has_pixels or (pads >= np.tile(pool.settings["kernel_shape"], 2)).any():
+        return None
+    with marked(g, pool.marks):
+        return editor.repeat_node(g, pool, [axis_map.replay(x)], pads=pads)[0]
+
+
+def _padding_of(g: GraphBuilder, window: Node) -> tuple[AxisMap, str, np.ndarray] | None:
+    """Returns the nodes between the Pad and the window, the Pad's input, and the window's `pads` with the Pad's."""
+    if window.settings.get("auto_pad", "NOTSET") != "NOTSET":
+        return None
+    axis_map = AxisMap(g, window.operands[0])
     x = axis_map.source
     pads = np.zeros((len(axis_map.axes), 2), int)
     while pad := editor.sole_producer(g, x, "Pad"):
@@ -35,8 +65,7 @@ def _rule(g: GraphBuilder, conv: Node) -> str | None:
         x = pad.operands[0]
     if x == axis_map.source:
         return None
-    pads = pads[2:].T.reshape(-1) + conv.settings.get("pads", 0)
-    return editor.repeat_node(g, conv, [axis_map.replay(x), *conv.operands[1:]], pads=pads)[0]
+    return axis_map, x, pads[2:].T.reshape(-1) + window.settings.get("pads", 0)
 
 
 def _spatial_zeros(g: GraphBuilder, pad: Node, axis_map: AxisMap) -> np.ndarray | None:
