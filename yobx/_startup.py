@@ -3,27 +3,39 @@
 import gc
 import importlib
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from yobx._deferred_imports import deferring
 
 
 def run_command(module: str) -> None:
     """Imports the module, and calls its `main`. Ctrl-C ends the process without a traceback, at any time."""
-    handler = signal.getsignal(signal.SIGINT)
-    # Before and after `main` there is nothing to clean up, and a library may turn KeyboardInterrupt into ImportError.
-    at_once = signal.SIG_DFL if handler is signal.default_int_handler else handler
-    signal.signal(signal.SIGINT, at_once)
-    gc.disable()
-    # onnx-ir needs these only for arithmetic on sizes, which yobx does itself.
-    with deferring("sympy", "onnx_ir._symbolic_shapes"):
+    with slow_imports():
         command = importlib.import_module(module)
-    gc.freeze()  # The garbage collector then leaves the imported modules alone.
-    gc.enable()
     try:
-        signal.signal(signal.SIGINT, handler)
         command.main()
     except KeyboardInterrupt:
         raise SystemExit(128 + signal.SIGINT) from None
     finally:
-        signal.signal(signal.SIGINT, at_once)
+        _end_at_once_on_ctrl_c()
         gc.freeze()  # Otherwise the interpreter searches all of a framework's objects for garbage as it exits.
+
+
+@contextmanager
+def slow_imports() -> Iterator[None]:
+    """Surrounds a command's imports. Nothing needs cleaning up yet, and a library may turn Ctrl-C into ImportError."""
+    handler = signal.getsignal(signal.SIGINT)
+    _end_at_once_on_ctrl_c()
+    gc.disable()
+    # onnx-ir needs these only for arithmetic on sizes, which yobx does itself.
+    with deferring("sympy", "onnx_ir._symbolic_shapes"):
+        yield
+    gc.freeze()  # The garbage collector then leaves the imported modules alone.
+    gc.enable()
+    signal.signal(signal.SIGINT, handler)
+
+
+def _end_at_once_on_ctrl_c() -> None:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)

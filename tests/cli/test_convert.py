@@ -16,7 +16,9 @@ from typer.testing import CliRunner
 from tests.support import assert_same, floats, op_counts, run
 from tests.tensorflow.oracle import chain, randomised
 from tests.tensorflow.tf1.support import frozen, network, old_session
-from yobx.cli import app
+from yobx.cli import app, options
+from yobx.precision import PRECISIONS
+from yobx.targets import TARGETS
 from yobx.tensorflow import registry
 
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
@@ -87,6 +89,18 @@ def test_help_and_the_builder_load_no_framework():
     result = command("-c", script, capture_output=True)
     assert result.returncode == 0
     assert "--no-verify" in result.stdout
+
+
+@pytest.mark.parametrize("words", [["--help"], ["convert", "m.keras"], ["convert", "missing.keras", "-o", "m.onnx"]])
+def test_help_a_usage_error_and_a_missing_file_import_nothing_slow(words):
+    result = command("-X", "importtime", "-m", "yobx", *words, capture_output=True)
+    assert "typer" in result.stderr
+    assert "numpy" not in result.stderr
+    assert ("missing.keras does not exist" in result.stderr) == ("missing.keras" in words)
+
+
+def test_the_help_lists_the_targets_and_precisions():
+    assert (tuple(TARGETS), tuple(PRECISIONS)) == (options.TARGETS, options.PRECISIONS)
 
 
 def test_public_names_load_on_first_use_and_an_earlier_front_end_keeps_its_turn():

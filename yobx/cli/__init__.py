@@ -2,6 +2,7 @@
 
 Each subcommand has a module of its name; start at `convert`. The options that they share are declared in `options` and
 parsed in `option_values`. `terminal` shows progress and errors, and `output_steps` checks and saves a result.
+A command imports what it runs only once its arguments are parsed (`startup`), so that help and usage errors are quick.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from yobx.cli.convert import convert
 from yobx.cli.inspect import inspect
 from yobx.cli.ops import ops
 from yobx.cli.optimize import optimize
-from yobx.cli.terminal import escape_unprintable_output
+from yobx.cli.startup import escape_unprintable_output
 from yobx.cli.verify import VerifyCommand, verify
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)

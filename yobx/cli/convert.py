@@ -7,21 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from yobx._api import to_onnx
 from yobx._errors import UndeclaredInputs
 from yobx._text import printable
 from yobx.cli import options
 from yobx.cli.command_lines import CommandLine
-from yobx.cli.option_values import parse_metadata, parse_names, parse_new_names, read_feeds
+from yobx.cli.option_values import parse_metadata, parse_names, parse_new_names
 from yobx.cli.options import Repeated, option
-from yobx.cli.output_steps import NOT_CHECKED, FilesRead, check_parity, save
-from yobx.cli.terminal import running_command
-from yobx.frontend.registry import source_at
-from yobx.output.model_writer import save_model
-from yobx.output.protection import source_files
-from yobx.parity.comparison import Tolerance
-from yobx.precision import PrecisionRequest
-from yobx.targets import ONNXRUNTIME, find_target
+from yobx.cli.startup import load_library
 
 
 def convert(
@@ -60,6 +52,18 @@ def convert(
     io_arguments["input_names"] = parse_new_names(rename_inputs, "--rename-inputs")
     io_arguments["output_names"] = parse_new_names(rename_outputs, "--rename-outputs")
     entries = parse_metadata(metadata)
+    load_library(source)
+    from yobx._api import to_onnx
+    from yobx.cli.output_steps import NOT_CHECKED, FilesRead, check_parity, read_feeds, save
+    from yobx.cli.terminal import running_command
+    from yobx.cli.user_code import loading_arguments
+    from yobx.frontend.registry import source_at
+    from yobx.output.model_writer import save_model
+    from yobx.output.protection import source_files
+    from yobx.parity.comparison import Tolerance
+    from yobx.precision import PrecisionRequest
+    from yobx.targets import ONNXRUNTIME, find_target
+
     with running_command(verbose, CommandLine.of(ctx)) as show:
         runtime = find_target(target or ONNXRUNTIME)
         PrecisionRequest.of(precision, calibration or None, max_error)  # This refuses bad options, before any import.
@@ -86,7 +90,7 @@ def convert(
             channels_first=parse_names(channels_first),
             skip_passes=skip_pass or (),
             **io_arguments,
-            **options.loading_arguments(file, imports, trust_code),
+            **loading_arguments(file, imports, trust_code),
         )
         try:
             converted = conversion()

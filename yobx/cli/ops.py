@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from yobx._errors import ArgumentError, MissingFramework
 from yobx._text import printable
-from yobx.cli.terminal import running_command
-from yobx.frontend.op_catalog import HasOpsPage, OpEntry
-from yobx.frontend.registry import FRONTENDS
+from yobx.cli.startup import load_library
+
+if TYPE_CHECKING:
+    from yobx.frontend.op_catalog import OpEntry
 
 _HEADING = "# Supported ops\n\n`yobx ops --markdown` writes this page. `yobx ops NAME` looks one op up."
 
@@ -23,6 +24,11 @@ def ops(
     """List the ops that convert, and why others do not."""
     if name and markdown:
         raise typer.BadParameter("the page lists all ops, so it takes no name", param_hint="--markdown")
+    load_library()
+    from yobx.cli.terminal import running_command
+    from yobx.frontend.op_catalog import HasOpsPage
+    from yobx.frontend.registry import FRONTENDS
+
     with running_command(verbose=False):
         if markdown:
             sections = (frontend.ops_page() for frontend in FRONTENDS.values() if isinstance(frontend, HasOpsPage))
@@ -39,6 +45,8 @@ def ops(
 
 def _entries(wanted: str) -> list[OpEntry]:
     """Returns the ops of every installed framework. For an aten op it spares the user TensorFlow's slow import."""
+    from yobx.frontend.registry import FRONTENDS
+
     if wanted.startswith("aten."):
         return list(FRONTENDS["torch"].supported_ops())
     entries: list[OpEntry] = []

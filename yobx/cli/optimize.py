@@ -6,23 +6,12 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.filesize import decimal
 
-from yobx import _api
 from yobx._text import printable
-from yobx.builder.export import ExportedModel
-from yobx.builder.onnx_io.importer import opsets_of
-from yobx.builder.onnx_io.reader import files_of, read_model
 from yobx.cli import options
 from yobx.cli.command_lines import CommandLine
-from yobx.cli.option_values import parse_metadata, parse_shapes, read_feeds
-from yobx.cli.output_steps import NOT_CHECKED, FilesRead, check_parity, warning_lines, written_file_lines
-from yobx.cli.summaries import op_counts, print_table
-from yobx.cli.terminal import running_command
-from yobx.frontend.formats import require_onnx
-from yobx.optimizer.comparison import LacksOperators
-from yobx.output.model_writer import save_model
-from yobx.parity.comparison import Tolerance
+from yobx.cli.option_values import parse_metadata, parse_shapes
+from yobx.cli.startup import load_library
 
 
 def optimize(
@@ -47,6 +36,24 @@ def optimize(
     """Run the passes on any ONNX file, and check the result."""
     entries = parse_metadata(metadata)
     sizes = parse_shapes(shape)
+    load_library(model)
+    from yobx import _api
+    from yobx.builder.onnx_io.reader import files_of, read_model
+    from yobx.cli.output_steps import (
+        NOT_CHECKED,
+        FilesRead,
+        check_parity,
+        read_feeds,
+        warning_lines,
+        written_file_lines,
+    )
+    from yobx.cli.summaries import print_changes
+    from yobx.cli.terminal import running_command
+    from yobx.frontend.formats import require_onnx
+    from yobx.optimizer.comparison import LacksOperators
+    from yobx.output.model_writer import save_model
+    from yobx.parity.comparison import Tolerance
+
     with running_command(verbose, CommandLine.of(ctx)) as show:
         require_onnx(model)
         feed_arrays = read_feeds(feeds)
@@ -74,20 +81,5 @@ def optimize(
         original, result = read_model(model), optimized.exported_model
         data_name = save_model(result, output, external_data or None)
     typer.echo("\n".join(map(printable, written_file_lines(result, output, data_name))))
-    _print_changes(original, result)
+    print_changes(original, result)
     typer.echo("\n".join([*warning_lines(optimized), parity]))
-
-
-def _print_changes(original: ExportedModel, optimized: ExportedModel) -> None:
-    """Prints both models' totals, and each op whose count changed, starting with the largest decrease."""
-    models = original, optimized
-    before, after = op_counts(original), op_counts(optimized)
-    changed = [name for name in before | after if before[name] != after[name]]
-    changed.sort(key=lambda name: (after[name] - before[name], name))
-    rows = [
-        ("opset", *(opsets_of(model.skeleton).get("", "") for model in models)),
-        ("size", *(decimal(model.nbytes) for model in models)),
-        ("nodes", before.total(), after.total()),
-        *((f"  {name}", before[name], after[name]) for name in changed),
-    ]
-    print_table(("", "before", "after"), rows)

@@ -4,13 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
-import numpy as np
 import typer
-
-from yobx.output.arrays import reading_arrays
 
 Sizes = list[int | str]
 #: One entry of `--inputs`: a name, optional sizes in brackets, and a comma or the end of the text.
@@ -59,14 +54,3 @@ def parse_new_names(values: Sequence[str] | None, option: str) -> list[str] | di
     if pairs and len(pairs) != len(names):
         raise typer.BadParameter("give either new names in order, or OLD=NEW for each", param_hint=option)
     return pairs or names
-
-
-def read_feeds(paths: Sequence[Path] | None) -> list[Any] | None:
-    """Returns one run's inputs for each file: a dict for an .npz archive, or a list of one array for a .npy file."""
-    return [*map(_read_feed, paths)] if paths else None
-
-
-def _read_feed(path: Path) -> Any:
-    with reading_arrays(path, "feeds"), path.open("rb") as file:
-        loaded = np.load(file, allow_pickle=False)
-        return [loaded] if isinstance(loaded, np.ndarray) else dict(loaded)

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from yobx.cli.option_values import parse_names, parse_shapes, parse_tensors
-from yobx.cli.user_code import import_all, prepare_keras
-from yobx.frontend.formats import ModelFile
-from yobx.precision import PRECISIONS
-from yobx.targets import TARGETS
 
 
 def option(name: str, metavar: str, text: str) -> Any:
@@ -25,6 +20,9 @@ def argument(text: str) -> Any:
 
 #: The value of an option that may be given several times.
 Repeated = list[str] | None
+#: The help lists these without importing the modules that define them.
+TARGETS = ("onnxruntime", "portable", "openvino", "opencv", "tract", "tensorrt")
+PRECISIONS = ("float16", "int8-weights", "int8")
 SOURCES = (
     "A Keras file (.keras, .h5 or .json), a SavedModel, a frozen graph, a checkpoint's .meta file, a .tflite file, a"
     " TensorFlow.js model, a .pt2 file or a serialised JAX export."
@@ -67,10 +65,3 @@ def input_output_arguments(inputs: Repeated, shapes: Repeated, outputs: Repeated
     tensors = parse_tensors(inputs)
     sizes = {name: sizes for name, sizes in tensors.items() if sizes is not None} | parse_shapes(shapes)
     return {"inputs": list(tensors) or None, "dynamic_shapes": sizes or None, "outputs": parse_names(outputs) or None}
-
-
-def loading_arguments(file: Path | ModelFile, imports: Sequence[str] | None, trust_code: bool) -> dict[str, Any]:
-    """Runs the code that `--import` names, and returns the keyword arguments that `to_onnx` needs to load the file."""
-    if isinstance(file, ModelFile):
-        prepare_keras(file, runs_users_code=bool(imports) or trust_code)
-    return {"custom_objects": import_all(imports), "trust_code": trust_code}

@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from rich.filesize import decimal
 
 from yobx._errors import ConversionError
@@ -17,7 +18,7 @@ from yobx._text import printable
 from yobx.builder.export import ExportedModel
 from yobx.cli.summaries import input_output_lines, op_counts
 from yobx.cli.user_code import code_files, forget_opened_files
-from yobx.output.arrays import saving_arrays
+from yobx.output.arrays import reading_arrays, saving_arrays
 from yobx.output.atomic import check_writable
 from yobx.output.data_files import data_files
 from yobx.output.protection import check_inputs_survive
@@ -121,3 +122,14 @@ def written_file_lines(model: ExportedModel, output: Path, data_name: str | None
     older = [str(path) for path in files if path.name != data_name]
     if older:
         yield f"Older data files remain, since a copy of an older model may need them: {', '.join(older)}"
+
+
+def read_feeds(paths: Sequence[Path] | None) -> list[Any] | None:
+    """Returns one run's inputs for each file: a dict for an .npz archive, or a list of one array for a .npy file."""
+    return [*map(_read_feed, paths)] if paths else None
+
+
+def _read_feed(path: Path) -> Any:
+    with reading_arrays(path, "feeds"), path.open("rb") as file:
+        loaded = np.load(file, allow_pickle=False)
+        return [loaded] if isinstance(loaded, np.ndarray) else dict(loaded)

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import onnx
 from rich.console import Console
+from rich.filesize import decimal
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -16,7 +17,7 @@ from yobx._text import format_shape, printable
 from yobx.builder.dtypes import dtype_name
 from yobx.builder.export import ExportedModel
 from yobx.builder.metadata import QUANTIZATION_KEY, metadata_of
-from yobx.builder.onnx_io.importer import all_nodes
+from yobx.builder.onnx_io.importer import all_nodes, opsets_of
 from yobx.builder.shape_inference import read_type
 from yobx.frontend.signature import Port
 
@@ -78,3 +79,18 @@ def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     Console().print(table)
+
+
+def print_changes(original: ExportedModel, optimized: ExportedModel) -> None:
+    """Prints both models' totals, and each op whose count changed, starting with the largest decrease."""
+    models = original, optimized
+    before, after = op_counts(original), op_counts(optimized)
+    changed = [name for name in before | after if before[name] != after[name]]
+    changed.sort(key=lambda name: (after[name] - before[name], name))
+    rows = [
+        ("opset", *(opsets_of(model.skeleton).get("", "") for model in models)),
+        ("size", *(decimal(model.nbytes) for model in models)),
+        ("nodes", before.total(), after.total()),
+        *((f"  {name}", before[name], after[name]) for name in changed),
+    ]
+    print_table(("", "before", "after"), rows)

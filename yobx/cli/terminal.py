@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import logging
 import os
 import sys
@@ -22,12 +21,6 @@ from yobx.cli.command_lines import CommandLine
 from yobx.output.signals import unwinding_on_termination
 
 _SECONDS = 3
-
-
-def escape_unprintable_output() -> None:
-    """Makes standard output escape the characters that its encoding lacks, which a name from a model may contain."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @contextmanager

@@ -105,3 +105,10 @@ def _import(target: str) -> ModuleType:
     except Exception as error:
         raise ArgumentError(f"cannot import {printable(target)}: {type(error).__name__}: {brief(error)}") from error
     return module
+
+
+def loading_arguments(file: Path | ModelFile, imports: Sequence[str] | None, trust_code: bool) -> dict[str, Any]:
+    """Runs the code that `--import` names, and returns the keyword arguments that `to_onnx` needs to load the file."""
+    if isinstance(file, ModelFile):
+        prepare_keras(file, runs_users_code=bool(imports) or trust_code)
+    return {"custom_objects": import_all(imports), "trust_code": trust_code}

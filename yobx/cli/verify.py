@@ -5,26 +5,19 @@ from __future__ import annotations
 import json
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from yobx import _api
 from yobx._text import printable
-from yobx.builder.onnx_io.reader import files_of
 from yobx.cli import options
 from yobx.cli.command_lines import CommandLine, RememberingCommand
-from yobx.cli.option_values import parse_names, read_feeds
+from yobx.cli.option_values import parse_names
 from yobx.cli.options import argument, option
-from yobx.cli.output_steps import FilesRead
-from yobx.cli.terminal import running_command
-from yobx.frontend.formats import check_order, require_onnx
-from yobx.frontend.registry import source_at
-from yobx.output.atomic import atomic_write
-from yobx.output.protection import source_files
-from yobx.parity import Report
-from yobx.parity.divergence import CASE_FILES
-from yobx.parity.error_plot import picture_format
+from yobx.cli.startup import load_library
+
+if TYPE_CHECKING:
+    from yobx.parity import Report
 
 _STANDARD_OUTPUT = Path("-")
 
@@ -84,6 +77,18 @@ def verify(
     io_arguments = options.input_output_arguments(inputs, shape, outputs)
     prints_json = report_path == _STANDARD_OUTPUT
     json_path = None if prints_json else report_path
+    load_library(source)
+    from yobx import _api
+    from yobx.builder.onnx_io.reader import files_of
+    from yobx.cli.output_steps import FilesRead, read_feeds
+    from yobx.cli.terminal import running_command
+    from yobx.cli.user_code import loading_arguments
+    from yobx.frontend.formats import check_order, require_onnx
+    from yobx.frontend.registry import source_at
+    from yobx.output.protection import source_files
+    from yobx.parity.divergence import CASE_FILES
+    from yobx.parity.error_plot import picture_format
+
     with running_command(verbose, CommandLine.of(ctx)) as show:
         check_order(source, model)
         file = source_at(source, weights)
@@ -113,7 +118,7 @@ def verify(
             dequantize=dequantize,
             channels_first=parse_names(channels_first),
             **io_arguments,
-            **options.loading_arguments(file, imports, trust_code),
+            **loading_arguments(file, imports, trust_code),
         )
     text = json.dumps(report.to_dict(), indent=2)
     typer.echo(text if prints_json else str(report))
@@ -124,6 +129,8 @@ def verify(
 
 
 def _save(report: Report, text: str, report_path: Path | None, plot: Path | None, case: Path | None) -> None:
+    from yobx.output.atomic import atomic_write
+
     if report_path:
         with atomic_write(report_path) as file:
             file.write(f"{text}\n".encode())

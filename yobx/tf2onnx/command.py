@@ -16,7 +16,8 @@ from yobx._text import printable
 from yobx.cli.command_lines import FLAGS, CommandLine
 from yobx.cli.option_values import parse_names, parse_tensors
 from yobx.cli.output_steps import NOT_CHECKED, FilesRead, require_parity, save
-from yobx.cli.terminal import escape_unprintable_output, running_command
+from yobx.cli.startup import escape_unprintable_output
+from yobx.cli.terminal import running_command
 from yobx.cli.user_code import import_all, prepare_keras
 from yobx.frontend.formats import Format, ModelFile, check_dequantizes, identify
 from yobx.frontend.load_options import LoadOptions
