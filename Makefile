@@ -6,6 +6,10 @@ BIN := $(VENV)/bin
 CONDA ?= micromamba
 TORCHVISION_ENV ?= $(VENV)/torchvision
 
+# pip compiles on one core, which takes most of an install. Some packages hold files that do not compile.
+install = $(BIN)/python -m pip install --quiet --no-compile --editable $(1) && \
+	($(BIN)/python -m compileall -qq -j 0 $(VENV)/lib yobx || true)
+
 .PHONY: demo test test-slow test-pretrained test-torchvision lint benchmark benchmark-runtimes
 
 demo: $(VENV)/.installed
@@ -55,11 +59,11 @@ $(VENV)/runtimes/.installed: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable .
+	$(call install,.)
 	touch $@
 
 $(VENV)/.installed-%: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(call install,".[$*]")
 	touch $@
 
 # conda-forge builds torchvision for the CPU build of PyTorch. These tests need no TensorFlow.

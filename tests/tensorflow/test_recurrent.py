@@ -101,7 +101,9 @@ def test_static_sizes(kind, shape):
 
 @both_keras
 @every_kind
-@pytest.mark.parametrize("options", ["plain", "last_only", "dropout"])
+@pytest.mark.parametrize(
+    "options", ["plain", *(pytest.param(x, marks=pytest.mark.slow) for x in ("last_only", "dropout"))]
+)
 def test_initial_states_broadcast_as_in_keras(library, kind, options):
     layer, count = built(recurrent(library, kind, **OPTIONS[options])), 1 + (kind == "LSTM")
     sizes = [(3, 3), (2, 2)] + [(3, 1), (1, 3)] * (options != "dropout")
@@ -136,7 +138,7 @@ def test_masks(library, kind, return_sequences, options):
 @pytest.mark.parametrize(
     "mode", ["concat", *(pytest.param(x, marks=pytest.mark.slow) for x in ("sum", "ave", "mul", None))]
 )
-@pytest.mark.parametrize("return_sequences", [True, False])
+@pytest.mark.parametrize("return_sequences", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_bidirectional_after_masking(library, mode, return_sequences):
     x = library.Input((None, 3))
     both = library.layers.Bidirectional(recurrent(library, "GRU", return_sequences=return_sequences), merge_mode=mode)

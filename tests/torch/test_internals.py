@@ -36,7 +36,7 @@ def targets(program):
 
 def test_recognizing_a_source_loads_no_slow_part_of_pytorch():
     script = (
-        "import sys, torch, yobx; before = set(sys.modules);"
+        "import sys, torch, yobx; yobx.to_onnx; before = set(sys.modules);"
         "import yobx.torch.sources, yobx.torch.registry, yobx.torch.internals.dispatch, yobx.torch.internals.tensors;"
         "assert not [name for name in set(sys.modules) - before if name.startswith(('torch', 'sympy'))]"
     )

@@ -19,10 +19,10 @@ REFUSED = {
 }
 
 
-@pytest.mark.parametrize("count", [1, pytest.param(25, marks=pytest.mark.slow)])
-def test_none_is_wrong_and_few_are_refused(count, capsys):
+@pytest.mark.parametrize(("step", "count"), [(5, 1), pytest.param(1, 25, marks=pytest.mark.slow)])
+def test_none_is_wrong_and_few_are_refused(step, count, capsys):
     verdicts = {}
-    for name, info in entries(torch.float32).items():
+    for name, info in list(entries(torch.float32).items())[::step]:
         found = dict(judge(name, Call(info, sample)) for sample in samples(info, count))
         verdicts[name] = next(((v, found[v]) for v in ("wrong", "refused", "right") if v in found), ("skipped", ""))
     totals = Counter(verdict for verdict, _ in verdicts.values())

@@ -69,7 +69,9 @@ READ_OTHERWISE = {
         "Dequantize": "axis mode narrow_range",
         "InitializeTableFromTextFileV2": "delimiter offset vocab_size",
     },
-    'It is read as f"{kind}_mask".': {"*StridedSlice*": "ellipsis_mask new_axis_mask shrink_axis_mask"},
+    'It is read as f"{kind}_mask".': {
+        "*StridedSlice*": "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask"
+    },
     "It is read for real values. On complex values of shapes that do not broadcast, the file fails.": {
         "Equal NotEqual": "incompatible_shape_error"
     },

@@ -130,7 +130,7 @@ SCALES = 2, 3, 0.5, 0.7, 1.1, 1.5, (2, 2.6)
     "options",
     [{"mode": mode} for mode in ("nearest", "nearest-exact", "area")]
     + [
-        {"mode": mode, **more}
+        pytest.param({"mode": mode, **more}, marks=[pytest.mark.slow] if more and mode == "bicubic" else [])
         for mode in ("bilinear", "bicubic")
         for more in ({}, {"align_corners": True}, {"antialias": True})
     ],
@@ -160,7 +160,7 @@ def test_interpolation_along_one_and_three_axes():
         check(function, *IMAGES, atol=1e-5)
 
 
-@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", pytest.param("bicubic", marks=pytest.mark.slow)])
 def test_grid_sampling(mode):
     def function(x, grid):
         return [
