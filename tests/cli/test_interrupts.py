@@ -19,5 +19,5 @@ runpy.run_module(sys.argv.pop(), run_name="__main__")
 
 @pytest.mark.parametrize("module", ["yobx", "yobx.tf2onnx", "yobx.tf2onnx.convert"])
 def test_ctrl_c_during_the_imports_prints_nothing(module):
-    result = subprocess.run([sys.executable, "-c", SCRIPT, module], capture_output=True, text=True, check=False)
+    result = subprocess.run([sys.executable, "-c", SCRIPT, "ops", module], capture_output=True, text=True, check=False)
     assert (result.returncode, result.stderr) == (-signal.SIGINT, "")

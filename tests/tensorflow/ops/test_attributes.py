@@ -23,6 +23,7 @@ NO_EFFECT = {
         "ResourceScatterNd*": "use_locking",
         "SparseSegment*": "sparse_gradient",
         "*While": "parallel_iterations",
+        "XlaCallModule": "use_shardy_partitioner",
         "ApproxTopK": "recall_target reduction_input_size_override",
     },
     "It only decides whether TensorFlow raises an error, or what that says.": {
@@ -33,11 +34,13 @@ NO_EFFECT = {
         "PreventGradient": "message",
         "Print": "first_n message summarize",
         "TridiagonalSolve": "partial_pivoting",
+        "XlaCallModule": "disabled_checks",
     },
     "The shapes of the op's inputs and outputs say the same.": {
         "AccumulateNV2 EnsureShape FakeParam ParallelConcat PlaceholderWithDefault": "shape",
         "*Case *If *While OptionalGetValue": "output_shapes",
         "*CandidateSampler": "num_true",
+        "XlaCallModule": "Sout",
         "Conv": "groups",
         "CudnnRNNCanonicalToParams*": "direction dropout input_mode num_proj rnn_mode seed seed2",
         "MaxPoolGradWithArgmax": "ksize padding strides",
@@ -51,6 +54,7 @@ NO_EFFECT = {
         "FixedUnigramCandidateSampler": "shard",
         "SparseCross": "internal_type",
         "StringToHashBucketStrong": "key",
+        "XlaCallModule": "dim_args_spec function_list has_token_input_output",
     },
     "The op draws nothing, or leaves its result open.": {
         "AllCandidateSampler": "seed seed2 unique",
