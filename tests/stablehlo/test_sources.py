@@ -119,9 +119,9 @@ def test_the_file_takes_the_sizes_that_the_function_takes():
 
 
 def test_axes_that_must_be_equal_need_no_common_name():
-    converted = yobx.to_onnx(jax.lax.add, [Spec((2,), "float32")] * 2, dynamic_shapes=[[-1], [-1]])
+    converted = yobx.to_onnx(lambda x, y: jnp.dot(x, y), [Spec((2,), "float32")] * 2, dynamic_shapes=[[-1], [-1]])
     assert ports(converted.proto.graph.input) == {"x": ["x_batch"], "y": ["x_batch"]}
-    assert_same(run(converted.proto, floats(3), floats(3)), [2 * floats(3)])
+    assert_same(run(converted.proto, floats(3), floats(3)), [floats(3) @ floats(3)])
 
 
 @pytest.mark.parametrize(
@@ -200,3 +200,58 @@ def test_the_users_constraints_hold_for_the_file_and_for_verify():
     converted = yobx.to_onnx(lambda x: x[:4] * 2, [Spec(shape, "float32")])
     assert fails(converted.proto, floats(3))
     assert converted.verify().ok
+
+
+def test_axes_that_may_broadcast_are_not_made_one():
+    with pytest.raises(yobx.ConversionError, match="'n' and 'm' only as equal"):
+        yobx.to_onnx(lambda x, y: (x * y).sum() / x.shape[0], [Spec(("n",), "float32"), Spec(("m",), "float32")])
+
+
+@pytest.mark.parametrize("test", [lambda s: s[1:] == (14, 14), lambda s: s[0] == 1 and s[1] == 1 and s[2] % 5 == 0])
+def test_a_branch_on_several_sizes_is_refused(test):
+    with pytest.raises(yobx.ConversionError, match="tests a dynamic size"):
+        yobx.to_onnx(lambda x: x if test(x.shape) else x * 2, [Spec((None, -1, "w"), "float32")])
+
+
+def convolved(x, size, stride, padding):
+    kernel = floats(size, size, x.shape[-1], 2) / size
+    return jax.lax.conv_general_dilated(
+        x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+def test_strided_convolutions_whose_sizes_jax_writes_in_two_ways():
+    def function(x):
+        for _ in range(3):
+            x = convolved(x, 3, 2, "SAME") + convolved(x, 1, 2, "SAME") + convolved(x, 3, 2, [(1, 1)] * 2)
+        return x.reshape(x.shape[0], -1, 2)
+
+    assert not check(function, floats(2, 8, 17, 3), floats(1, 13, 1, 3), floats(3, 22, 6, 3), atol=1e-4).warnings
+
+
+def test_patches_of_an_image_of_any_size():
+    check(
+        lambda x: convolved(x, 4, 4, "VALID").reshape(x.shape[0], -1, 2),
+        floats(2, 8, 9, 3),
+        floats(1, 4, 14, 3),
+        atol=1e-5,
+    )
+
+
+def test_the_least_size_leaves_no_inner_array_empty():
+    def function(x):
+        return x + jnp.pad(convolved(x, 3, 1, "VALID"), ((0, 0), (1, 1), (1, 1), (0, 0)))
+
+    assert "at least 3" in check(function, floats(1, 8, 4, 2), floats(1, 3, 4, 2), atol=1e-5).warnings[0]
+
+
+def test_apply_names_its_inputs_and_needs_its_variables():
+    module, x = linen.Dense(2), floats(2, 3)
+    function = partial(module.apply, module.init(jax.random.key(0), x))
+    assert ports(yobx.to_onnx(function, [x], dynamic_shapes={"inputs": {0: "n"}}).proto.graph.input) == {
+        "inputs": ["n", 3]
+    }
+    with pytest.raises(yobx.ConversionError, match="variables first"):
+        yobx.to_onnx(module.apply, [x])
+    with pytest.raises(yobx.ConversionError, match="no array"):
+        yobx.to_onnx(function, [(2, 3)])

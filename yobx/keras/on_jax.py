@@ -21,7 +21,8 @@ def trace(call: FlatCall, options: LoadOptions) -> SourceModel:
     def apply(values: Mapping[str, Any], *tensors: Any) -> tuple[list[Any], dict[str, Any]]:
         return call(tensors, ((variables[name], x) for name, x in values.items())), {}
 
-    function = Function(apply, lambda *tensors: None, {name: variable.value for name, variable in variables.items()})
+    values = {name: variable.value for name, variable in variables.items()}
+    function = Function(apply, lambda *tensors: None, values, may_tie_axes=True)
     examples = {x.name: x.example for x in call.inputs if x.example is not None}
     inputs = []
     for port in call.ports:

@@ -56,8 +56,10 @@ class WatchedScope(jax.export.SymbolicScope):
     All arithmetic on a symbolic size reads its scope's rules, which is how the scope learns of it.
     """
 
-    def __init__(self, constraints: Sequence[str], report: Callable[[str, Any, Any, FrameType], None]) -> None:
-        self._report = report
+    def __init__(
+        self, constraints: Sequence[str], report: Callable[[str, Any, Any, FrameType], None], unifies_quotients: bool
+    ) -> None:
+        self._report, self._unifies_quotients = report, unifies_quotients
         super().__init__(constraints)
 
     @property
@@ -75,4 +77,31 @@ class WatchedScope(jax.export.SymbolicScope):
 
     @_normalization_rules.setter
     def _normalization_rules(self, rules: Any) -> None:
-        self._rules = rules
+        self._rules = _QuotientRules(rules) if self._unifies_quotients else rules
+
+
+class _QuotientRules(dict[Any, Any]):
+    """A scope's rules, which also write each quotient by a number in one way.
+
+    JAX cannot tell that `-(-n // 2)` equals `(n - 1) // 2 + 1`, so it rejects the sum of two strided convolutions. Here
+    the dividend gets a positive leading coefficient, and a constant term from 0 to the divisor.
+    """
+
+    def __bool__(self) -> bool:
+        return True
+
+    def get(self, term: Any, default: Any = None) -> Any:
+        factor = None if term.is_constant else term.to_factor()
+        if term in self or factor is None or factor.operation != "floordiv":
+            return super().get(term, default)
+        dividend, divisor = factor.operands
+        if not divisor._is_constant or (divisor := int(divisor)) < 1 or dividend._is_constant:
+            return default
+        constant = sum(coefficient for part, coefficient in dividend._sorted_terms if part.is_constant)
+        if dividend._leading_term[1] < 0:
+            equal = -((divisor - 1 - dividend) // divisor)
+        elif whole := constant // divisor:
+            equal = (dividend - whole * divisor) // divisor + whole
+        else:
+            return default
+        return shape_poly._ensure_poly(equal, "floordiv", dividend.scope), 1

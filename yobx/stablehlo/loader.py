@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,7 +18,7 @@ from yobx.stablehlo.loading.vetting import check_intact
 from yobx.stablehlo.registry import USER
 from yobx.stablehlo.source_model import StableHloModel
 from yobx.stablehlo.tracing.arguments import resolve_arguments
-from yobx.stablehlo.tracing.functions import Function, function_program, plain_function
+from yobx.stablehlo.tracing.functions import Function, function_program, plain_function, trace
 from yobx.stablehlo.tracing.programs import Program, exported_program
 from yobx.stablehlo.tracing.symbolic_sizes import trace_symbolically
 
@@ -72,8 +73,10 @@ def _traced(function: Function, options: LoadOptions, custom_calls: list[str]) -
             "a JAX function does not declare its inputs: give an example or a jax.ShapeDtypeStruct for each"
         )
     arguments = resolve_arguments(function.original, inputs, dynamic_shapes)
+    if arguments.constants and not arguments.inputs:
+        raise ArgumentError("the inputs hold no array: for a shape, give jax.ShapeDtypeStruct(shape, dtype)")
     traced = trace_symbolically(function, arguments)
     program = function_program(function, traced.arguments, traced.trace, custom_calls)
-    traced.tests.check(program, traced.shapes, traced.start)
+    traced.tests.check(program, traced.shapes, traced.start, partial(trace, function, arguments))
     least = {axis: found.low for axis, found in traced.ranges.items()}
     return replace(program, warnings=[*program.warnings, *traced.warnings], least_sizes=least)

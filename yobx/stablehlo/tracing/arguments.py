@@ -100,6 +100,10 @@ def named_arguments(
 ) -> Arguments:
     """`names` are those of the first positional arguments."""
     names = [*names[: len(args)], *(f"args_{index}" for index in range(len(names), len(args))), *sorted(kwargs)]
+    by_label = {}
+    if isinstance(dynamic_shapes, Mapping) and not lists_axes(dynamic_shapes):  # Its keys may name the file's inputs.
+        by_label = {key: request for key, request in dynamic_shapes.items() if key not in names}
+        dynamic_shapes = {key: request for key, request in dynamic_shapes.items() if key in names}
     requests = dict(zip(names, requests_by_argument(names, dynamic_shapes, {}), strict=True))
     leaves, tree = jax.tree.flatten_with_path((tuple(args), dict(kwargs)))
     labels, arrays, own_requests, constants = [], [], [], {}
@@ -113,9 +117,11 @@ def named_arguments(
         else:
             constants[position] = leaf
     labels = distinct_names(labels)
+    if unknown := [key for key in by_label if key not in labels]:
+        raise ArgumentError(f"dynamic_shapes names {unknown[0]!r}, and the inputs are {', '.join(labels)}")
     shapes = name_axes(
         {
-            label: apply_dynamic_axes(label, tuple(map(_as_dim, x.shape)), request)
+            label: apply_dynamic_axes(label, tuple(map(_as_dim, x.shape)), by_label.get(label, request))
             for label, x, request in zip(labels, arrays, own_requests, strict=True)
         }
     )
@@ -132,7 +138,9 @@ def _request_for(request: Any, steps: Sequence[Any]) -> Any:
 
 
 def _as_dim(size: Any) -> Dim:
-    return None if size is None else str(size) if jax.export.is_symbolic_dim(size) else int(size)
+    if isinstance(size, str) or jax.export.is_symbolic_dim(size):
+        return str(size)
+    return None if size is None or size < 0 else int(size)
 
 
 def _input(name: str, x: Any, shape: Shape) -> Input:
@@ -143,7 +151,10 @@ def _input(name: str, x: Any, shape: Shape) -> Input:
     fits = all(isinstance(size, str) or size == given for size, given in zip(shape, x.shape, strict=True))
     is_example = isinstance(x, jax.Array | np.ndarray | np.generic) and fits
     example = for_file(x if x.dtype == dtype else x.astype(dtype)) if is_example else None
-    return Input(name, dtype, shape, tuple(x.shape), example)
+    given = tuple(
+        size if jax.export.is_symbolic_dim(size) or isinstance(_as_dim(size), int) else None for size in x.shape
+    )
+    return Input(name, dtype, shape, given, example)
 
 
 def result_names(tree: Any) -> list[str]:

@@ -12,7 +12,7 @@ from flax import linen, nnx
 
 from yobx._errors import ArgumentError
 from yobx.stablehlo.tracing.arguments import steps_of
-from yobx.stablehlo.tracing.functions import Function
+from yobx.stablehlo.tracing.functions import Function, plain_function
 
 _IN_TRAINING = "The module is in training mode, and so is the file. For inference, call its eval() first."
 
@@ -28,8 +28,10 @@ def flax_function(source: Callable[..., Any]) -> Function | None:
     method = "__call__" if module is source else getattr(source, "__name__", "")
     if isinstance(module, nnx.Module):
         return _of_nnx(module, method)
-    if not isinstance(module, linen.Module) or method in ("apply", "init"):
+    if not isinstance(module, linen.Module) or method == "init":
         return None
+    if method == "apply":
+        return plain_function(_applying(module))
     if module.scope is None:
         raise ArgumentError(
             "a Linen module holds no weights: pass model.bind(variables), or a function that applies it"
@@ -41,6 +43,18 @@ def flax_function(source: Callable[..., Any]) -> Function | None:
         return unbound.apply(rebuilt(values), *args, method=method, **kwargs), {}
 
     return Function(call, getattr(module, method), variables)
+
+
+def _applying(module: linen.Module) -> Callable[..., Any]:
+    """Returns the module's `apply`, with the parameters of its `__call__`, after which the inputs are named."""
+
+    @wraps(type(module).__call__)
+    def apply(variables: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(variables, Mapping):
+            raise ArgumentError("apply takes the variables first: pass functools.partial(model.apply, variables)")
+        return module.apply(variables, *args, **kwargs)
+
+    return apply
 
 
 def _flattened(tree: Any) -> tuple[dict[str, Any], Callable[[Mapping[str, Any]], Any]]:

@@ -33,6 +33,8 @@ class Function:
     original: Callable[..., Any]
     variables: Mapping[str, Any] = field(default_factory=dict)
     warnings: Sequence[str] = ()
+    #: Whether axes that broadcast against each other may get one name, since the caller then expands its inputs.
+    may_tie_axes: bool = False
 
 
 def plain_function(function: Callable[..., Any]) -> Function:

@@ -8,8 +8,10 @@ and refuses the function if they differ.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -26,7 +28,8 @@ from yobx.stablehlo.tracing.programs import Program
 
 #: These compare sizes only to check them, or to choose between equal ways.
 _LIBRARIES = {"flax", "jax", "jaxlib", "keras", "numpy", "opt_einsum", "yobx", *sys.stdlib_module_names}
-_MAX_SIZE, _MAX_ELEMENTS, _MAX_TRIALS = 1 << 16, 1 << 24, 16
+_MAX_SIZE, _MAX_ELEMENTS, _MAX_TRIALS = 1 << 16, 1 << 24, 32
+_Shapes = Sequence[Sequence[Any]]
 
 
 class SizeTests:
@@ -48,14 +51,13 @@ class SizeTests:
             line = f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
             self._tests.setdefault(f"{left} {operator} {right}", (operator, left, right, line))
 
-    def check(self, program: Program, shapes: Sequence[Sequence[Any]], start: Mapping[str, int]) -> None:
+    def check(
+        self, program: Program, shapes: _Shapes, start: Mapping[str, int], trace: Callable[[_Shapes], Any]
+    ) -> None:
         """`shapes` are the inputs' symbolic shapes, and `start` has a typical value for their variables."""
         start = {name: start.get(name, 2) for shape in shapes for size in shape for name in variables_in(size)}
-        trials: dict[tuple[Any, ...], str] = {}
-        for operator, left, right, line in self._tests.values():
-            for values in _solutions(left % right if "mod" in operator else left - right, start):
-                trials.setdefault(tuple(tuple(evaluated(size, values) for size in shape) for shape in shapes), line)
-        for trial, line in list(trials.items())[:_MAX_TRIALS]:
+        for fixed, line in islice(self._trials(shapes, start, trace), _MAX_TRIALS):
+            trial = [tuple(evaluated(size, start | fixed) for size in shape) for shape in shapes]
             if sum(np.prod(shape) for shape in trial) <= _MAX_ELEMENTS and _differs(program, trial):
                 inputs = zip(program.arguments.inputs, trial, strict=True)
                 where = ", ".join(f"{x.name}{format_shape(shape)}" for x, shape in inputs)
@@ -64,13 +66,39 @@ class SizeTests:
                     + ", which jax.export leaves out. Leave that axis static, or choose with jax.lax.cond or jnp.where"
                 )
 
+    def _trials(
+        self, shapes: _Shapes, start: dict[str, int], trace: Callable[[_Shapes], Any]
+    ) -> Iterator[tuple[dict[str, int], str]]:
+        """Yields values for some variables, with the line of the test that they answer the other way.
+
+        Such an answer may lead to a further test, as in `h == w == 14`. So the function is traced again there.
+        """
+        pending, seen = deque([(dict[str, int](), self._tests)]), []
+        while pending:
+            earlier, tests = pending.popleft()
+            for operator, left, right, line in tests.values():
+                for values in _solutions(left % right if "mod" in operator else left - right, start | earlier):
+                    if (fixed := earlier | values) in seen:
+                        continue
+                    seen.append(fixed)
+                    yield fixed, line
+                    if len(fixed) < len(start):
+                        self._tests = {}
+                        with suppress(Exception), self.listening():  # The function may raise anything.
+                            trace([[_with_values(size, fixed) for size in shape] for shape in shapes])
+                        pending.append((fixed, self._tests))
+
+
+def _with_values(size: Any, values: Mapping[str, int]) -> Any:
+    return evaluated(size, values) if variables_in(size) <= values.keys() else size
+
 
 def _solutions(size: Any, start: Mapping[str, int]) -> Iterator[dict[str, int]]:
-    """Yields values at which the size is 0, or would have been the other answer. Each differs from `start` in one."""
+    """Yields for each variable a value at which the size is 0, while the others are as in `start`."""
     for name in sorted(variables_in(size)):
         nearest_first = sorted(range(1, _MAX_SIZE), key=lambda value: abs(value - start[name]))
         with suppress(StopIteration):
-            yield next(values for n in nearest_first if not evaluated(size, values := {**start, name: n}))
+            yield next({name: n} for n in nearest_first if not evaluated(size, {**start, name: n}))
 
 
 def _differs(program: Program, shapes: Sequence[tuple[int, ...]]) -> bool:

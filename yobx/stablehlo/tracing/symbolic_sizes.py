@@ -7,12 +7,13 @@ tracing it at fixed ones, and gives them to JAX as constraints. The file fails a
 
 from __future__ import annotations
 
+import re
 import traceback
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain, combinations, islice
 from typing import Any, NamedTuple
 
@@ -33,10 +34,12 @@ _SLACK = 100
 #: Where the user gave no example, the sizes to try for the axes after the first.
 _GUESSES = (32, 224, 256, 8, 2)
 _MOST_GROUPS = 32
+#: JAX's sentences about the function that it traces, which is yobx's wrapper.
+_OWN_FUNCTION = re.compile(r"The error occurred while tracing the function flat .*")
 _ADVICE = (
-    "jax.export needs code that works on symbolic sizes: int(), len(), range(), NumPy and most comparisons do not."
-    " Leave that axis static, or give jax.ShapeDtypeStruct inputs whose sizes come from jax.export.symbolic_shape,"
-    " with the constraints that the code needs."
+    "jax.export needs code that works on symbolic sizes: int(), len(), range(), NumPy and most comparisons do not,"
+    " and docs/jax.md has rewrites. Or leave that axis static, or give jax.ShapeDtypeStruct inputs whose sizes come"
+    " from jax.export.symbolic_shape, with the constraints that the code needs."
 )
 
 
@@ -73,45 +76,59 @@ class SymbolicTrace:
     @property
     def warnings(self) -> list[str]:
         return [
-            printable(f"The axis {axis!r} must be {found}, as in the source. The file fails at other sizes.")
+            printable(f"The axis {axis!r} must be {found}. The file fails at other sizes.")
             for axis, found in self.ranges.items()
         ]
 
 
 def trace_symbolically(function: Function, arguments: Arguments) -> SymbolicTrace:
     sizes = _Sizes(function, arguments)
-    try:
-        return sizes.traced({}, {})
-    except ConversionError:
-        raise
-    except Exception as error:  # The user's code may raise anything.
-        failure = error
+    for attempt in _attempts(sizes, _Sizes(function, arguments, needs_elements=True)):
+        try:
+            return attempt()
+        except ConversionError:
+            raise
+        except Exception as error:  # The user's code may raise anything.
+            failure = error
+    if not sizes.given and not sizes.expressions:
+        raise _refusal("JAX cannot trace the function", failure, "") from failure
+    raise _refusal("JAX cannot trace the function with dynamic sizes", failure, _ADVICE) from failure
+
+
+def _attempts(sizes: _Sizes, with_elements: _Sizes) -> Iterator[Callable[[], SymbolicTrace]]:
+    """Yields ways to trace the function, which ask ever more of its sizes."""
+    yield partial(sizes.traced, {}, {}, unifies_quotients=False)
+    if sizes.given or sizes.expressions:
+        yield partial(sizes.traced, {}, {})
     if not sizes.given:
-        raise _refusal("JAX cannot trace the function", failure, _ADVICE if sizes.expressions else "") from failure
-    start, ranges, ties = sizes.accepted_start(), dict[str, Range](), dict[str, str]()
+        return
+    start = sizes.accepted_start()
     with suppress(_TraceGrows):
         ranges, ties = sizes.accepted_ranges(start)
-    if ties or any(found != Range() for found in ranges.values()):
-        try:
-            return sizes.traced(ranges, ties, start)
-        except Exception as error:
-            failure = error
-    raise _refusal("JAX cannot trace the function with dynamic sizes", failure, _ADVICE) from failure
+        if ties or any(found != Range() for found in ranges.values()):
+            yield partial(sizes.traced, ranges, ties, start)
+        # JAX cannot reason about a size that is a maximum with 0, as behind a window that may not fit.
+        with suppress(ConversionError):
+            start = with_elements.accepted_start()
+            if (narrower := with_elements.accepted_ranges(start)) != (ranges, ties):
+                yield partial(sizes.traced, *narrower, start)
 
 
 def _refusal(problem: str, error: Exception, advice: str) -> ConversionError:
     if "trace level" in str(error):
         advice = "The function changes an NNX module that it closes over. Pass the module itself, or a partial of it."
+    message = _OWN_FUNCTION.sub("", str(error))
     frames = reversed(traceback.extract_tb(error.__traceback__))
     line = users_line(((frame.filename, frame.lineno or 0) for frame in frames), ())
     return ConversionError(
-        f"{problem}{f' ({line})' if line else ''}: {type(error).__name__}: {brief(error)}\n{advice}".strip()
+        f"{problem}{f' ({line})' if line else ''}: {type(error).__name__}: {brief(message)}\n{advice}".strip()
     )
 
 
 class _Sizes:
-    def __init__(self, function: Function, arguments: Arguments) -> None:
-        self._function, self._arguments = function, arguments
+    def __init__(self, function: Function, arguments: Arguments, needs_elements: bool = False) -> None:
+        """With `needs_elements`, a size at which an inner array is empty counts as one that the function rejects."""
+        self._function, self._arguments, self._needs_elements = function, arguments, needs_elements
         self.expressions, self._constraints = arguments.symbolic_sizes()
         #: For each other dynamic axis, its size in the user's example, or None.
         self.given: dict[str, int | None] = {}
@@ -123,9 +140,15 @@ class _Sizes:
         self._first_extent: tuple[int, int] | None = None
 
     def traced(
-        self, ranges: Mapping[str, Range], ties: Mapping[str, str], start: Mapping[str, int] | None = None
+        self,
+        ranges: Mapping[str, Range],
+        ties: Mapping[str, str],
+        start: Mapping[str, int] | None = None,
+        unifies_quotients: bool = True,
     ) -> SymbolicTrace:
         """`ties` maps an axis to another that it must equal."""
+        if start is not None and not self._function.may_tie_axes:
+            self._check_ties(ties, start)
         tests, constraints, texts, values = SizeTests(), list(self._constraints), dict(self.expressions), {}
         for index, axis in enumerate(self.given):
             if axis not in ties:
@@ -134,7 +157,7 @@ class _Sizes:
                 texts[axis], values[variable] = f"{step}*{variable}", ((start or self.given)[axis] or 2 * low) // step
                 constraints += [f"{variable} >= {low // step}"] if low > step else []
                 constraints += [f"{variable} <= {high // step}"] if high else []
-        scope = WatchedScope(constraints, tests.report)
+        scope = WatchedScope(constraints, tests.report, unifies_quotients)
         sizes = {axis: jax.export.symbolic_shape(text, scope=scope)[0] for axis, text in texts.items()}
         shapes = self._shapes(sizes | {axis: sizes[other] for axis, other in ties.items()})
         with tests.listening():
@@ -143,6 +166,14 @@ class _Sizes:
         limited = {axis: found for axis, found in ranges.items() if found != Range()}
         inputs = [replace(x, shape=tuple(names.get(n, n) for n in x.shape)) for x in self._arguments.inputs]
         return SymbolicTrace(traced, replace(self._arguments, inputs=inputs), shapes, values, tests, limited)
+
+    def _check_ties(self, ties: Mapping[str, str], start: Mapping[str, int]) -> None:
+        for pair in ties.items():
+            if any(self._accepts({**start, axis: 1}) for axis in pair):
+                raise ConversionError(
+                    f"JAX can trace the axes {pair[1]!r} and {pair[0]!r} only as equal, but the function also takes"
+                    " one of size 1, which it broadcasts. Give them one name, or make one static at size 1"
+                )
 
     def _shapes(self, sizes: Mapping[str, Any]) -> list[tuple[Any, ...]]:
         return [tuple(sizes[n] if isinstance(n, str) else n for n in x.shape) for x in self._arguments.inputs]
@@ -155,6 +186,8 @@ class _Sizes:
             closed = trace(self._function, self._arguments, shapes).closed
         except Exception as error:
             return error
+        if self._needs_elements and any(0 in getattr(y.aval, "shape", ()) for x in closed.eqns for y in x.outvars):
+            return ValueError("an inner array is empty")
         extent = len(closed.eqns), sum(x.size for x in closed.consts)
         self._first_extent = self._first_extent or extent
         if any(now > 2 * first + _SLACK for now, first in zip(extent, self._first_extent, strict=True)):
@@ -213,7 +246,11 @@ def _range_around(start: int, accepts: Callable[[int], bool]) -> Range | None:
     step = next(filter(goes_on, _divisors(start)), None)
     if step is None or (step > 1 and any(accepts(start + offset) for offset in {1, -1, step // 2, step - 1})):
         return None
-    low = step if accepts(step) else step + step * bisect_left(range(step, start, step), True, key=accepts)
+    low = (
+        step
+        if accepts(step) and accepts(min(2 * step, start))
+        else step + step * bisect_left(range(step, start, step), True, key=accepts)
+    )
     while accepts(2 * start):
         if (start := 2 * start) > _UNBOUNDED:
             return Range(step, low)
