@@ -12,7 +12,6 @@ import tensorflow as tf
 
 from yobx._errors import ConversionError
 from yobx.frontend.signature import Port
-from yobx.keras.center_crops import refusing_dynamic_crops
 from yobx.keras.failures import ON_TENSORFLOW, with_plain_errors
 from yobx.tensorflow.tracing.arguments import Composite, Input
 from yobx.tensorflow.tracing.sources import Source
@@ -67,7 +66,6 @@ class FlatCall:
         with (
             Variables([*weights, *carried]) as variables,
             with_plain_errors(),
-            refusing_dynamic_crops(self.source.layer),
         ):
             named = named_results(self.source, self.source.call(*self.nested(tensors[:count])))
             results = [*(y for _, y in named), *self.state]

@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from yobx.frontend.port_names import key_name
 from yobx.tensorflow.internals import all_layers, flatten_with_paths
+from yobx.tensorflow.tracing.center_crops import resizing_small_images
 from yobx.tensorflow.tracing.composite_tensors import COMPOSITES
 from yobx.tensorflow.tracing.sources import Source, by_name, positional_parameters, spec_name, takes_any_count
 from yobx.tensorflow.tracing.time_distributed import over_all_time_steps
@@ -59,7 +60,7 @@ def keras_source(model: Any) -> Source:
 def _infer(model: Any, *arguments: Any) -> Any:
     if is_keras_2(model):
         return model(*arguments, training=False)
-    with over_all_time_steps(model):
+    with over_all_time_steps(model), resizing_small_images(model):
         return model(*arguments, training=False)
 
 
