@@ -46,7 +46,9 @@ def check(name):
         "inputs": [[x.name, x.type.tensor_type.elem_type, ports([x])[x.name]] for x in graph.input],
         "outputs": [y.name for y in graph.output],
         # Each front end has its own words for randomness, and only JAX's says which sizes the file takes.
-        "warnings": [text for text in converted.warnings if not re.search("random|fails at other sizes|JAX traces", text)],
+        "warnings": [
+            text for text in converted.warnings if not re.search("random|fails at other sizes|JAX traces", text)
+        ],
     }
 
 
