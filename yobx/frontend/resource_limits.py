@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import TypeVar
 
 from yobx._errors import ConversionError
 from yobx.builder.dtypes import DType
@@ -13,6 +16,8 @@ MAX_OPS = 1_000_000
 #: The number of bytes by which a model may expand beyond what its file stores.
 MAX_GROWTH = 2 << 30
 
+_Name = TypeVar("_Name", str, int)
+
 
 def check_depth(depth: int, what: str) -> None:
     if depth > MAX_DEPTH:
@@ -22,6 +27,25 @@ def check_depth(depth: int, what: str) -> None:
 def check_op_count(count: int, what: str) -> None:
     if count > MAX_OPS:
         raise ConversionError(f"{what} expands to more than {MAX_OPS:,} ops, which is yobx's limit")
+
+
+def check_calls(calls: Mapping[_Name, Sequence[_Name]], count_own_ops: Callable[[_Name], int], kind: str) -> None:
+    """Raises if functions call themselves, nest too deep or inline to too many ops.
+
+    `calls` lists each function's callees, once for each call. `kind` is the format's word for a function. A caller
+    whose name is empty is the top-level graph, and only its depth is checked.
+    """
+    depths, counts = dict[_Name, int](), dict[_Name, int]()
+    try:
+        order = list(TopologicalSorter(calls).static_order())
+    except CycleError as error:
+        raise ConversionError(f"the {kind} {error.args[1][0]!r} calls itself, which ONNX cannot") from None
+    for name in order:
+        counts[name] = count_own_ops(name) + sum(counts[callee] for callee in calls[name])
+        depths[name] = max((depths[callee] + 1 for callee in calls[name]), default=0)
+        check_depth(depths[name], f"{kind}s")
+        if name != "":
+            check_op_count(counts[name], f"the {kind} {name!r}")
 
 
 def size_in_bytes(shape: Shape, dtype: DType) -> int:

@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import tensorflow as tf
 
-from yobx._errors import ConversionError
-from yobx.frontend.resource_limits import check_depth, check_growth, check_op_count
+from yobx.frontend.resource_limits import check_calls, check_growth
 from yobx.tensorflow.analysis.nested_functions import all_operations
 
 _EXPANDING_OPS = re.compile(r"Fill|BroadcastTo|Tile|Range|LinSpace|Empty|ScatterNd|.*Random.*|.*TruncatedNormal")
@@ -46,17 +44,7 @@ def check_graph(nodes: Iterable[Any], functions: Mapping[str, Any]) -> None:
     """Raises if functions recurse, nest too deep or inline to too many ops, or if constants expand too far."""
     bodies = {name: function.node_def for name, function in functions.items()} | {"": list(nodes)}
     calls = {name: [callee for callee in callees(body, functions) if callee] for name, body in bodies.items()}
-    depths, counts = dict[str, int](), dict[str, int]()
-    try:
-        order = list(TopologicalSorter(calls).static_order())
-    except CycleError as error:
-        raise ConversionError(f"the function {error.args[1][0]!r} calls itself, which ONNX cannot") from None
-    for name in order:
-        depths[name] = max((depths[callee] + 1 for callee in calls[name]), default=0)
-        check_depth(depths[name], "functions")
-        counts[name] = len(bodies[name]) + sum(counts[callee] for callee in calls[name])
-        if name:
-            check_op_count(counts[name], f"the function {name!r}")
+    check_calls(calls, lambda name: len(bodies[name]), "function")
     for body in bodies.values():
         total = 0
         for node in body:

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +15,7 @@ import numpy as np
 from yobx._errors import ConversionError
 from yobx.builder.value_table import Names
 from yobx.frontend.formats import damaged, reading
-from yobx.frontend.resource_limits import MAX_GROWTH, check_depth, check_growth, check_op_count
+from yobx.frontend.resource_limits import MAX_GROWTH, check_calls, check_growth
 from yobx.tflite.detection_options import DETECTION_OP
 from yobx.tflite.graph import Graph, Model, Op, Quantization, SignatureDef, Tensor
 from yobx.tflite.loading import buffers
@@ -253,15 +252,5 @@ def _signature(stored: Any, tensors: list[list[Tensor]], latest: list[dict[Tenso
 
 
 def _check_calls(model: Model) -> None:
-    """Raises if subgraphs call themselves, nest too deep or inline to too many ops."""
-    calls = {index: [callee for op in graph.ops for callee in op.callees] for index, graph in enumerate(model.graphs)}
-    depths, counts = dict[int, int](), dict[int, int]()
-    try:
-        order = list(TopologicalSorter(calls).static_order())
-    except CycleError as error:
-        raise ConversionError(f"the subgraph {error.args[1][0]} calls itself, which ONNX cannot") from None
-    for index in order:
-        counts[index] = len(_item(model.graphs, index, "subgraph").ops) + sum(counts[x] for x in calls[index])
-        depths[index] = max((depths[callee] + 1 for callee in calls[index]), default=0)
-        check_depth(depths[index], "subgraphs")
-        check_op_count(counts[index], f"the subgraph {index}")
+    calls = {index: [int(x) for op in graph.ops for x in op.callees] for index, graph in enumerate(model.graphs)}
+    check_calls(calls, lambda index: len(_item(model.graphs, index, "subgraph").ops), "subgraph")

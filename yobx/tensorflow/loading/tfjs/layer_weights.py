@@ -18,10 +18,10 @@ import h5py
 import numpy as np
 
 from yobx.frontend.formats import ModelFile
+from yobx.frontend.resource_limits import check_depth
 from yobx.tensorflow.internals import all_layers
 from yobx.tensorflow.loading.keras_failures import misfit_error
 from yobx.tensorflow.loading.keras_weights import load_weights
-from yobx.tensorflow.safety.resource_limits import check_depth
 
 #: A path in the weights of a `.keras` file, which the converter copies as it is.
 _ARCHIVE_PATH = re.compile(r"(.*/)?vars/\d+")
