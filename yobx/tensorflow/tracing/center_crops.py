@@ -16,18 +16,14 @@ import tensorflow as tf
 
 from yobx._errors import ConversionError
 from yobx.tensorflow.internals import all_layers
+from yobx.tensorflow.tracing.layer_methods import replacing_method
 
 
 @contextmanager
 def resizing_small_images(model: keras.Layer) -> Iterator[None]:
     layers = [layer for layer in all_layers(model) if isinstance(layer, keras.layers.CenterCrop)]
-    for layer in layers:
-        vars(layer)["transform_images"] = partial(_crop, layer)
-    try:
+    with replacing_method(layers, "transform_images", _crop):
         yield
-    finally:
-        for layer in layers:
-            vars(layer).pop("transform_images", None)
 
 
 def _crop(layer: Any, images: Any, *arguments: Any, **options: Any) -> Any:

@@ -8,28 +8,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from yobx.tensorflow.internals import all_layers
+from yobx.tensorflow.tracing.layer_methods import replacing_method
 
 _KERAS_CALL = keras.layers.TimeDistributed.call
 
 
 @contextmanager
 def over_all_time_steps(model: Any) -> Iterator[None]:
-    """Inside the block, each such layer of the model has a `call` of its own, which hides that of its class."""
     layers = [layer for layer in all_layers(model) if getattr(layer.call, "__func__", None) is _KERAS_CALL]
-    for layer in layers:
-        vars(layer)["call"] = partial(_call, layer)
-    try:
+    with replacing_method(layers, "call", _call):
         yield
-    finally:
-        for layer in layers:
-            vars(layer).pop("call", None)
 
 
 def _call(layer: Any, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
