@@ -51,10 +51,6 @@ class Slide(NamedTuple):
         tables = tabulate(larger(self.size, 0), self.low - total // 2, self.low + self.high - total)
         return tables is not None and not np.any(np.stack(tables[1:])[:, 1:][:, tables[0][1:] > 0])
 
-    def after_padding(self) -> Slide:
-        """Returns the slide over the axis once that has been spread out and padded."""
-        return Slide(self.spread_size + self.low + self.high, self.kernel, self.stride, self.dilation)
-
 
 def _not_negative(size: Size) -> Size:
     """JAX leaves out the maximum with 0 where only an empty axis needs it. Doing the same keeps the formulas equal."""
