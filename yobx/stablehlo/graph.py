@@ -13,6 +13,7 @@ import numpy as np
 from yobx.builder.dtypes import DType
 from yobx.builder.provenance import Origin
 
+BROADCASTS = ("broadcast_in_dim", "dynamic_broadcast_in_dim")
 _MAX_SIZE_ELEMENTS = 64
 
 
@@ -53,6 +54,13 @@ class Tensor:
 
     def produced_by(self, *op_types: str) -> Op | None:
         return self.producer if self.producer is not None and self.producer.type in op_types else None
+
+    def before_broadcasts(self) -> Tensor:
+        """Returns the tensor that a chain of broadcasts makes this one from, or else this one."""
+        x = self
+        while broadcast := x.produced_by(*BROADCASTS):
+            x = broadcast.inputs[0]
+        return x
 
 
 @dataclass(eq=False)

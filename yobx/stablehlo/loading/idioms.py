@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from yobx.builder.dtypes import DType
-from yobx.stablehlo.graph import Block, Op, Tensor
+from yobx.stablehlo.graph import BROADCASTS, Block, Op, Tensor
 from yobx.stablehlo.loading.reader import has_effect, parse, read_module
 
 
@@ -36,7 +36,6 @@ IDIOMS = {
     "logistic": _Idiom(jax.lax.logistic, 1, "fV", ("div", "logistic")),
     "chlo.erfc": _Idiom(jax.lax.erfc, 1, "fV", ("erfc",)),
 }
-_BROADCASTS = ("broadcast_in_dim", "dynamic_broadcast_in_dim")
 
 
 def with_idioms(block: Block) -> Block:
@@ -102,8 +101,7 @@ class _Match:
             self.variables[pattern] = self.variables[pattern] or x
             return _source(self.variables[pattern] or x) is _source(x)
         if pattern.constant is not None:
-            while (spread := x.produced_by(*_BROADCASTS)) is not None:
-                x = spread.inputs[0]
+            x = x.before_broadcasts()
             return x.uniform_value is not None and np.array_equal(x.uniform_value, pattern.constant, equal_nan=True)
         wanted, op = pattern.producer, x.producer
         if wanted is None or op is None or (wanted.type, wanted.attributes) != (op.type, op.attributes):
@@ -114,5 +112,5 @@ class _Match:
 
 def _source(x: Tensor) -> Tensor:
     """Returns the scalar that `x` is a broadcast of, or else `x`. JAX broadcasts a scalar anew for each use."""
-    spread = x.produced_by(*_BROADCASTS)
+    spread = x.produced_by(*BROADCASTS)
     return spread.inputs[0] if spread is not None and not spread.inputs[0].rank else x

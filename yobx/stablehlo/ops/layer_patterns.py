@@ -13,14 +13,13 @@ import numpy as np
 from yobx.builder.dtypes import FLOAT16, FLOAT32, is_float
 from yobx.lowering import reductions
 from yobx.lowering.terms import Term, call, node
-from yobx.stablehlo.graph import Op, Tensor
+from yobx.stablehlo.graph import BROADCASTS, Op, Tensor
 from yobx.stablehlo.ops.bodies import reduction_of
 from yobx.stablehlo.ops.common import pattern
 from yobx.stablehlo.translation.scope import Scope, Sizes, onnx_dtype
 from yobx.stablehlo.translation.size_tables import always_equal
 from yobx.stablehlo.translation.sizes import Size
 
-_BROADCASTS = ("broadcast_in_dim", "dynamic_broadcast_in_dim")
 _LARGEST_UPSAMPLING = 32
 
 
@@ -31,8 +30,7 @@ def _operands(x: Tensor, op_type: str) -> list[Tensor]:
 
 def _number(sts: Scope, x: Tensor) -> float | None:
     """Returns the one value that a tensor is filled with, if it is constant."""
-    while spread := x.produced_by(*_BROADCASTS):
-        x = spread.inputs[0]
+    x = x.before_broadcasts()
     if x.is_complex or (x.rank and x.uniform_value is None) or (x.constant is None and isinstance(sts.entry(x), Sizes)):
         return None
     known = sts.unbroadcast(x).known
@@ -52,7 +50,7 @@ def _is_size(sts: Scope, x: Tensor, size: Size) -> bool:
     """Whether a float tensor is filled with this size."""
     if (number := _number(sts, x)) is not None:
         return number == size
-    if spread := x.produced_by(*_BROADCASTS):
+    if spread := x.produced_by(*BROADCASTS):
         return _is_size(sts, spread.inputs[0], size)
     if parts := _operands(x, "subtract"):  # A variance subtracts its degrees of freedom.
         return _number(sts, parts[1]) == 0 and _is_size(sts, parts[0], size)
@@ -66,7 +64,7 @@ def _mean_of(sts: Scope, quotient: Tensor) -> tuple[Op, Size] | None:
     """Matches a sum divided by the number of its terms, and returns both. The sum may keep its axes."""
     if not (parts := _operands(quotient, "divide")) or quotient.is_complex or not is_float(onnx_dtype(quotient)):
         return None
-    spread = parts[0].produced_by(*_BROADCASTS)
+    spread = parts[0].produced_by(*BROADCASTS)
     total = (parts[0] if spread is None else spread.inputs[0]).produced_by("reduce")
     if total is None or len(total.outputs) > 1 or reduction_of(total.bodies[0]) != "add":
         return None
@@ -94,8 +92,7 @@ def match_mean(sts: Scope, op: Op) -> Term | None:
 def match_variance(sts: Scope, op: Op) -> Term | None:
     """`jnp.var` gives NaN unless its count is positive, as a mean does anyway."""
     condition, mean, otherwise = op.inputs
-    while spread := condition.produced_by(*_BROADCASTS):
-        condition = spread.inputs[0]
+    condition = condition.before_broadcasts()
     count, fill = _compared_with_zero(sts, condition, "GT"), _number(sts, otherwise)
     if count is None or fill is None or not math.isnan(fill) or (found := _mean_of(sts, mean)) is None:
         return None
@@ -164,7 +161,7 @@ def match_upsampling(sts: Scope, op: Op) -> Term | None:
 
 def _are_pixel_centres(sts: Scope, indices: Tensor, size: Size, count: Size) -> bool:
     """Whether a column of `count` indices is `floor((iota + 0.5) * size / count)`."""
-    if (column := indices.produced_by(*_BROADCASTS)) is None or not always_equal(sts.shape(column.inputs[0])[0], count):
+    if (column := indices.produced_by(*BROADCASTS)) is None or not always_equal(sts.shape(column.inputs[0])[0], count):
         return False
     x = column.inputs[0]
     if (wrapped := _operands(x, "select")) and _compared_with_zero(sts, wrapped[0], "LT") is wrapped[2]:
