@@ -32,3 +32,15 @@ def deferring(*names: str) -> Iterator[None]:
     finally:
         for stand_in in stand_ins.values():
             stand_in.withdraw()
+
+
+@contextmanager
+def hiding(*names: str) -> Iterator[None]:
+    """Makes these packages look as if they were not installed, in the block."""
+    hidden = [name for name in names if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # Python's own way to block an import.
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]

@@ -9,9 +9,8 @@ for, and `verify_file` the last two.
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 import onnx
 
 from yobx._errors import ArgumentError, ConversionError, UnsupportedOpsError
+from yobx._garbage import collector_paused
 from yobx._text import brief
 from yobx.builder import editor
 from yobx.builder.export import ExportedModel, export
@@ -43,7 +43,7 @@ from yobx.targets.portable.guards import for_int8
 
 
 def load_source(source: Any, options: LoadOptions) -> SourceModel:
-    with _garbage_collector_paused():
+    with collector_paused():
         return frontend_for(source, options.inputs).load(source, options)
 
 
@@ -67,7 +67,7 @@ class Conversion:
         return cls(partial(translate, source), target, opset, tuple(skipped_passes))
 
     def run(self) -> CheckedModel:
-        with _garbage_collector_paused():
+        with collector_paused():
             g = self.build_graph()
             model = self.export(g)
             add_metadata(model.skeleton, self.target.metadata)
@@ -170,15 +170,3 @@ def verify_file(
         if locate and (trial := verification.smallest_trial()) is not None:
             diagnose(verification.report, trial, conversion if trial.file is file else None)
     return verification
-
-
-@contextmanager
-def _garbage_collector_paused() -> Iterator[None]:
-    """A conversion makes many objects and frees few, and each full collection would visit all of the framework's."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from yobx._deferred_imports import deferring
+from yobx._garbage import making_lasting_objects
 
 
 def run_command(module: str) -> None:
@@ -27,12 +28,9 @@ def slow_imports() -> Iterator[None]:
     """Surrounds a command's imports. Nothing needs cleaning up yet, and a library may turn Ctrl-C into ImportError."""
     handler = signal.getsignal(signal.SIGINT)
     _end_at_once_on_ctrl_c()
-    gc.disable()
     # onnx-ir needs these only for arithmetic on sizes, which yobx does itself.
-    with deferring("sympy", "onnx_ir._symbolic_shapes"):
+    with making_lasting_objects(), deferring("sympy", "onnx_ir._symbolic_shapes"):
         yield
-    gc.freeze()  # The garbage collector then leaves the imported modules alone.
-    gc.enable()
     signal.signal(signal.SIGINT, handler)
 
 

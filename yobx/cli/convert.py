@@ -54,6 +54,7 @@ def convert(
     entries = parse_metadata(metadata)
     load_library(source)
     from yobx._api import to_onnx
+    from yobx._pipeline import check_skipped_passes
     from yobx.cli.output_steps import NOT_CHECKED, FilesRead, check_parity, read_feeds, save
     from yobx.cli.terminal import running_command
     from yobx.cli.user_code import loading_arguments
@@ -66,7 +67,10 @@ def convert(
 
     with running_command(verbose, CommandLine.of(ctx)) as show:
         runtime = find_target(target or ONNXRUNTIME)
-        PrecisionRequest.of(precision, calibration or None, max_error)  # This refuses bad options, before any import.
+        # These refuse bad options, before the slow import of a framework.
+        runtime.choose_opset(opset)
+        check_skipped_passes(skip_pass or (), runtime)
+        PrecisionRequest.of(precision, calibration or None, max_error)
         file = source_at(source, weights)
         feed_arrays = read_feeds(feeds)
         Tolerance(rtol, atol)  # This refuses a bad tolerance, before the slow conversion.

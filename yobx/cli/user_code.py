@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
+import importlib.machinery
 import inspect
 import os
 import re
@@ -16,22 +16,11 @@ from typing import Any
 
 from yobx._errors import ArgumentError
 from yobx._text import brief, printable
+from yobx.cli.frameworks import prepare_tensorflow
 from yobx.frontend.formats import ModelFile
 
 #: The files that Python has opened for reading since the user's code began to run.
 _opened: set[str] = set()
-
-
-def prepare_keras(file: ModelFile, runs_users_code: bool = False) -> None:
-    """Sets the environment variables that choose the right Keras for the file. Keras reads them on its first import.
-
-    Keras's own layers all run on TensorFlow. The user's code may be written for the back end that the user has set.
-    """
-    if "tensorflow" not in sys.modules:
-        if not (runs_users_code and file.is_for_keras_3):
-            os.environ["KERAS_BACKEND"] = "tensorflow"
-        if file.needs_keras_2 and importlib.util.find_spec("tf_keras") is not None:
-            os.environ["TF_USE_LEGACY_KERAS"] = "1"
 
 
 def import_all(targets: Sequence[str] | None) -> dict[str, Any]:
@@ -110,5 +99,5 @@ def _import(target: str) -> ModuleType:
 def loading_arguments(file: Path | ModelFile, imports: Sequence[str] | None, trust_code: bool) -> dict[str, Any]:
     """Runs the code that `--import` names, and returns the keyword arguments that `to_onnx` needs to load the file."""
     if isinstance(file, ModelFile):
-        prepare_keras(file, runs_users_code=bool(imports) or trust_code)
+        prepare_tensorflow(file, runs_users_code=bool(imports) or trust_code)
     return {"custom_objects": import_all(imports), "trust_code": trust_code}

@@ -38,6 +38,10 @@ class Format(Enum):
     TFJS_LAYERS = "a TensorFlow.js layers model"
 
 
+KERAS_FORMATS = frozenset({Format.KERAS, Format.HDF5, Format.KERAS_JSON, Format.TFJS_LAYERS})
+TENSORFLOW_FORMATS = KERAS_FORMATS | {Format.SAVED_MODEL, Format.GRAPH, Format.TFJS_GRAPH}
+
+
 @dataclass(frozen=True)
 class ModelFile:
     """A model on disk whose format is known."""
@@ -64,8 +68,7 @@ class ModelFile:
     @property
     def is_for_keras_3(self) -> bool:
         """Whether Keras 3 loads the file, and so on whichever back end it is set to."""
-        is_keras = self.format in (Format.KERAS, Format.HDF5, Format.KERAS_JSON, Format.TFJS_LAYERS)
-        return is_keras and not self.needs_keras_2
+        return self.format in KERAS_FORMATS and not self.needs_keras_2
 
     def parts(self) -> list[Path]:
         """Returns the paths of all files that belong to the model."""

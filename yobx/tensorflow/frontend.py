@@ -8,17 +8,8 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from yobx.frontend import LoadOptions, OpEntry, Port, SourceModel
-from yobx.frontend.formats import Format, ModelFile
+from yobx.frontend.formats import TENSORFLOW_FORMATS, ModelFile
 
-_FORMATS = (
-    Format.KERAS,
-    Format.HDF5,
-    Format.KERAS_JSON,
-    Format.SAVED_MODEL,
-    Format.GRAPH,
-    Format.TFJS_GRAPH,
-    Format.TFJS_LAYERS,
-)
 _PACKAGES = ("tensorflow", "keras", "tf_keras")
 
 
@@ -31,7 +22,7 @@ class TensorFlowFrontend:
         A plain function may belong to any framework, so this front end is asked last.
         """
         if isinstance(source, ModelFile):
-            return source.format in _FORMATS
+            return source.format in TENSORFLOW_FORMATS
         return callable(source) or any(kind.__module__.startswith(_PACKAGES) for kind in type(source).__mro__)
 
     def load(self, source: Any, options: LoadOptions) -> SourceModel:

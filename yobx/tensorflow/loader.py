@@ -20,11 +20,11 @@ from yobx.tensorflow.source_model import TensorFlowModel
 from yobx.tensorflow.tf1.graph_sources import graph_source
 from yobx.tensorflow.tf1.stored_graph import StoredGraph
 from yobx.tensorflow.tracing.arguments import resolve_arguments
-from yobx.tensorflow.tracing.keras_sources import is_keras_class, keras_source
 from yobx.tensorflow.tracing.sources import (
     NamedInputs,
     Source,
     function_source,
+    is_keras_class,
     named_inputs,
     with_input_order,
     with_outputs,
@@ -98,7 +98,11 @@ def _as_source(given: Any, options: LoadOptions, named: NamedInputs | None) -> S
         return graph_source(
             StoredGraph(given, session=tf.compat.v1.get_default_session()), options.trusts, named, options.outputs
         )
-    return keras_source(given) if is_keras_class(type(given)) else function_source(given)
+    if not is_keras_class(type(given)):
+        return function_source(given)
+    from yobx.tensorflow.tracing.keras_sources import keras_source  # Other sources need not import Keras.
+
+    return keras_source(given)
 
 
 def _trace(source: Source, options: LoadOptions, tracer: Tracer[_Model]) -> _Model:

@@ -14,11 +14,12 @@ import typer
 from yobx._errors import ArgumentError
 from yobx._text import printable
 from yobx.cli.command_lines import FLAGS, CommandLine
+from yobx.cli.frameworks import prepare_tensorflow
 from yobx.cli.option_values import parse_names, parse_tensors
 from yobx.cli.output_steps import NOT_CHECKED, FilesRead, require_parity, save
 from yobx.cli.startup import escape_unprintable_output
 from yobx.cli.terminal import running_command
-from yobx.cli.user_code import import_all, prepare_keras
+from yobx.cli.user_code import import_all
 from yobx.frontend.formats import Format, ModelFile, check_dequantizes, identify
 from yobx.frontend.load_options import LoadOptions
 from yobx.output.atomic import make_folder_for
@@ -135,13 +136,13 @@ def _convert(args: argparse.Namespace, inputs: dict[str, list[int | str] | None]
 
 
 def _job(args: argparse.Namespace, file: ModelFile, inputs: list[str], shapes: Mapping[str, Any]) -> Job:
-    """Returns the job for a model file of any format. TensorFlow is imported only after `prepare_keras` has run."""
+    """Returns the job for a model file of any format. `prepare_tensorflow` must be the first to import TensorFlow."""
     if file.format is Format.TFLITE:
         import_all(args.imports)
         return tflite_job(file, inputs, _names(args.outputs), args.dequantize, args.signature_def)
     check_dequantizes(file, args.dequantize)
     uses_keras_2 = os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true")
-    prepare_keras(file)
+    prepare_tensorflow(file, runs_users_code=bool(args.imports) or args.trust_code, keeps_back_end=False)
     from yobx.tf2onnx.files import keras_file_job, saved_model_job, tfjs_graph_job
 
     options = LoadOptions(

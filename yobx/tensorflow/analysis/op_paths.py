@@ -6,17 +6,18 @@ import re
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.util import find_spec
 from itertools import takewhile
 from pathlib import Path
 
-import keras
 import tensorflow as tf
 
 from yobx.builder.provenance import Origin
 from yobx.frontend.user_lines import YOBX_FOLDER, users_line
 from yobx.tensorflow.analysis.nested_functions import CALLS
 
-FRAMEWORK_FOLDERS = (str(Path(tf.__file__).parent), str(Path(keras.__file__).parent))
+_PACKAGES = filter(None, map(find_spec, ("tensorflow", "keras")))  # A SavedModel converts without importing Keras.
+FRAMEWORK_FOLDERS = tuple(str(Path(package.origin or "").parent) for package in _PACKAGES)
 _NUMBERED_SCOPE = re.compile(r"(?<![^/])([^/]+)_\d+(?=/)")
 
 

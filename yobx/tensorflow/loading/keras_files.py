@@ -44,8 +44,8 @@ from yobx.tensorflow.loading.keras_repairs import ConfigRepair, finish_adapted_l
 from yobx.tensorflow.loading.keras_upgrades import complete_hdf5_config, upgrade_config
 from yobx.tensorflow.loading.keras_weights import has_tensorflow_names, load_weights, opened, recorded_backend
 from yobx.tensorflow.loading.theano import adapt_theano_layers
-from yobx.tensorflow.tracing.keras_sources import is_keras_class, keras_source
-from yobx.tensorflow.tracing.sources import Source
+from yobx.tensorflow.tracing.keras_sources import keras_source
+from yobx.tensorflow.tracing.sources import Source, is_keras_class
 
 #: Loads a file's weights into a model that has been built. It may write into the folder.
 WeightsLoader = Callable[[Any, ModelFile, Path], None]

@@ -13,9 +13,7 @@ from yobx._text import brief, printable
 from yobx.frontend.formats import Format, ModelFile, damaged
 from yobx.frontend.load_options import LoadOptions
 from yobx.tensorflow.loading.graph_files import graph_file_source
-from yobx.tensorflow.loading.keras_files import keras_file_source
 from yobx.tensorflow.loading.saved_models import saved_model_source
-from yobx.tensorflow.loading.tfjs.layers_models import layers_model_source
 from yobx.tensorflow.tracing.sources import NamedInputs, Source
 
 
@@ -27,6 +25,10 @@ def load(file: ModelFile, options: LoadOptions, inputs: NamedInputs | None) -> S
         options.refuse_signatures()
         if file.format in (Format.GRAPH, Format.TFJS_GRAPH):
             return graph_file_source(file, options, inputs)
+        # These import Keras, which the formats above have no use for.
+        from yobx.tensorflow.loading.keras_files import keras_file_source
+        from yobx.tensorflow.loading.tfjs.layers_models import layers_model_source
+
         if file.format is Format.TFJS_LAYERS:
             return layers_model_source(file, options)
         return keras_file_source(file, options)

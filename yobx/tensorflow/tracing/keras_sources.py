@@ -27,11 +27,6 @@ _AUTOMATIC_INPUT_NAME = re.compile(r"(keras_tensor|input_layer)(_\d+)?")
 _NUMBERS_EVERY_SCOPE = tuple(map(int, keras.__version__.split(".")[:2])) < (3, 16)
 
 
-def is_keras_class(kind: type) -> bool:
-    """Whether a class derives from Keras's `Layer`. It compares names, so that it recognises tf-keras too."""
-    return any(base.__name__ == "Layer" and "keras" in base.__module__ for base in kind.__mro__)
-
-
 def is_keras_2(model: Any) -> bool:
     return not isinstance(model, keras.Layer)
 

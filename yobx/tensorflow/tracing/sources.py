@@ -109,6 +109,11 @@ def with_outputs(source: Source, names: Sequence[str], wanted: Sequence[str]) ->
     return replace(source, call=call, output_names=[names[i] for i in positions], concrete=None)
 
 
+def is_keras_class(kind: type) -> bool:
+    """Whether a class derives from Keras's `Layer`. It compares names, so that it recognises tf-keras too."""
+    return any(base.__name__ == "Layer" and "keras" in base.__module__ for base in kind.__mro__)
+
+
 def function_source(source: Any) -> Source:
     """Wraps a Python function, a `tf.function`, a concrete function, a `tf.Module` or a loaded SavedModel."""
     if isinstance(source, tf.types.experimental.ConcreteFunction):
