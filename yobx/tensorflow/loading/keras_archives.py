@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import re
 import shutil
+import tempfile
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -25,6 +27,17 @@ def parts_of_folder(folder: Path) -> list[Path]:
     return [part for name in _PARTS for part in own_files(folder / name, folder / CONFIG)]
 
 
+@contextmanager
+def opened(path: Path | zipfile.Path) -> Iterator[h5py.File]:
+    """Opens an HDF5 file. One in an archive is unpacked first, since each seek there would read it from its start."""
+    with ExitStack() as files:
+        stream: IO[bytes] = files.enter_context(path.open("rb"))
+        if isinstance(path, zipfile.Path):
+            packed, stream = stream, files.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(packed, stream)
+        yield files.enter_context(h5py.File(stream, "r"))
+
+
 def has_old_paths(weights: h5py.File) -> bool:
     """Whether the file is from before Keras 2.15, or has the backslashes that Keras once wrote on Windows."""
     return weights.visit(lambda path: "\\" in path or _OLD_LAYERS in path or None) is not None
@@ -40,7 +53,7 @@ def repack(source: Path, config: dict[str, Any], target: Path) -> None:
     parts = {name: root / name for name in names if not name.endswith("/")}
     new_path = _new_paths(())
     if WEIGHTS in parts:
-        with parts[WEIGHTS].open("rb") as stream, h5py.File(stream) as weights:
+        with opened(parts[WEIGHTS]) as weights:
             if has_old_paths(weights):
                 parts[WEIGHTS], new_path = target.with_name(WEIGHTS), _new_paths(_groups_of_variables(weights))
                 copy_to_new_paths(weights, parts[WEIGHTS])

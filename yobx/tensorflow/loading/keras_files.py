@@ -33,7 +33,7 @@ from yobx.frontend.load_options import LoadOptions
 from yobx.frontend.resource_limits import check_growth
 from yobx.tensorflow.loading.file_access import ScratchFolder, own_files
 from yobx.tensorflow.loading.keras_1 import upgrade_keras_1
-from yobx.tensorflow.loading.keras_archives import CONFIG, WEIGHTS, has_old_paths, parts_of_folder, repack
+from yobx.tensorflow.loading.keras_archives import CONFIG, WEIGHTS, has_old_paths, opened, parts_of_folder, repack
 from yobx.tensorflow.loading.keras_audit import ConfigAudit, check_weights
 from yobx.tensorflow.loading.keras_behaviors import restore_behavior
 from yobx.tensorflow.loading.keras_calls import drop_training_arguments, repair_call_numbers
@@ -42,7 +42,7 @@ from yobx.tensorflow.loading.keras_failures import explained_failures, refusing_
 from yobx.tensorflow.loading.keras_lambdas import check_bytecode, use_stand_ins
 from yobx.tensorflow.loading.keras_repairs import ConfigRepair, finish_adapted_layers
 from yobx.tensorflow.loading.keras_upgrades import complete_hdf5_config, upgrade_config
-from yobx.tensorflow.loading.keras_weights import has_tensorflow_names, load_weights, opened, recorded_backend
+from yobx.tensorflow.loading.keras_weights import has_tensorflow_names, load_weights, recorded_backend
 from yobx.tensorflow.loading.theano import adapt_theano_layers
 from yobx.tensorflow.tracing.keras_sources import keras_source
 from yobx.tensorflow.tracing.sources import Source, is_keras_class

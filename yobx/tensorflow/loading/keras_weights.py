@@ -8,8 +8,6 @@ from __future__ import annotations
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
@@ -21,16 +19,10 @@ import tensorflow as tf
 from yobx._errors import ConversionError
 from yobx.frontend.formats import ModelFile
 from yobx.tensorflow.internals import all_layers
-from yobx.tensorflow.loading.keras_archives import copy_to_new_paths, has_old_paths
+from yobx.tensorflow.loading.keras_archives import copy_to_new_paths, has_old_paths, opened
 from yobx.tensorflow.loading.keras_failures import misfit_error
 
 _TRAINING_STATE = re.compile(r"(^|[/\\])_?(optimizer|\w*metrics\w*|loss_tracker)[/\\]")
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[h5py.File]:
-    with path.open("rb") as stream, h5py.File(stream) as contents:
-        yield contents
 
 
 def load_weights(model: Any, file: ModelFile, folder: Path) -> None:
