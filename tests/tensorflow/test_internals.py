@@ -50,5 +50,5 @@ def test_one_op_of_a_graph_runs_alone():
 
     graph = tf.function(function).get_concrete_function(tf.TensorSpec([None, 2, 1])).graph
     cast, ensure = (graph.get_operation_by_name(name) for name in ("Cast", "EnsureShape"))
-    (y,) = internals.run_eagerly(ensure, internals.run_eagerly(cast, [tf.constant([[[1.5], [-2.5]]])]))
+    (y,) = internals.eager_kernel(ensure)(internals.eager_kernel(cast)([tf.constant([[[1.5], [-2.5]]])]))
     assert (y.dtype, y.numpy().tolist()) == (tf.int32, [[[1], [-2]]])

@@ -57,6 +57,11 @@ def perturbed(array: np.ndarray, epsilon: float, rng: np.random.Generator) -> np
     """
     if not is_float(array.dtype):
         return array
-    change = epsilon * (2 * rng.random(array.shape, np.float32) - 1)
+    change = np.asarray(rng.random(array.shape, np.float32))
+    change -= 0.5
+    change *= 2 * epsilon
     with np.errstate(invalid="ignore"):
-        return np.where(array == np.floor(array), array, array + array * change).astype(array.dtype)
+        result = np.asarray(array * change)
+        result += array
+        np.copyto(result, array, where=array == np.floor(array))
+    return result.astype(array.dtype, copy=False)

@@ -6,6 +6,7 @@ import importlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,31 +14,37 @@ import tensorflow as tf
 from tensorflow.core.framework.tensor_shape_pb2 import TensorShapeProto
 from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.core.function.capture.restore_captures import get_tensor_from_node as captured_tensor
+from tensorflow.core.function.polymorphism.function_type import from_structured_signature
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.eager import context
 from tensorflow.python.eager.cancellation import CancellationManager
-from tensorflow.python.eager.context import eager_mode
+from tensorflow.python.eager.context import anonymous_name, eager_mode
 from tensorflow.python.eager.execute import execute
+from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
+from tensorflow.python.framework.func_graph import func_graph_from_py_func
 from tensorflow.python.framework.function import _DefinedFunction
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 from tensorflow.python.framework.op_def_registry import get as op_definition
 from tensorflow.python.ops.handle_data_util import get_resource_handle_data
 from tensorflow.python.saved_model.load import Loader
 from tensorflow.python.saved_model.nested_structure_coder import decode_proto as decode_structure
-from tensorflow.python.util import nest
+from tensorflow.python.util import nest, tf_stack
 from tensorflow.python.util.tf_export import get_symbol_from_name as exported_symbol
 
 from yobx._errors import ConversionError
 
 __all__ = [
     "CancellationManager",
+    "GraphFunction",
     "SavedModel",
     "VariableDef",
     "all_layers",
+    "anonymous_name",
     "argument_keywords",
     "call_flat",
     "captured_tensor",
     "decode_structure",
+    "eager_kernel",
     "eager_mode",
     "exported_symbol",
     "flatten_with_paths",
@@ -45,9 +52,10 @@ __all__ = [
     "is_keras_2_layer",
     "keras_2_session",
     "keras_op_class",
+    "leave_ops_unordered",
     "load_objects",
     "op_definition",
-    "run_eagerly",
+    "tf_stack",
     "variable_spec",
 ]
 
@@ -104,15 +112,42 @@ def load_objects(meta_graph: Any, folder: str) -> Callable[[int], Any]:
         return Loader(meta_graph.object_graph_def, model, folder, *options, None).get
 
 
+class GraphFunction:
+    """A traced graph with the attributes of a concrete function.
+
+    A concrete function holds two more copies of its graph, so this class makes one only when it is first called.
+    """
+
+    def __init__(self, call: Callable[..., Any], arguments: Sequence[Any]) -> None:
+        self.graph = graph = func_graph_from_py_func("model", call, tuple(arguments), {})
+        self.inputs, self.outputs, self.captured_inputs = graph.inputs, graph.outputs, graph.external_captures
+        self.structured_input_signature = graph.structured_input_signature
+        self.structured_outputs = graph.structured_outputs
+        if graph.deferred_external_captures:
+            raise ValueError("only a concrete function can compute what it captures")
+
+    @cached_property
+    def concrete(self) -> Any:
+        captures = self.graph.function_captures.capture_types
+        function_type = from_structured_signature(self.structured_input_signature, self.structured_outputs, captures)
+        return ConcreteFunction.from_func_graph(self.graph, function_type, {}, shared_func_graph=False)
+
+
+def leave_ops_unordered(graph: tf.Graph) -> None:
+    """Keeps a trace from adding control dependencies to the ops that it has so far. That search visits every op."""
+    graph.experimental_acd_manager._n_operations = graph.num_operations()
+
+
 def call_flat(function: Any, arguments: Sequence[tf.Tensor], captures: Sequence[tf.Tensor] | None = None) -> Any:
     """Calls a concrete function with one tensor per input, however its arguments are nested."""
+    function = function.concrete if isinstance(function, GraphFunction) else function
     return function._call_flat(list(arguments), captured_inputs=captures or function.captured_inputs)
 
 
-def run_eagerly(
-    op: tf.Operation, inputs: Sequence[tf.Tensor], changes: Mapping[str, Any] | None = None
-) -> list[tf.Tensor]:
-    """Runs one op of a graph on eager tensors, with `changes` to its attributes.
+def eager_kernel(
+    op: tf.Operation, changes: Mapping[str, Any] | None = None
+) -> Callable[[Sequence[tf.Tensor]], list[tf.Tensor]]:
+    """Returns a function that runs one op of a graph on eager tensors, with `changes` to its attributes.
 
     `tf.raw_ops` lacks custom ops, and needs list inputs grouped.
     """
@@ -121,7 +156,8 @@ def run_eagerly(
         value = changes[definition.name] if changes and definition.name in changes else op.get_attr(definition.name)
         plain = [*map(_as_eager_attribute, value)] if isinstance(value, list) else _as_eager_attribute(value)
         attributes += definition.name, plain
-    return list(execute(op.type.encode(), len(op.outputs), list(inputs), tuple(attributes), context.context()) or ())
+    op_type, count = op.type.encode(), len(op.outputs)
+    return lambda inputs: list(execute(op_type, count, list(inputs), tuple(attributes), context.context()) or ())
 
 
 def _as_eager_attribute(value: Any) -> Any:

@@ -9,9 +9,10 @@ import numpy as np
 from yobx.builder.dtypes import is_float
 from yobx.frontend.op_behavior import Behavior
 from yobx.frontend.runs import Sample
+from yobx.frontend.tape import Tape
 from yobx.parity.inputs.source_runner import Attempt, SourceRunner, Variation
 from yobx.parity.inputs.start_search import Start
-from yobx.parity.inputs.work import Sizes, WorkModel, parts_of
+from yobx.parity.inputs.work import Parts, Sizes, WorkModel, parts_of
 
 #: Once the runs have done this much work, only those are made that every check needs.
 BUDGET = 1e9
@@ -34,6 +35,8 @@ class Explorer:
         #: The sizes of each sample that `accept` has passed on.
         self.accepted: list[Sizes] = []
         self.notes: list[str] = []
+        #: The work of recorded runs on values like the start's, by their sizes.
+        self._usual_work = {frozenset(start.sizes.items()): self.work.parts} if tape else {}
 
     @property
     def has_budget(self) -> bool:
@@ -57,6 +60,21 @@ class Explorer:
             self.spent += _PER_RECORDED_STEP * len(attempt.run.tape.steps)
             self.runner.coverage.add(attempt.run)
         yield attempt.sample
+
+    def measure(self, axes: list[str], sizes: Sizes, sample: Sample, tape: Tape | None) -> None:
+        """Learns how the work grows, from a run on values like the start's in which only the `axes` differ."""
+        parts = parts_of(sample, tape)
+        self.work.measure(axes, sizes[axes[0]], parts)
+        if tape is not None:
+            self._usual_work[frozenset(sizes.items())] = parts
+
+    def usual_work(self, sizes: Sizes) -> Parts | None:
+        """Returns the work of a run at these sizes on values like the start's, or None if the source rejects it."""
+        key = frozenset(sizes.items())
+        if key not in self._usual_work and (run := self.attempt(sizes, Variation(self.start.value_range), True)).sample:
+            self._usual_work[key] = parts_of(run.sample, run.tape)
+            run.discard_tape()
+        return self._usual_work.get(key)
 
     def leaves_domain(self, sample: Sample) -> bool:
         """Whether an output has NaN or is near overflow, although it was not at the start."""

@@ -10,7 +10,7 @@ from yobx.parity.inputs import edits
 from yobx.parity.inputs.explorer import BUDGET, Explorer
 from yobx.parity.inputs.size_limits import SizeLimit, margins_of, size_limits
 from yobx.parity.inputs.source_runner import Attempt, Variation
-from yobx.parity.inputs.work import Sizes, parts_of
+from yobx.parity.inputs.work import Sizes
 
 #: How many axes are also varied alone, apart from their group.
 _MAX_SINGLE_AXIS_TRIALS = 16
@@ -100,7 +100,7 @@ class SizeVariations:
             attempt = self._run(sizes, records=not is_plain_batch) if size and other > 0 else Attempt()
             if attempt.sample is not None:
                 if not is_plain_batch:
-                    explorer.work.measure(axes, other, parts_of(attempt.sample, attempt.tape))
+                    explorer.measure(axes, sizes, attempt.sample, attempt.tape)
                 self._directions.append((axes, size_limits(size, margins, other, attempt.run) if attempt.run else []))
                 yield from explorer.accept(sizes, attempt)
                 return

@@ -22,6 +22,8 @@ from yobx.parity.inputs.work import Sizes
 _FIRST_SIZES = (7, 8, 12, 16, 32, 64, 96, 128, 224, 256, 512, 1024, 4096, 16000, 3, 4, 2, 5, 6, 9, 10, 1)
 #: No sizes are tried at which one op might write more elements than this, and than this multiple of the input's.
 _MAX_ELEMENTS_OF_OP, _MAX_EXPANSION = 2**24, 128
+#: The first run is recorded, which is slow for a batch of rows with more elements than this, such as photos.
+_LARGE_ROW = 100_000
 _MAX_REPAIRS = 300
 _REFINEMENTS = 6
 #: A setting is an input of at most this many floats, and there are at most this many of them.
@@ -81,8 +83,10 @@ class StartSearch:
         if known := example_sizes(runner):
             yield dict.fromkeys(axes, _FIRST_SIZES[0]) | known
         leading = groups.get(0, [])
+        has_large_rows = any((static_size((port.shape or ())[1:]) or 0) > _LARGE_ROW for port in runner.ports)
+        rows = 2 if has_large_rows else 3
         for size in _FIRST_SIZES:
-            yield {axis: 3 if axis in leading else size for axis in axes}
+            yield {axis: rows if axis in leading else size for axis in axes}
             if size <= 16 or len(groups) == 1:
                 yield dict.fromkeys(axes, size)
         static = {size for port in runner.ports for size in port.shape or () if isinstance(size, int)}

@@ -79,16 +79,13 @@ class ValueVariations:
         floats = [position for position in numbers if is_float(ports[position].dtype)]
         # float16 overflows and underflows soon, and runtimes that compute it in float32 do neither.
         steps = 1 if FLOAT16 in traits(self._runner.source).float_dtypes else None
-        before = None
         for factors, positions in ((_LARGER, numbers), (_SMALLER, floats)):
             for factor in factors[:steps] if positions else ():
                 has_gaps = self._runner.coverage.has_gaps
                 is_wanted = self._explorer.has_budget and (has_gaps or factor != factors[-1])
                 if (factor > 1 and self._values_set_sizes) or not (is_wanted or (has_gaps and factor == _LARGER[0])):
                     break
-                if before is None and (usual := self._attempt(Variation(self._start.value_range), True)).sample:
-                    before = parts_of(usual.sample, usual.tape)
-                    usual.discard_tape()
+                before = self._explorer.usual_work(self._sizes)
                 changes = {i: partial(edits.scaled, factor, self._profiles[i].id_ranges) for i in positions}
                 attempt = self._attempt(Variation(self._start.value_range, changes, is_extreme=True), True)
                 if attempt.sample is None:

@@ -13,7 +13,7 @@ from yobx.tensorflow.translation.bindings import numpy_dtype
 
 @built_in("ReadVariableOp")
 def convert_read(g: Builder, sts: State, outputs: list[str], op: tf.Operation) -> str:
-    return sts.read(g, op.inputs[0], op.get_attr("dtype"))
+    return sts.read(g, op.inputs[0], op.outputs[0].dtype)
 
 
 @built_in("ResourceGatherNd")

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from yobx.tensorflow.internals import run_eagerly
+from yobx.tensorflow.internals import eager_kernel
 
 _LAST_FORMATS = {b"NCHW": b"NHWC", b"NCDHW": b"NDHWC", b"CHANNELS_FIRST": b"CHANNELS_LAST"}
 #: The attributes with an entry for each axis, or with a pair of entries.
@@ -47,7 +47,7 @@ def run_channels_last(op: tf.Operation, tensors: Sequence[tf.Tensor]) -> list[tf
         tf.transpose(x, order) if kind == "x" else tf.gather(x, order) if kind == "s" and len(x) == rank else x
         for x, kind in zip(tensors, kinds, strict=True)
     ]
-    (result,) = run_eagerly(op, moved, changes)
+    (result,) = eager_kernel(op, changes)(moved)
     return [result if "BackpropFilter" in op.type else tf.transpose(result, [0, rank - 1, *range(1, rank - 1)])]
 
 

@@ -15,16 +15,14 @@ from yobx.frontend.runs import SourceError
 from yobx.frontend.tape import Branch, Tape, Value
 from yobx.tensorflow.analysis.nested_functions import ASSIGNMENT, BRANCHES, LOOPS, arguments
 from yobx.tensorflow.analysis.op_paths import Place, origin_of
-from yobx.tensorflow.analysis.planner import CHECKS, PRINTS, Plan, PlannedOp, Planner
-from yobx.tensorflow.analysis.seeds import SPLIT_AMONG_THREADS, on_one_thread
+from yobx.tensorflow.analysis.planner import CHECKS, PRINTS, Plan, PlannedOp
 from yobx.tensorflow.analysis.xla_modules import XLA_CALL, module_of
-from yobx.tensorflow.internals import run_eagerly
 from yobx.tensorflow.registry import RANDOM
-from yobx.tensorflow.tracing.channels_first import is_channels_first, run_channels_last
 from yobx.tensorflow.tracing.composite_tensors import as_tensor
 from yobx.tensorflow.tracing.fixed_draws import Kernel, stand_in
 from yobx.tensorflow.tracing.op_behaviors import behavior_of
 from yobx.tensorflow.tracing.operand_roles import roles_of
+from yobx.tensorflow.tracing.prepared_graph import PreparedGraph
 from yobx.tensorflow.translation.bindings import is_plain, stored_array
 
 #: The `Value`s of a function's inputs or results, with None for each one that no result needs.
@@ -33,11 +31,10 @@ _Values: TypeAlias = Sequence[Any]
 _SIZE_OPERANDS = {"Fill": 0} | dict.fromkeys(
     ("ResizeArea", "ResizeBicubic", "ResizeBilinear", "ResizeNearestNeighbor", "ScaleAndTranslate", "Tile"), 1
 )
-_CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 
 
 def record(
-    graph: tf.Graph,
+    graph: PreparedGraph,
     place: Place,
     given: Sequence[tf.Tensor],
     captures: Sequence[tf.Tensor],
@@ -58,18 +55,24 @@ def record(
     for position in reseeded:
         inputs[position].is_random = True
     variables = {inputs[position]: variable for position, variable in state.items()}
-    recorder = _FunctionRecorder(tape, variables, draws, max_elements)
+    recorder = _FunctionRecorder(tape, graph, variables, draws, max_elements)
     tape.inputs += recorder.contents.values()
-    results = recorder.record_function(Planner((), matches=False).plan(graph, range(len(graph.outputs))), inputs, place)
+    results = recorder.record_function(graph.plan, inputs, place)
     tape.outputs = [*results, *recorder.contents.values()]
     return tape
 
 
 class _FunctionRecorder(Recorder):
     def __init__(
-        self, tape: Tape, variables: dict[Value, tf.Variable], draws: FixedDraws | None, max_elements: float
+        self,
+        tape: Tape,
+        graph: PreparedGraph,
+        variables: dict[Value, tf.Variable],
+        draws: FixedDraws | None,
+        max_elements: float,
     ) -> None:
         super().__init__(tape, _data)
+        self._graph = graph
         self._variables, self._draws, self._max_elements = variables, draws, max_elements
         #: A loop's constants are recorded once, and not in each iteration.
         self._constants: dict[tf.Operation, _Values] = {}
@@ -100,7 +103,7 @@ class _FunctionRecorder(Recorder):
                 value.native = as_tensor(value.data, tensor.dtype)
             return results
         origin = origin_of(op, place.path(op))
-        run: Kernel = partial(_run, op)
+        run: Kernel = partial(self._graph.run, op)
         draws = op.type in RANDOM or any(value.is_random and not value.is_array for value in inputs)
         is_random = draws or any(seed.is_random for seed in inputs[1:])
         if self._draws and is_random and (fixed := stand_in(op, self._draws)):
@@ -155,23 +158,6 @@ def _branch_taken(op: tf.Operation, selector: np.ndarray, branches: int) -> int:
     if op.type.endswith("If"):
         return 0 if _is_true(selector) else 1
     return selector.item() if 0 <= selector.item() < branches else branches - 1
-
-
-def _run(op: tf.Operation, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
-    if op.type == "Const":
-        return [tf.constant(tf.make_ndarray(op.get_attr("value")), op.outputs[0].dtype)]
-    if op.type in SPLIT_AMONG_THREADS:
-        inputs = {arg.name: x for arg, x in zip(op.op_def.input_arg, tensors, strict=True)}
-        settings = {"output_dtype": op.outputs[0].dtype} if op.type == "StatelessMultinomial" else {}
-        return [on_one_thread(partial(getattr(tf.raw_ops, op.type), **inputs, **settings))]
-    results = run_channels_last(op, tensors) if is_channels_first(op) else run_eagerly(op, tensors)
-    return [results[0][:, :0, :0]] if _has_no_room_for_window(op, tensors, results) else results
-
-
-def _has_no_room_for_window(op: tf.Operation, inputs: list[tf.Tensor], results: list[tf.Tensor]) -> bool:
-    """Whether a convolution's result should be empty. With oneDNN, it is garbage in the input's shape instead."""
-    is_valid_convolution = op.type in _CONVOLUTIONS and op.get_attr("padding") == b"VALID"
-    return is_valid_convolution and results[0].shape == inputs[0].shape and max(inputs[1].shape[:-2]) > 1
 
 
 def _run_on_data(op: tf.Operation, run: Kernel, data: list[Any]) -> list[Any]:

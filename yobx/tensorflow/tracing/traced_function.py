@@ -27,17 +27,25 @@ from yobx.tensorflow.analysis.nested_functions import LOOPS, Aliases, all_operat
 from yobx.tensorflow.analysis.op_paths import Place
 from yobx.tensorflow.analysis.seeds import SPLIT_AMONG_THREADS, on_one_thread
 from yobx.tensorflow.analysis.xla_modules import XLA_CALL, module_of
-from yobx.tensorflow.internals import CancellationManager, call_flat
+from yobx.tensorflow.internals import CancellationManager, anonymous_name, call_flat
 from yobx.tensorflow.registry import RANDOM
 from yobx.tensorflow.tracing.arguments import flatten_feed, tensors_in
 from yobx.tensorflow.tracing.channels_first import is_channels_first
 from yobx.tensorflow.tracing.composite_tensors import as_tensor, with_valid_composites
+from yobx.tensorflow.tracing.prepared_graph import PreparedGraph
 from yobx.tensorflow.tracing.recorder import record
 from yobx.tensorflow.tracing.session_captures import with_eager_captures
 from yobx.tensorflow.tracing.sources import Source
 from yobx.tensorflow.tracing.state import GENERATOR_STATES, AssignedVariable, Assignments
 from yobx.tensorflow.tracing.tracer import names_of_outputs, trace
-from yobx.tensorflow.translation.bindings import as_pairs, is_plain, numpy_dtype, stored_type
+from yobx.tensorflow.translation.bindings import (
+    as_pairs,
+    is_plain,
+    numpy_dtype,
+    read_variable,
+    stored_array,
+    stored_type,
+)
 
 #: Where sizes may run away, no op may be asked for more elements than this, and this multiple of an input's.
 _MAX_ELEMENTS, _MAX_GROWTH = 2**16, 16
@@ -53,6 +61,7 @@ class TracedFunction:
         inputs = [tensor.port() for tensor in tensors]
         self.examples = [tensor.example for tensor in tensors]
         self.function = with_eager_captures(trace(source, arguments, tensors))
+        self._prepared = PreparedGraph(self.function.graph)
         self.place = Place(source.numbered_layers())
         input_names = [port.name for port in inputs]
         output_names = distinct_names(names_of_outputs(source, self.function), input_names)
@@ -101,7 +110,9 @@ class TracedFunction:
 
     def run_perturbed(self, sample: Sample, epsilon: float, rng: np.random.Generator) -> list[np.ndarray]:
         weights = {
-            id(variable.handle): tf.Variable(perturbed(variable.numpy(), epsilon, rng))
+            id(variable.handle): _BareVariable(
+                perturbed(stored_array(read_variable(variable.handle, variable.dtype)), epsilon, rng)
+            )
             for variable in self.function.graph.variables
             if variable.dtype.is_floating
         }
@@ -152,8 +163,7 @@ class TracedFunction:
         are_set = self.fixed_draws is not None and self.fixed_draws.as_converted
         reseeded = [] if are_set else [variable.position for variable in self.assignments.reseeded]
         limit = max([_MAX_ELEMENTS, *(_MAX_GROWTH * x.size for x in feed)]) if self._sizes_may_run_away else math.inf
-        graph = self.function.graph
-        return record(graph, self.place, arguments, captures, variables, reseeded, self.fixed_draws, limit)
+        return record(self._prepared, self.place, arguments, captures, variables, reseeded, self.fixed_draws, limit)
 
     def _bind(
         self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], copies: dict[int, tf.Variable]
@@ -228,6 +238,15 @@ class TracedFunction:
     @property
     def _needs_one_thread(self) -> bool:
         return not SPLIT_AMONG_THREADS.isdisjoint(self.op_types)
+
+
+class _BareVariable:
+    """A variable that is only a handle, which is far quicker to make than a `tf.Variable`."""
+
+    def __init__(self, value: np.ndarray) -> None:
+        tensor = tf.constant(value)
+        self.handle = tf.raw_ops.VarHandleOp(dtype=tensor.dtype, shape=tensor.shape, shared_name=anonymous_name())
+        tf.raw_ops.AssignVariableOp(resource=self.handle, value=tensor)
 
 
 def _call(function: Callable[[], Any], seconds: float | None) -> Any:

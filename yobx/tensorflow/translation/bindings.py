@@ -16,6 +16,9 @@ from yobx.builder.dtypes import DType
 from yobx.builder.protocol import Dim, Shape
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 
+#: The objects behind a view take about this much memory, so a smaller weight is copied.
+_BYTES_OF_VIEW = 2048
+
 
 def is_plain(dtype: tf.DType) -> bool:
     """Whether a tensor of this dtype is one ONNX value."""
@@ -70,7 +73,9 @@ def add_weight(g: Builder, name: str, tensor: tf.Tensor) -> str:
     The initializer is still a snapshot, since TensorFlow copies a shared variable before it writes to it.
     """
     array = stored_array(tensor)
-    if tensor.dtype != tf.string:
+    if array.nbytes <= _BYTES_OF_VIEW:
+        array = array.copy()
+    elif tensor.dtype != tf.string:
         array = for_blob(array, array.shape).context(tensor).make_tensor()
     return g.make_initializer(g.unique_name(name), array)
 
