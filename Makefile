@@ -36,6 +36,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/.installed-benchmark
+	$(BIN)/python -m benchmarks.command
 	$(BIN)/python -m benchmarks.conversion
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.pytorch

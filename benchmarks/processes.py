@@ -14,6 +14,13 @@ import psutil
 MEMORY_LIMIT, TIME_LIMIT = 12e9, 600
 
 
+def seconds_for(*arguments: str | Path, must_succeed: bool = True) -> float | None:
+    """The time from a module's start as a command to its exit, or None if it must succeed and fails."""
+    start = time.perf_counter()
+    has_failed = subprocess.run([sys.executable, "-m", *arguments], capture_output=True).returncode
+    return None if has_failed and must_succeed else time.perf_counter() - start
+
+
 def measure(tool: str, name: str, folder: Path) -> dict[str, Any]:
     """The worker's figures, or {"failure": why}. Its file is `model.onnx` in `folder`."""
     folder.mkdir(parents=True, exist_ok=True)

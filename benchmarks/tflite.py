@@ -9,7 +9,6 @@ import compileall
 import subprocess
 import sys
 import tempfile
-import time
 import zipfile
 from functools import partial
 from pathlib import Path
@@ -24,6 +23,7 @@ from rich.console import Console
 from rich.table import Table
 
 import yobx
+from benchmarks.processes import seconds_for
 from benchmarks.timing import medians, session_for
 
 WHEEL = "mediapipe==0.10.21"
@@ -37,13 +37,6 @@ def mediapipe_models(folder: Path) -> dict[str, Path]:
     with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
         paths = [Path(wheel.extract(name, folder)) for name in wheel.namelist() if name.endswith(".tflite")]
     return {path.stem: path for path in sorted(paths, key=lambda path: path.name) if path.stem != NOT_RUNNABLE}
-
-
-def seconds_for(*arguments: str | Path) -> float | None:
-    """The time from the command's start to its exit, or None if it fails."""
-    start = time.perf_counter()
-    has_failed = subprocess.run([sys.executable, "-m", *arguments], capture_output=True).returncode
-    return None if has_failed else time.perf_counter() - start
 
 
 def latencies(model: Path, files: list[Path]) -> list[float]:

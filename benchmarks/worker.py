@@ -27,7 +27,8 @@ def converter(tool: str) -> Callable[[Subject, Path], object]:
     if tool == "tracing":
         return lambda subject, path: tf.function(subject.call).get_concrete_function(*subject.signature)
     if tool == "yobx":
-        import yobx.tensorflow.loader
+        import yobx._api
+        import yobx.keras.loader
 
         return lambda subject, path: yobx.to_onnx(subject.source, subject.signature).save(path)
     import tf2onnx
