@@ -34,12 +34,12 @@ from yobx.optimizer.input_sizes import with_input_sizes
 from yobx.output.model_writer import temporary_model
 from yobx.output.protection import source_files
 from yobx.parity import Report
-from yobx.parity.border_options import Borders
 from yobx.parity.comparison import Tolerance
 from yobx.parity.engines.engine import choose_engine
 from yobx.parity.inputs.generated_feeds import NO_INPUTS
 from yobx.parity.inputs.given_feeds import Feeds
 from yobx.parity.onnx_file import OnnxFile
+from yobx.parity.option_clues import OptionClues
 from yobx.precision import PrecisionRequest, Reduction
 from yobx.precision.calibration_data import as_paths
 from yobx.precision.claims import claim_of
@@ -321,13 +321,13 @@ def verify(
         if runner == (own := target_of(file.proto).engine):  # For TensorRT, onnxruntime must not fuse quantised layers.
             file.engine = own
         with completing_remedies(source, options, partial(_load_to_match, file, source)):
-            as_it_is = _load_to_match(file, source, options)
-        borders = Borders(as_it_is, file, dequantize)
-        if borders.is_dequantized_inside:
-            as_it_is = _load_to_match(file, source, replace(options, dequantize="inside"))
-            borders = Borders(as_it_is, file, "inside")
-        loaded = RemappedSource(as_it_is, None, None, channels_first := as_names(channels_first))
-        if obstacles := [*borders.obstacles(channels_first)]:
+            unmapped = _load_to_match(file, source, options)
+        clues = OptionClues(unmapped, file, dequantize)
+        if clues.is_dequantized_inside:
+            unmapped = _load_to_match(file, source, replace(options, dequantize="inside"))
+            clues = OptionClues(unmapped, file, "inside")
+        loaded = RemappedSource(unmapped, None, None, channels_first := as_names(channels_first))
+        if obstacles := [*clues.obstacles(channels_first)]:
             report = Report(problems=obstacles)
         elif claim := claim_of(file, traits(loaded), max_error):
             report = verify_lossy(loaded, file, claim, feeds, tolerance, locate)
@@ -336,7 +336,7 @@ def verify(
             conversion = Conversion.of(loaded, target_of(file.proto), opset) if file.is_from_yobx else None
             report = verify_file(loaded, file, feeds, tolerance, locate, conversion).report
         if not report.ok and not obstacles:
-            borders.explain(report, channels_first, keeps_divergence=bool(locate))
+            clues.explain(report, channels_first, keeps_divergence=bool(locate))
         if not report.ok and (cut := cut_implied_by(file, loaded, source, options)):
             flags = " ".join(f"--{role} {','.join(names)}" for role, names in cut.items())
             report.notes.append(f"the file is named after inner tensors; if it is a cut, give {flags}")

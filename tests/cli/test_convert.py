@@ -41,14 +41,28 @@ def command(*arguments, **options):
     return subprocess.run([sys.executable, *arguments], text=True, env=ENVIRONMENT, check=False, **options)
 
 
-def test_a_real_run_is_quiet_and_gives_the_same_bytes_in_every_process(model, tmp_path):
+def test_a_real_run_logs_only_its_steps_and_gives_the_same_bytes_in_every_process(model, tmp_path):
     result = command("-m", "yobx", "convert", "model.keras", "-o", "out.onnx", capture_output=True)
-    assert (result.returncode, result.stderr) == (0, "")
+    steps = ["Converting model.keras", "Comparing onnxruntime with the source", "Writing out.onnx"]
+    assert (result.returncode, result.stderr.splitlines()) == (0, steps)
     for part in ("Wrote out.onnx", "float32[batch, 8, 8, 3]", "Parity: matches the source"):
         assert part in result.stdout
     assert_same(run("out.onnx", floats(3, 8, 8, 3)), [model(floats(3, 8, 8, 3)).numpy()], atol=1e-4)
     assert invoke("model.keras", "-o", "again.onnx", "--no-verify").exit_code == 0
     assert (tmp_path / "out.onnx").read_bytes() == (tmp_path / "again.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(("source", "imports_keras"), [("model.keras", True), ("saved", False)])
+def test_a_conversion_imports_only_what_its_file_needs(model, source, imports_keras):
+    model.export("saved", verbose=False)
+    script = (
+        "import sys, yobx.cli\n"
+        f"yobx.cli.app(['convert', {source!r}, '-o', 'out.onnx'], standalone_mode=False)\n"
+        "print(sorted(set(sys.modules) & {'jax', 'keras', 'matplotlib', 'scipy', 'torch'}))"
+    )
+    result = command("-c", script, capture_output=True)
+    assert result.stdout.splitlines()[-1] == str(["keras"] * imports_keras)
+    assert_same(run("out.onnx", floats(3, 8, 8, 3)), [model(floats(3, 8, 8, 3)).numpy()], atol=1e-4)
 
 
 def test_state_is_in_the_summary_and_its_start_in_a_file_beside_the_model(tmp_path, monkeypatch):
@@ -221,7 +235,8 @@ def test_import_loads_layers_and_converters(tmp_path, target, package):
     k.Sequential([k.Input((3,)), twice()]).save(str(tmp_path / "model.keras"))
     arguments = ["convert", tmp_path / "model.keras", "-o", tmp_path / "out.onnx", "--import", target]
     result = command("-m", "yobx", *arguments, cwd=tmp_path if "/" in target else folder, capture_output=True)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert result.returncode == 0
+    assert [line.split()[0] for line in result.stderr.splitlines()] == ["Converting", "Comparing", "Writing"]
     assert "Sinh" in op_counts(onnx.load(tmp_path / "out.onnx"))
     assert_same(run(tmp_path / "out.onnx", floats(2, 3)), [np.tanh(floats(2, 3)) * 2])
 

@@ -102,8 +102,10 @@ def convert(
             if not feed_arrays:
                 raise
             converted = conversion(**_by_example(feed_arrays[0], io_arguments["dynamic_shapes"]))
-        show(f"Comparing {runtime.installed_engine} with the source")
-        parity = check_parity(converted, feed_arrays, rtol, atol, locate or None) if verify else NOT_CHECKED
+        parity = NOT_CHECKED
+        if verify:
+            show(f"Comparing {runtime.installed_engine} with the source")
+            parity = check_parity(converted, feed_arrays, rtol, atol, locate or None)
         show(f"Writing {printable(output)}")
         summary = save(converted, output, files_read, partial(save_model, external_data=external_data or None))
     typer.echo(f"{summary}\n{parity}")

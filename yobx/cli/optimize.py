@@ -72,9 +72,11 @@ def optimize(
             metadata=entries,
             verify_in_runtime=False,  # The command runs that check itself, with the user's feeds and tolerances.
         )
-        show("Comparing the result with it")
+        parity = NOT_CHECKED
         try:
-            parity = check_parity(optimized, feed_arrays, rtol, atol, None) if verify else NOT_CHECKED
+            if verify:
+                show("Comparing the result with it")
+                parity = check_parity(optimized, feed_arrays, rtol, atol, None)
         except LacksOperators:
             parity = f"{NOT_CHECKED}, since onnxruntime lacks some of its ops"
         show(f"Writing {printable(output)}")

@@ -1,4 +1,4 @@
-"""What a command does before it imports the rest of yobx, which takes a second that help and usage errors save."""
+"""The first steps of a command. Importing the rest of yobx takes a second, so help and usage errors come before it."""
 
 from __future__ import annotations
 

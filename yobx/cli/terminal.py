@@ -21,11 +21,12 @@ from yobx.cli.command_lines import CommandLine
 from yobx.output.signals import unwinding_on_termination
 
 _SECONDS = 3
+_log = logging.getLogger(__name__)
 
 
 @contextmanager
 def running_command(verbose: bool, typed: CommandLine | None = None) -> Iterator[Callable[[str], None]]:
-    """Yields a function that shows the current step. An error in the block becomes a message and exit status 1.
+    """Yields a function that shows a step as it starts. An error in the block becomes a message and exit status 1.
 
     The message of a refusal that has a remedy ends with the `typed` command, changed accordingly.
     """
@@ -33,7 +34,7 @@ def running_command(verbose: bool, typed: CommandLine | None = None) -> Iterator
         with unwinding_on_termination(resend=False), _private_stderr(verbose) as stderr:
             console = Console(file=stderr, quiet=verbose or not stderr.isatty())
             with console.status("Starting") as status, _showing_progress(status if stderr.isatty() else stderr):
-                yield lambda step: status.update(Text(step))
+                yield _log.info
     except Exception as error:
         if verbose:
             traceback.print_exc()

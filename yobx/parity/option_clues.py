@@ -26,7 +26,7 @@ class _Pair(NamedTuple):
     in_file: Port
 
 
-class Borders:
+class OptionClues:
     """The inputs and the outputs of a source, as it is before `channels_first`, beside those of a file."""
 
     def __init__(self, source: RunnableModel, file: OnnxFile, dequantize: bool | str) -> None:

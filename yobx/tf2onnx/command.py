@@ -127,9 +127,10 @@ def _convert(args: argparse.Namespace, inputs: dict[str, list[int | str] | None]
         converted = job.convert(
             args.opset, custom_ops, _names(args.inputs_as_nchw), _names(args.outputs_as_nchw), shapes, args.target
         )
-        is_checked = not args.no_verify and not custom_domains(converted.exported_model)
-        show("Comparing the result with the source")
-        parity = require_parity(converted.verify()) if is_checked else NOT_CHECKED
+        parity = NOT_CHECKED
+        if not args.no_verify and not custom_domains(converted.exported_model):
+            show("Comparing the result with the source")
+            parity = require_parity(converted.verify())
         write = save_large if args.large_model else save_model
         summary = save(converted, output, files_read, write) if output else "The model converts. --output writes it."
     print(summary, parity, sep="\n")
