@@ -97,6 +97,21 @@ def _default_dtype(value: Any, array: np.ndarray) -> DType:
     return array.dtype.newbyteorder("=")
 
 
+def real_dtype(dtype: DType) -> DType:
+    """Returns the dtype of a complex number's two parts, and any other dtype unchanged."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def as_pairs(array: np.ndarray) -> np.ndarray:
+    """Returns a complex array as real and imaginary parts along a new last axis, and any other array unchanged."""
+    return np.asarray(array, order="C")[..., None].view(array.real.dtype) if array.dtype.kind == "c" else array
+
+
+def from_pairs(pairs: np.ndarray) -> np.ndarray:
+    """Returns the complex array whose real and imaginary parts lie along the last axis of `pairs`."""
+    return np.ascontiguousarray(pairs).view(f"c{2 * pairs.itemsize}")[..., 0]
+
+
 def as_text(string: str | bytes) -> str:
     try:
         return string.decode() if isinstance(string, bytes) else string

@@ -10,7 +10,7 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from yobx.builder.dtypes import DType
+from yobx.builder.dtypes import DType, real_dtype
 
 _DTYPES = {
     "i1": np.dtype(bool),
@@ -82,7 +82,7 @@ def constant_of(operation: Any, dtype: DType, shape: tuple[Any, ...]) -> np.ndar
     if printed.startswith('"'):
         elements = np.frombuffer(bytes.fromhex(printed[3:-1]), dtype)
     else:
-        real = np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+        real = real_dtype(dtype)
         elements = np.array([_number(word, real) for word in re.findall(r"[^\[\](), ]+", printed)], real).view(dtype)
     return np.broadcast_to(elements[0], shape) if elements.size == 1 else elements.reshape(shape)
 

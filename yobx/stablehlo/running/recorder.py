@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from yobx.builder.dtypes import as_pairs, from_pairs
 from yobx.frontend.recorder import Recorder
 from yobx.frontend.runs import SourceError
 from yobx.frontend.tape import Branch, Tape, Value
@@ -16,7 +17,6 @@ from yobx.stablehlo.graph import Block, Op, Tensor
 from yobx.stablehlo.ops.size_ops import forbids_empty_axis
 from yobx.stablehlo.running.op_behaviors import behavior_of_op, roles_of
 from yobx.stablehlo.running.single_ops import OpRunner
-from yobx.stablehlo.translation.scope import as_pairs
 
 _Values = MutableMapping[Tensor, Value]
 
@@ -65,9 +65,7 @@ class BlockRecorder(Recorder):
 
     def _compute(self, op: Op, data: list[Any]) -> list[np.ndarray]:
         pairs = zip(data, op.tensors_read, strict=True)
-        arrays = [
-            np.ascontiguousarray(x).view(f"c{2 * x.itemsize}")[..., 0] if like.is_complex else x for x, like in pairs
-        ]
+        arrays = [from_pairs(x) if tensor.is_complex else x for x, tensor in pairs]
         return [as_pairs(y) for y in self._runner.run(op, arrays)]
 
     def _loop(self, op: Op, initial: list[Value], values: _Values) -> tuple[Sequence[Value], list[Value]]:

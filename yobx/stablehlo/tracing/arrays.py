@@ -9,10 +9,9 @@ import jax
 import numpy as np
 
 from yobx._errors import ConversionError
-from yobx.builder.dtypes import element_type
+from yobx.builder.dtypes import as_pairs, element_type, from_pairs, real_dtype
 from yobx.builder.protocol import Dim
 from yobx.frontend.signature import Port
-from yobx.stablehlo.translation.scope import as_pairs
 
 
 def _is_key(x: Any) -> bool:
@@ -29,7 +28,7 @@ def for_jax(x: np.ndarray, like: Any) -> Any:
     """`like` has the dtype that JAX expects."""
     if _is_key(like):
         return jax.random.wrap_key_data(x, dtype=like.dtype)
-    return np.ascontiguousarray(x).view(like.dtype)[..., 0] if like.dtype.kind == "c" else x
+    return from_pairs(x) if like.dtype.kind == "c" else x
 
 
 def port_for(name: str, dtype: Any, shape: Sequence[Dim]) -> Port:
@@ -37,7 +36,7 @@ def port_for(name: str, dtype: Any, shape: Sequence[Dim]) -> Port:
         words = jax.eval_shape(jax.random.key_data, scalar)
         return Port(name, np.dtype(words.dtype), (*shape, *words.shape))
     if dtype.kind == "c":
-        return Port(name, np.dtype(f"f{dtype.itemsize // 2}"), (*shape, 2))
+        return Port(name, real_dtype(dtype), (*shape, 2))
     try:
         element_type(dtype)
     except ConversionError as error:

@@ -20,7 +20,7 @@ import numpy as np
 
 from yobx._errors import ConversionError
 from yobx.builder import axes
-from yobx.builder.dtypes import INT64, DType
+from yobx.builder.dtypes import INT64, DType, as_pairs, real_dtype
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.frontend.walk import Blocked
 from yobx.lowering.arithmetic import floor_div
@@ -57,15 +57,11 @@ class BlockConverter(Protocol):
 def onnx_dtype(tensor: Tensor) -> DType:
     if tensor.dtype is None:
         raise ConversionError(f"yobx has no ONNX type for {tensor.native}")
-    return np.dtype(f"f{tensor.dtype.itemsize // 2}") if tensor.is_complex else tensor.dtype
+    return real_dtype(tensor.dtype)
 
 
 def onnx_shape(tensor: Tensor) -> tuple[int | None, ...]:
     return (*tensor.shape, 2) if tensor.is_complex else tensor.shape
-
-
-def as_pairs(array: np.ndarray) -> np.ndarray:
-    return np.stack([array.real, array.imag], axis=-1) if array.dtype.kind == "c" else array
 
 
 class Scope(dict[str, Any]):

@@ -8,9 +8,10 @@ from typing import Any
 import tensorflow as tf
 
 from yobx.builder.axes import filled
+from yobx.builder.dtypes import as_pairs
 from yobx.tensorflow.ops.common import Builder, State, operands
 from yobx.tensorflow.registry import built_in
-from yobx.tensorflow.translation.bindings import as_pairs, stored_type
+from yobx.tensorflow.translation.bindings import stored_type
 
 #: A constant of integers with no more elements than this is likely to hold sizes or axes.
 _MOST_LITERAL_ELEMENTS = 64

@@ -11,14 +11,14 @@ import tensorflow as tf
 
 from yobx._errors import ArgumentError
 from yobx._text import format_shape
-from yobx.builder.dtypes import as_array
+from yobx.builder.dtypes import as_array, as_pairs
 from yobx.builder.protocol import Shape
 from yobx.frontend.port_names import apply_dynamic_axes, distinct_names, key_name, name_axes, request_at
 from yobx.frontend.signature import Port
 from yobx.tensorflow.internals import flatten_with_paths
 from yobx.tensorflow.tracing.composite_tensors import COMPOSITES, as_plain, part_names, spec_of
 from yobx.tensorflow.tracing.sources import Source, spec_name
-from yobx.tensorflow.translation.bindings import as_pairs, is_plain, stored_type
+from yobx.tensorflow.translation.bindings import is_plain, stored_type
 
 
 @dataclass

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from yobx.tensorflow.translation.bindings import as_pairs
+from yobx.builder.dtypes import as_pairs
 
 COMPOSITES = (tf.RaggedTensor, tf.RaggedTensorSpec, tf.SparseTensor, tf.SparseTensorSpec)
 

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from yobx._text import brief
 from yobx._timeouts import interrupting_after, stopping_after
+from yobx.builder.dtypes import as_pairs
 from yobx.builder.protocol import Shape
 from yobx.frontend.capabilities import LIKELY_RANKS, Traits
 from yobx.frontend.fixed_draws import FixedDraws
@@ -38,14 +39,7 @@ from yobx.tensorflow.tracing.session_captures import with_eager_captures
 from yobx.tensorflow.tracing.sources import Source
 from yobx.tensorflow.tracing.state import GENERATOR_STATES, AssignedVariable, Assignments
 from yobx.tensorflow.tracing.tracer import names_of_outputs, trace
-from yobx.tensorflow.translation.bindings import (
-    as_pairs,
-    is_plain,
-    numpy_dtype,
-    read_variable,
-    stored_array,
-    stored_type,
-)
+from yobx.tensorflow.translation.bindings import is_plain, numpy_dtype, read_variable, stored_array, stored_type
 
 #: Where sizes may run away, no op may be asked for more elements than this, and this multiple of an input's.
 _MAX_ELEMENTS, _MAX_GROWTH = 2**16, 16

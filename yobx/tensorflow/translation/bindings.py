@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from yobx._errors import ConversionError
 from yobx.builder.blob import for_blob
-from yobx.builder.dtypes import DType
+from yobx.builder.dtypes import DType, as_pairs
 from yobx.builder.protocol import Dim, Shape
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 
@@ -49,11 +49,6 @@ def stored_type(dtype: tf.DType, shape: Sequence[Dim] | None) -> tuple[DType, Sh
 @cache
 def _stored_dtype(dtype: tf.DType) -> tuple[DType, tuple[int, ...]]:
     return numpy_dtype(dtype.real_dtype), (2,) if dtype.is_complex else ()
-
-
-def as_pairs(array: np.ndarray) -> np.ndarray:
-    """Returns a complex array as real and imaginary parts along a new last axis, and any other array unchanged."""
-    return np.asarray(array, order="C")[..., None].view(array.real.dtype) if array.dtype.kind == "c" else array
 
 
 def read_variable(handle: tf.Tensor, dtype: tf.DType) -> tf.Tensor:

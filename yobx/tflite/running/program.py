@@ -15,7 +15,7 @@ import numpy as np
 
 from yobx._text import brief
 from yobx._worker import Worker, WorkerCrashed
-from yobx.builder.dtypes import STRING, as_bytes
+from yobx.builder.dtypes import STRING, as_bytes, as_pairs, from_pairs
 from yobx.frontend.runs import SourceError, SourceTimeout
 from yobx.tflite.graph import Graph, Model, Tensor
 from yobx.tflite.running.open_results import with_unused_rows_cleared
@@ -46,7 +46,7 @@ class Program:
         for kernels in choices:
             try:
                 results = _LITERT[kernels].run(self, self._key, kernels, arrays, seconds)
-                return with_unused_rows_cleared(self.graph, [*map(_from_litert, results)])
+                return with_unused_rows_cleared(self.graph, [*map(as_pairs, results)])
             except TimeoutError as error:
                 raise SourceTimeout(str(error)) from None
             except RuntimeError as error:
@@ -70,12 +70,8 @@ class Program:
 def _for_litert(x: np.ndarray, tensor: Tensor) -> np.ndarray:
     x = np.asarray(x, order="C")
     if tensor.is_complex:
-        return x.view(tensor.type.lower())[..., 0]
+        return from_pairs(x)
     return as_bytes(x) if x.dtype == STRING else x
-
-
-def _from_litert(y: np.ndarray) -> np.ndarray:
-    return np.stack([y.real, y.imag], axis=-1) if y.dtype.kind == "c" else y
 
 
 class _SharedWorker:
