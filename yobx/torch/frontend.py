@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import importlib.util
 import sys
 from collections.abc import Iterable
 from typing import Any
 
-from yobx._errors import MissingFramework
 from yobx.frontend import LoadOptions, OpEntry, SourceModel
+from yobx.frontend.extras import require_extra
 from yobx.frontend.formats import Format, ModelFile
 
 
@@ -25,24 +24,19 @@ class PyTorchFrontend:
         return is_pytorch_source(source, inputs)
 
     def load(self, source: Any, options: LoadOptions) -> SourceModel:
-        _require_pytorch()
+        require_extra("torch")
         from yobx.torch.loader import load_model
 
         return load_model(source, options)
 
     def supported_ops(self) -> Iterable[OpEntry]:
-        _require_pytorch()
+        require_extra("torch")
         from yobx.torch.op_catalog import entries
 
         return entries()
 
     def ops_page(self) -> Iterable[str]:
-        _require_pytorch()
+        require_extra("torch")
         from yobx.torch.op_catalog import page_lines
 
         return page_lines()
-
-
-def _require_pytorch() -> None:
-    if importlib.util.find_spec("torch") is None:
-        raise MissingFramework("this needs PyTorch, which is not installed: install yobx with its extra [torch]")
