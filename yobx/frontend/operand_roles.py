@@ -5,12 +5,16 @@ A front end gives the roles of each op that it records. `verify` traces them bac
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from yobx.frontend.op_catalog import entries_for
 
 
 class Need(Enum):
@@ -99,3 +103,33 @@ def compared(a: Any, b: Any, is_equality: bool = False) -> Iterator[Role]:
 def thresholds(operand: Any, *levels: Any) -> Iterator[Role]:
     """Yields a `Threshold` at each level that is not None."""
     return (Threshold(operand, level) for level in levels if level is not None)
+
+
+def coordinates(indices: Any, shape: Sequence[int]) -> Role:
+    """Returns the role of indices whose last axis holds coordinates into a tensor of this shape, as in GatherND."""
+    return Index(indices, np.array(shape[: indices.data.shape[-1]]))
+
+
+class RoleRules:
+    """A front end's rules, each of which returns the roles of an op's operands."""
+
+    def __init__(
+        self, rules: Mapping[str, Callable[..., Iterable[Role]]], also_ignored: Sequence[type[Exception]] = ()
+    ) -> None:
+        """Each key of `rules` is a list of op types, in which * stands for any text.
+
+        A rule may fail on operands that the op has rejected, so IndexError, ValueError and `also_ignored` only end it.
+        """
+        self._rules_for = cache(partial(entries_for, table=rules))
+        self._ignored: tuple[type[Exception], ...] = (IndexError, ValueError, *also_ignored)
+
+    def __contains__(self, op_type: str) -> bool:
+        return bool(self._rules_for(op_type))
+
+    def apply(self, op_type: str, *arguments: Any) -> list[Role]:
+        """Calls each of the op type's rules with the arguments, and returns all their roles."""
+        roles: list[Role] = []
+        for rule in self._rules_for(op_type):
+            with suppress(*self._ignored):
+                roles += rule(*arguments)
+        return roles

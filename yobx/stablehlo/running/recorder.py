@@ -15,7 +15,8 @@ from yobx.frontend.runs import SourceError
 from yobx.frontend.tape import Branch, Tape, Value
 from yobx.stablehlo.graph import Block, Op, Tensor
 from yobx.stablehlo.ops.size_ops import forbids_empty_axis
-from yobx.stablehlo.running.op_behaviors import behavior_of_op, roles_of
+from yobx.stablehlo.running.op_behaviors import behavior_of_op
+from yobx.stablehlo.running.operand_roles import roles_of
 from yobx.stablehlo.running.single_ops import OpRunner
 
 _Values = MutableMapping[Tensor, Value]

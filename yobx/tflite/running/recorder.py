@@ -23,8 +23,9 @@ from yobx.frontend.tape import Branch, Grid, Tape, Value
 from yobx.tflite.graph import Graph, Model, Op, Tensor
 from yobx.tflite.loading.state import resource_key
 from yobx.tflite.op_kinds import RANDOM, quantizes_its_input
-from yobx.tflite.running.op_behaviors import behavior_of, roles_of
+from yobx.tflite.running.op_behaviors import behavior_of
 from yobx.tflite.running.open_results import has_open_order
+from yobx.tflite.running.operand_roles import roles_of
 from yobx.tflite.running.program import Kernels, Program
 
 _Scope = dict[Tensor, Value]

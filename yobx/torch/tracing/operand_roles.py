@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from yobx.frontend.op_catalog import entries_for
 from yobx.frontend.operand_roles import (
     HALVES,
     NOT_FINITE,
@@ -20,6 +17,7 @@ from yobx.frontend.operand_roles import (
     Need,
     Requirement,
     Role,
+    RoleRules,
     Threshold,
     compared,
     thresholds,
@@ -34,16 +32,10 @@ _Rule: TypeAlias = Callable[..., Iterable[Role]]
 
 
 def roles_of(op_type: str, function: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> list[Role]:
-    if not (rules := _rules_for(short_name(op_type))):
+    if (name := short_name(op_type)) not in _ROLES:
         return []
     rest = schema_of(function).arguments[len(arguments) :] if isinstance(function, OpOverload) else ()
-    given = [*arguments, *(options.get(entry.name, entry.default_value) for entry in rest)]
-    roles: list[Role] = []
-    for rule in rules:
-        # Overloads differ in their arguments, and the op may have rejected these operands for their rank.
-        with suppress(AttributeError, IndexError, TypeError, ValueError):
-            roles += rule(*given)
-    return roles
+    return _ROLES.apply(name, *arguments, *(options.get(entry.name, entry.default_value) for entry in rest))
 
 
 def _embedding(table: Value, ids: Value, padding_id: int, *_: Any) -> Iterator[Role]:
@@ -114,8 +106,5 @@ _RULES: dict[str, _Rule] = {
     "scatter index_copy": _needs(Need.DISTINCT, 2),
     "index_put": _needs(Need.DISTINCT, 1),
 }
-
-
-@cache
-def _rules_for(name: str) -> list[_Rule]:
-    return entries_for(name, _RULES)
+#: A rule may also fail because the overloads of an op differ in their arguments.
+_ROLES = RoleRules(_RULES, also_ignored=(AttributeError, TypeError))
