@@ -35,6 +35,11 @@ def entries_for(op_type: str, table: Mapping[str, _T]) -> list[_T]:
     return [entry for key, entry in table.items() if any(fnmatchcase(op_type, pattern) for pattern in key.split())]
 
 
+def refusal_reason(op_type: str, refused: Mapping[str, str]) -> str:
+    """Returns why an op has no converter: its first entry in the table `refused`, or else `NO_CONVERTER`."""
+    return next(iter(entries_for(op_type, refused)), NO_CONVERTER)
+
+
 def page_sections(entries: Iterable[OpEntry], refused: Mapping[str, str], quote: str = "") -> Iterator[str]:
     """Yields Markdown lines for the ops without limits, for those with limits, and for the refused ones."""
     by_note: dict[str, list[str]] = {}

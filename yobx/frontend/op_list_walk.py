@@ -11,7 +11,7 @@ from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.builder.provenance import Origin, ProbePoint, provenance
 from yobx.frontend.op_catalog import NO_CONVERTER
 from yobx.frontend.signature import Port
-from yobx.frontend.walk import Scope, Walk, call_converter, check_value, placeholder
+from yobx.frontend.walk import Scope, Walk, call_converter, check_count, check_value, placeholder
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,7 @@ class OpListWalk(Walk[SourceOp, Scope]):
         if op.op_type not in self._converters:
             raise ConversionError(NO_CONVERTER)
         results = call_converter(g, self._converters[op.op_type], sts, op, op.path, len(op.outputs))
-        if len(results) != len(op.outputs):
-            raise ConversionError(f"its converter gave {len(results)} results, and the op has {len(op.outputs)}")
+        check_count(results, len(op.outputs))
         for result, port in zip(results, op.outputs, strict=True):
             check_value(g, result, port.dtype, port.shape, self._framework)
             provenance(g).probe(result, ProbePoint(port.name, op.path))

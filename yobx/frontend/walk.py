@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from yobx._errors import ConversionError
+from yobx._errors import ArgumentError, ConversionError
 from yobx._text import brief, format_shape
 from yobx.builder.dtypes import DType, dtype_name
 from yobx.builder.protocol import Dim
@@ -93,6 +93,11 @@ def call_converter(g: Builder, converter: Callable[..., Any], sts: Scope, op: An
     return list(returned) if isinstance(returned, list | tuple) else [returned]
 
 
+def check_count(results: Sequence[Any], expected: int) -> None:
+    if len(results) != expected:
+        raise ConversionError(f"its converter gave {len(results)} results, and the op has {expected}")
+
+
 def check_value(g: Builder, value: str, dtype: DType, expected: Sequence[Dim] | None, framework: str) -> None:
     """Compares a converter's result with what the framework inferred, which catches most faults at their own op.
 
@@ -123,6 +128,15 @@ def registering(table: dict[str, Any], op_types: Iterable[str]) -> Callable[[_Fu
         return function
 
     return register
+
+
+def registering_for_user(
+    table: dict[str, Any], op_types: Sequence[str], example: str = "MyOp"
+) -> Callable[[_Function], _Function]:
+    """Works as `registering` does, but first checks the user's op types. The error message shows the `example`."""
+    if not op_types or not all(isinstance(op_type, str) for op_type in op_types):
+        raise ArgumentError(f'converter takes the op types that it handles, as in @converter("{example}")')
+    return registering(table, op_types)
 
 
 def advice_to_register(op_type: str, frontend: str, op_argument: str, first_operand: str) -> str:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from yobx._errors import ArgumentError
-from yobx.frontend.walk import registering
+from yobx.frontend.walk import registering_for_user
 
 Converter = Callable[..., Any]
 _F = TypeVar("_F", bound=Converter)
@@ -25,6 +24,4 @@ USER: dict[str, Converter] = {}
 
 def converter(*op_types: str) -> Callable[[_F], _F]:
     """Registers `function(g, sts, outputs, op)` for these ops, composites or targets of custom calls."""
-    if not op_types or not all(isinstance(op_type, str) for op_type in op_types):
-        raise ArgumentError('converter takes the op types that it handles, as in @converter("my_kernel")')
-    return registering(USER, op_types)
+    return registering_for_user(USER, op_types, example="my_kernel")

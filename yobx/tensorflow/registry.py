@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from yobx._errors import ArgumentError
 from yobx.builder.protocol import GraphBuilderExtendedProtocol
-from yobx.frontend.walk import registering
+from yobx.frontend.walk import registering, registering_for_user
 
 #: The second argument is `sts`: a dict to users, and a `FunctionScope` to the built-in converters.
 Converter = Callable[[GraphBuilderExtendedProtocol, Any, list[str], tf.Operation], Any]
@@ -41,9 +40,7 @@ MATCHERS: dict[str, Callable[[tf.Operation], Match | None]] = {}
 
 def converter(*op_types: str) -> Callable[[_F], _F]:
     """Registers `function(g, sts, outputs, op)` for these op types. It replaces a built-in converter."""
-    if not op_types or not all(isinstance(op_type, str) for op_type in op_types):
-        raise ArgumentError('converter takes the op types that it handles, as in @converter("MyOp")')
-    return registering(USER, op_types)
+    return registering_for_user(USER, op_types)
 
 
 def built_in(*op_types: str) -> Callable[[_F], _F]:

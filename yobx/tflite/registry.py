@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from yobx._errors import ArgumentError
-from yobx.frontend.walk import registering
+from yobx.frontend.walk import registering, registering_for_user
 
 #: A function `(g, sts, outputs, op)`.
 Converter = Callable[..., Any]
@@ -21,9 +20,7 @@ def converter(*op_types: str) -> Callable[[_F], _F]:
 
     It gets quantised operands as floats, and yobx quantises the floats that it returns.
     """
-    if not op_types or not all(isinstance(op_type, str) for op_type in op_types):
-        raise ArgumentError('converter takes the op types that it handles, as in @converter("MyOp")')
-    return registering(USER, op_types)
+    return registering_for_user(USER, op_types)
 
 
 def built_in(*op_types: str) -> Callable[[_F], _F]:

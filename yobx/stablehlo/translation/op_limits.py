@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from yobx.frontend.op_catalog import NO_CONVERTER, entries_for
+from yobx.frontend.op_catalog import refusal_reason
 
 #: Each key is a list of op types, in which * stands for any text.
 LIMITS = {
@@ -38,4 +38,4 @@ REFUSED = {
 
 
 def reason_against(op_type: str) -> str:
-    return next(iter(entries_for(op_type, REFUSED)), NO_CONVERTER)
+    return refusal_reason(op_type, REFUSED)

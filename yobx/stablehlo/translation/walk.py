@@ -9,7 +9,7 @@ from typing import Any
 from yobx._errors import ConversionError
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.builder.provenance import Origin, ProbePoint, provenance
-from yobx.frontend.walk import Blocked, Walk, advice_to_register, call_converter, check_value, placeholder
+from yobx.frontend.walk import Blocked, Walk, advice_to_register, call_converter, check_count, check_value, placeholder
 from yobx.lowering.checks import require_of_results
 from yobx.lowering.terms import Term
 from yobx.stablehlo.graph import Block, Op
@@ -63,8 +63,7 @@ class StableHloWalk(Walk[Op, Scope]):
             results: list[Any] = call_converter(g, own, sts, op, op.path, len(op.outputs))
         else:
             results = self._built_in(sts, op)
-        if len(results) != len(op.outputs):
-            raise ConversionError(f"its converter gave {len(results)} results, and the op has {len(op.outputs)}")
+        check_count(results, len(op.outputs))
         entries = [result.name if isinstance(result, Term) else result for result in results]
         for entry, y in zip(entries, op.outputs, strict=True):
             if isinstance(entry, str):

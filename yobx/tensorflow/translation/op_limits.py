@@ -5,7 +5,7 @@ Each key is a list of op types, in which * stands for any text.
 
 from __future__ import annotations
 
-from yobx.frontend.op_catalog import NO_CONVERTER, entries_for
+from yobx.frontend.op_catalog import refusal_reason
 
 LIMITS = {
     "Add AddV2": "on strings, needs opset 20",
@@ -88,4 +88,4 @@ REFUSED = {
 
 def reason_against(op_type: str) -> str:
     """Returns the reason why an op has no converter."""
-    return next(iter(entries_for(op_type, REFUSED)), NO_CONVERTER)
+    return refusal_reason(op_type, REFUSED)

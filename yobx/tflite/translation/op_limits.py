@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from yobx.frontend.op_catalog import NO_CONVERTER, entries_for
+from yobx.frontend.op_catalog import refusal_reason
 
 #: Each key lists op types, in which * stands for any text.
 LIMITS = {
@@ -48,4 +48,4 @@ def is_flex(op_type: str) -> bool:
 
 
 def reason_against(op_type: str) -> str:
-    return next(iter(entries_for(op_type, REFUSED)), NO_CONVERTER)
+    return refusal_reason(op_type, REFUSED)

@@ -10,7 +10,7 @@ from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 from yobx.builder.provenance import Origin, ProbePoint, provenance
 from yobx.frontend.op_catalog import NO_CONVERTER
 from yobx.frontend.resource_limits import check_growth, size_in_bytes
-from yobx.frontend.walk import Blocked, Walk, advice_to_register, call_converter, check_value, placeholder
+from yobx.frontend.walk import Blocked, Walk, advice_to_register, call_converter, check_count, check_value, placeholder
 from yobx.lowering.terms import Term
 from yobx.tflite.graph import Graph, Model, Op, Tensor
 from yobx.tflite.registry import BUILT_IN, Converter
@@ -53,8 +53,7 @@ class TFLiteWalk(Walk[Op, GraphScope]):
             raise ConversionError("it is a Flex op")
         else:
             raise ConversionError(reason_against(op.type))
-        if len(results) != len(op.results):
-            raise ConversionError(f"its converter gave {len(results)} results, and the op has {len(op.results)}")
+        check_count(results, len(op.results))
         for result, tensor in zip(results, op.results, strict=True):
             if isinstance(result, str):
                 # LiteRT ignores the sizes that a file stores for results, so only the rank serves, as a last resort.

@@ -5,7 +5,7 @@ Each key is a list of op names without their namespace and overload, in which * 
 
 from __future__ import annotations
 
-from yobx.frontend.op_catalog import NO_CONVERTER, entries_for
+from yobx.frontend.op_catalog import refusal_reason
 from yobx.torch.registry import overloads
 from yobx.torch.tracing.quantized_modules import INSTEAD_OF_QUANTIZED
 
@@ -63,4 +63,4 @@ def short_name(name: str) -> str:
 
 def reason_against(name: str) -> str:
     """Returns the reason to show when the op is refused."""
-    return next(iter(entries_for(short_name(name), REFUSED)), NO_CONVERTER)
+    return refusal_reason(short_name(name), REFUSED)
