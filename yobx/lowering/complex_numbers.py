@@ -54,6 +54,9 @@ class Complex(NamedTuple):
     def map(self, function: Callable[[Term], Term]) -> Complex:
         return Complex(function(self.real), function(self.imag))
 
+    def float64(self) -> Complex:
+        return self.map(Term.float64)
+
     def constant(self, value: complex) -> Complex:
         return Complex(self.real.constant(value.real), self.real.constant(value.imag))
 

@@ -16,7 +16,7 @@ _MAX_STEPS = 100_000
 _TOLERANCE = 1e-15
 
 
-def _is_pole(x: Term) -> Term:
+def is_pole(x: Term) -> Term:
     return (x <= 0) & x.equals(x.floor())
 
 
@@ -33,7 +33,7 @@ def lgamma(x: Term) -> Term:
     skipped = where(magnitude < _FAR, product([magnitude + k for k in range(_FAR)]), 1).log()
     positive = (z - 0.5) * (z.log() - 1) + (math.log(2 * math.pi) - 1) / 2 + series - skipped
     reflected = math.log(math.pi) - magnitude.log() - abs(_reduced_angle(x).sin()).log() - positive
-    return where(_is_pole(x), INF, x.equals(1) | x.equals(2), 0, x < 0, reflected, positive)
+    return where(is_pole(x), INF, x.equals(1) | x.equals(2), 0, x < 0, reflected, positive)
 
 
 def digamma(x: Term) -> Term:
@@ -42,13 +42,13 @@ def digamma(x: Term) -> Term:
     series = polynomial(1 / (z * z), [0, *(float(bernoulli(n) / n) for n in _ORDERS)])
     result = z.log() - 0.5 / z - series - (1 / (shifted[..., None] + list(range(_FAR)))).sum(-1)
     reflected = result - math.pi * _reduced_angle(x).cos() / _reduced_angle(x).sin()
-    return where(x.equals(0), -INF, _is_pole(x), NAN, x < 0, reflected, result)
+    return where(x.equals(0), -INF, is_pole(x), NAN, x < 0, reflected, result)
 
 
 def zeta(x: Term, q: Term) -> Term:
     """Returns the Hurwitz zeta function, by the Euler-Maclaurin formula."""
     x, q = broadcast(x, q)
-    steps_to_zero = where((q < 0) & ~_is_pole(q), -q, 0)
+    steps_to_zero = where((q < 0) & ~is_pole(q), -q, 0)
     count = concat([[0.0], steps_to_zero.flat()]).max().int64() + 2 * _FAR
     (total,) = loop(count, [x.zeros(x.shape)], lambda i, total: [total + (q + i.float64()) ** -x])
     z = q + count.float64()
@@ -61,7 +61,7 @@ def zeta(x: Term, q: Term) -> Term:
     total = where(power.equals(0), total, total + power * rest)
     at_pole = where((x / 2).equals((x / 2).floor()), x.constant(INF), NAN)
     is_undefined = (q <= 0) & ~x.equals(x.floor())
-    return where(x.equals(1), INF, x < 1, NAN, _is_pole(q), at_pole, is_undefined, NAN, total)
+    return where(x.equals(1), INF, x < 1, NAN, is_pole(q), at_pole, is_undefined, NAN, total)
 
 
 def polygamma(n: Term, x: Term) -> Term:

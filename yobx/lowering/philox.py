@@ -46,6 +46,11 @@ class Philox(NamedTuple):
         mixed = cls(seed.constant(_SCRAMBLING_KEY, np.uint32), to_words(seed)).words(seed.constant(4, np.int64))
         return cls(mixed[:2], concat([[0, 0], mixed[2:]]))
 
+    @classmethod
+    def from_xla_state(cls, words: Term) -> Philox:
+        """Reads the state of XLA's `rng_bit_generator`. If it has only four words, the key also ends the counter."""
+        return cls(words[:2], concat([words[2:], words[:2]])[:4])
+
     def skipped(self, blocks: Term) -> Philox:
         """Returns the stream that starts this many blocks later."""
         return Philox(self.key, stack(self._counters(blocks)))

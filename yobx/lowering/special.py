@@ -10,7 +10,7 @@ import numpy as np
 from yobx.lowering.polynomials import bernoulli, fitted, integral, polynomial
 from yobx.lowering.terms import Term, where
 
-INF, NAN = math.inf, math.nan
+INF = math.inf
 
 
 def erfinv(x: Term) -> Term:

@@ -358,6 +358,11 @@ def arange(end: Term) -> Term:
     return node("Range", 0, end.int64(), 1)
 
 
+def in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns a function that casts its operands to float64 before it calls `function`. They may be `Complex`."""
+    return lambda *operands: function(*(x.float64() for x in operands))
+
+
 def product(factors: Sequence[Any]) -> Any:
     """Multiplies terms or numbers together. The product of no factors is the Python number 1."""
     return reduce(lambda a, b: a * b, factors) if factors else 1

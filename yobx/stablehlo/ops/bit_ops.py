@@ -100,8 +100,7 @@ def convert_random_bits(sts: Scope, op: Op) -> list[Term]:
     is_wide = dtype.itemsize == 8
     words, count = to_words(state), product(shape) * (2 if is_wide else 1)
     if op.attributes["rng_algorithm"] != "THREE_FRY":
-        # Without a third element, the key is also the upper half of the counter.
-        stream = Philox(words[:2], concat([words[2:], words[:2]])[:4])
+        stream = Philox.from_xla_state(words)
         counter = from_words(stream.skipped(sts.scalar((count + 3) // 4)).counter)[: state.size(0) - 1]
         drawn = stream.words(sts.scalar(count))
     else:

@@ -10,7 +10,7 @@ from yobx._errors import ConversionError
 from yobx.builder.dtypes import BOOL
 from yobx.lowering import arithmetic, fourier
 from yobx.lowering.complex_numbers import Complex
-from yobx.lowering.terms import Term, call, where
+from yobx.lowering.terms import Term, call, in_float64, where
 from yobx.stablehlo.graph import Op
 from yobx.stablehlo.ops.common import on_complex, on_real_parts
 from yobx.stablehlo.translation.scope import Scope, onnx_dtype
@@ -20,10 +20,6 @@ def _apply(function: Callable[..., Complex | Term], sts: Scope, op: Op) -> Term:
     """`function` gets a `Complex` for each complex input, and a term for any other."""
     y, dtype = function(*(sts.parts(x) if x.is_complex else sts.term(x) for x in op.inputs)), onnx_dtype(op.outputs[0])
     return y.cast(dtype) if isinstance(y, Term) else sts.joined(y.map(lambda part: part.cast(dtype)))
-
-
-def _in_float64(function: Callable[..., Complex]) -> Callable[..., Complex]:
-    return lambda *operands: function(*(z.map(Term.float64) for z in operands))
 
 
 def _divide(a: Complex, b: Complex) -> Complex:
@@ -48,21 +44,21 @@ def _tan(z: Complex) -> Complex:
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "abs": Complex.magnitude,
     "complex": Complex,
-    "cosine": _in_float64(Complex.cos),
+    "cosine": in_float64(Complex.cos),
     "divide": _divide,
     "exponential": Complex.exp,
-    "exponential_minus_one": _in_float64(_expm1),
+    "exponential_minus_one": in_float64(_expm1),
     "imag": lambda z: z.imag,
-    "log": _in_float64(Complex.log),
+    "log": in_float64(Complex.log),
     "multiply": Complex.times,
-    "power": _in_float64(Complex.power),
+    "power": in_float64(Complex.power),
     "real": lambda z: z.real,
     "rsqrt": lambda z: _divide(z.constant(1), z.sqrt()),
     "sign": Complex.sign,
-    "sine": _in_float64(Complex.sin),
+    "sine": in_float64(Complex.sin),
     "sqrt": Complex.sqrt,
-    "tan": _in_float64(_tan),
-    "tanh": _in_float64(Complex.tanh),
+    "tan": in_float64(_tan),
+    "tanh": in_float64(Complex.tanh),
 }
 for _op_type, _function in _FUNCTIONS.items():
     on_complex(_op_type)(partial(_apply, _function))

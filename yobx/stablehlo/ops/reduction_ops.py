@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from yobx.builder.dtypes import BOOL, DType, is_float
+from yobx.builder.dtypes import BOOL, DType, highest, lowest
 from yobx.builder.marks import Mark, marked
 from yobx.lowering import reductions
 from yobx.lowering.iteration import reduce_in_pairs
@@ -36,13 +35,10 @@ def is_identity(start: Term, reduction: str) -> bool:
 
 
 def identity_of(reduction: str, dtype: DType) -> Any:
-    if reduction not in ("max", "min"):
-        return int(reduction in ("mul", "all"))
-    if is_float(dtype):
-        return -math.inf if reduction == "max" else math.inf
-    return (
-        int(reduction == "min") if dtype == BOOL else getattr(np.iinfo(dtype), "min" if reduction == "max" else "max")
-    )
+    """Returns the value that changes no result of the reduction."""
+    if reduction not in ("max", "min") or dtype == BOOL:
+        return int(reduction in ("mul", "all", "min"))
+    return lowest(dtype) if reduction == "max" else highest(dtype)
 
 
 @built_in("reduce")

@@ -11,7 +11,7 @@ import tensorflow as tf
 from yobx._errors import ConversionError
 from yobx.lowering.complex_numbers import Complex
 from yobx.lowering.einsum import einsum
-from yobx.lowering.terms import Term, broadcast
+from yobx.lowering.terms import Term, broadcast, in_float64
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, ignoring_op
 from yobx.tensorflow.registry import BUILT_IN, COMPLEX, built_in
 from yobx.tensorflow.translation.bindings import numpy_dtype
@@ -107,37 +107,33 @@ def _squared_difference(a: Complex, b: Complex) -> Complex:
     return Complex.from_real((a.real - b.real) ** 2.0 + (a.imag - b.imag) ** 2.0)
 
 
-def _in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *inputs: function(*(z.map(Term.float64) for z in inputs))
-
-
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Angle": Complex.angle,
     "Complex": lambda real, imag: Complex(*broadcast(real, imag)),
     "ComplexAbs": Complex.magnitude,
     "Conj": lambda z: z.conjugate(),
-    "Cos": _in_float64(Complex.cos),
+    "Cos": in_float64(Complex.cos),
     "Div": Complex.divided_by,
     "DivNoNan": lambda a, b: a.divided_by(b).replaced(b.is_zero(), 0),
     "Equal": Complex.equals,
     "Exp": Complex.exp,
     "Imag": lambda z: z.imag,
-    "Log": _in_float64(Complex.log),
+    "Log": in_float64(Complex.log),
     "Mul": Complex.times,
     "MulNoNan": lambda a, b: a.times(b).replaced(b.is_zero(), 0),
     "NotEqual": lambda a, b: ~a.equals(b),
     "OnesLike": _ones_like,
-    "Pow": _in_float64(Complex.power),
+    "Pow": in_float64(Complex.power),
     "Real": lambda z: z.real,
     "RealDiv": Complex.divided_by,
     "Reciprocal": lambda z: z.constant(1).divided_by(z),
     "Rsqrt": lambda z: z.constant(1).divided_by(z.sqrt()),
     "Sign": Complex.sign,
-    "Sin": _in_float64(Complex.sin),
+    "Sin": in_float64(Complex.sin),
     "Sqrt": Complex.sqrt,
     "Square": lambda z: z.times(z),
     "SquaredDifference": _squared_difference,
-    "Tanh": _in_float64(Complex.tanh),
+    "Tanh": in_float64(Complex.tanh),
 }
 for _op_type, _function in _ELEMENTWISE.items():
     complex_formula(_op_type)(ignoring_op(_function))

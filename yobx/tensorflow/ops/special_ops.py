@@ -8,12 +8,8 @@ from collections.abc import Callable
 from yobx.builder.dtypes import FLOAT64
 from yobx.lowering import arithmetic, bessel, gamma, special
 from yobx.lowering.complex_numbers import atan2
-from yobx.lowering.terms import Term, call, where
+from yobx.lowering.terms import Term, call, in_float64, where
 from yobx.tensorflow.ops.common import register_formulas
-
-
-def _in_float64(function: Callable[..., Term]) -> Callable[..., Term]:
-    return lambda *inputs: function(*(x.float64() for x in inputs))
 
 
 def _bessel_functions(order: int) -> dict[str, Callable[[Term], Term]]:
@@ -54,7 +50,7 @@ _FUNCTIONS: dict[str, Callable[..., Term]] = {
 
 register_formulas(
     {
-        **{op_type: _in_float64(function) for op_type, function in _FUNCTIONS.items()},
+        **{op_type: in_float64(function) for op_type, function in _FUNCTIONS.items()},
         "Atan2": lambda y, x: atan2(y, x),
         "BesselY1": _bessel_y1,
         "Xdivy": lambda x, y: where(x.equals(0), 0, x / y),

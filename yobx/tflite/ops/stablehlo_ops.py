@@ -142,8 +142,8 @@ def convert_random_bits(op: Op, state: Term) -> list[Term]:
     counter = state[1:2] + blocks.cast(np.uint64)
     if is_threefry:
         drawn = threefry(words[:2], state[1] + arange(blocks).cast(np.uint64))
-    else:  # Without a third element, the key is also the upper half of the counter, into which LiteRT never carries.
+    else:  # LiteRT never carries into the upper half of the counter.
         words = call(require, words, counter >= state[1:2], "the counter must not wrap around")
-        drawn = Philox(words[:2], concat([words[2:], words[:2]])[:4]).blocks(arange(blocks))
+        drawn = Philox.from_xla_state(words).blocks(arange(blocks))
     drawn = drawn[:count] if result.dtype.itemsize == 4 else from_words(drawn[:count])
     return [concat([state[:1], counter, state[2:]]), drawn.reshape(*result.shape)]

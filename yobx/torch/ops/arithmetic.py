@@ -94,7 +94,7 @@ def power(at: OpContext, base: Any, exponent: Any) -> Term:
     return where((y < 0) & ~abs(x).equals(1), 0, result) if x.dtype.kind == "i" else result
 
 
-def _rounding(function: Callable[[Term], Term]) -> Callable[[Term], Term]:
+def on_floats_only(function: Callable[[Term], Term]) -> Callable[[Term], Term]:
     """Makes a rounding function leave integers unchanged."""
     return lambda x: function(x) if is_float(x.dtype) else x
 
@@ -154,10 +154,10 @@ pointwise(
         "neg": "Neg",
         "reciprocal": "Reciprocal",
         "square": lambda x: x * x,
-        "ceil": _rounding(Term.ceil),
-        "floor": _rounding(Term.floor),
-        "round": _rounding(Term.round),
-        "trunc": _rounding(lambda x: call(arithmetic.truncate, x)),
+        "ceil": on_floats_only(Term.ceil),
+        "floor": on_floats_only(Term.floor),
+        "round": on_floats_only(Term.round),
+        "trunc": on_floats_only(lambda x: call(arithmetic.truncate, x)),
         "frac": lambda x: x - call(arithmetic.truncate, x),
         "sign sgn": _sign,
         "copysign.Tensor,Scalar": lambda x, y: abs(x) * where(bits.is_negative(y), x.constant(-1), 1),

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from yobx.lowering import arithmetic, bessel, gamma, special
 from yobx.lowering.complex_numbers import Complex, atan2
 from yobx.lowering.iteration import loop
-from yobx.lowering.terms import Term, broadcast, call, maximum, minimum, node, where
+from yobx.lowering.terms import Term, broadcast, call, in_float64, maximum, minimum, node, where
 from yobx.torch.ops.common import formula, pointwise
 from yobx.torch.translation.scope import OpContext
 
@@ -96,12 +96,7 @@ def _polygamma(n: Term, x: Term) -> Term:
     order = None if n.known is None else n.known.item()
     if order == 0:
         return _digamma(x)
-    return where(_is_pole(x), math.inf * (-1) ** int((order or 0) + 1), gamma.polygamma(n, x))
-
-
-def _is_pole(x: Term) -> Term:
-    """Whether the gamma function has a pole at `x`, as it has at zero and at the negative integers."""
-    return (x <= 0) & x.equals(x.floor())
+    return where(gamma.is_pole(x), math.inf * (-1) ** int((order or 0) + 1), gamma.polygamma(n, x))
 
 
 def _bessel_functions(order: int) -> dict[str, Callable[[Term], Term]]:
@@ -194,11 +189,7 @@ def _incomplete_gamma(a: Term, x: Term, is_upper: bool) -> Term:
 
 
 def _zeta(x: Term, q: Term) -> Term:
-    return where((x > 1) & _is_pole(q), math.inf, gamma.zeta(x, q))
-
-
-def _in_float64(function: Callable[..., Term]) -> Callable[..., Term]:
-    return lambda *operands: function(*(x.float64() for x in operands))
+    return where((x > 1) & gamma.is_pole(q), math.inf, gamma.zeta(x, q))
 
 
 _SPECIAL_FUNCTIONS: dict[str, Callable[..., Term]] = {
@@ -217,6 +208,6 @@ _SPECIAL_FUNCTIONS: dict[str, Callable[..., Term]] = {
     "special_ndtri": special.ndtri,
     "special_zeta.default,self_scalar,other_scalar": _zeta,
 }
-pointwise({patterns: _in_float64(function) for patterns, function in _SPECIAL_FUNCTIONS.items()})
+pointwise({patterns: in_float64(function) for patterns, function in _SPECIAL_FUNCTIONS.items()})
 # The in-place op takes its arguments in the opposite order.
 formula("polygamma_")(lambda at, x, n: _polygamma(at.term(n).float64(), x.float64()))

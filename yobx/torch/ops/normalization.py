@@ -69,7 +69,7 @@ def rms_norm(at: OpContext, x: Term, shape: list[Number], weight: Term | None, e
     return _affine(at, x / (mean(x**2.0, list(range(-len(shape), 0)), True) + eps).sqrt(), weight, None)
 
 
-def _per_group(at: OpContext, x: Term, groups: Any, eps: float) -> tuple[Term, Term, Term]:
+def _per_group(x: Term, groups: Any, eps: float) -> tuple[Term, Term, Term]:
     """Returns `x` standardised per group of channels, and each group's mean and reciprocal deviation."""
     rows = x.reshape(x.size(0), groups, x.size(1) / groups * product(x.sizes[2:]))
     y, centre, factor = _standardised(rows, [2], eps)
@@ -80,14 +80,14 @@ def _per_group(at: OpContext, x: Term, groups: Any, eps: float) -> tuple[Term, T
 
 @formula("group_norm")
 def group_norm(at: OpContext, x: Term, groups: int, weight: Term | None, bias: Term | None, eps: float) -> Term:
-    return _affine(at, _per_group(at, x, groups, eps)[0], weight, bias, 1)
+    return _affine(at, _per_group(x, groups, eps)[0], weight, bias, 1)
 
 
 @formula("native_group_norm")
 def group_norm_with_moments(
     at: OpContext, x: Term, weight: Any, bias: Any, batch: Any, channels: Any, area: Any, groups: int, eps: float
 ) -> list[Term]:
-    y, centre, factor = _per_group(at, x, groups, eps)
+    y, centre, factor = _per_group(x, groups, eps)
     return [_affine(at, y, weight, bias, 1), centre, factor]
 
 

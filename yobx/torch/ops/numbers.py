@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from yobx.builder.dtypes import BOOL, FLOAT64, INT64, is_float
+from yobx.builder.dtypes import BOOL, FLOAT64, INT64
 from yobx.lowering import arithmetic, bits
 from yobx.lowering.terms import Term, call, maximum, minimum, node, where
 from yobx.torch.analysis.tensors import dtype_of
 from yobx.torch.internals.operators import symbolic_math_function
-from yobx.torch.ops.arithmetic import COMPARISONS
+from yobx.torch.ops.arithmetic import COMPARISONS, on_floats_only
 from yobx.torch.ops.common import aten, register
 from yobx.torch.registry import op_name
 from yobx.torch.translation.scope import OpContext
@@ -45,19 +45,10 @@ def floor_divide(at: OpContext, x: Any, y: Any) -> Term:
     )
 
 
-def _on_floats_only(function: Callable[[Term], Term]) -> Callable[[Term], Term]:
-    """Wraps a rounding function so that it leaves integers as they are."""
-    return lambda x: function(x) if is_float(x.dtype) else x
-
-
 def _round(x: Term, digits: Term | None = None) -> Term:
     if digits is None:
-        return _on_floats_only(Term.round)(x)
+        return on_floats_only(Term.round)(x)
     return (x * x.constant(10) ** digits).round() / x.constant(10) ** digits
-
-
-def _power(x: Term, y: Term) -> Term:
-    return x**y if is_float(x.dtype) else call(arithmetic.integer_power, x, y)
 
 
 _FUNCTIONS: dict[Any, Callable[..., Term]] = {
@@ -66,12 +57,12 @@ _FUNCTIONS: dict[Any, Callable[..., Term]] = {
     **{getattr(operator, name): function for name, function in COMPARISONS.items()},
     operator.pos: lambda x: x,
     operator.mod: lambda x, y: call(arithmetic.floor_mod, x, y),
-    operator.pow: _power,
+    operator.pow: partial(call, arithmetic.power),
     math.pow: operator.pow,
     operator.lshift: bits.shift_left,
     operator.rshift: bits.shift_right,
-    math.ceil: _on_floats_only(Term.ceil),
-    math.floor: _on_floats_only(Term.floor),
+    math.ceil: on_floats_only(Term.ceil),
+    math.floor: on_floats_only(Term.floor),
     round: _round,
     **dict.fromkeys((math.trunc, torch.sym_int, torch.sym_float), lambda x: x),  # The result's cast converts.
     **dict.fromkeys((operator.not_, torch.sym_not), lambda x: ~x.cast(BOOL)),
