@@ -6,15 +6,19 @@ import importlib.util
 
 from yobx._errors import MissingFramework
 
-#: For each of yobx's extras, the module that it installs and the start of the error message.
-_EXTRAS = {
-    "jax": ("jax", "this model needs JAX"),
-    "tflite": ("ai_edge_litert", "TFLite files need LiteRT"),
-    "torch": ("torch", "this needs PyTorch"),
-}
+
+def require_jax() -> None:
+    _require("jax", "this model needs JAX", extra="jax")
 
 
-def require_extra(extra: str) -> None:
-    module, need = _EXTRAS[extra]
+def require_litert() -> None:
+    _require("ai_edge_litert", "TFLite files need LiteRT", extra="tflite")
+
+
+def require_pytorch() -> None:
+    _require("torch", "this needs PyTorch", extra="torch")
+
+
+def _require(module: str, need: str, extra: str) -> None:
     if importlib.util.find_spec(module) is None:
         raise MissingFramework(f"{need}, which is not installed: install yobx with its extra [{extra}]")

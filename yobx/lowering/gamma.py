@@ -17,6 +17,7 @@ _TOLERANCE = 1e-15
 
 
 def is_pole(x: Term) -> Term:
+    """Whether the gamma function has a pole at `x`, as it has at zero and at the negative integers."""
     return (x <= 0) & x.equals(x.floor())
 
 

@@ -10,8 +10,6 @@ import numpy as np
 from yobx.lowering.polynomials import bernoulli, fitted, integral, polynomial
 from yobx.lowering.terms import Term, where
 
-INF = math.inf
-
 
 def erfinv(x: Term) -> Term:
     return _inverse_erf(x, (1 - x) * (1 + x))
@@ -31,7 +29,7 @@ def _inverse_erf(x: Term, gap: Term) -> Term:
         return root / size / math.exp(u / 2)
 
     w = 1 - gap.log()
-    return where(gap.equals(0), x * INF, x * w.sqrt() * fitted(ratio, w.log(), 0, math.log(708), 60))
+    return where(gap.equals(0), x * math.inf, x * w.sqrt() * fitted(ratio, w.log(), 0, math.log(708), 60))
 
 
 def dawson(x: Term) -> Term:

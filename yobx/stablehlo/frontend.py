@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from yobx.frontend import LoadOptions, OpEntry, SourceModel
-from yobx.frontend.extras import require_extra
+from yobx.frontend.extras import require_jax
 from yobx.frontend.formats import Format, ModelFile, is_jax_export
 from yobx.stablehlo.references import package_of, references
 
@@ -34,7 +34,7 @@ class StableHloFrontend:
         return next((package in _OWN for package in found if package in _OWN | _OTHERS), False)
 
     def load(self, source: Any, options: LoadOptions) -> SourceModel:
-        require_extra("jax")
+        require_jax()
         from yobx.stablehlo.loader import load_model
 
         return load_model(source, options)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from yobx.frontend import LoadOptions, OpEntry, Port, SourceModel
-from yobx.frontend.extras import require_extra
+from yobx.frontend.extras import require_litert
 from yobx.frontend.formats import ModelFile, is_tflite
 
 
@@ -28,14 +28,14 @@ class TFLiteFrontend:
         return is_tflite(source)
 
     def load(self, source: ModelFile | bytes, options: LoadOptions) -> SourceModel:
-        require_extra("tflite")
+        require_litert()
         from yobx.tflite.loader import load_model
 
         return load_model(source, options)
 
     def signatures(self, source: ModelFile) -> tuple[list[str], str | None]:
         """Returns the names of the file's signatures, and the one that is converted by default, if there is one."""
-        require_extra("tflite")
+        require_litert()
         from yobx.tflite.loader import model_at
         from yobx.tflite.loading.entry_points import DEFAULT_SIGNATURE
 
@@ -44,7 +44,7 @@ class TFLiteFrontend:
 
     def subgraph(self, source: ModelFile, signature: str | None) -> Subgraph:
         """Returns the subgraph of a signature, and by default the file's first."""
-        require_extra("tflite")
+        require_litert()
         from yobx.tflite.loader import model_at
         from yobx.tflite.loading.entry_points import choose_entry_point
 
@@ -57,7 +57,7 @@ class TFLiteFrontend:
         return Subgraph(signature, others, inputs, outputs, {tensor.name for tensor in graph.tensors})
 
     def inner_tensors(self, source: ModelFile | bytes, options: LoadOptions) -> Iterable[tuple[str, Port]]:
-        require_extra("tflite")
+        require_litert()
         from yobx.tflite.loader import tensors_of
 
         return tensors_of(source, options)
@@ -68,13 +68,13 @@ class TFLiteFrontend:
         return cut_for(source, options, refused)
 
     def supported_ops(self) -> Iterable[OpEntry]:
-        require_extra("tflite")
+        require_litert()
         from yobx.tflite.op_catalog import entries
 
         return entries()
 
     def ops_page(self) -> Iterable[str]:
-        require_extra("tflite")
+        require_litert()
         from yobx.tflite.op_catalog import page_lines
 
         return page_lines()

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from yobx.frontend import LoadOptions, OpEntry, SourceModel
-from yobx.frontend.extras import require_extra
+from yobx.frontend.extras import require_pytorch
 from yobx.frontend.formats import Format, ModelFile
 
 
@@ -24,19 +24,19 @@ class PyTorchFrontend:
         return is_pytorch_source(source, inputs)
 
     def load(self, source: Any, options: LoadOptions) -> SourceModel:
-        require_extra("torch")
+        require_pytorch()
         from yobx.torch.loader import load_model
 
         return load_model(source, options)
 
     def supported_ops(self) -> Iterable[OpEntry]:
-        require_extra("torch")
+        require_pytorch()
         from yobx.torch.op_catalog import entries
 
         return entries()
 
     def ops_page(self) -> Iterable[str]:
-        require_extra("torch")
+        require_pytorch()
         from yobx.torch.op_catalog import page_lines
 
         return page_lines()

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import tensorflow as tf
 
 from yobx._errors import ConversionError
-from yobx.frontend.extras import require_extra
+from yobx.frontend.extras import require_jax
 
 if TYPE_CHECKING:
     from yobx.stablehlo.nested_modules import NestedModule
@@ -25,7 +25,7 @@ _MODULES: WeakKeyDictionary[tf.Operation, dict[str, NestedModule]] = WeakKeyDict
 
 def vet_module(node: Any, trusts: Callable[[str], bool]) -> None:
     """Raises unless the module of a NodeDef does nothing but compute."""
-    require_extra("jax")
+    require_jax()
     from yobx.stablehlo.nested_modules import vet_serialized
 
     _check_version(node.attr["version"].i)
@@ -34,7 +34,7 @@ def vet_module(node: Any, trusts: Callable[[str], bool]) -> None:
 
 def module_of(op: tf.Operation, path: str = "") -> NestedModule:
     """`path` is the op's, whose scopes go before the paths of the module's ops."""
-    require_extra("jax")
+    require_jax()
     from yobx.stablehlo.nested_modules import NestedModule
 
     known, scopes = _MODULES.setdefault(op, {}), path.rpartition("/")[0]
