@@ -115,19 +115,10 @@ class StableHloModel:
         seconds: float | None,
         change: Callable[[Any], Any],
     ) -> list[np.ndarray]:
-        if seconds is not None:  # Nothing can stop XLA, so a run op by op first shows that the loops end.
-            try:
-                with interrupting_after(seconds):
-                    self._record(self._block, feed, state)
-            except (TimeoutError, TooManySteps) as error:
-                raise SourceTimeout(str(error)) from None
+        if seconds is not None:
+            self._check_loops_end(feed, state, seconds)
+        self._check_sizes(feed, state)
         program = self._program
-        if program.arguments.symbolic_sizes()[0]:  # The user's own constraints rule sizes out, whatever the code takes.
-            self._record(self._block.computing([], has_effect), feed, state)
-        for x, port in zip(feed, program.arguments.inputs, strict=True):
-            for size, axis in zip(x.shape, port.shape, strict=False):
-                if isinstance(axis, str) and size < (least := program.least_sizes.get(axis, 0)):
-                    raise SourceError(f"the axis {axis!r} must be at least {least}")
         inputs = [for_jax(x, like) for x, like in zip(feed, program.arguments.inputs, strict=True)]
         variables = {name: for_jax(x, program.weights[name]) for name, x in zip(self._state, state, strict=True)}
         try:
@@ -135,6 +126,25 @@ class StableHloModel:
             return [*(for_file(outputs[i]) for i in self._kept), *(for_file(changed[name]) for name in self._state)]
         except Exception as error:  # The user's code may raise anything.
             raise SourceError(f"{type(error).__name__}: {brief(error)}") from error
+
+    def _check_loops_end(self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray], seconds: float) -> None:
+        """Raises `SourceTimeout` unless a run op by op ends in time. Nothing could stop a run in XLA."""
+        try:
+            with interrupting_after(seconds):
+                self._record(self._block, feed, state)
+        except (TimeoutError, TooManySteps) as error:
+            raise SourceTimeout(str(error)) from None
+
+    def _check_sizes(self, feed: Sequence[np.ndarray], state: Sequence[np.ndarray]) -> None:
+        """Raises `SourceError` for sizes that the export rules out, even if the function itself runs at them."""
+        arguments, least_sizes = self._program.arguments, self._program.least_sizes
+        symbolic, _ = arguments.symbolic_sizes()
+        if symbolic:  # The module asserts the user's constraints.
+            self._record(self._block.computing([], has_effect), feed, state)
+        for x, port in zip(feed, arguments.inputs, strict=True):
+            for size, axis in zip(x.shape, port.shape, strict=False):
+                if isinstance(axis, str) and size < (least := least_sizes.get(axis, 0)):
+                    raise SourceError(f"the axis {axis!r} must be at least {least}")
 
     def record(self, sample: Sample) -> Tape:
         return self._record(self._block, sample.feed, sample.state)

@@ -69,6 +69,24 @@ class Arguments:
         constraints = dict.fromkeys(text for size in sizes.values() for text in constraints_of(size))
         return {name: str(size) for name, size in sizes.items()}, list(constraints)
 
+    def example_sizes(self) -> dict[str, int | None]:
+        """Maps each dynamic axis that is not among the `symbolic_sizes` to its size in the user's example, or None."""
+        symbolic, _ = self.symbolic_sizes()
+        sizes: dict[str, int | None] = {}
+        for x in self.inputs:
+            for axis, size in zip(x.shape, x.given_shape, strict=True):
+                if isinstance(axis, str) and axis not in symbolic:
+                    sizes[axis] = sizes.get(axis) or size or None
+        return sizes
+
+    @property
+    def has_dynamic_axes(self) -> bool:
+        return any(isinstance(size, str) for x in self.inputs for size in x.shape)
+
+    def shapes_at(self, sizes: Mapping[str, Any]) -> list[tuple[Any, ...]]:
+        """Returns the shape of each input, given a size for each dynamic axis."""
+        return [tuple(sizes[n] if isinstance(n, str) else n for n in x.shape) for x in self.inputs]
+
 
 def _is_array(leaf: Any) -> bool:
     return hasattr(leaf, "shape") and hasattr(leaf, "dtype")

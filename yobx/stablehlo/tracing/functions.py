@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -20,6 +22,9 @@ from yobx.stablehlo.loading.vetting import CALLS_PYTHON
 from yobx.stablehlo.references import references
 from yobx.stablehlo.tracing.arguments import Arguments, result_names
 from yobx.stablehlo.tracing.programs import Program
+
+#: JAX's sentences about the function that it traces, which is yobx's wrapper.
+_OWN_FUNCTION = re.compile(r"The error occurred while tracing the function flat .*")
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,20 @@ def trace(function: Function, arguments: Arguments, shapes: Sequence[Sequence[An
     specs = [jax.ShapeDtypeStruct(shape, x.dtype) for x, shape in zip(arguments.inputs, shapes, strict=True)]
     closed = jax.make_jaxpr(flat)(list(function.variables.values()), specs)
     return Trace(_with_constants_outside(closed), trees[0], changed)
+
+
+def trace_refusal(
+    error: Exception, problem: str = "JAX cannot trace the function", advice: str = ""
+) -> ConversionError:
+    """Returns the refusal for an error that `trace` has raised, with the user's line."""
+    if "trace level" in str(error):
+        advice = "The function changes an NNX module that it closes over. Pass the module itself, or a partial of it."
+    message = _OWN_FUNCTION.sub("", str(error))
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    line = users_line(((frame.filename, frame.lineno or 0) for frame in frames), ())
+    return ConversionError(
+        f"{problem}{f' ({line})' if line else ''}: {type(error).__name__}: {brief(message)}\n{advice}".strip()
+    )
 
 
 def _with_constants_outside(closed: ClosedJaxpr) -> ClosedJaxpr:
