@@ -14,6 +14,7 @@ from yobx.builder.dtypes import DType
 from yobx.builder.provenance import Origin
 
 BROADCASTS = ("broadcast_in_dim", "dynamic_broadcast_in_dim")
+IOTAS = ("iota", "dynamic_iota")
 _MAX_SIZE_ELEMENTS = 64
 
 
@@ -100,11 +101,14 @@ class Block:
     ops: list[Op]
     outputs: list[Tensor]
 
+    def uses(self) -> list[Tensor]:
+        """Returns the tensors that the block's ops read, and then its outputs. A tensor is listed for each use."""
+        return [*(x for op in self.ops for x in op.tensors_read), *self.outputs]
+
     def free_tensors(self) -> list[Tensor]:
         """Returns the tensors that the block reads and does not define, including constants."""
         own = {*self.inputs, *(y for op in self.ops for y in op.outputs)}
-        read = (*(x for op in self.ops for x in op.tensors_read), *self.outputs)
-        return [x for x in dict.fromkeys(read) if x not in own]
+        return [x for x in dict.fromkeys(self.uses()) if x not in own]
 
     def all_ops(self) -> Iterator[Op]:
         """Yields the ops, with those in their bodies. It does not enter decompositions."""

@@ -70,7 +70,7 @@ class StableHloModel:
         state: list[str] = []
         while True:
             block = main.computing([*(main.outputs[i] for i in self._kept), *map(new.__getitem__, state)], has_effect)
-            read = {*block.outputs, *(x for op in block.ops for x in op.tensors_read)}
+            read = set(block.uses())
             if (needed := [name for name in new if old[name] in read]) == state:
                 return block, state
             state = needed

@@ -17,7 +17,7 @@ import numpy as np
 
 from yobx.builder.dtypes import DType
 from yobx.stablehlo.graph import BROADCASTS, Block, Op, Tensor
-from yobx.stablehlo.loading.reader import has_effect, parse, read_module
+from yobx.stablehlo.loading.reader import has_effect, parse, read_main
 
 
 class _Idiom(NamedTuple):
@@ -80,7 +80,7 @@ def _pattern(name: str, dtype: DType) -> Block:
     idiom = IDIOMS[name]
     with jax.enable_x64(dtype.itemsize == 8), jax.core.eval_context():
         exported = jax.export.export(jax.jit(idiom.function))(*[jax.ShapeDtypeStruct((), dtype)] * idiom.arity)
-    return read_module(parse(exported.mlir_module_serialized)).main
+    return read_main(parse(exported.mlir_module_serialized))
 
 
 class _Match:

@@ -27,14 +27,6 @@ PASS_THROUGH = frozenset(
 _HAVE_EFFECTS = frozenset({"shape_assertion", "send", "recv", "infeed", "outfeed"})
 
 
-@dataclass(frozen=True)
-class Module:
-    #: The arguments of `main`, without the index of the platform, are the inputs of this block.
-    main: Block
-    #: The module in MLIR, which owns each `native` object.
-    native: Any
-
-
 def parse(serialized: bytes) -> Any:
     try:
         with (context := make_ir_context()):
@@ -56,11 +48,14 @@ def op_type_of(operation: Any) -> str:
     return name.removeprefix("stablehlo.")
 
 
-def read_module(native: Any, platforms: Sequence[str] = ("cpu",), path: str = "") -> Module:
-    """Of several `platforms`, it reads the code for the CPU. `path` goes before the path of each op."""
+def read_main(native: Any, platforms: Sequence[str] = ("cpu",), path: str = "") -> Block:
+    """Reads the function `main`, with the code for the CPU if there are several `platforms`.
+
+    `path` goes before the path of each op.
+    """
     reader = _Reader(native, path)
     try:
-        return Module(reader.main([name.lower() for name in platforms]), native)
+        return reader.main([name.lower() for name in platforms])
     except RecursionError:
         raise ConversionError("the StableHLO module's functions call themselves, or are nested too deeply") from None
 
@@ -112,10 +107,8 @@ class _Reader:
         return Tensor(f"{self._path}%{next(self._numbers)}", dtype, shape, native_type)
 
     def _block(self, native: Any, outer: _Tensors, place: Place, around: _Sink) -> Block:
-        inputs, sink = (
-            [self._tensor(argument.type) for argument in native.arguments],
-            _Sink([], around.sizes.new_child()),
-        )
+        inputs = [self._tensor(argument.type) for argument in native.arguments]
+        sink = _Sink([], around.sizes.new_child())
         outputs = self._inline(native, inputs, outer, place, sink)
         return Block(inputs, sink.ops, outputs).computing(outputs, has_effect)
 
@@ -182,10 +175,8 @@ class _Reader:
             tensor = self._tensor(operation.result.type)
             if tensor.dtype is None:
                 raise ConversionError(f"the module has a constant of the type {tensor.native}, which yobx cannot store")
-            tensor.constant, tensor.is_size = (
-                constant_of(operation, tensor.dtype, tensor.shape),
-                tensor.may_hold_sizes,
-            )
+            tensor.constant = constant_of(operation, tensor.dtype, tensor.shape)
+            tensor.is_size = tensor.may_hold_sizes
             check_growth(tensor.constant.nbytes if tensor.uniform_value is not None else 0, "a constant")
             if tensor.is_size:
                 tensor = self._constants.setdefault((tensor.native, tensor.constant.tobytes()), tensor)

@@ -68,7 +68,7 @@ def counting_of(op: Op) -> Counting | None:
     if step is None or limit.dtype not in (INT32, INT64) or step.inputs[0] is not body.inputs[position]:
         return None
     changing = {x for x, old, new in zip(condition.inputs, body.inputs, body.outputs, strict=True) if old is not new}
-    read = {limit, *(x for each in condition.computing([limit]).ops for x in each.tensors_read)}
+    read = set(condition.computing([limit]).uses())
     return Counting(position, limit) if step.inputs[1].uniform_value == 1 and read.isdisjoint(changing) else None
 
 
@@ -127,8 +127,7 @@ class _Loop:
     def _row_writes(self) -> dict[int, Op]:
         """Returns the ops that update a slice of a carried array which nothing else in the loop reads."""
         block, writes = self._block, {}
-        uses = Counter([*block.outputs, *(x for op in block.ops for x in op.tensors_read)])
-        tested = {*self._condition.outputs, *(x for op in self._condition.ops for x in op.tensors_read)}
+        uses, tested = Counter(block.uses()), set(self._condition.uses())
         for position, (old, new) in enumerate(zip(block.inputs, block.outputs, strict=True)):
             write = new.produced_by("dynamic_update_slice")
             is_alone = uses[old] == uses[new] == 1 and self._condition.inputs[position] not in tested

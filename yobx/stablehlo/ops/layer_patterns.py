@@ -13,7 +13,7 @@ import numpy as np
 from yobx.builder.dtypes import FLOAT16, FLOAT32, is_float
 from yobx.lowering import reductions
 from yobx.lowering.terms import Term, call, node
-from yobx.stablehlo.graph import BROADCASTS, Op, Tensor
+from yobx.stablehlo.graph import BROADCASTS, IOTAS, Op, Tensor
 from yobx.stablehlo.ops.bodies import reduction_of
 from yobx.stablehlo.ops.common import pattern
 from yobx.stablehlo.translation.scope import Scope, Sizes, onnx_dtype
@@ -175,6 +175,6 @@ def _are_pixel_centres(sts: Scope, indices: Tensor, size: Size, count: Size) -> 
     if (terms := _operands(x, "add")) and _number(sts, terms[0]) == 0:  # A dynamic range is `start + step * iota`.
         x = terms[1]
     x, step = _scaled(sts, x)
-    if x.produced_by("iota", "dynamic_iota") is None or (x.rank, x.dtype, step) != (1, FLOAT32, 1):
+    if x.produced_by(*IOTAS) is None or (x.rank, x.dtype, step) != (1, FLOAT32, 1):
         return False
     return _is_size(sts, seconds[0], count) and _is_size(sts, seconds[1], size) and _number(sts, seconds[2]) == 0.5

@@ -13,7 +13,7 @@ from yobx.builder.marks import Mark, marked
 from yobx.lowering import reductions
 from yobx.lowering.iteration import reduce_in_pairs
 from yobx.lowering.terms import Term, call, concat, maximum, minimum, node, product
-from yobx.stablehlo.graph import Block, Op
+from yobx.stablehlo.graph import IOTAS, Block, Op
 from yobx.stablehlo.ops.bodies import expression_of, on_tensors, reduction_of
 from yobx.stablehlo.ops.common import built_in, on_complex
 from yobx.stablehlo.translation.scope import Scope, onnx_dtype
@@ -79,7 +79,7 @@ def reduce_by_body(
 def _arg_extreme(sts: Scope, op: Op) -> list[Term] | None:
     """JAX's argmax and argmin reduce the values together with an iota. The first NaN wins, or the first of equals."""
     (body,), axes = op.bodies, op.attributes["dimensions"]
-    if len(op.outputs) != 2 or (iota := op.inputs[1].produced_by("iota", "dynamic_iota")) is None:
+    if len(op.outputs) != 2 or (iota := op.inputs[1].produced_by(*IOTAS)) is None:
         return None
     found = [expression_of(body, y, dict(zip(body.inputs, "aibj", strict=True))) for y in body.outputs]
     reduction = next((kind for kind, beats in (("max", "GT"), ("min", "LT")) if found == _choice_by(beats)), None)

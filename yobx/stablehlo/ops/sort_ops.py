@@ -10,7 +10,7 @@ from yobx.builder.dtypes import is_float
 from yobx.builder.marks import Mark, marked
 from yobx.lowering.sort_search import top_places
 from yobx.lowering.terms import Term, where
-from yobx.stablehlo.graph import Block, Op, Tensor
+from yobx.stablehlo.graph import IOTAS, Block, Op, Tensor
 from yobx.stablehlo.ops.bodies import expression_of, on_tensors
 from yobx.stablehlo.ops.common import built_in, on_complex
 from yobx.stablehlo.translation.scope import Scope, onnx_dtype
@@ -68,7 +68,7 @@ def _sorted(sts: Scope, op: Op, operands: Sequence[Tensor], axis: int, count: Te
 
 
 def _picked(x: Tensor, term: Term, places: Term, axis: int) -> Term:
-    iota = x.produced_by("iota", "dynamic_iota")
+    iota = x.produced_by(*IOTAS)
     if iota is not None and iota.attributes["iota_dimension"] == axis and term.dtype.kind in "iu":
         return places.cast(term.dtype)
     return term.pick(places[..., None].expand(*places.sizes, 2) if x.is_complex else places, axis)

@@ -19,7 +19,7 @@ from yobx.lowering import stablehlo, windows
 from yobx.lowering.iteration import loop, scan
 from yobx.lowering.segments import scatter
 from yobx.lowering.terms import Term, arange, call, node, product, where
-from yobx.stablehlo.graph import Block, Op, Tensor
+from yobx.stablehlo.graph import BROADCASTS, Block, Op, Tensor
 from yobx.stablehlo.ops.bodies import on_tensors, reduction_of
 from yobx.stablehlo.ops.common import built_in, on_complex, pattern
 from yobx.stablehlo.ops.reduction_ops import identity_of, is_identity
@@ -154,7 +154,7 @@ def _window_sum(sts: Scope, x: Tensor) -> Op | None:
 def _counts_elements(sts: Scope, x: Tensor, slides: list[Slide]) -> bool:
     """Whether `x` is the sum of ones over the same windows. It may be broadcast along the other axes."""
     places = list(range(x.rank))
-    while spread := x.produced_by("broadcast_in_dim", "dynamic_broadcast_in_dim"):
+    while spread := x.produced_by(*BROADCASTS):
         x, places = spread.inputs[0], [places[axis] for axis in spread.attributes["broadcast_dimensions"]]
     if (total := _window_sum(sts, x)) is None or (ones := sts.unbroadcast(total.inputs[0]).known) is None:
         return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from yobx.builder.dtypes import INT32, INT64
-from yobx.stablehlo.graph import Tensor
+from yobx.stablehlo.graph import BROADCASTS, IOTAS, Tensor
 from yobx.stablehlo.translation.scope import Scope
 from yobx.stablehlo.translation.sizes import Size, is_natural, size_from, terms_of
 
@@ -41,9 +41,9 @@ def progression_of(sts: Scope, x: Tensor, depth: int = 0) -> Progression | None:
         return Progression(int(x.uniform_value))
     if all(size == 1 for size in x.shape):
         return Progression(sts.sizes(x)[0])
-    if (op := x.produced_by("iota", "dynamic_iota")) is not None:
+    if (op := x.produced_by(*IOTAS)) is not None:
         return Progression(0, 1, op.attributes["iota_dimension"])
-    op = x.produced_by("broadcast_in_dim", "dynamic_broadcast_in_dim", "reverse", "add", "multiply")
+    op = x.produced_by(*BROADCASTS, "reverse", "add", "multiply")
     if op is None or (first := progression_of(sts, op.inputs[0], depth + 1)) is None:
         return None
     if op.type in ("add", "multiply"):
