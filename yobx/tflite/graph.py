@@ -93,10 +93,19 @@ class Tensor:
         return float(lowest.min()), float(highest.max())
 
     @property
+    def zero_point(self) -> int:
+        """The level that stands for 0 in the first channel. It is 0 if the tensor is not quantised."""
+        return 0 if self.quantization is None else int(self.quantization.zero_point[0])
+
+    @property
+    def array_shape(self) -> tuple[int, ...]:
+        """The stored `shape`, with a last axis of 2 if the tensor is complex."""
+        return (*self.shape, 2) if self.is_complex else self.shape
+
+    @property
     def declared_shape(self) -> Shape:
         """The shape in ONNX that the file declares, with None for a dynamic size."""
-        sizes = (None if axis in self.dynamic_axes else size for axis, size in enumerate(self.shape))
-        return (*sizes, *[2] * self.is_complex)
+        return tuple(None if axis in self.dynamic_axes else size for axis, size in enumerate(self.array_shape))
 
 
 @dataclass(eq=False)

@@ -13,14 +13,14 @@ from yobx.tflite.schema import PACKED_BITS, tables
 
 
 def dense_bytes(tensor: Tensor) -> int:
-    return math.prod(tensor.shape) * tensor.dtype.itemsize * (1 + tensor.is_complex)
+    return math.prod(tensor.array_shape) * tensor.dtype.itemsize
 
 
 def decode(tensor: Tensor, data: np.ndarray, sparsity: Any) -> np.ndarray:
     """Returns the tensor's contents from its bytes. It raises `ValueError` if the two do not fit together."""
     if sparsity is not None:
         return _densified(tensor, data, sparsity)
-    return _elements(tensor, data, math.prod(tensor.shape)).reshape((*tensor.shape, *[2] * tensor.is_complex))
+    return _elements(tensor, data, math.prod(tensor.shape)).reshape(tensor.array_shape)
 
 
 def check_size(tensor: Tensor, data: np.ndarray, count: int) -> int:

@@ -26,7 +26,7 @@ def assign_once(graph: Graph, names: Names, defects: dict[Tensor, Exception]) ->
     def read(tensor: Tensor) -> Tensor:
         if tensor.constant is None and not tensor.is_variable and tensor not in written and tensor not in defects:
             if 0 in tensor.shape and tensor.type in DTYPES:  # A tensor without elements needs no writer.
-                tensor.constant = np.zeros((*tensor.shape, *[2] * tensor.is_complex), tensor.dtype)
+                tensor.constant = np.zeros(tensor.array_shape, tensor.dtype)
             else:
                 defects[tensor] = ValueError(f"nothing computes the tensor {tensor.name!r} before it is read")
         return latest.get(tensor, tensor)

@@ -126,8 +126,8 @@ def _recurrent_state(tensor: Tensor) -> Variable:
 
 def _zeros(tensor: Tensor) -> np.ndarray:
     """LiteRT starts an int8 tensor at its zero point, and any other at the level 0."""
-    level = tensor.quantization.zero_point[0] if tensor.quantization and tensor.type == "INT8" else 0
-    return np.full((*tensor.shape, *[2] * tensor.is_complex), "" if tensor.type == "STRING" else level, tensor.dtype)
+    level = tensor.zero_point if tensor.type == "INT8" else 0
+    return np.full(tensor.array_shape, "" if tensor.type == "STRING" else level, tensor.dtype)
 
 
 def _tensors_for(like: Tensor, name: str) -> tuple[Tensor, Tensor, Tensor]:

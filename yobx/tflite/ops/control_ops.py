@@ -57,7 +57,7 @@ def convert_read(g: Builder, sts: GraphScope, outputs: list[str], op: Op) -> str
     key, result = sts.handle_of(op.inputs[0]).key, op.outputs[0]
     if key not in sts.variables:
         raise ConversionError("it reads a variable that has no value yet")
-    value, shape = Term(g, sts.variables[key]), (*result.shape, *[2] * result.is_complex)
+    value, shape = Term(g, sts.variables[key]), result.array_shape
     if not result.shape or g.get_shape(value.name) == shape:
         return value.name
     if result.dynamic_axes:

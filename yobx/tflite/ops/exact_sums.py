@@ -17,8 +17,9 @@ from yobx.lowering import reductions
 from yobx.lowering.terms import Term, call
 from yobx.tflite.graph import Op, Tensor
 from yobx.tflite.ops.common import activated, in_fixed_point
-from yobx.tflite.ops.fixed_point_ops import rescaled, scale_of, zero_point_of
 from yobx.tflite.ops.reduction_ops import reduced_axes, with_level_for_no_elements
+from yobx.tflite.translation.fixed_point import rescaled_wrapping
+from yobx.tflite.translation.quantization import scale_of
 
 _TYPES = ("UINT8", "INT8", "INT16")
 #: Float32 holds every whole number up to this one, and rounds any number by up to one part in this many.
@@ -37,7 +38,7 @@ def _largest(tensor: Tensor) -> float:
 
 
 def _from_zero(levels: Term, tensor: Tensor, dtype: np.dtype = FLOAT32) -> Term:
-    return levels.cast(dtype) - zero_point_of(tensor)
+    return levels.cast(dtype) - tensor.zero_point
 
 
 def _term_count(op: Op) -> int:
@@ -77,7 +78,7 @@ def convert_fine_addition(op: Op, *operands: Term) -> Term:
     bits = 15 if op.inputs[0].type == "INT16" else 20
     common = 2 * max(map(scale_of, op.inputs))
     x, y = (
-        rescaled((levels.int64() - zero_point_of(tensor)) * 2**bits, scale_of(tensor) / common)
+        rescaled_wrapping((levels.int64() - tensor.zero_point) * 2**bits, scale_of(tensor) / common)
         for levels, tensor in zip(operands, op.inputs, strict=True)
     )
     return activated(op, (x + y if op.type == "ADD" else x - y).float32() * (common / 2**bits))
@@ -97,7 +98,7 @@ def is_fine_layer(op: Op, x: Tensor, bias: Term | None) -> bool:
     scales, count = weights.quantization.scale, math.prod(by_channel.shape[1:])
     if not _drowns_step(_largest(x) * _largest(weights) * count, op.outputs[0]):
         return False  # This spares most layers a pass over their weights.
-    sums = np.abs(by_channel.astype(np.int16) - zero_point_of(weights)).reshape(len(by_channel), count).sum(axis=1)
+    sums = np.abs(by_channel.astype(np.int16) - weights.zero_point).reshape(len(by_channel), count).sum(axis=1)
     return _drowns_step(_largest(x) * float(np.max(sums * scales, initial=0)), op.outputs[0])
 
 

@@ -4,43 +4,17 @@ from __future__ import annotations
 
 import math
 
-from yobx.builder.dtypes import FLOAT64, INT32, INT64
+from yobx.builder.dtypes import FLOAT64, INT64
 from yobx.lowering import arithmetic
 from yobx.lowering.iteration import loop
 from yobx.lowering.terms import Term, call, maximum, product, where
 from yobx.tflite.graph import Op, Tensor
 from yobx.tflite.ops.common import activated, in_fixed_point
 from yobx.tflite.ops.math_ops import COMPARISONS
+from yobx.tflite.translation.fixed_point import divided, rescaled_wrapping
+from yobx.tflite.translation.quantization import scale_of
 
 _SIGNED_TYPES = ("INT8", "INT16")
-
-
-def scale_of(tensor: Tensor) -> float:
-    return 1.0 if tensor.quantization is None else float(tensor.quantization.scale[0])
-
-
-def zero_point_of(tensor: Tensor) -> int:
-    return 0 if tensor.quantization is None else int(tensor.quantization.zero_point[0])
-
-
-def rounded_shift(x: Term, bits: int) -> Term:
-    """Divides by `2 ** bits`, and rounds halves up."""
-    raised = x + 2**bits // 2
-    return (raised - raised % 2**bits) / 2**bits
-
-
-def rescaled(x: Term, factor: float) -> Term:
-    """Multiplies as the kernels do: by a fraction of 31 bits and then by a power of two, each time with rounding."""
-    fraction, exponent = math.frexp(factor)
-    if exponent > 0:  # The shift left wraps around in 32 bits, and a CPU reads only the low bits of its count.
-        x = (x * 2 ** (exponent % 32)).cast(INT32).int64()
-    scaled = rounded_shift(x * math.floor(fraction * 2**31 + 0.5), 31)
-    return _divided(scaled, min(max(-exponent, 0), 32))
-
-
-def _divided(x: Term, bits: int) -> Term:
-    """Divides by `2 ** bits`, and rounds halves away from zero."""
-    return (x + x.sign() * (2**bits // 2)) / 2**bits
 
 
 @in_fixed_point(*COMPARISONS, types=("UINT8", *_SIGNED_TYPES))
@@ -53,21 +27,21 @@ def convert_comparison(op: Op, *operands: Term) -> Term:
 
 def _comparable(levels: Term, tensor: Tensor) -> Term:
     """For a scale above 1, the kernels shift right by a negative count, of which a CPU reads only the low bits."""
-    x, scale = (levels.int64() - zero_point_of(tensor)) * 256, scale_of(tensor)
+    x, scale = (levels.int64() - tensor.zero_point) * 256, scale_of(tensor)
     if scale <= 1:
-        return rescaled(x, scale)
+        return rescaled_wrapping(x, scale)
     x.g.warn("LiteRT's comparisons overflow for a quantised operand with a scale above 1. The file does the same.")
     fraction, exponent = math.frexp(scale)
-    x, bits = rescaled(x, fraction), -exponent % 64
+    x, bits = rescaled_wrapping(x, fraction), -exponent % 64
     if bits < 32:
-        return _divided(x, bits)
+        return divided(x, 2**bits)
     return call(arithmetic.floor_div, x, x.constant(2 ** (bits - 32))) + (x >= 0).int64()
 
 
 @in_fixed_point("DIV", types=("UINT8", *_SIGNED_TYPES))
 def convert_division(op: Op, *operands: Term) -> Term:
     """For a tiny quotient, the kernels shift right by 32 bits or more, which a CPU takes for 32 bits fewer."""
-    x, y = (levels.float32() - zero_point_of(tensor) for levels, tensor in zip(operands, op.inputs, strict=True))
+    x, y = (levels.float32() - tensor.zero_point for levels, tensor in zip(operands, op.inputs, strict=True))
     factor = scale_of(op.inputs[0]) / scale_of(op.inputs[1])
     _, exponent = math.frexp(factor / scale_of(op.outputs[0]))
     x.g.warn("LiteRT's quantised DIV saturates for some quotients below one step. The file does the same.")
@@ -93,7 +67,7 @@ def convert_product(op: Op, x: Term, axes: Term) -> Term:
     reduced = sorted({axis % x.rank for axis in axes.known_ints("the axes")}) if x.rank else []
     kept = [axis for axis in range(x.rank) if axis not in reduced]
     count = x.constant(1, INT64) * product([x.size(axis) for axis in reduced])
-    rows = (x.float64() - zero_point_of(source)).transpose(*reduced, *kept).reshape(count, *map(x.size, kept))
+    rows = (x.float64() - source.zero_point).transpose(*reduced, *kept).reshape(count, *map(x.size, kept))
 
     factor = scale_of(source) / x.constant(scale_of(result), FLOAT64) ** (1 / maximum(count, 1).float64())
     last_bit = factor.constant(2) ** ((factor.log() / math.log(2)).floor() - 14)
@@ -104,6 +78,6 @@ def convert_product(op: Op, x: Term, axes: Term) -> Term:
 
     padded = rows.pad(0, 0, 1, 1)  # The last step only scales.
     (total,) = loop(count, [padded.take(0)], step)
-    levels = where(count.equals(0), round(1 / scale_of(result)), total) + zero_point_of(result)
+    levels = where(count.equals(0), round(1 / scale_of(result)), total) + result.zero_point
     sizes = [1 if axis in reduced else x.size(axis) for axis in (range(x.rank) if op.option("keepDims") else kept)]
     return levels.clip(*result.levels).cast(result.dtype).reshape(*sizes)

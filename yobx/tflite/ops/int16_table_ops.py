@@ -17,7 +17,8 @@ from yobx.lowering import reductions
 from yobx.lowering.terms import Term, call, maximum, minimum, where
 from yobx.tflite.graph import Op
 from yobx.tflite.ops.common import in_fixed_point
-from yobx.tflite.ops.fixed_point_ops import rescaled, rounded_shift, scale_of
+from yobx.tflite.translation.fixed_point import rescaled_wrapping, rounded_shift
+from yobx.tflite.translation.quantization import scale_of
 
 _LOWEST, _HIGHEST = -(2**15), 2**15 - 1
 #: A table has an entry for every so many levels.
@@ -78,7 +79,7 @@ def convert_softmax(op: Op, x: Term) -> Term:
     factor = scale_of(op.inputs[0]) * op.option("beta") * span / 10
     if factor >= 2**15:
         x.g.warn("LiteRT's int16 SOFTMAX overflows for an input with a scale above 5. The file does the same.")
-    exponents = rescaled(below.int64(), factor) + _HIGHEST
+    exponents = rescaled_wrapping(below.int64(), factor) + _HIGHEST
     powers = _look_up(exponents.clip(_LOWEST, _HIGHEST), _table(np.exp, -10.0, 0.0, 2 / span))
     total = maximum(powers.sum(-1, keepdims=True), 1)
     bits = total.constant(2 ** np.arange(31))

@@ -6,11 +6,13 @@ step back and let it grow, so it needs these. Qm.n is an integer that stands for
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from yobx._errors import ConversionError
+from yobx.builder.dtypes import INT32
 from yobx.lowering.terms import Term, node, where
 
 _Q28_ONE = 2**28
@@ -47,6 +49,21 @@ def rescaled(x: Term, factors: Any, rounds_up: Term | None = None) -> Term:
     if (right == 1).all():
         return product
     return divided(product if rounds_up is None else product + (rounds_up & (product < 0)).int64(), right)
+
+
+def rounded_shift(x: Term, bits: int) -> Term:
+    """Divides by `2 ** bits`, and rounds halves up."""
+    raised = x + 2**bits // 2
+    return (raised - raised % 2**bits) / 2**bits
+
+
+def rescaled_wrapping(x: Term, factor: float) -> Term:
+    """Works as `rescaled` does for one factor, but a large product wraps around as in the elementwise kernels."""
+    fraction, exponent = math.frexp(factor)
+    if exponent > 0:  # The shift left wraps around in 32 bits, and a CPU reads only the low bits of its count.
+        x = (x * 2 ** (exponent % 32)).cast(INT32).int64()
+    scaled = rounded_shift(x * math.floor(fraction * 2**31 + 0.5), 31)
+    return divided(scaled, 2 ** min(max(-exponent, 0), 32))
 
 
 def matrix_product(x: Term, zero_point: int, weights: Term, weight_zero_point: int = 0) -> Term:

@@ -18,6 +18,11 @@ from yobx.tflite.graph import Quantization, Tensor
 _BYTES = (np.int8, np.uint8)
 
 
+def scale_of(tensor: Tensor) -> float:
+    """Returns the step of the tensor's first channel, or 1 if the tensor is not quantised."""
+    return 1.0 if tensor.quantization is None else float(tensor.quantization.scale[0])
+
+
 def real(x: Term, tensor: Tensor) -> Term:
     """Returns the float32 numbers that `x` stands for if the tensor is quantised, and else `x`."""
     return dequantized(x, tensor.quantization) if tensor.quantization is not None and tensor.is_quantized else x

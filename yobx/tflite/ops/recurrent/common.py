@@ -32,11 +32,11 @@ class Operand:
 
     @property
     def scale(self) -> np.float32:
-        return scale_of(self.tensor)
+        return single_scale(self.tensor)
 
     @property
     def zero_point(self) -> int:
-        return zero_point_of(self.tensor)
+        return self.tensor.zero_point
 
     @property
     def real(self) -> Term:
@@ -81,14 +81,11 @@ class Direction:
     states: list[tuple[Operand, int]]
 
 
-def scale_of(tensor: Tensor) -> np.float32:
+def single_scale(tensor: Tensor) -> np.float32:
+    """Returns the tensor's one scale, or 0 if it has none. It refuses a scale for each channel."""
     if (scales := weight_scale(tensor)).size > 1:
         raise ConversionError(f"{tensor.name!r} has a scale for each channel, which LiteRT's kernel does not read")
     return np.float32(scales[0])
-
-
-def zero_point_of(tensor: Tensor) -> int:
-    return 0 if tensor.quantization is None else int(tensor.quantization.zero_point[0])
 
 
 def for_each_row(values: Iterable[np.floating], matrices: Sequence[Operand]) -> np.ndarray:

@@ -19,9 +19,8 @@ from yobx.tflite.ops.recurrent.common import (
     for_each_row,
     is_batch_major,
     run_steps,
-    scale_of,
+    single_scale,
     split_by_gate,
-    zero_point_of,
 )
 from yobx.tflite.ops.recurrent.lstm_weights import LstmWeights
 from yobx.tflite.translation.fixed_point import divided, divided_by_root, matrix_product, rescaled, saturated
@@ -43,7 +42,8 @@ class IntegerLstm:
         self._op, self._weights, self._x, self._hidden, self._cell = op, weights, x, hidden, cell
         intermediates = dict(zip(_INTERMEDIATES, op.intermediates, strict=True))
         self._sum_scales = {
-            name: scale_of(intermediates[name]) if gate.norm else _GATE_SCALE for name, gate in weights.gates.items()
+            name: single_scale(intermediates[name]) if gate.norm else _GATE_SCALE
+            for name, gate in weights.gates.items()
         }
         #: The output before the projection.
         self._unprojected = intermediates["hidden"]
@@ -111,7 +111,7 @@ class IntegerLstm:
 
     def _output(self, gated: Term) -> Term:
         """Returns the levels of the hidden state, given the Q0.30 product of the output gate and the cell's tanh."""
-        scale, zero_point = scale_of(self._unprojected), zero_point_of(self._unprojected)
+        scale, zero_point = single_scale(self._unprojected), self._unprojected.zero_point
         hidden = rescaled(gated, np.float32(2.0**-30 / np.float64(scale)))
         projection, bias = self._weights.projection, self._weights.projection_bias
         if projection is None:
@@ -121,7 +121,7 @@ class IntegerLstm:
         sums = matrix_product(levels, 0, projection.term) + projection.term.int64().sum(1) * zero_point
         sums = sums if bias is None else sums + bias.term.int64()
         output = rescaled(sums, projection.scale * scale / self._hidden.scale) + self._hidden.zero_point
-        return _limited(output, self._op.option("projClip"), scale_of(self._op.outputs[0]), np.int8)
+        return _limited(output, self._op.option("projClip"), single_scale(self._op.outputs[0]), np.int8)
 
 
 def _check_kind(op: Op, x: Operand, cell: Operand) -> None:

@@ -9,7 +9,7 @@ from yobx.lowering.terms import Term, concat
 from yobx.tflite.graph import Op
 from yobx.tflite.ops.common import on_levels
 from yobx.tflite.ops.layer_ops import with_any_activation
-from yobx.tflite.ops.recurrent.common import Operands, product, scale_of, with_next_states, zero_point_of
+from yobx.tflite.ops.recurrent.common import Operands, product, single_scale, with_next_states
 from yobx.tflite.translation.fixed_point import matrix_product, rescaled, saturated
 
 
@@ -38,5 +38,5 @@ def convert_svdf(op: Op, *terms: Term | None) -> list[Term]:
     )
     memory, sums = advance(saturated(newest, np.int16), time_weights.term.int64())
     # The kernel's sum wraps around in 32 bits. It leaves the activation to the range of the result.
-    y = rescaled(sums.cast(np.int32).int64(), state_scale * time_weights.scale / scale_of(result))
-    return with_next_states(op, [saturated(y + zero_point_of(result), np.int8)], {state.tensor: memory})
+    y = rescaled(sums.cast(np.int32).int64(), state_scale * time_weights.scale / single_scale(result))
+    return with_next_states(op, [saturated(y + result.zero_point, np.int8)], {state.tensor: memory})
