@@ -56,7 +56,7 @@ def from_keras(
     """Converts a Keras model. `input_signature` is needed only if the model does not declare its inputs."""
     from yobx.tf2onnx.functions import keras_job
 
-    _check_arguments(custom_op_handlers, custom_rewriter, output_path, extra_opset=extra_opset)
+    _check_arguments(custom_op_handlers, custom_rewriter, extra_opset, output_path)
     job = keras_job(model, input_signature, shape_override)
     return _run(
         job, large_model, output_path, opset, custom_ops, inputs_as_nchw, outputs_as_nchw, shape_override, target
@@ -83,7 +83,7 @@ def from_function(
 
     if input_signature is None:
         raise ArgumentError("from_function needs input_signature=")
-    _check_arguments(custom_op_handlers, custom_rewriter, output_path, extra_opset=extra_opset)
+    _check_arguments(custom_op_handlers, custom_rewriter, extra_opset, output_path)
     job = function_job(function, input_signature, shape_override)
     return _run(
         job, large_model, output_path, opset, custom_ops, inputs_as_nchw, outputs_as_nchw, shape_override, target
@@ -111,7 +111,7 @@ def from_graph_def(
     """Converts the part of a `GraphDef` between the named input and output tensors."""
     if input_names is None or not output_names:
         raise ArgumentError("from_graph_def needs input_names= and output_names=")
-    _check_arguments(custom_op_handlers, custom_rewriter, output_path, extra_opset=extra_opset)
+    _check_arguments(custom_op_handlers, custom_rewriter, extra_opset, output_path)
     job = Job(
         graph_def, named_tensors(input_names), named_tensors(output_names), nodes={node.name for node in graph_def.node}
     )
@@ -142,7 +142,7 @@ def from_tflite(
     """Converts the first subgraph of a TFLite file, or the part of it between the named tensors."""
     if not tflite_path:
         raise ArgumentError("from_tflite needs tflite_path=")
-    _check_arguments(custom_op_handlers, custom_rewriter, output_path, extra_opset=extra_opset)
+    _check_arguments(custom_op_handlers, custom_rewriter, extra_opset, output_path)
     job = tflite_job(identify(tflite_path), input_names, output_names)
     with _remedies_for_graphs():
         return _run(
@@ -159,16 +159,15 @@ def _remedies_for_graphs() -> Iterator[None]:
         raise
 
 
-def _check_arguments(handlers: Any, rewriters: Any, output_path: _Path, **ignored: Any) -> None:
-    """Refuses handlers and rewriters, warns of each `ignored` argument that is set, and checks the output path."""
+def _check_arguments(handlers: Any, rewriters: Any, extra_opset: Any, output_path: _Path) -> None:
+    """Refuses handlers and rewriters, warns that `extra_opset` is ignored, and checks the output path."""
     if handlers or rewriters:
         raise ArgumentError(
             "custom_op_handlers and custom_rewriter work on tf2onnx's own graph: register a converter with"
             " yobx.tensorflow.converter or yobx.tflite.converter in their place"
         )
-    for name, value in ignored.items():
-        if value:
-            warnings.warn(f"yobx ignores {name}=: it writes standard ONNX, and the domains of custom ops", stacklevel=3)
+    if extra_opset:
+        warnings.warn("yobx ignores extra_opset=: it writes standard ONNX, and the domains of custom ops", stacklevel=3)
     if output_path:
         path = Path(output_path)
         make_folder_for(path)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from yobx._errors import ArgumentError
 from yobx._text import printable
+from yobx.frontend.extras import require_litert
 from yobx.frontend.formats import Format, ModelFile
 from yobx.frontend.port_names import distinct_names
 from yobx.tf2onnx.jobs import Job, named_tensors
-from yobx.tflite.frontend import TFLiteFrontend
 
 
 def tflite_job(
@@ -25,18 +25,28 @@ def tflite_job(
     """
     if file.format is not Format.TFLITE:
         raise ArgumentError(f"{printable(file.path)} is {file.format.value}, and not a TFLite model")
-    main = TFLiteFrontend().subgraph(file, signature)
-    options = {"signature": main.signature, "dequantize": dequantize and "inside"}
+    require_litert()
+    from yobx.tflite.loader import model_at
+    from yobx.tflite.loading.entry_points import choose_entry_point
+
+    model, chosen = model_at(file.path), signature
+    if chosen is None:
+        chosen = next((name for name, entry in model.signatures.items() if not entry.graph_index), None)
+    graph = choose_entry_point(model, chosen).graph
     job = Job(
-        file.path, named_tensors(inputs or main.inputs), named_tensors(outputs or distinct_names(main.outputs)), options
+        file.path,
+        named_tensors(inputs or [tensor.name for tensor in graph.inputs]),
+        named_tensors(outputs or distinct_names([tensor.name for tensor in graph.outputs])),
+        {"signature": chosen, "dequantize": dequantize and "inside"},
+        nodes={tensor.name.partition(":")[0] for tensor in graph.tensors},
     )
     # Without keys the tensors go by position, so that yobx converts the whole file and not a cut of it.
     for tensor in (*(() if inputs else job.inputs), *(() if outputs else job.outputs)):
         tensor.key = ""
-    job.nodes = {name.partition(":")[0] for name in main.tensors}
-    if signature is None and main.signature is not None and main.other_signatures:
+    others = [name for name in model.signatures if name != chosen]
+    if signature is None and chosen is not None and others:
         job.warnings.append(
-            f"The file has several signatures, and this is {main.signature!r}. The command's --signature_def chooses"
-            f" one of the others: {main.other_signatures}."
+            f"The file has several signatures, and this is {chosen!r}. The command's --signature_def chooses"
+            f" one of the others: {others}."
         )
     return job

@@ -3,22 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from yobx.frontend import LoadOptions, OpEntry, Port, SourceModel
 from yobx.frontend.extras import require_litert
 from yobx.frontend.formats import ModelFile, is_tflite
-
-
-class Subgraph(NamedTuple):
-    """A subgraph by the names of its tensors."""
-
-    #: The signature that selects it, if the file has one.
-    signature: str | None
-    other_signatures: list[str]
-    inputs: list[str]
-    outputs: list[str]
-    tensors: set[str]
 
 
 class TFLiteFrontend:
@@ -41,20 +30,6 @@ class TFLiteFrontend:
 
         names = list(model_at(source.path).signatures)
         return names, DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in names else None
-
-    def subgraph(self, source: ModelFile, signature: str | None) -> Subgraph:
-        """Returns the subgraph of a signature, and by default the file's first."""
-        require_litert()
-        from yobx.tflite.loader import model_at
-        from yobx.tflite.loading.entry_points import choose_entry_point
-
-        model = model_at(source.path)
-        if signature is None:
-            signature = next((name for name, entry in model.signatures.items() if not entry.graph_index), None)
-        graph = choose_entry_point(model, signature).graph
-        others = [name for name in model.signatures if name != signature]
-        inputs, outputs = ([tensor.name for tensor in tensors] for tensors in (graph.inputs, graph.outputs))
-        return Subgraph(signature, others, inputs, outputs, {tensor.name for tensor in graph.tensors})
 
     def inner_tensors(self, source: ModelFile | bytes, options: LoadOptions) -> Iterable[tuple[str, Port]]:
         require_litert()

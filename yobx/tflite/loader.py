@@ -7,26 +7,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from yobx.builder.dtypes import is_float
 from yobx.frontend import LoadOptions, Port, Signature
 from yobx.frontend.formats import ModelFile, reading
 from yobx.frontend.port_names import state_names
 from yobx.frontend.resource_limits import check_growth, size_in_bytes
 from yobx.frontend.signature import StatePorts
-from yobx.tflite.graph import Graph, Model, Tensor
+from yobx.tflite.graph import Model
+from yobx.tflite.loading.cut_advice import outputs_before
 from yobx.tflite.loading.dequantization import dequantize, dequantize_inside
 from yobx.tflite.loading.entry_points import EntryPoint, choose_entry_point, cut, input_ports, names_in
 from yobx.tflite.loading.metadata import FileMetadata
 from yobx.tflite.loading.reader import check_defects, read_model
 from yobx.tflite.loading.state import Variable, with_explicit_state
 from yobx.tflite.registry import BUILT_IN, USER
+from yobx.tflite.running.fixed_axes import check_axes_vary
 from yobx.tflite.running.program import Kernels, Program
-from yobx.tflite.running.stuck_axes import check_axes_vary
 from yobx.tflite.schema import DTYPES
 from yobx.tflite.source_model import TFLiteModel
-
-#: A cut is offered only if it keeps this share of the weights. Otherwise it leaves out a part of the model itself.
-_NEARLY_ALL = 0.95
 
 
 def load_model(source: ModelFile | bytes, options: LoadOptions) -> TFLiteModel:
@@ -92,8 +89,7 @@ def tensors_of(source: ModelFile | bytes, options: LoadOptions) -> Iterator[tupl
 
 
 def cut_for(source: ModelFile | bytes, options: LoadOptions, refused: set[str]) -> dict[str, Any]:
-    """Returns the outputs that end the graph just before its ops of the `refused` types, if most ops and nearly all
-    weights remain.
+    """Returns the arguments of `to_onnx` that get past the ops of the `refused` types, or nothing.
 
     If those are quantised ops that have converters, the target may only lack their dtype, so it returns `dequantize`.
     """
@@ -102,22 +98,5 @@ def cut_for(source: ModelFile | bytes, options: LoadOptions, refused: set[str]) 
     operands = [x for op in model.all_ops(graph.ops) if op.type in refused for x in (*op.operands, *op.outputs)]
     if not options.dequantize and refused <= BUILT_IN.keys() and any(tensor.is_quantized for tensor in operands):
         return {"dequantize": True}
-    lost, border = set[Tensor](), dict[Tensor, None]()
-    weights = {x for x in graph.tensors if x.constant is not None}
-    for op in graph.ops:
-        if any(each.type in refused for each in model.all_ops([op])) or not lost.isdisjoint(op.operands):
-            border |= {x: None for x in op.operands if x not in lost and x not in weights and x not in graph.inputs}
-            lost |= set(op.outputs)
-        elif op.type in ("DENSIFY", "DEQUANTIZE") and weights.issuperset(op.operands):
-            weights |= set(op.outputs)
-    kept = [tensor for tensor in graph.outputs if tensor not in lost]
-    if not border or 2 * sum(lost.isdisjoint(op.outputs) for op in graph.ops) <= len(graph.ops):
-        return {}
-    outputs = [tensor.name for tensor in dict.fromkeys([*kept, *border])]
-    remaining = cut(model, entry, None, outputs).graph
-    return {"outputs": outputs} if _weight_count(model, remaining) >= _NEARLY_ALL * _weight_count(model, graph) else {}
-
-
-def _weight_count(model: Model, graph: Graph) -> int:
-    operands = {x for op in model.all_ops(graph.ops) for x in op.operands}
-    return sum(x.constant.size for x in operands if x.constant is not None and (x.quantization or is_float(x.dtype)))
+    outputs = outputs_before(model, entry, graph, refused)
+    return {"outputs": outputs} if outputs else {}
