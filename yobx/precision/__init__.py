@@ -2,7 +2,8 @@
 
 Start at `reduction`. A *scheme* (`float16`, `int8`) lists the *parts* that it can lower, and writes the model for any
 choice of them. `search` finds the parts to put back, on samples from `calibration_data` or `typical_inputs`.
-`verification` measures a lossy file, for that search and for `verify`, and `summary` is what the user gets.
+`comparison` measures a lossy file, both for that search and for `verification`, which is `verify` for such files.
+`summary` is what the user gets.
 """
 
 from yobx.precision.reduction import Reduced, Reduction

@@ -27,6 +27,7 @@ from yobx.parity.report import Report
 from yobx.precision.activations import Activations
 from yobx.precision.calibration_data import CalibrationData, Feed
 from yobx.precision.claims import Claim
+from yobx.precision.comparison import Comparison, without_draws
 from yobx.precision.float16 import Float16
 from yobx.precision.float16_twin import float16_twin
 from yobx.precision.graph_index import GraphIndex
@@ -38,7 +39,6 @@ from yobx.precision.sampling import generated_measuring_samples, held_out_sample
 from yobx.precision.search import lowered_without, parts_to_restore
 from yobx.precision.summary import PrecisionSummary
 from yobx.precision.typical_inputs import spreads_of
-from yobx.precision.verification import Comparison, without_draws
 from yobx.targets import Target
 
 #: The measured error must be within this share of `max_error`, which leaves room for inputs that were not tried.
