@@ -58,6 +58,15 @@ def test_weights_have_their_names_and_stay_out_of_the_module(function, monkeypat
     assert_same(run(converted.proto, floats(5, 3)), [function(floats(5, 3))])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_a_numpy_weight_that_changes_later_does_not_change_the_file(dtype):
+    kernel, x = floats(3, 400).astype(dtype), jnp.asarray(floats(2, 3))
+    converted = yobx.to_onnx(lambda x: abs(x @ kernel), [x])
+    expected = abs(np.asarray(x) @ kernel)
+    kernel[:] = 0
+    assert_same(run(converted.proto, np.asarray(x)), [expected])
+
+
 @pytest.mark.parametrize("platforms", [["cpu"], ["tpu", "cpu"], ["cuda"]])
 def test_an_export_live_as_bytes_and_as_a_file(platforms, tmp_path):
     function = jax.jit(lambda x, unused: (dense(WEIGHTS, x), x + jnp.bfloat16([1, 2.5, np.inf])))

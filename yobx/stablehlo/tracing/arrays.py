@@ -19,9 +19,12 @@ def _is_key(x: Any) -> bool:
 
 
 def for_file(x: Any) -> np.ndarray:
+    """Returns the array in the file's form. JAX's arrays cannot change, so only NumPy's are copied."""
     if _is_key(x):
         x = jax.random.key_data(x)
-    return np.zeros(x.shape, bool) if x.dtype == jax.dtypes.float0 else as_pairs(np.asarray(x))
+    if x.dtype == jax.dtypes.float0:
+        return np.zeros(x.shape, bool)
+    return as_pairs(np.asarray(x) if isinstance(x, jax.Array) else np.array(x))
 
 
 def for_jax(x: np.ndarray, like: Any) -> Any:

@@ -69,7 +69,7 @@ class RangeSearch:
         raise trace_refusal(error) from error
 
     def accepted_ranges(self, start: dict[str, int]) -> tuple[dict[str, Range], dict[str, str]]:
-        """Returns the range of each axis around `start`, and a map from each tied axis to the one that it must equal."""
+        """Returns the range of each axis around `start`, and for each tied axis the one that it must equal."""
 
         def range_of(*axes: str) -> Range | None:
             return _range_around(start[axes[0]], lambda size: self.accepts(start | dict.fromkeys(axes, size)))
