@@ -76,7 +76,7 @@ class HasLikelyShapes(Protocol):
 
 
 def likely_shapes(source: RunnableModel) -> Iterable[Sequence[Shape]]:
-    """By default all inputs get the same rank."""
+    """Returns the model's own choices of shapes. By default each choice gives all inputs the same rank."""
     if isinstance(source, HasLikelyShapes):
         return source.likely_shapes()
     return ([(None,) * rank] * len(source.signature.inputs) for rank in LIKELY_RANKS)
@@ -103,7 +103,7 @@ class HasTraits(Protocol):
 
 
 def traits(source: RunnableModel) -> Traits:
-    """By default a model is taken to be deterministic, and to compute in the dtypes of its inputs."""
+    """Returns the model's traits. By default it is deterministic, and computes in the dtypes of its inputs."""
     if isinstance(source, HasTraits):
         return source.traits()
     return Traits(frozenset(port.dtype for port in source.signature.all_inputs if is_float(port.dtype)))
@@ -163,7 +163,7 @@ class KernelVariants(NamedTuple):
 
     #: The framework's name, for messages.
     framework: str
-    #: The one whose kernels define the ops. It must be `Recordable`, and give each quantised value its `grid`.
+    #: The variant whose kernels define the ops. It must be `Recordable`, and give each quantised value its `grid`.
     reference: RunnableModel
     others: Sequence[RunnableModel]
 
@@ -196,7 +196,7 @@ class HasMetadata(Protocol):
 
 
 def metadata(source: RunnableModel, signature: Signature) -> Metadata:
-    """A source comes from anywhere, so it may set none of the keys that tell yobx how to judge a file."""
+    """Returns the source's metadata, without the keys that tell yobx how to judge a file: a source may be untrusted."""
     entries, warnings = source.metadata(signature) if isinstance(source, HasMetadata) else Metadata({}, [])
     return Metadata({key: value for key, value in entries.items() if not key.startswith(OWN_PREFIX)}, warnings)
 

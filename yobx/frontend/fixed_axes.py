@@ -20,7 +20,7 @@ def shape_at(port: Port, sizes: Mapping[str, int]) -> list[Dim]:
 
 
 def cannot_vary(inputs: Sequence[Port], sizes: Mapping[str, int], cause: str) -> ArgumentError:
-    """Returns the refusal of the axes in `sizes`, whose remedy fixes them. `cause` is that of the first."""
+    """Returns the refusal of the axes in `sizes`, with a remedy that fixes them. `cause` explains the first axis."""
     name, size = next(iter(sizes.items()))
     axis, port = next((x.shape.index(name), x) for x in inputs if x.shape and name in x.shape)
     error = ArgumentError(

@@ -297,7 +297,7 @@ def _identify_file(path: Path, weights: str | os.PathLike[str] | None = None) ->
 
 
 def is_jax_export(content: bytes | bytearray) -> bool:
-    """`Exported.serialize` writes a flatbuffer without an identifier. Its module of StableHLO begins near its start."""
+    """Whether `Exported.serialize` wrote the bytes. They have no identifier, so this looks for the StableHLO module."""
     return re.match(rb"(?s).\0\0\0.{12,}ML\xefR.StableHLO_v", content[:_HEAD]) is not None
 
 

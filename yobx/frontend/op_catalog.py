@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
 NO_CONVERTER = "there is no converter for it"
-#: The note of an op whose only limit is none: it also takes complex values.
+#: The note of an op that also takes complex values.
 COMPLEX_TOO = "complex too"
 _PAGE_WIDTH = 120
 _T = TypeVar("_T")

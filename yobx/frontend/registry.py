@@ -12,7 +12,7 @@ from yobx._errors import ArgumentError
 from yobx.frontend.formats import ModelFile, check_takes_weights, identify
 from yobx.frontend.protocols import Frontend, HasExecutionMode
 
-#: By name, in the order of registration.
+#: The front ends by name, in the order of registration.
 FRONTENDS: dict[str, Frontend] = {}
 
 

@@ -66,7 +66,7 @@ class Value:
     native: Any = None
     #: Set if `data` has the levels of a quantised tensor. Two right kernels may give levels that are one step apart.
     grid: Grid | None = None
-    #: Whether the value varies only with sizes. Both sides have the same sizes, so it has no tie to excuse them.
+    #: Whether the value varies only with sizes. Rounding cannot change it, so no tie excuses a difference in it.
     follows_sizes: bool = False
 
     @property

@@ -66,6 +66,6 @@ def naming_the_layer() -> Iterator[None]:
 
 
 def _without_inner_models(layers: list[keras.Layer]) -> list[keras.Layer]:
-    """A Sequential runs a functional model that it has made itself, and that the user knows nothing of."""
+    """Leaves out the functional model that a Sequential makes for itself, since the user knows nothing of it."""
     pairs = zip([None, *layers], layers, strict=False)
     return [layer for outer, layer in pairs if not isinstance(outer, keras.Sequential) or layer in outer.layers]

@@ -17,13 +17,13 @@ from yobx.tensorflow.tracing.arguments import Composite, Input
 from yobx.tensorflow.tracing.sources import Source
 from yobx.tensorflow.tracing.tracer import named_results
 
-#: For an input's first axis, and for its other axes.
+#: The sizes to try, in order. Each pair is for an input's first axis and for its other axes.
 _LIKELY_SIZES = ((2, 32), (2, 224), (2, 8), (2, 2), (32, 32), (2, 4096))
 
 
 @dataclass
 class FlatCall:
-    """Takes the inputs, the state and the seeds, and returns the outputs and the next state."""
+    """A call that takes the model's inputs, its state and its seeds, and returns its outputs and its next state."""
 
     source: Source
     #: The result of `resolve_arguments`.
@@ -32,7 +32,7 @@ class FlatCall:
     state: Sequence[keras.Variable] = ()
     #: The variables of random generators, which each run of the file starts at a random value.
     seeds: Sequence[keras.Variable] = ()
-    #: A call fills in these. The variables are in the order in which the model first uses them.
+    #: Each call fills in the next three fields. The variables are in the order in which the model first uses them.
     output_names: list[str] = field(default_factory=list)
     used: list[keras.Variable] = field(default_factory=list)
     assigned: list[keras.Variable] = field(default_factory=list)
@@ -49,7 +49,7 @@ class FlatCall:
 
     @property
     def weights(self) -> list[keras.Variable]:
-        """The other variables: those that the model lists, and any more that the last call used."""
+        """The variables that are neither state nor seeds: the model's own, and any more that the last call used."""
         carried = {*map(id, self.state), *map(id, self.seeds)}
         variables = {id(variable): variable for variable in (*self.source.layer.variables, *self.used)}
         return [variable for key, variable in variables.items() if key not in carried]
@@ -60,13 +60,10 @@ class FlatCall:
         return tf.nest.map_structure(lambda leaf: next(remaining) if isinstance(leaf, Input) else leaf, self.arguments)
 
     def __call__(self, tensors: Sequence[Any], weights: Iterable[tuple[keras.Variable, Any]] = ()) -> list[Any]:
-        """`weights` has tensors that take the place of variables."""
+        """Calls the model with a tensor for each of `ports`. `weights` has tensors that take the place of variables."""
         count = len(self.inputs)
         carried = zip((*self.state, *self.seeds), tensors[count:], strict=True)
-        with (
-            Variables([*weights, *carried]) as variables,
-            with_plain_errors(),
-        ):
+        with VariableScope([*weights, *carried]) as variables, with_plain_errors():
             named = named_results(self.source, self.source.call(*self.nested(tensors[:count])))
             results = [*(y for _, y in named), *self.state]
             results = [y if keras.ops.is_tensor(y) else keras.ops.convert_to_tensor(y) for y in results]
@@ -75,16 +72,16 @@ class FlatCall:
         return results
 
 
-class Variables(keras.StatelessScope):
-    """Inside this scope variables have the given values, or else those of the scope around it.
+class VariableScope(keras.StatelessScope):
+    """A scope in which variables have the given values, or else those of the scope around it.
 
-    It keeps what is assigned to them, and notes which are used.
+    It keeps what is assigned to the variables, and notes which are used.
     """
 
     def __init__(self, values: Iterable[tuple[keras.Variable, Any]] = ()) -> None:
         super().__init__()
         self.state_mapping.update((id(variable), value) for variable, value in values)
-        #: By their ids, in the order of their first use.
+        #: The variables that were read or assigned, by their ids, in the order of their first use.
         self.used: dict[int, keras.Variable] = {}
         self._assigned: set[int] = set()
 
@@ -112,7 +109,7 @@ def likely_sizes(ports: Sequence[Port]) -> Iterator[dict[str, int]]:
         yield {name: batch if name in leading else other for name in names}
 
 
-def without_own_tensors(nest: Any) -> Any:
+def without_backend_tensors(nest: Any) -> Any:
     """Turns the back end's tensors into NumPy's arrays, and JAX's symbolic sizes into None."""
 
     def plain(x: Any) -> Any:

@@ -17,7 +17,7 @@ from yobx.frontend import LoadOptions, SourceModel
 from yobx.frontend.formats import ModelFile
 from yobx.frontend.resource_limits import check_growth, size_in_bytes
 from yobx.keras.failures import ON_TENSORFLOW, naming_the_layer
-from yobx.keras.flat_call import FlatCall, without_own_tensors
+from yobx.keras.flat_call import FlatCall, without_backend_tensors
 from yobx.keras.source_model import KerasModel
 from yobx.tensorflow.internals import all_layers
 from yobx.tensorflow.loader import open_source, trace_in_tensorflow, trace_source
@@ -31,7 +31,7 @@ _TRACERS = {"jax": "yobx.keras.on_jax", "torch": "yobx.keras.on_torch"}
 def load_model(given: Any, options: LoadOptions) -> SourceModel:
     backend = keras.backend.backend()
     if backend in _TRACERS:
-        options = replace(options, inputs=without_own_tensors(options.inputs))
+        options = replace(options, inputs=without_backend_tensors(options.inputs))
     source, remaining = open_source(given, options)
     if backend == "tensorflow" or is_keras_2(source.layer):  # tf-keras builds most of TensorFlow.js's models.
         return trace_in_tensorflow(given, source, remaining)
@@ -62,8 +62,8 @@ def _trace(trace: Callable[[FlatCall], SourceModel], source: Source, arguments: 
         return model
     call = replace(call, state=call.assigned)
     model = KerasModel(call, trace(call))
-    if (settled := model.without_bookkeeping()) is not None:
-        return KerasModel(settled, trace(settled))
+    if (reduced := model.call_with_less_state()) is not None:
+        return KerasModel(reduced, trace(reduced))
     return model
 
 

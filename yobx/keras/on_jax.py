@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -28,5 +27,10 @@ def trace(call: FlatCall, options: LoadOptions) -> SourceModel:
     for port in call.ports:
         sizes = examples[port.name].shape if port.name in examples else port.shape or ()
         inputs.append(jax.ShapeDtypeStruct([size if isinstance(size, int) else 0 for size in sizes], port.dtype))
-    own = LoadOptions(inputs=inputs, dynamic_shapes=[list(port.shape or ()) for port in call.ports])
-    return load_model(function, replace(own, extra_converters=options.extra_converters, trust_code=options.trust_code))
+    for_function = LoadOptions(
+        inputs=inputs,
+        dynamic_shapes=[list(port.shape or ()) for port in call.ports],
+        extra_converters=options.extra_converters,
+        trust_code=options.trust_code,
+    )
+    return load_model(function, for_function)

@@ -28,8 +28,8 @@ from yobx.torch.tracing.threads import pytorch_lock
 class _Module(torch.nn.Module):
     """Calls the model with this module's parameters in place of its variables.
 
-    The Keras layers are no submodules. As such they would list each weight once for every layer around it, and under
-    other names than on TensorFlow.
+    The Keras layers are kept out of the submodules. There they would list each weight once for every layer around it,
+    and under other names than on TensorFlow.
     """
 
     def __init__(self, call: FlatCall) -> None:
@@ -71,7 +71,7 @@ def trace(call: FlatCall, options: LoadOptions) -> SourceModel:
 
 @contextmanager
 def _in_inference_mode(module: _Module) -> Iterator[_Module]:
-    """Keras sets the mode of a module that it wraps in each call, whatever it was before."""
+    """Holds the module in inference mode, and then restores the modes of the wrapped modules, which Keras changes."""
     modes = [(inner, inner.training) for inner in module.wrapped.modules()]
     module.eval()
     try:

@@ -22,7 +22,7 @@ from yobx.frontend.signature import Signature, StatePorts
 from yobx.frontend.tape import Tape
 from yobx.frontend.translation import translate
 from yobx.keras.data_flow import inputs_behind, may_be_integers
-from yobx.keras.flat_call import FlatCall, without_own_tensors
+from yobx.keras.flat_call import FlatCall, without_backend_tensors
 from yobx.keras.tied_axes import TiedAxes
 from yobx.lowering.distributions import Draws
 from yobx.lowering.terms import Term
@@ -67,10 +67,11 @@ class KerasModel:
         # Where JAX computes in 32 bits, it narrows a wider input as the model is called.
         return self._traced.build(g, [*(x.cast(port.dtype).name for x, port in pairs), *inputs[count:]])
 
-    def without_bookkeeping(self) -> FlatCall | None:
-        """Returns a call whose state lacks the generators and the statistics that no result reads, if it has any.
+    def call_with_less_state(self) -> FlatCall | None:
+        """Returns a call whose state lacks the generators, and the statistics that no result reads.
 
-        A generator that a result reads becomes one of the call's seeds.
+        A generator that a result reads becomes one of the call's seeds. The result is None for a model whose state has
+        no generators and no statistics.
         """
         state, count = self._call.state, len(self.signature.output_names)
         generators = {i for i, variable in enumerate(state) if GENERATOR.fullmatch(variable.path)}
@@ -140,7 +141,7 @@ class KerasModel:
         return variant
 
     def flatten(self, feed: Any) -> list[Any]:
-        return flatten_feed(self.source, tf.nest.flatten(self._call.arguments), without_own_tensors(list(feed)))
+        return flatten_feed(self.source, tf.nest.flatten(self._call.arguments), without_backend_tensors(list(feed)))
 
     def make_valid(self, feed: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray] | None:
         return feed

@@ -29,12 +29,13 @@ class TiedAxes:
         self._shapes, self._traced = [port.shape or () for port in ports], traced
         pairs = zip(self._shapes, traced.signature.inputs, strict=True)
         names = {a: b for own, port in pairs for a, b in zip(own, port.shape or (), strict=False) if isinstance(b, str)}
-        #: For each tied axis, all the axes that it is tied to, itself included.
         groups = {str(axis): tuple(str(x) for x in names if names[x] == name) for axis, name in names.items()}
+        #: For each tied axis, all the axes that it is tied to, itself included.
         self._groups = {axis: group for axis, group in groups.items() if len(group) > 1}
-        #: The axes that the model broadcasts, and those at whose size 1 it computes something else.
+        #: The axes whose size 1 the model broadcasts.
         self._broadcast: set[str] = set()
-        self._unlike: set[str] = set()
+        #: The axes at whose size 1 the model runs, but computes something else than a broadcast.
+        self._not_broadcast: set[str] = set()
         if self._groups:
             self._try_ones(ports)
 
@@ -45,7 +46,7 @@ class TiedAxes:
     def warnings(self) -> list[str]:
         return [
             printable(f"JAX traces the axes {self._groups[axis]} as one, so the file fails if {axis!r} is the smaller.")
-            for axis in sorted(self._unlike)
+            for axis in sorted(self._not_broadcast)
         ]
 
     def expanded(self, inputs: Sequence[Term]) -> list[Term]:
@@ -82,14 +83,15 @@ class TiedAxes:
         sizes = {
             a: n for x, shape in zip(feed, self._shapes, strict=True) for a, n in zip(shape, x.shape, strict=False)
         }
-        for axis in self._unlike:
+        for axis in self._not_broadcast:
             if any(sizes.get(other, 0) > sizes.get(axis, 0) for other in self._groups[axis]):
                 raise SourceError(f"the axis {axis!r} must be as large as each of {self._groups[axis]}")
 
     def _try_ones(self, ports: Sequence[Port]) -> None:
+        """Runs the model with each tied axis at size 1, to see whether it broadcasts that axis."""
         sizes = next((sizes for sizes in likely_sizes(ports) if self._results(self._drawn(sizes)) is not None), None)
         if sizes is None:
-            self._unlike = set(self._groups)
+            self._not_broadcast = set(self._groups)
             return
         allowed = Tolerance(precisions=traits(self._traced).float_dtypes).allowed_overall
         for ones in self._choices_of_ones():
@@ -98,8 +100,8 @@ class TiedAxes:
                 results = self._results([*map(np.broadcast_to, feed, self._shapes_at(sizes))]) or []
                 pairs = zip(results, expected, strict=False)
                 agrees = results and all(compare(a, b, 10 * allowed(b)).problem is None for a, b in pairs)
-                (self._broadcast if agrees else self._unlike).update(ones)
-        self._broadcast -= self._unlike
+                (self._broadcast if agrees else self._not_broadcast).update(ones)
+        self._broadcast -= self._not_broadcast
 
     def _choices_of_ones(self) -> Iterator[Sequence[str]]:
         """Yields each tied axis alone, and all the others that it is tied to."""

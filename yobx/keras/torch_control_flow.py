@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from yobx._errors import ConversionError
-from yobx.keras.flat_call import Variables
+from yobx.keras.flat_call import VariableScope
 from yobx.torch.internals.operators import cond_op, scan_op, while_loop_op
 from yobx.torch.internals.pytree import tree_leaves, tree_map
 from yobx.torch.internals.tensors import is_fake
@@ -26,7 +26,7 @@ from yobx.torch.internals.tensors import is_fake
 class _Captures(TorchFunctionMode):
     """Turns the tensors that a body reads from outside, such as weights, into operands. A body can read no others."""
 
-    #: The one whose body is innermost. Traces hold `pytorch_lock`, so it need not be one for each thread.
+    #: The instance whose body is innermost. Traces hold `pytorch_lock`, so all threads can share this.
     innermost: _Captures | None = None
 
     def __init__(self) -> None:
@@ -45,7 +45,7 @@ class _Captures(TorchFunctionMode):
     def rehearse(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Calls a body in the enclosing trace, where nothing needs its results, to see what it reads and returns."""
         self._own |= {id(x): x for x in tree.flatten(arguments)}
-        with Variables() as variables, self, patch.object(_Captures, "innermost", self):
+        with VariableScope() as variables, self, patch.object(_Captures, "innermost", self):
             results = _copied(function(*arguments))
         if variables.assigned:
             raise ConversionError(f"a loop or a branch assigns to {variables.assigned[0].path!r}")
@@ -83,7 +83,7 @@ class _Captures(TorchFunctionMode):
 
 
 def _copied(nest: Any) -> Any:
-    """A body's results must share no memory with its operands, and must be laid out alike in each iteration."""
+    """Returns contiguous copies. A body's results must share no memory with its operands, and keep one layout."""
 
     def copy(x: Any) -> Any:
         return None if x is None else keras.ops.convert_to_tensor(x).clone(memory_format=torch.contiguous_format)

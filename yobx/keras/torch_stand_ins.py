@@ -19,7 +19,7 @@ from torch.fx.traceback import annotate
 
 from yobx._errors import ConversionError
 from yobx.keras import torch_control_flow as control_flow
-from yobx.keras.flat_call import Variables
+from yobx.keras.flat_call import VariableScope
 from yobx.keras.internals import (
     DRAW_DROPOUT_MASKS,
     SEED_GENERATOR,
@@ -114,7 +114,7 @@ def _recurrent_steps(
     flags = tree.flatten(mask)[0]
     steps = [x.transpose(0, 1) for x in (sequences, *([] if flags is None else [flags.bool()]))]
     steps = [x.flip(0) for x in steps] if layer.go_backwards else steps
-    with Variables():  # In training, this call also makes the cell draw its dropout masks, which all steps share.
+    with VariableScope():  # In training, this call also makes the cell draw its dropout masks, which all steps share.
         first_output, _ = cell(sequences[:, 0], start)
     repeats_output = flags is not None and not layer.zero_output_for_mask
     previous = [torch.zeros(first_output.shape, dtype=first_output.dtype)] if repeats_output else []

@@ -18,19 +18,22 @@ from yobx.precision.histogram import Histogram
 
 
 class Activations:
-    """What the float32 values of a model were in all runs so far, loops and branches included."""
+    """The ranges of a model's float32 values over all runs so far, including those in loops and branches."""
 
     def __init__(self, model: ExportedModel, counted: Collection[str] = ()) -> None:
         """Only the values in `counted` get a histogram."""
         self._stepper = Stepper(model, {}, [], NodeRunner(Engine()))
-        #: The least and the greatest finite element of each value, or zero if that is beyond them.
+        #: The least and the greatest finite element of each value. The range is widened to include zero.
         self.extremes: dict[str, tuple[float, float]] = defaultdict(lambda: (0.0, 0.0))
         self.histograms = {name: Histogram() for name in counted}
         #: The results that some run has computed.
         self.seen: set[str] = set()
 
     def add_run(self, feed: Mapping[str, np.ndarray], is_typical: bool = True) -> bool:
-        """Returns whether every node ran. A value of a run that is not typical counts only if it overflows float16."""
+        """Runs the model and notes its values. Returns whether every node ran.
+
+        Of a run that is not typical, only the values that overflow float16 count.
+        """
         least = 0 if is_typical else float(np.finfo(np.float16).max)
 
         def observe(position: GraphPosition, value: Value) -> None:

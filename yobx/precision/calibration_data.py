@@ -61,7 +61,7 @@ class CalibrationData:
     def stream(self, calibrate: Callable[[Feed], None]) -> list[Feed]:
         """Calls `calibrate` with each run that is not held out, and returns those that are.
 
-        They are a uniform draw from the whole data. Scant data serves for both.
+        The held-out runs are a uniform draw from the whole data. With too little data, the same runs serve for both.
         """
         held: list[Feed] = []
         rng, candidates = np.random.default_rng(0), 0
@@ -144,7 +144,7 @@ def as_paths(given: Any) -> list[Path]:
 
 
 def _checked(item: Any, port: Port, number: int) -> np.ndarray:
-    """Refuses what `verify` would convert: integers for a float input are most likely data that is not yet scaled."""
+    """Returns an item as an array, or raises. Unlike `verify`, it refuses integers for floats, as unscaled data."""
     where = f"feed {number}: {port.name!r}"
     try:
         x = as_array(item.detach() if hasattr(item, "detach") else item)

@@ -39,7 +39,10 @@ class Claim:
 
 
 def claim_of(file: OnnxFile, source: Traits, max_error: float | None) -> Claim | None:
-    """Returns None for a file that has no lower precision than its source, unless the user allows it a `max_error`."""
+    """Returns the precision and the error that `verify` holds a file to.
+
+    The result is None for a file that has no lower precision than its source, unless the user gives a `max_error`.
+    """
     claim = _own_claim(file, source)
     if max_error is None:
         return claim

@@ -35,6 +35,7 @@ _QUANTILE = 0.875
 
 
 def without_draws(source: RunnableModel, as_converted: bool = True) -> RunnableModel:
+    """Returns the source with fixed values in place of its random draws."""
     return with_fixed_draws(source, FixedDraws(_QUANTILE, as_converted)) if traits(source).is_random else source
 
 
@@ -53,7 +54,7 @@ class Comparison:
     run_errors: list[float] = field(default_factory=list)
 
     def variants(self, file: OnnxFile, files: ExitStack) -> list[OnnxFile]:
-        """Returns what must be within the error: the file in its engine, and last in true float16 arithmetic."""
+        """Returns the files that must be within the error: this one, and then its `float16_twin` if that is needed."""
         if any(file.random_outputs):
             file = file.rewritten(fix_draws, draw_inputs(FixedDraws(_QUANTILE)), files)
         hides_rounding = self.claim.precision == FLOAT16 and (file.engine == Engine() or file.engine.is_external)

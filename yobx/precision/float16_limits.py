@@ -44,7 +44,7 @@ def fits_float16(magnitude: float, headroom: float = 1) -> bool:
 
 
 def wide_values(index: GraphIndex, activations: Activations, weights: Collection[str]) -> set[str]:
-    """`weights` names the layers' weights, whose range the caller has checked."""
+    """Returns the values that must stay float32. `weights` names the layers' weights, which the caller checks."""
     constants = {name for name in index.constants if name not in weights and not _constant_fits(index, name)}
     wide = _spread(index, {*constants, *_wide_results(index)}, weights)
     observed = (name for name in activations.extremes if not fits_float16(activations.magnitude(name), _HEADROOM))

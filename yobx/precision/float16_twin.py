@@ -21,7 +21,7 @@ _EXACT = REARRANGING | {"Cast", "CastLike", "Concat", "Identity", "DequantizeLin
 
 
 def float16_twin(model: ExportedModel) -> ExportedModel | None:
-    """Returns None if the model has no float16 arithmetic."""
+    """Returns the model with each float16 result rounded, or None if it has no float16 arithmetic."""
     writer = _TwinWriter(GraphIndex(model))
     return writer.run() if any(map(writer.rounds, writer.index.nodes)) else None
 

@@ -18,7 +18,7 @@ from yobx.builder.symbols import Size
 
 
 class GraphIndex:
-    """Covers the subgraphs too. It expects the form that yobx exports: each value's name is unique in the model."""
+    """An index of a model and its subgraphs. Each value's name must be unique in the model, as it is in yobx's."""
 
     def __init__(self, model: ExportedModel) -> None:
         self.model, graph = model, model.skeleton.graph
@@ -62,6 +62,7 @@ class GraphIndex:
 
 
 def reachable(starts: Iterable[str], edges: Mapping[str, list[str]]) -> set[str]:
+    """Returns the `starts`, and all names that a chain of `edges` leads to from them."""
     found = set(pending := list(starts))
     while pending:
         new = [name for name in edges.get(pending.pop(), ()) if name not in found]
@@ -76,7 +77,7 @@ def key_of(node: NodeProto) -> str:
 
 
 def kind_of(node: NodeProto) -> str:
-    """Returns the op type. That of another domain matches no standard operator."""
+    """Returns the op type. For another domain it has that domain as a prefix, so it matches no standard operator."""
     return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
 
 

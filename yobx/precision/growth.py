@@ -18,10 +18,10 @@ NORMALIZATIONS = frozenset(
 #: The results of these operators are moderate, whatever their operands are.
 BOUNDED = NORMALIZATIONS.union("Cos Erf GRU HardSigmoid Log LSTM Sigmoid Sign Sin Softmax Softsign Tanh".split())  # noqa: SIM905
 _TOTALS = frozenset({"CumSum", "ReduceL1", "ReduceL2", "ReduceProd", "ReduceSum", "ReduceSumSquare"})
-#: The later operands of these say only where to read.
+#: The later operands of these operators say only where to read.
 _SAMPLING = frozenset({"GridSample", "Resize", "RoiAlign"})
 _LINEAR = REARRANGING | {"Add", "Cast", "Concat", "Div", "Identity", "Mul", "Neg", "Sub", "Sum", "Where"}
-#: Each pass takes what is known once around the loops.
+#: How often the graph is scanned if it has loops. Each scan carries what is known once more around them.
 _PASSES = 3
 
 
@@ -31,7 +31,7 @@ def growing_values(index: GraphIndex, state: Collection[tuple[str, str]]) -> set
     `state` has each input of the model that one of its outputs feeds.
     """
     growing = {y for y in accumulated_values(index, state, _LINEAR - {"Div", "Mul"}) if index.holds_floats(y)}
-    #: Weights that sum to one, and other quotients by a growing value.
+    # These are weights that sum to one, and other quotients by a growing value. A product with one cancels the growth.
     shrinking: set[str] = set()
     crossings, sizes = list(index.border_crossings()), _computed_from_sizes(index)
     for _ in range(_PASSES if crossings else 1):

@@ -6,12 +6,12 @@ import numpy as np
 
 from yobx.builder.dtypes import FLOAT32
 
-#: A bin is the top of a float32: its sign, its exponent and four bits more. Such bins suit any range.
+#: A value's bin is the top of its float32: the sign, the exponent and four bits more. Such bins suit any range.
 _DROPPED_BITS = 19
 _BINS = 1 << (32 - _DROPPED_BITS)
 #: Of a larger tensor, about this many values are counted in each run. Its extremes are always taken.
 _COUNTED_VALUES = 1 << 16
-#: The multiples of the observed range that are tried. No less is kept, since outliers often carry a network's signal.
+#: The multiples of the observed range that are tried. None is smaller, since outliers often carry a network's signal.
 _TRIED_SHARES = 2 ** (np.arange(-18, 43) / 14)
 #: The extremes of this many examples show how heavy a tail is.
 _TAIL_LENGTH = 8
@@ -19,8 +19,10 @@ _TAIL_LENGTH = 8
 _BANDS = np.array([1, 0.5, 0.25, 0.1, 0.03, 0.01, 0.003])
 #: Beyond this spread a tail has no variance.
 _LARGEST_SPREAD = 0.5
+#: The share of `max_error` that clipping may cost on inputs that were not seen.
 _UNSEEN_SHARE = 1 / 3
-#: An outlier decides the result of a vector. In a larger example it is one place among many, and gets only that bound.
+#: In an example of up to this many values, one outlier decides the result, so its expected error counts in full. In a
+#: larger example it is only held to `_UNSEEN_SHARE`.
 _LARGEST_VECTOR = 4096
 _LEVELS = 255
 

@@ -109,7 +109,7 @@ class _WeightWriter(Rewriter):
         return result
 
     def _store_factors(self, name: str, factors: np.ndarray) -> str:
-        """A long vector that float16 holds exactly is stored in it."""
+        """Stores a vector of factors, in float16 if it is long and float16 holds it exactly."""
         if factors.size < _LONG_VECTOR or factors.dtype == FLOAT16 or not fits_float16(factors.max()):
             return self.store(name, factors)
         half = factors.astype(FLOAT16)

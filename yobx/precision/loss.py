@@ -25,11 +25,15 @@ class _Run(NamedTuple):
 
 
 def _suffice(runs: list[_Run]) -> bool:
+    """Whether the runs have enough values, not all zero, for an error to be measured on them alone."""
     return sum(run.size for run in runs) >= _FEWEST_VALUES and any(run.sums[1] for run in runs)
 
 
 class OutputLoss:
-    """The error is the L2 norm of the difference as a share of the output's. For ids it is the share that differ."""
+    """The error of one output: the L2 norm of the difference, as a share of the output's norm.
+
+    For ids and flags it is the share of values that differ.
+    """
 
     def __init__(self, tolerance: Tolerance) -> None:
         """If the user has set the `tolerance`, each element must be within it."""
@@ -84,7 +88,7 @@ class OutputLoss:
             report.cosine = float(min(product / norms, 1) if norms else of_source == of_file)
 
     def _worst_sums(self) -> np.ndarray:
-        """Kinds whose results are too few or all zero cannot stand alone, so they join the first that can."""
+        """Returns the sums of the worst kind of runs. A kind with too few values, or only zeros, joins another kind."""
         kinds = sorted(self._runs.values(), key=lambda runs: not _suffice(runs))
         alone = [runs for runs in kinds[1:] if _suffice(runs)]
         first = [run for runs in kinds[1:] if not _suffice(runs) for run in runs] + (kinds[0] if kinds else [])

@@ -41,7 +41,7 @@ def _has_integer_kernel(index: GraphIndex, node: NodeProto, weights: Mapping[str
 
 
 class Placement:
-    """The pairs for a choice of layers. With fewer layers, no value gets a pair that has none with all."""
+    """The values that get a pair for a choice of layers. They are a subset of those for all layers."""
 
     def __init__(self, index: GraphIndex, layers: Sequence[NodeProto], form: Int8Form) -> None:
         self._index = index

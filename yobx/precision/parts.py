@@ -11,7 +11,7 @@ from yobx.builder.export import ExportedModel
 
 @dataclass(frozen=True)
 class Part:
-    """The storage of one weight, or the arithmetic of one node. Arithmetic is low only if the node's weights are."""
+    """The storage of one weight, or the arithmetic of one node. A node is lowered only if its weights are too."""
 
     #: The name of the weight, or of the node's first result.
     key: str
@@ -32,11 +32,11 @@ class Scheme(Protocol):
 
     @property
     def parts(self) -> Sequence[Part]:
-        """What it can lower, in the graph's order."""
+        """The parts that the scheme can lower, in the graph's order."""
 
     @property
     def left_out(self) -> Sequence[Part]:
-        """The layers that it never lowers, for their range or their kind."""
+        """The layers that the scheme never lowers, because of their range or their kind."""
 
     def write(self, lowered: Collection[str]) -> ExportedModel:
         """Returns the model in which the parts with these keys are lowered."""

@@ -62,6 +62,8 @@ class Reduced:
 
 
 class Reduction:
+    """Lowers the precision of one source's model."""
+
     def __init__(self, source: RunnableModel, request: PrecisionRequest, target: Target) -> None:
         """Checks the calibration data, which needs only the source. `run` does the work."""
         self._source, self._request, self._target = without_draws(source), request, target
@@ -78,9 +80,9 @@ class Reduction:
         return self._request.precision == INT8
 
     def run(self, model: ExportedModel, before: ExportedModel) -> Reduced | None:
-        """Raises `ConversionError` if no lower form of `model` is within the error.
+        """Returns `model` in the lower precision, or None if it has nothing to lower.
 
-        Returns None if it has nothing to lower. `before` is the model with which the summary compares.
+        It raises `ConversionError` if no lower form is within the error. The summary compares the result with `before`.
         """
         request, scheme = self._request, self._calibrated_scheme(model)
         if not _keeps_enough_weights(scheme, {part.key for part in scheme.parts}):

@@ -13,8 +13,8 @@ from onnx import NodeProto
 
 from yobx.builder.dtypes import FLOAT16, FLOAT32, DType
 from yobx.builder.export import ExportedModel, Weight
-from yobx.builder.facts import SMALL_CONSTANT_SIZE
 from yobx.builder.onnx_io.importer import bodies_of
+from yobx.builder.protocol import SMALL_CONSTANT_SIZE
 from yobx.builder.schemas import find_schema
 from yobx.precision.graph_index import GraphIndex, kind_of
 from yobx.precision.rewriter import Rewriter
@@ -46,7 +46,7 @@ def in_dtype(weight: Weight, dtype: DType) -> Weight:
 
 
 class Retyper(Rewriter):
-    """By default it moves every node that it can. A subclass overrides `moves`."""
+    """Moves nodes from the `old` dtype to the `new` one: all that it can, unless a subclass overrides `moves`."""
 
     def __init__(self, index: GraphIndex, old: DType, new: DType, stored_anew: Collection[str] = ()) -> None:
         """The constants in `stored_anew` are stored in the new dtype even for the nodes that stay."""

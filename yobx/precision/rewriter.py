@@ -79,7 +79,7 @@ class Rewriter:
         return casts[x, dtype]
 
     def _depth_for(self, x: str) -> int:
-        """A node that reads `x` goes into the branches that are open, and outside the loops, which would repeat it."""
+        """Returns the depth for a node that reads `x`: in open branches, but outside loops, which would repeat it."""
         depth = self._depths.get(x, 0)
         while x in self._depths and depth + 1 < len(self._open) and self._open[depth + 1].is_branch:
             depth += 1

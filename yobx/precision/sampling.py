@@ -39,7 +39,10 @@ def generated_measuring_samples(
 def held_out_samples(
     source: RunnableModel, data: CalibrationData, timeout: AdaptiveTimeout, activations: Activations | None
 ) -> list[Sample]:
-    """A model with state runs on the inputs in their order, each time on the state that the run before left."""
+    """Calibrates on the data, and returns the source's runs on the held-out part.
+
+    A model with state runs on the inputs in their order, each time on the state that the run before left.
+    """
     state, numbers = current_state(source), count(1)
 
     def run(feed: Feed) -> Sample:

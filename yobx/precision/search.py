@@ -1,4 +1,4 @@
-"""Finds few parts of a model to put back in float32, so that its error is small enough.
+"""Finds a small set of a model's parts to put back in float32, so that its error is small enough.
 
 Parts are ranked by the error that each causes alone, which also works where several overflow. The shortest head of
 that ranking that is enough is then found by bisection. A large model is ranked in groups first, so the number of
@@ -28,7 +28,10 @@ def lowered_without(parts: Sequence[Part], restored: Collection[Part]) -> set[st
 
 
 def parts_to_restore(parts: Sequence[Part], quick_error: ErrorOf, error: ErrorOf, aim: float) -> list[Part]:
-    """The error must be above `aim` with all parts lowered, and within it with none. `quick_error` serves to rank."""
+    """Returns the parts to put back so that the error is within `aim`. `quick_error` serves only to rank them.
+
+    The error must be above `aim` with all parts lowered, and within it with none.
+    """
     restored = list(parts)
     for _ in range(_ROUNDS):
         groups = _groups(restored)

@@ -21,11 +21,11 @@ class PrecisionSummary:
     #: The bytes of the file in the source's precision, and in this one.
     size_before: int
     size_after: int
-    #: The seconds that one run took in `engine`, likewise.
+    #: The seconds that one run of each of the two files took in `engine`.
     latency_before: float
     latency_after: float
     engine: str
-    #: Each has a `relative_error`, a `cosine` and, if it may hold the scores of classes, a `top1_agreement`.
+    #: Each output has a `relative_error`, a `cosine` and, if it may hold the scores of classes, a `top1_agreement`.
     outputs: Sequence[OutputReport]
     #: Says which inputs the error was measured on.
     measured_on: str

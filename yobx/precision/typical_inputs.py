@@ -55,7 +55,7 @@ def spreads_of(ports: Sequence[Port], samples: Sequence[Sample]) -> dict[str, Sp
 
 
 def range_of(sample: Sample) -> Hashable:
-    """Tells the ranges apart in which inputs are generated: around zero, between 0 and 1, or as pixels."""
+    """Returns a key for the range in which a sample was generated: around zero, between 0 and 1, or as pixels."""
     floats = [x for x in sample.feed if is_float(x.dtype)]
     return any((x < 0).any() for x in floats), any((x > 10).any() for x in floats)
 

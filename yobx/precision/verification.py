@@ -35,7 +35,7 @@ _GENERATED = "the inputs were generated, and are not yours, so the error on your
 def verify_lossy(
     source: RunnableModel, file: OnnxFile, claim: Claim, feeds: Feeds | None, tolerance: Tolerance, locate: bool | None
 ) -> Report:
-    """Unless `locate` is false, the report also has the error of each layer."""
+    """Compares the file with its source. Unless `locate` is false, the report also has the error of each layer."""
     report = Report()
     try:
         report.engine = file.engine.title(file.runner)

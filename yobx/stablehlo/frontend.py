@@ -19,7 +19,7 @@ class StableHloFrontend:
     name = "stablehlo"
 
     def accepts(self, source: Any, inputs: Any) -> bool:
-        """A plain function is JAX's if its inputs are. With NumPy's arrays, what it refers to first decides."""
+        """A plain function is JAX's if its inputs are, or else if JAX is the first framework that it refers to."""
         if isinstance(source, ModelFile):
             return source.format is Format.JAX_EXPORT
         if isinstance(source, bytes | bytearray):
@@ -28,8 +28,10 @@ class StableHloFrontend:
             return False
         called = source.func if isinstance(source, partial) else source
         packages = {package_of(kind) for kind in type(getattr(called, "__self__", called)).__mro__}
-        if packages & _OTHERS or packages & _OWN or not callable(source):
-            return not packages & _OTHERS and bool(packages & _OWN)
+        if packages & _OTHERS:
+            return False
+        if packages & _OWN or not callable(source):
+            return bool(packages & _OWN)
         found = (package_of(value) for start in (inputs, source) for _, value in references(start))
         return next((package in _OWN for package in found if package in _OWN | _OTHERS), False)
 

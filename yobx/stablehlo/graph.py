@@ -29,7 +29,7 @@ class Tensor:
     native: Any
     constant: np.ndarray | None = None
     producer: Op | None = field(default=None, repr=False)
-    #: Whether it is a few integers or flags that depend only on constants and on the sizes of tensors.
+    #: Whether the tensor is a few integers or flags that depend only on constants and on the sizes of tensors.
     is_size: bool = False
 
     @property
@@ -54,6 +54,7 @@ class Tensor:
         return np.asarray(x.flat[0])
 
     def produced_by(self, *op_types: str) -> Op | None:
+        """Returns the op that computes the tensor if it has one of these types, and otherwise None."""
         return self.producer if self.producer is not None and self.producer.type in op_types else None
 
     def before_broadcasts(self) -> Tensor:
@@ -78,7 +79,7 @@ class Op:
     line: Callable[[], str | None]
     #: The op in MLIR.
     native: Any
-    #: For a composite or an idiom: other ops that compute the outputs. The block has no inputs of its own.
+    #: For a composite or an idiom, the simpler ops that compute the same outputs. That block has no inputs of its own.
     decomposition: Block | None = None
 
     @property
@@ -118,7 +119,7 @@ class Block:
                 yield from body.all_ops()
 
     def computing(self, outputs: list[Tensor], keeps: Callable[[Op], bool] = lambda op: False) -> Block:
-        """Returns a block with only the ops that these outputs need, and those that it `keeps` in any case."""
+        """Returns a block with only the ops that these outputs need, and the ops for which `keeps` is true."""
         needed, ops = set(outputs), []
         for op in reversed(self.ops):
             if keeps(op) or not needed.isdisjoint(op.outputs):

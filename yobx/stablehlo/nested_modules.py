@@ -21,15 +21,19 @@ from yobx.stablehlo.translation.walk import StableHloWalk
 
 
 def vet_serialized(serialized: bytes, trusts: Callable[[str], bool], path: str) -> None:
+    """Raises unless a stored module is intact, and does nothing but compute."""
     check_intact(serialized)
     vet(parse(serialized), lambda target: target in USER or trusts(target), path)
 
 
 class NestedModule:
-    """A `key` tells one use of the module from the others. The conversion and the recording of a use get the same."""
+    """Converts and records a module that another graph calls.
+
+    A `key` tells one call of the module from the others. `build` and `record` must get the same key for one call.
+    """
 
     def __init__(self, serialized: bytes, platforms: Sequence[str], path: str, inputs: int, outputs: int) -> None:
-        """The loader of a stored model has vetted the module. `inputs` and `outputs` are the counts that the op has."""
+        """Loads a module that is vetted already. `inputs` and `outputs` are the counts that the calling op has."""
         self._module = load_module(serialized, platforms, lambda target: True, path)
         self._block, self._runner = self._module.main, OpRunner(self._module.native.context)
         if (len(self._block.inputs), len(self._block.outputs)) != (inputs, outputs):

@@ -10,15 +10,16 @@ from yobx.frontend.walk import registering_for_user
 Converter = Callable[..., Any]
 _F = TypeVar("_F", bound=Converter)
 
-#: These four hold functions `(sts, op)`, which return an entry of the scope or a `Term`, or a list of those.
+# A built-in converter is a function `(sts, op)`. It returns an entry of the scope or a `Term`, or a list of those.
+#: The converters for ops on real tensors.
 BUILT_IN: dict[str, Converter] = {}
-#: For the ops that have a complex operand or result.
+#: The converters for the ops that have a complex operand or result.
 COMPLEX: dict[str, Converter] = {}
-#: For arithmetic on sizes. They are asked first, and return None for an op that computes something else.
+#: The converters for arithmetic on sizes. They are asked first, and return None for any other computation.
 ON_SIZES: dict[str, Converter] = {}
-#: For an op that may end a chain which is one ONNX operator. They too are asked first, and may return None.
+#: The converters for chains of ops that are one ONNX operator, by the last op. They come next, and may return None.
 PATTERNS: dict[str, list[Converter]] = {}
-#: Functions `(g, sts, outputs, op)`.
+#: The users' converters, which are functions `(g, sts, outputs, op)`.
 USER: dict[str, Converter] = {}
 
 

@@ -55,7 +55,10 @@ class StableHloModel:
         self._runner = OpRunner(self._module.native.context)
 
     def _with_state(self, main: Block) -> tuple[Block, list[str]]:
-        """A variable that changes is state only if the outputs depend on it. A layer's unused seed is not."""
+        """Returns the block that computes the kept outputs and the next state, and the names of the state variables.
+
+        A variable that changes is state only if the outputs depend on it, so a layer's unused seed is not.
+        """
         program, exported = self._program, self._program.exported
         is_listed = all(0 <= index < len(exported.in_avals) for index in exported.module_kept_var_idx)
         counts = len(exported.module_kept_var_idx), len(exported.out_avals)

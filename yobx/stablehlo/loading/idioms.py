@@ -23,7 +23,7 @@ from yobx.stablehlo.loading.reader import has_effect, parse, read_main
 class _Idiom(NamedTuple):
     function: Callable[..., Any]
     arity: int
-    #: The kinds of dtype for which it is looked for.
+    #: NumPy's kinds of the dtypes on which the idiom is looked for. "V" is bfloat16.
     kinds: str
     #: A pattern takes time to export, so it is tried only on the ops that have one of these words in their path.
     words: tuple[str, ...]
@@ -39,7 +39,7 @@ IDIOMS = {
 
 
 def with_idioms(block: Block) -> Block:
-    """It changes the block's ops in place."""
+    """Returns the block with each idiom as one op. It also changes the given block's ops."""
     places = {op: index for index, op in enumerate(block.ops)}
     for op in block.ops:
         op.bodies = [with_idioms(body) for body in op.bodies]
@@ -53,12 +53,13 @@ def with_idioms(block: Block) -> Block:
 
 
 def _may_end(op: Op, idiom: _Idiom) -> bool:
-    """The ops with which an export solves for its symbols, as in `8 * h`, have no path."""
+    """Whether `op` may be the idiom's last op. Ops that solve for a size, as in `8 * h`, have no path to go by."""
     is_on_sizes = op.type == "select" and op.outputs[0].is_size and idiom.kinds == "i"
     return is_on_sizes or any(word in op.path for word in idiom.words)
 
 
 def _replacement(root: Op, name: str, places: dict[Op, int]) -> Op | None:
+    """Returns one op for the idiom `name` if it ends at `root`, or None. `places` has each op's position."""
     if len(root.outputs) != 1 or (y := root.outputs[0]).dtype is None or y.dtype.kind not in IDIOMS[name].kinds:
         return None
     pattern, match = _pattern(name, y.dtype), _Match()
@@ -84,7 +85,7 @@ def _pattern(name: str, dtype: DType) -> Block:
 
 
 class _Match:
-    """The pattern is on scalars, so each of its constants matches any tensor that is filled with that value."""
+    """Compares a pattern with a graph. A constant of the pattern matches any tensor that is filled with its value."""
 
     def __init__(self) -> None:
         self.variables: dict[Tensor, Tensor | None] = {}
@@ -92,6 +93,7 @@ class _Match:
         self._matched: set[tuple[Tensor, Tensor]] = set()
 
     def tensor(self, pattern: Tensor, x: Tensor) -> bool:
+        """Whether `x` is computed as the `pattern` is. It records the variables and the ops that it meets."""
         if (pattern, x) in self._matched:
             return True
         self._matched.add((pattern, x))

@@ -21,7 +21,10 @@ class Module:
 
 
 def load_module(serialized: bytes, platforms: Sequence[str], trusts: Callable[[str], bool], path: str = "") -> Module:
-    """`trusts` says whether the user vouches for a custom call. `path` goes before the path of each op."""
+    """Returns the vetted module.
+
+    `trusts` says whether the user vouches for a custom call. `path` goes before the path of each op.
+    """
     native = parse(serialized)
     vet(native, trusts, path)
     return Module(with_idioms(read_main(native, platforms, path)), native)

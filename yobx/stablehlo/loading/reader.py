@@ -42,6 +42,7 @@ def unreadable(cause: Exception) -> ConversionError:
 
 
 def op_type_of(operation: Any) -> str:
+    """Returns the `Op.type` of an operation in MLIR."""
     name: str = operation.name.removeprefix("stablehlo.")
     if name in ("custom_call", "composite"):
         name = operation.attributes["name" if name == "composite" else "call_target_name"].value
@@ -123,6 +124,7 @@ class _Reader:
         return [tensors[x] for x in last.operands]
 
     def _results_of(self, native: Any, inputs: list[Tensor], tensors: _Tensors, at: Place, sink: _Sink) -> list[Tensor]:
+        """Returns an operation's results. It adds no op for a constant, a no-op, or a size that is known already."""
         op_type = op_type_of(native)
         if op_type == "constant":
             return [self._constant(native)]
@@ -170,7 +172,7 @@ class _Reader:
         return outputs
 
     def _constant(self, operation: Any) -> Tensor:
-        """Equal scalars and sizes are one tensor, so that equal computations on them are found equal."""
+        """Returns a constant's tensor. Equal scalars and sizes share one, so that equal computations can be merged."""
         if operation not in self._constants:
             tensor = self._tensor(operation.result.type)
             if tensor.dtype is None:

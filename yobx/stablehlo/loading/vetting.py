@@ -52,7 +52,7 @@ def _worker() -> Worker:
 
 
 def vet(module: Any, trusts: Callable[[str], bool], path: str = "") -> None:
-    """`trusts` says whether the user vouches for the target of a custom call."""
+    """Raises for each op that does more than compute. `trusts` says whether the user vouches for a custom call."""
     refusals = []
 
     def visit(operation: Any) -> Any:

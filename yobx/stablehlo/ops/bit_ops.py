@@ -27,7 +27,7 @@ _IGNORE_PAYLOADS = ("/nextafter", "/signbit/bitcast_convert_type", "/frexp/bitca
 
 
 def _logical_shift(shift: Callable[[Term, Term], Term], x: Term, amount: Term) -> Term:
-    """An amount that is negative, or not below the width, gives 0."""
+    """Shifts the bits as unsigned ones. An amount that is negative, or not below the width, gives 0."""
     width, amount = 8 * x.dtype.itemsize, bits.unsigned(amount)
     if amount.known is not None and (amount.known < width).all():
         return shift(bits.unsigned(x), amount).cast(x.dtype)
@@ -35,7 +35,7 @@ def _logical_shift(shift: Callable[[Term, Term], Term], x: Term, amount: Term) -
 
 
 def _arithmetic_shift(x: Term, amount: Term) -> Term:
-    """The highest bit counts as the sign in an unsigned dtype too. An amount that is out of range leaves only that."""
+    """Shifts right, and repeats the highest bit even in an unsigned dtype. An amount out of range leaves only that."""
     amount = minimum(bits.unsigned(amount), 8 * x.dtype.itemsize - 1)
     return bits.shift_right(x.cast(f"i{x.dtype.itemsize}"), amount).cast(x.dtype)
 
@@ -114,9 +114,9 @@ def convert_random_bits(sts: Scope, op: Op) -> list[Term]:
 
 
 def _halves(shape: Sequence[Size]) -> list[int]:
-    """Threefry's two words are neighbours along the first axis of even size, or else along the longest.
+    """Returns the layout of Threefry's pairs of words: the elements before an axis, the pairs along it, and the rest.
 
-    Returns the number of elements before that axis, of pairs along it, and of elements after it.
+    That axis is the first of even size, or else the longest.
     """
     sizes = [size for size in shape if isinstance(size, int)]
     if len(sizes) < len(shape):

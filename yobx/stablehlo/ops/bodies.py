@@ -1,4 +1,4 @@
-"""The bodies of reductions, scatters and sorts, which work on scalars: what they are, and how they run on tensors."""
+"""Recognises the scalar bodies of reductions, scatters and sorts, and applies them to whole tensors."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def expression_of(body: Block, y: Tensor, variables: Mapping[Tensor, object]) ->
 
 
 def on_tensors(sts: Scope, body: Block, operands: Sequence[Term]) -> list[Term]:
-    """Applies the body to each element. The operands have one shape, and may lie in a loop inside the scope."""
+    """Applies a body on scalars to each element of the operands, which have one shape and may lie in an inner loop."""
     deepest = innermost(operands)
     operands = [Term(deepest.g, x.name, deepest.depth) for x in operands]
     sizes = operands[0].sizes[: operands[0].rank - body.inputs[0].is_complex]

@@ -51,7 +51,7 @@ def formula(*op_types: str) -> Callable[[_F], _F]:
 
 
 def elementwise(*op_types: str) -> Callable[[_F], _F]:
-    """As `formula`, for a function whose nodes broadcast. It may get terms that are smaller than the op's operands."""
+    """Works as `formula` does, for a function whose nodes broadcast. Its terms may be smaller than the operands."""
 
     def register(function: _F) -> _F:
         ELEMENTWISE.update(op_types)
@@ -62,7 +62,7 @@ def elementwise(*op_types: str) -> Callable[[_F], _F]:
 
 
 def register_elementwise(table: Mapping[str, Callable[..., Term]]) -> None:
-    """Registers functions of the terms alone."""
+    """Registers functions that need no attribute, and so take only the terms."""
     for op_type, function in table.items():
         elementwise(op_type)(lambda op, *terms, function=function: function(*terms))
 

@@ -33,7 +33,7 @@ def convert_case(sts: Scope, op: Op) -> list[str]:
 
 
 def _first_of(sts: Scope, selector: str, branches: Sequence[Block], index: int) -> list[str]:
-    """Chooses among the branches from `index` on."""
+    """Adds nested Ifs that choose among the branches from `index` on, and returns their results."""
     g = sts.g
 
     def outputs_of(scope: Scope) -> list[str]:
@@ -59,6 +59,7 @@ class Counting(NamedTuple):
 
 
 def counting_of(op: Op) -> Counting | None:
+    """Returns the counter of a `while` op, or None if something else ends the loop."""
     condition, body = op.bodies
     test = condition.outputs[0].produced_by("compare")
     if test is None or test.attributes["comparison_direction"] != "LT" or test.inputs[0] not in condition.inputs:
@@ -79,7 +80,7 @@ def convert_while(sts: Scope, op: Op) -> list[Entry | Term]:
 
 
 class _Loop:
-    """Carried values are identified by their positions."""
+    """Converts one `while` op. It identifies each carried value by its position."""
 
     def __init__(self, sts: Scope, op: Op) -> None:
         self._sts, self._op = sts, op
@@ -136,7 +137,7 @@ class _Loop:
         return writes
 
     def _fills_rows(self, position: int, write: Op, count: Size) -> bool | None:
-        """Whether the steps fill the array from its last row to its first, or the other way round. None if neither."""
+        """Returns True if the steps fill the array from its last row, False if from its first, and None otherwise."""
         shape, inner = self._sts.shape(self._op.inputs[position]), self._inner
         if not shape or shape[0] != count or write.inputs[1].shape[0] != 1:
             return None

@@ -61,9 +61,10 @@ def convert_dot(sts: Scope, op: Op) -> Term:
 
 
 def _multiply(left: str, right: str, result: str, x: Term, y: Term) -> Term:
-    """In a stack of products, an extra axis of size 1 is set aside, where `einsum` would merge it by a Reshape.
+    """Multiplies as `einsum` does with these labels, but squeezes the extra axes of size 1 in a stack of products.
 
-    The `products` pass can then cancel it. JAX's attention has such an axis for its groups of heads.
+    `einsum` would merge such an axis by a Reshape, whereas the `products` pass can cancel a Squeeze. JAX's attention
+    has such an axis for its groups of heads.
     """
     aside = ""
     operands = []

@@ -27,6 +27,7 @@ def _layout(op: Op, *fields: str) -> SliceLayout:
 
 
 def _is_one_corner(indices: Tensor, layout: SliceLayout) -> bool:
+    """Whether the indices select a single slice."""
     return all(size == 1 for axis, size in enumerate(indices.shape) if axis != layout.coordinate_axis)
 
 
@@ -46,7 +47,7 @@ def convert_gather(sts: Scope, op: Op) -> Term:
 
 
 def _as_slice(sts: Scope, op: Op, layout: SliceLayout, sizes: Sequence[Size]) -> Term | None:
-    """JAX writes even `x[:, 1:]` and `x[:, ::2]` as gathers, if a size is dynamic."""
+    """Returns the gather as a slice, or None. JAX writes even `x[:, 1:]` as a gather if a size is dynamic."""
     x, (y,), corners = sts.term(op.inputs[0]), op.outputs, _corners(sts, op.inputs[1], layout)
     if corners is None:
         return None
@@ -122,7 +123,7 @@ def _by_kind(scattering: Scattering, x: Term, new: Term, kind: str, may_repeat: 
 
 
 def _with_one_slice(sts: Scope, op: Op, layout: SliceLayout) -> Term:
-    """This is `x.at[:, i].set(y)`, which needs to touch no other elements."""
+    """Converts a scatter of a single slice, such as `x.at[:, i].set(y)`, without touching the other elements."""
     x, new = sts.terms(op.inputs[::2])
     corner = dict(zip(layout.indexed_axes, sts.sizes(op.inputs[1]), strict=True))
     if batch_axes := [axis for axis in range(new.rank) if axis not in layout.slice_axes]:

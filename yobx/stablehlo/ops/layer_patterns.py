@@ -90,7 +90,7 @@ def match_mean(sts: Scope, op: Op) -> Term | None:
 
 @pattern("select")
 def match_variance(sts: Scope, op: Op) -> Term | None:
-    """`jnp.var` gives NaN unless its count is positive, as a mean does anyway."""
+    """Drops the `select` by which `jnp.var` gives NaN for a count of 0, since the mean inside it does so anyway."""
     condition, mean, otherwise = op.inputs
     condition = condition.before_broadcasts()
     count, fill = _compared_with_zero(sts, condition, "GT"), _number(sts, otherwise)
@@ -100,6 +100,7 @@ def match_variance(sts: Scope, op: Op) -> Term | None:
 
 
 def _compared_with_zero(sts: Scope, condition: Tensor, direction: str) -> Tensor | None:
+    """Returns `x` if the condition compares `x` with 0 in this direction, and otherwise None."""
     test = condition.produced_by("compare")
     if test is None or test.attributes["comparison_direction"] != direction:
         return None

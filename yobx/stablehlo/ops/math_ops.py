@@ -44,7 +44,8 @@ def _rounded_once(lowering: Callable[..., str]) -> Callable[[Term], Term]:
     return lambda x: call(lambda g, value: arithmetic.in_float32_or_wider(g, lowering, value), x)
 
 
-def _or_logic(on_numbers: Callable[..., Term], on_booleans: Callable[..., Term]) -> Callable[[Term, Term], Term]:
+def _by_dtype(on_numbers: Callable[..., Term], on_booleans: Callable[..., Term]) -> Callable[[Term, Term], Term]:
+    """Makes a function that applies `on_booleans` to booleans, and `on_numbers` to anything else."""
     return lambda x, y: (on_booleans if x.dtype == BOOL else on_numbers)(x, y)
 
 
@@ -61,11 +62,12 @@ def _maximum(x: Term, y: Term) -> Term:
 
 
 def _is_plain_divisor(y: Term) -> bool:
+    """Whether `y` is a float, or is known to be neither 0 nor -1."""
     return is_float(y.dtype) or (y.known is not None and bool(((y.known > 0) | (y.known < -1)).all()))
 
 
 def _safe_divisor(y: Term) -> Term:
-    """A runtime may abort on a divisor of 0, and on the lowest integer divided by -1."""
+    """Replaces 0 and -1 by 1. A runtime may abort on a divisor of 0, and on the lowest integer divided by -1."""
     return where(y.equals(0) if y.dtype.kind == "u" else y.equals(0) | y.equals(-1), 1, y)
 
 
@@ -99,10 +101,10 @@ def _log_add_exp(x: Term, y: Term) -> Term:
 register_elementwise(
     {
         **{op_type: partial(node, name) for op_type, name in _OPERATORS.items()},
-        "add": _or_logic(operator.add, operator.or_),
-        "multiply": _or_logic(operator.mul, operator.and_),
-        "maximum": _or_logic(_maximum, operator.or_),
-        "minimum": _or_logic(minimum, operator.and_),
+        "add": _by_dtype(operator.add, operator.or_),
+        "multiply": _by_dtype(operator.mul, operator.and_),
+        "maximum": _by_dtype(_maximum, operator.or_),
+        "minimum": _by_dtype(minimum, operator.and_),
         "subtract": operator.sub,
         "negate": lambda x: 0 - x if x.dtype.kind == "u" else -x,
         "divide": _divide,

@@ -71,6 +71,7 @@ def convert_potrf(op: Op, x: Term) -> list[Term]:
 
 
 def _solved(x: Term, right: Term, is_left: bool, is_lower: bool, transposes: bool, is_unit: bool) -> Term:
+    """Solves a triangular system, with the options of BLAS's trsm."""
     flips = transposes == is_left
     x = _transposed_if(matrices.with_unit_diagonal(x) if is_unit else x, flips)
     y = matrices.solve_triangular(x, _transposed_if(right, not is_left), lower=is_lower != flips)

@@ -77,7 +77,10 @@ def reduce_by_body(
 
 
 def _arg_extreme(sts: Scope, op: Op) -> list[Term] | None:
-    """JAX's argmax and argmin reduce the values together with an iota. The first NaN wins, or the first of equals."""
+    """Converts JAX's argmax or argmin, which reduces the values together with an iota. Returns None for other ops.
+
+    The first NaN wins, or else the first of equal values.
+    """
     (body,), axes = op.bodies, op.attributes["dimensions"]
     if len(op.outputs) != 2 or (iota := op.inputs[1].produced_by(*IOTAS)) is None:
         return None

@@ -17,7 +17,7 @@ from yobx.stablehlo.translation.sizes import Size
 
 
 def result_shape(sts: Scope, op: Op) -> list[Size]:
-    """The dynamic form of an op has the shape as its last input."""
+    """Returns the shape of the op's result. The dynamic form of an op has that shape as its last input."""
     static = op.outputs[0].shape
     given = sts.sizes(op.inputs[-1]) if None in static else static
     return [size if known is None else known for size, known in zip(given, static, strict=True)]  # type: ignore[misc]

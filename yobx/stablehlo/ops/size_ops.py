@@ -59,6 +59,7 @@ def _clamp(sts: Scope, op: Op) -> Entry | None:
 
 
 def _follow(rule: Callable[..., Any], sts: Scope, op: Op) -> Entry | None:
+    """Applies the rule to the operands' formulas. Returns None unless the op computes sizes from sizes."""
     y = op.outputs[0]
     if not all(x.dtype in (INT32, INT64) for x in (*op.inputs, y)) or not y.may_hold_sizes:
         return None
@@ -85,7 +86,7 @@ def _looks_like_size(size: Size | None) -> bool:
 
 
 def _is_negative(sts: Scope, op: Op) -> Entry | None:
-    """JAX wraps an index around if it is negative, which a size or a loop's index never is."""
+    """Folds `index < 0` to false for a size or a loop's index. JAX makes that test to wrap negative indices around."""
     entry, bound = sts.entry(op.inputs[0]), op.inputs[1].constant
     if op.attributes["comparison_direction"] != "LT" or not isinstance(entry, Sizes) or bound is None or bound.ndim:
         return None
@@ -104,7 +105,7 @@ ON_SIZES.update(
 
 
 def forbids_empty_axis(assertion: Op) -> bool:
-    """JAX asks each size variable to be positive. The file need not, since its nodes take empty tensors."""
+    """Whether this is JAX's assertion that a size is positive. The file omits it, and takes empty tensors too."""
     test = assertion.inputs[0].produced_by("compare")
     if test is None or test.attributes["comparison_direction"] != "GE" or test.inputs[1].uniform_value != 1:
         return False

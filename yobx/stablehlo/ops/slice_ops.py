@@ -31,6 +31,7 @@ def _sliced(sts: Scope, x: Term, starts: Sequence[Size], ends: Sequence[Size], s
 
 
 def _bound(sts: Scope, at: Size, size: Size) -> int | Term:
+    """Returns a position for Slice or Gather. One at a fixed distance from the end becomes a negative number."""
     from_end = at - size
     if isinstance(at, Formula) and isinstance(from_end, int) and from_end < 0:
         return from_end
@@ -75,6 +76,7 @@ def strided(sts: Scope, x: Term, axis: int, start: Size, step: int, count: Size)
 
 
 def _clamped(sts: Scope, x: Term, axis: int, start: Size, size: Size) -> Size:
+    """Returns the start of a block of this size, moved so that the block lies inside the axis."""
     if sts.has_size(x, axis, size):
         return 0
     last = sts.shape_of(x)[axis] - size
@@ -123,7 +125,7 @@ def convert_pad(sts: Scope, op: Op) -> Term:
 
 
 def padded(sts: Scope, x: Term, low: Sequence[Size], high: Sequence[Size], value: Term) -> Term:
-    """A negative amount crops."""
+    """Pads each axis by amounts that may be formulas. A negative amount crops."""
     shape = [size + before + after for size, before, after in zip(sts.shape_of(x), low, high, strict=True)]
     if all(isinstance(amount, int) for amount in (*low, *high)):
         return sts.with_shape(stablehlo.pad_or_crop(x, low, high, value), shape)  # type: ignore[arg-type]

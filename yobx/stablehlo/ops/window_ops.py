@@ -83,6 +83,7 @@ def _running_axis(slides: Sequence[Slide]) -> tuple[int, bool] | None:
 def _accumulate(
     sts: Scope, body: Block, reduction: str | None, operands: list[Term], starts: list[Term], axis: int, reverse: bool
 ) -> list[Term]:
+    """Converts a cumulative function: a sum as CumSum, and any other as a Loop."""
     if reduction == "add":
         y = operands[0].cumsum(axis, reverse=reverse)
         return [y if is_identity(starts[0], reduction) else y + starts[0]]
@@ -98,7 +99,7 @@ def _accumulate(
 
 
 def _reduce(sts: Scope, x: Term, start: Term, reduction: str, slides: list[Slide]) -> Term:
-    """A sum is no AveragePool, which would round the sums of whole numbers. See `match_average`."""
+    """Reduces windows of a static size. A plain sum must not use AveragePool, which would round whole numbers."""
     if reduction == "max" and is_float(x.dtype):
         y = _pool(x, slides, partial(windows.max_pool, marks=Mark.PROPAGATES_NAN))
         if y is not None:

@@ -21,7 +21,7 @@ behavior_of = behavior_table(
 
 
 def behavior_of_op(op: Op) -> Behavior:
-    """What a reduction does depends on its body."""
+    """Refines `behavior_of` with the op's body and attributes, which tell an argmax from a sum."""
     inner = {each.type for body in op.bodies for each in body.ops}
     if op.type == "reduce" and len(op.outputs) > 1 and "compare" in inner:
         return Behavior.TIES

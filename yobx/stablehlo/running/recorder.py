@@ -23,7 +23,7 @@ _Values = MutableMapping[Tensor, Value]
 
 
 class BlockRecorder(Recorder):
-    """It can record onto the tape of a TensorFlow function too. Complex values are on the tape as pairs."""
+    """Records blocks onto a tape, which may be that of a TensorFlow function. It stores complex values as pairs."""
 
     def __init__(self, tape: Tape, runner: OpRunner, key: Hashable = None) -> None:
         super().__init__(tape, as_pairs)

@@ -17,7 +17,7 @@ from yobx.stablehlo.running.numpy_kernels import KERNELS
 
 
 class OpRunner:
-    """Equal ops on operands of equal shapes share one compiled program."""
+    """Runs single ops. Equal ops on operands of equal shapes share one compiled program."""
 
     def __init__(self, context: Any) -> None:
         self._context = context
@@ -60,7 +60,7 @@ class _Writer:
         self._module, self._numbers = ir.Module.create(), count()
 
     def module(self, op: Op, operands: Sequence[tuple[np.ndarray, bool]]) -> Any:
-        """Each operand comes with whether it is a constant."""
+        """Returns a module that runs only `op`. Each operand comes with whether it must be a constant."""
         types = [type_of(x) for x, is_fixed in operands if not is_fixed]
         with ir.InsertionPoint(self._function("main", types, op.outputs)) as entry:
             arguments = iter(entry.block.arguments)

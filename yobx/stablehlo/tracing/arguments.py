@@ -47,17 +47,18 @@ class Arguments:
     inputs: list[Input]
     #: The structure of `(args, kwargs)`.
     tree: Any
-    #: By their positions among the leaves, those that are no arrays. They are constants of the file.
+    #: The leaves that are not arrays, by their positions among all leaves. They are constants of the file.
     constants: Mapping[int, Any] = field(default_factory=dict)
 
     def packed(self, arrays: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
+        """Returns `(args, kwargs)` for a call, given an array for each input."""
         rest = iter(arrays)
         leaves = [self.constants[i] if i in self.constants else next(rest) for i in range(self.tree.num_leaves)]
         args, kwargs = self.tree.unflatten(leaves)
         return args, kwargs
 
     def flatten(self, feed: Any) -> list[Any]:
-        """Takes one call's arguments, nested as the inputs are or with one item for each array."""
+        """Returns an item for each input, given one call's arguments, which may be nested or flat."""
         if len(feed) == len(self.inputs) and not any(isinstance(item, Mapping | tuple) for item in feed):
             return [for_file(item) if isinstance(item, jax.Array) else item for item in feed]
         return [for_file(leaf) for leaf in jax.tree.leaves(list(feed)) if _is_array(leaf)]
@@ -98,7 +99,7 @@ def steps_of(path: Sequence[Any]) -> list[Any]:
 
 
 def resolve_arguments(function: Callable[..., Any], inputs: Any, dynamic_shapes: Any) -> Arguments:
-    """`inputs` has the positional arguments, or is a dict of keyword arguments, or is the one argument."""
+    """Names the function's inputs. `inputs` is a list of arguments, a dict of keyword arguments, or one argument."""
     parameters: Mapping[str, inspect.Parameter] = {}
     with suppress(TypeError, ValueError):
         parameters = inspect.signature(function).parameters
@@ -116,7 +117,7 @@ def resolve_arguments(function: Callable[..., Any], inputs: Any, dynamic_shapes:
 def named_arguments(
     args: Sequence[Any], kwargs: Mapping[str, Any], names: Sequence[str], dynamic_shapes: Any
 ) -> Arguments:
-    """`names` are those of the first positional arguments."""
+    """Names each array and axis of a call. `names` are those of the first positional arguments."""
     names = [*names[: len(args)], *(f"args_{index}" for index in range(len(names), len(args))), *sorted(kwargs)]
     by_label = {}
     if isinstance(dynamic_shapes, Mapping) and not lists_axes(dynamic_shapes):  # Its keys may name the file's inputs.

@@ -28,7 +28,7 @@ def for_file(x: Any) -> np.ndarray:
 
 
 def for_jax(x: np.ndarray, like: Any) -> Any:
-    """`like` has the dtype that JAX expects."""
+    """Returns an array of the file in JAX's form. `like` has the dtype that JAX expects."""
     if _is_key(like):
         return jax.random.wrap_key_data(x, dtype=like.dtype)
     return from_pairs(x) if like.dtype.kind == "c" else x

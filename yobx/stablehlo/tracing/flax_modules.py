@@ -18,6 +18,7 @@ _IN_TRAINING = "The module is in training mode, and so is the file. For inferenc
 
 
 def flax_function(source: Callable[..., Any]) -> Function | None:
+    """Returns the `Function` for a Flax module or one of its methods, and None for any other source."""
     if isinstance(source, partial) and (inner := flax_function(source.func)) is not None:
 
         def with_arguments(values: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Mapping[str, Any]]:
@@ -84,7 +85,7 @@ def _of_nnx(module: nnx.Module, method: str) -> Function:
 
 
 def _own_name(path: tuple[Any, ...]) -> str:
-    """A list of layers is never called itself, so its name goes before the index."""
+    """Returns a layer's name within its parent. A layer in a list gets the list's name too, as in `layers/0`."""
     return "/".join(map(str, path[-2:] if isinstance(path[-1], int) else path[-1:]))
 
 

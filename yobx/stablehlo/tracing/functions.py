@@ -96,7 +96,7 @@ def trace_refusal(
 
 
 def _with_constants_outside(closed: ClosedJaxpr) -> ClosedJaxpr:
-    """A jitted function keeps the arrays that it closes over to itself, unless it is inlined."""
+    """Inlines the jitted functions that close over arrays, so that those become constants of the outer jaxpr."""
     while any(map(_hides_constants, closed.eqns)):
         equations = [x.replace(params=x.params | {"inline": True}) if _hides_constants(x) else x for x in closed.eqns]
         evaluate = partial(jax.core.eval_jaxpr, closed.jaxpr.replace(eqns=equations), closed.consts)
@@ -113,7 +113,7 @@ def _hides_constants(equation: Any) -> bool:
 
 
 def function_program(function: Function, arguments: Arguments, traced: Trace, custom_calls: Sequence[str]) -> Program:
-    """`custom_calls` are the targets that the user has converters for."""
+    """Exports a trace. `custom_calls` are the targets that the user has converters for."""
     if refusals := list(_callbacks(traced.closed.jaxpr, "")):
         raise UnsupportedOpsError(refusals)
     names = _weight_names(function, traced.closed.consts)

@@ -34,7 +34,7 @@ class Program:
 
 
 def exported_program(exported: jax.export.Exported, dynamic_shapes: Any) -> Program:
-    """`dynamic_shapes` can name the symbolic axes, or fix them."""
+    """Returns the program of an export. `dynamic_shapes` can name its symbolic axes, or fix them."""
     args, kwargs = exported.in_tree.unflatten(exported.in_avals)
     arguments = named_arguments(args, kwargs, (), dynamic_shapes)
     for x in arguments.inputs:

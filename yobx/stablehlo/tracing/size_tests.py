@@ -26,15 +26,17 @@ from yobx.stablehlo.internals import evaluated, variables_in
 from yobx.stablehlo.tracing.arrays import for_file, for_jax, port_for
 from yobx.stablehlo.tracing.programs import Program
 
-#: These compare sizes only to check them, or to choose between equal ways.
+#: These packages compare sizes only to validate them, or to choose between equivalent computations.
 _LIBRARIES = {"flax", "jax", "jaxlib", "keras", "numpy", "opt_einsum", "yobx", *sys.stdlib_module_names}
 _MAX_SIZE, _MAX_ELEMENTS, _MAX_TRIALS = 1 << 16, 1 << 24, 32
 _Shapes = Sequence[Sequence[Any]]
 
 
 class SizeTests:
+    """The `==`, `!=` and `%` that the user's code has applied to symbolic sizes during a trace."""
+
     def __init__(self) -> None:
-        #: By their text: the operator, its operands and the user's line.
+        #: Maps the text of each test to its operator, its operands and the user's line.
         self._tests: dict[str, tuple[str, Any, Any, str]] = {}
         self._is_listening = False
 
@@ -54,7 +56,10 @@ class SizeTests:
     def check(
         self, program: Program, shapes: _Shapes, start: Mapping[str, int], trace: Callable[[_Shapes], Any]
     ) -> None:
-        """`shapes` are the inputs' symbolic shapes, and `start` has a typical value for their variables."""
+        """Raises if the function and its export differ at a size where one of the tests has the other answer.
+
+        `shapes` are the inputs' symbolic shapes, and `start` has a typical value for their variables.
+        """
         start = {name: start.get(name, 2) for shape in shapes for size in shape for name in variables_in(size)}
         for fixed, line in islice(self._trials(shapes, start, trace), _MAX_TRIALS):
             trial = [tuple(evaluated(size, start | fixed) for size in shape) for shape in shapes]
@@ -102,6 +107,7 @@ def _solutions(size: Any, start: Mapping[str, int]) -> Iterator[dict[str, int]]:
 
 
 def _differs(program: Program, shapes: Sequence[tuple[int, ...]]) -> bool:
+    """Whether the function and its export give different results on random inputs of these shapes."""
     rng, inputs = np.random.default_rng(0), []
     for x, shape in zip(program.arguments.inputs, shapes, strict=True):
         port = port_for(x.name, x.dtype, shape)

@@ -42,6 +42,7 @@ class Slide(NamedTuple):
 
     @property
     def is_idle(self) -> bool:
+        """Whether the window leaves this axis as it is."""
         return self == Slide(self.size, dilation=self.dilation)
 
     @property
@@ -53,13 +54,13 @@ class Slide(NamedTuple):
 
 
 def _not_negative(size: Size) -> Size:
-    """JAX leaves out the maximum with 0 where only an empty axis needs it. Doing the same keeps the formulas equal."""
+    """Returns `max(size, 0)`, or just `size` if only an empty axis makes it negative, as in JAX's own formulas."""
     tables = tabulate(larger(size, 0), size)
     return simplified(size if tables is not None and (tables[0] == tables[1])[1:].all() else larger(size, 0))
 
 
 def onnx_window(slides: Sequence[Slide]) -> Window | None:
-    """Returns the window, if the attributes of a Conv or a pool can say it."""
+    """Returns the window, or None unless the attributes of a Conv or a pool can express it."""
     kernel = [slide.kernel for slide in slides if isinstance(slide.kernel, int)]
     if len(kernel) < len(slides) or any(slide.spacing > 1 for slide in slides):
         return None

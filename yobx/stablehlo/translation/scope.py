@@ -40,7 +40,7 @@ class Broadcast:
 
 @dataclass(frozen=True, eq=False)
 class Sizes:
-    #: An array of objects.
+    #: An array of dtype object, whose elements are `Size`s.
     elements: np.ndarray
 
 
@@ -74,7 +74,7 @@ class Scope(dict[str, Any]):
         self._values: ChainMap[Any, str] = ChainMap()
         #: The formula for each of the builder's symbols that has one.
         self._formulas: ChainMap[Any, Size] = ChainMap()
-        #: A value and an axis that have this size. A size that is read from there has the builder's own symbol.
+        #: For each size, a value and an axis that have it. Reading the size from there keeps the builder's own symbol.
         self._axes: ChainMap[Size, tuple[str, int]] = ChainMap()
         #: The real and the imaginary part of a complex value, so that the next op need not split it again.
         self._parts: ChainMap[str, Complex] = ChainMap()

@@ -17,7 +17,7 @@ Size: TypeAlias = "int | Formula"
 
 @dataclass(frozen=True, order=True)
 class Atom:
-    """A part of a size that is no sum and no product."""
+    """A part of a size that is neither a sum nor a product."""
 
     text: str
     #: "axis" has a value and one of its axes as operands. "step" has a loop's iteration number, and "value" any int64
@@ -27,7 +27,7 @@ class Atom:
 
     @property
     def is_natural(self) -> bool:
-        """Whether it cannot be negative."""
+        """Whether the atom is sure not to be negative."""
         if self.kind in ("//", "max"):
             return (all if self.kind == "//" else any)(map(is_natural, self.operands))
         return self.kind != "value"

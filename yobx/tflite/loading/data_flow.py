@@ -49,6 +49,6 @@ def assign_once(graph: Graph, names: Names, defects: dict[Tensor, Exception]) ->
 
 
 def _has_stale_shape(op: Op, written: set[Tensor]) -> bool:
-    """Old converters gave a RESHAPE a second input without contents. Its kernel then reads the shape in its options."""
+    """Whether a RESHAPE has a second input without contents, as old converters wrote. Its options have the shape."""
     shape = op.inputs[1] if op.type == "RESHAPE" and len(op.inputs) == 2 else None
     return shape is not None and shape.constant is None and shape not in written and len(shape.shape) != 1

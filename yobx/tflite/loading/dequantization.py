@@ -66,6 +66,7 @@ def _real_numbers(levels: np.ndarray, quantization: Quantization) -> np.ndarray:
 
 
 def _float_ops(op: Op) -> Iterator[Op]:
+    """Yields the op on floats, and then a MAXIMUM and a MINIMUM that clip each result to its quantised range."""
     if not any(tensor.is_quantized for tensor in (*op.operands, *op.outputs)):
         yield op
         return

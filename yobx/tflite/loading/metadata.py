@@ -27,7 +27,7 @@ _CARD = "TFLITE_METADATA"
 
 
 class FileMetadata:
-    """Damage to the metadata never stops a conversion. It becomes a warning."""
+    """The metadata of one file. Damage to it never stops a conversion, and becomes a warning."""
 
     def __init__(self, content: bytes, model: Model, graph: Graph) -> None:
         """`graph` is the part that is converted. It still has the file's own tensors, and no state."""
@@ -58,7 +58,7 @@ class FileMetadata:
                 self._entries["labels"] = _json(_text(files[labels[0]]).removesuffix("\n").split("\n"))
 
     def under_names(self, signature: Signature, graph: Graph) -> Metadata:
-        """`signature` has the names in the ONNX file for the inputs and outputs of `graph`, with its state."""
+        """Returns the entries, with the names that `signature` gives to the inputs, outputs and state of `graph`."""
         inputs, outputs = [port.name for port in signature.all_inputs], signature.all_output_names
         tensors = zip([*inputs, *outputs], [*graph.inputs, *graph.outputs], strict=True)
         by_name = {

@@ -29,7 +29,7 @@ _NORMALIZATION, _THRESHOLD, _BERT_TOKENIZER, _REGEX_TOKENIZER = 1, 3, 4, 6
 
 @dataclass
 class ModelCard:
-    """Everything in it is data for JSON."""
+    """What TFLITE_METADATA says of a model, in values that JSON can store."""
 
     #: The name, description, version, author and license.
     texts: dict[str, str] = field(default_factory=dict)
@@ -74,7 +74,7 @@ class _Table:
 
 
 def read_model_card(content: bytes | memoryview) -> ModelCard:
-    """Raises an error of any class for damaged bytes."""
+    """Decodes the card. Damaged bytes may raise an error of any class."""
     if content[4:8] != b"M001":
         raise ValueError("it does not begin with the identifier M001")
     root = _Table(BoundedBytes.of(content), 0)

@@ -32,7 +32,7 @@ _T = TypeVar("_T")
 
 
 def read_model(path: Path, content: bytes) -> Model:
-    """`content` has the bytes of the file at `path`. The model's weights are views of them."""
+    """Reads a model from `content`, the bytes of the file at `path`. The model's weights are views of those bytes."""
     with reading(path):
         model = _Reader(unpack(content), np.frombuffer(content, np.uint8)).model()
         _check_calls(model)
@@ -69,7 +69,7 @@ class _Reader:
         self._defects: dict[Tensor, Exception] = {}
         #: The constants so far, so that tensors which share a buffer share an array too.
         self._arrays: dict[Hashable, np.ndarray] = {}
-        #: The bytes by which those exceed what the whole file can hold.
+        #: The bytes by which the decoded constants exceed what the file's size accounts for.
         self._growth = -_WIDENING * content.size
 
     def model(self) -> Model:
@@ -108,7 +108,7 @@ class _Reader:
         return self._arrays[key]
 
     def _bytes_at(self, offset: int, size: int) -> np.ndarray:
-        """A model of more than 2 GB keeps its large buffers behind the flatbuffer."""
+        """Returns bytes from behind the flatbuffer, where a model of more than 2 GB keeps its large buffers."""
         if offset + size > self._content.size:
             raise ValueError("a buffer ends after the end of the file")
         return self._content[offset : offset + size]
@@ -201,7 +201,7 @@ class _Reader:
 
 
 def _quantization(tensor: Tensor, stored: Any, tensors: list[Tensor]) -> Quantization | None:
-    """Old converters left scales of 0 on integer tensors, and real ones on float tensors. LiteRT ignores both."""
+    """Returns a tensor's scales, or None. As LiteRT does, it ignores scales of 0 and those of float tensors."""
     if stored is None or "INT" not in tensor.type:
         return None
     if stored.detailsType == tables.QuantizationDetails.BlockwiseQuantization:

@@ -125,7 +125,7 @@ def _recurrent_state(tensor: Tensor) -> Variable:
 
 
 def _zeros(tensor: Tensor) -> np.ndarray:
-    """LiteRT starts an int8 tensor at its zero point, and any other at the level 0."""
+    """Returns a variable's first value. LiteRT starts an int8 tensor at its zero point, and any other at 0."""
     level = tensor.zero_point if tensor.type == "INT8" else 0
     return np.full(tensor.array_shape, "" if tensor.type == "STRING" else level, tensor.dtype)
 

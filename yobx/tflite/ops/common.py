@@ -146,7 +146,7 @@ def _on_parts(function: Formula, op: Op, terms: list[Any]) -> list[Term]:
 
 
 def _on_moved_levels(function: Formula, op: Op, terms: list[Any]) -> list[Term]:
-    """The kernel copies levels whatever their scales are, so all operands are read with the result's scale."""
+    """Applies an op that copies levels whatever their scales are. So it reads all operands with the result's scale."""
     result, pairs = op.outputs[0], list(zip(terms, op.inputs, strict=True))
     if result.is_complex:
         return _on_parts(function, op, terms)

@@ -28,7 +28,7 @@ _FLOAT32_WHOLES = 2**24
 _MANY_TERMS = 4096
 
 
-def _drowns_step(magnitude: float, result: Tensor) -> bool:
+def _rounding_reaches_step(magnitude: float, result: Tensor) -> bool:
     """Whether float32 can round a number of this magnitude by half a step of the result."""
     return result.is_quantized and magnitude / _FLOAT32_WHOLES > scale_of(result) / 2
 
@@ -38,6 +38,7 @@ def _largest(tensor: Tensor) -> float:
 
 
 def _from_zero(levels: Term, tensor: Tensor, dtype: np.dtype = FLOAT32) -> Term:
+    """Returns the levels less their zero point, as floats."""
     return levels.cast(dtype) - tensor.zero_point
 
 
@@ -52,14 +53,16 @@ def _term_count(op: Op) -> int:
     return count if x.shape and x.dynamic_axes.isdisjoint(reduced) else max(count, _MANY_TERMS)
 
 
-def _is_fine_reduction(op: Op) -> bool:
-    """The errors of the single additions add up as a random walk."""
+def _needs_exact_reduction(op: Op) -> bool:
+    """Whether float32's errors, which add up as a random walk, can reach half a step of the result."""
     count = _term_count(op)
-    return _drowns_step(_largest(op.inputs[0]) * math.sqrt(count) * (count if op.type == "SUM" else 1), op.outputs[0])
+    return _rounding_reaches_step(
+        _largest(op.inputs[0]) * math.sqrt(count) * (count if op.type == "SUM" else 1), op.outputs[0]
+    )
 
 
-@in_fixed_point("MEAN", "SUM", types=_TYPES, when=_is_fine_reduction)
-def convert_fine_reduction(op: Op, x: Term, axes: Term) -> Term:
+@in_fixed_point("MEAN", "SUM", types=_TYPES, when=_needs_exact_reduction)
+def convert_exact_reduction(op: Op, x: Term, axes: Term) -> Term:
     source, axes = op.inputs[0], reduced_axes(x, axes)
     dtype = FLOAT32 if _term_count(op) * _largest(source) / scale_of(source) <= _FLOAT32_WHOLES else FLOAT64
     y = call(reductions.reduce_sum, _from_zero(x, source, dtype), axes, bool(op.option("keepDims"))).float32()
@@ -68,12 +71,14 @@ def convert_fine_reduction(op: Op, x: Term, axes: Term) -> Term:
     return with_level_for_no_elements(y * scale_of(source), x, axes, op.outputs[0])
 
 
-def _is_fine_addition(op: Op) -> bool:
-    return all(x.is_quantized for x in op.operands) and _drowns_step(sum(map(_largest, op.operands)), op.outputs[0])
+def _needs_exact_addition(op: Op) -> bool:
+    return all(x.is_quantized for x in op.operands) and _rounding_reaches_step(
+        sum(map(_largest, op.operands)), op.outputs[0]
+    )
 
 
-@in_fixed_point("ADD", "SUB", types=_TYPES, when=_is_fine_addition)
-def convert_fine_addition(op: Op, *operands: Term) -> Term:
+@in_fixed_point("ADD", "SUB", types=_TYPES, when=_needs_exact_addition)
+def convert_exact_addition(op: Op, *operands: Term) -> Term:
     """The kernels round both operands to a common unit, which may itself be near a step of the result."""
     bits = 15 if op.inputs[0].type == "INT16" else 20
     common = 2 * max(map(scale_of, op.inputs))
@@ -84,8 +89,8 @@ def convert_fine_addition(op: Op, *operands: Term) -> Term:
     return activated(op, (x + y if op.type == "ADD" else x - y).float32() * (common / 2**bits))
 
 
-def is_fine_layer(op: Op, x: Tensor, bias: Term | None) -> bool:
-    """Whether `exact_layer` is needed, and can help: float32 cannot hold sums of products of int16."""
+def needs_exact_layer(op: Op, x: Tensor, bias: Term | None) -> bool:
+    """Whether `exact_layer` is needed and can help. It cannot for int16, whose sums of products exceed float32."""
     weights = op.inputs[1]
     if x.type not in ("INT8", "UINT8") or not x.is_quantized or (bias is not None and is_float(bias.dtype)):
         return False
@@ -93,13 +98,13 @@ def is_fine_layer(op: Op, x: Tensor, bias: Term | None) -> bool:
         return False
     if weights.constant is None or op.type == "BATCH_MATMUL":
         depth = max(x.shape[-2 if op.option("adjX") else -1 :][:1], default=1)
-        return _drowns_step(_largest(x) * _largest(weights) * depth, op.outputs[0])
+        return _rounding_reaches_step(_largest(x) * _largest(weights) * depth, op.outputs[0])
     by_channel = np.moveaxis(weights.constant, -1 if op.type == "DEPTHWISE_CONV_2D" else 0, 0)
     scales, count = weights.quantization.scale, math.prod(by_channel.shape[1:])
-    if not _drowns_step(_largest(x) * _largest(weights) * count, op.outputs[0]):
+    if not _rounding_reaches_step(_largest(x) * _largest(weights) * count, op.outputs[0]):
         return False  # This spares most layers a pass over their weights.
     sums = np.abs(by_channel.astype(np.int16) - weights.zero_point).reshape(len(by_channel), count).sum(axis=1)
-    return _drowns_step(_largest(x) * float(np.max(sums * scales, initial=0)), op.outputs[0])
+    return _rounding_reaches_step(_largest(x) * float(np.max(sums * scales, initial=0)), op.outputs[0])
 
 
 def exact_layer(op: Op, layer: Callable[..., Term], source: Tensor, x: Term, weights: Term, bias: Term | None) -> Term:

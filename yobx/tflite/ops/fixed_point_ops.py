@@ -26,7 +26,10 @@ def convert_comparison(op: Op, *operands: Term) -> Term:
 
 
 def _comparable(levels: Term, tensor: Tensor) -> Term:
-    """For a scale above 1, the kernels shift right by a negative count, of which a CPU reads only the low bits."""
+    """Returns the levels in steps of 1 / 256, with the overflow that the kernels have for a scale above 1.
+
+    They then shift right by a negative count, of which a CPU reads only the low bits.
+    """
     x, scale = (levels.int64() - tensor.zero_point) * 256, scale_of(tensor)
     if scale <= 1:
         return rescaled_wrapping(x, scale)

@@ -44,7 +44,7 @@ def hybrid_layer(op: Op, x: Term, weights: Term, layer: Callable[[Term, Term], T
 
 
 def weight_levels(weights: Term) -> Term:
-    """The kernels ignore zero points, and read the uint8 weights of old files as int8."""
+    """Returns the levels as floats. The kernels ignore zero points, and read the uint8 of old files as int8."""
     levels = weights.cast(np.int8)
     size = levels.count.known
     # The builder would store the result of a small Cast. It keeps a DequantizeLinear, but runtimes do not fold that.

@@ -16,7 +16,7 @@ from yobx.lowering.terms import Term, call, node
 from yobx.tflite.graph import Op, Quantization, Tensor
 from yobx.tflite.op_kinds import quantizes_its_input
 from yobx.tflite.ops.common import activated, activation_of, formula, moving, on_levels
-from yobx.tflite.ops.exact_sums import exact_layer, is_fine_layer
+from yobx.tflite.ops.exact_sums import exact_layer, needs_exact_layer
 from yobx.tflite.ops.hybrid import hybrid_layer
 from yobx.tflite.schema import tables
 from yobx.tflite.translation.quantization import dequantized, real
@@ -46,7 +46,7 @@ def with_bias(layer: Term, bias: Term | None) -> Term:
 
 
 def _real_bias(bias: Term | None, x: Tensor, weights: Tensor) -> Term | None:
-    """An integer bias is added to a sum of products of levels. So it has their scale, whatever the file declares."""
+    """Returns the bias as floats. An integer one has the scale of the layer's products, whatever the file declares."""
     if bias is None or is_float(bias.dtype) or bias.static_size(0) == 0:
         return None if bias is None or bias.static_size(0) == 0 else bias.float32().flat()
     if x.quantization is None or weights.quantization is None:
@@ -59,7 +59,7 @@ def _real_bias(bias: Term | None, x: Tensor, weights: Tensor) -> Term | None:
 def _apply_layer(op: Op, layer: Callable[..., Term], x: Term, weights: Term, bias: Term | None) -> Term:
     """Returns `layer(x, weights, bias)` on real numbers, with the op's activation. The channels are the last axis."""
     x_tensor = op.inputs[2 if "TRANSPOSE" in op.type else 0]
-    if is_fine_layer(op, x_tensor, bias):
+    if needs_exact_layer(op, x_tensor, bias):
         return activated(op, exact_layer(op, layer, x_tensor, x, weights, bias))
     bias = _real_bias(bias, x_tensor, op.inputs[1])
     if not quantizes_its_input(op):

@@ -19,7 +19,7 @@ _REDUCTIONS = {
 
 
 def reduced_axes(x: Term, axes: Term) -> Term:
-    """The kernels ignore the axes of a scalar."""
+    """Returns the axes as a vector. The kernels ignore the axes of a scalar."""
     return axes.constant([], INT64) if x.g.get_rank(x.name) == 0 else vector(axes.flat())
 
 
@@ -31,7 +31,7 @@ def convert_reduction(op: Op, x: Term, axes: Term) -> Term:
 
 
 def with_level_for_no_elements(y: Term, x: Term, axes: Term, result: Tensor) -> Term:
-    """For no elements the kernel gives the level 0, whatever it stands for. `y` is the real reduction of `x`."""
+    """Returns `y`, the real reduction of `x`, or the level 0 if there are no elements, as the kernel does."""
     is_empty = call(reductions.reduced_count, x, axes).equals(0)
     if is_empty.known is not None and not is_empty.known:
         return y

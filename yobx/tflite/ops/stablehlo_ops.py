@@ -72,7 +72,7 @@ def _reduction_named(name: str) -> str:
 
 
 def _body_reduction(sts: GraphScope, op: Op) -> str:
-    """LiteRT does not run the body. It looks at the type of the one op in it."""
+    """Returns the reduction for the type of the body's one op. LiteRT too looks only at that, and runs no body."""
     return _reduction_named(" and ".join(each.type for each in sts.context.model.graphs[op.callees[0]].ops) or "no op")
 
 

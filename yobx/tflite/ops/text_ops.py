@@ -47,7 +47,7 @@ def _patterns(offsets: list[int], size: int, gaps: range) -> Iterator[list[int]]
 
 
 def _words(sentence: Term) -> Term:
-    """The kernel never splits at the first byte. If that is a space, it drops the word after it, unless that is all."""
+    """Splits at white space. After a leading space, the kernel drops the first word unless it is the only one."""
     pieces = reduce(Pieces.split, string.whitespace, Pieces.whole(sentence))
     texts, blank = pieces.texts, literal(sentence, "")
     follows_first_space = texts[0].equals(blank) & arange(texts.size(0)).equals(1)

@@ -15,7 +15,7 @@ from yobx.tflite.running.program import Kernels, Program
 
 
 def check_axes_vary(program: Program, inputs: Sequence[Port], state: Sequence[np.ndarray]) -> None:
-    """`inputs` has the shapes that the user asks for. A model that does not run at its own sizes passes."""
+    """Raises for an axis of `inputs` at whose other sizes LiteRT fails, unless it fails at the file's own too."""
     own_sizes, positions, freed = dict[str, int](), dict[str, int](), list[str]()
     for port, tensor in zip(inputs, program.graph.inputs, strict=False):
         shape, declared = port.shape or (), tensor.declared_shape
@@ -31,10 +31,9 @@ def check_axes_vary(program: Program, inputs: Sequence[Port], state: Sequence[np
 
     def failure_at(sizes: Mapping[str, int]) -> SourceError | None:
         try:
-            feed = [
-                np.full(np.array(shape_at(x, sizes), int), "a" if x.dtype == STRING else 1, x.dtype) for x in inputs
-            ]
-            program.run([*feed, *state], [Kernels.OPTIMIZED, Kernels.XNNPACK], FIRST_SECONDS)
+            program.run(
+                [*(_ones(port, sizes) for port in inputs), *state], [Kernels.OPTIMIZED, Kernels.XNNPACK], FIRST_SECONDS
+            )
         except SourceError as error:
             return error
         return None
@@ -53,6 +52,10 @@ def check_axes_vary(program: Program, inputs: Sequence[Port], state: Sequence[np
     if stuck:
         cause = f"at others, {next(iter(stuck.values()))}"
         raise cannot_vary(inputs, {name: own_sizes[name] for name in stuck}, cause)
+
+
+def _ones(port: Port, sizes: Mapping[str, int]) -> np.ndarray:
+    return np.full(np.array(shape_at(port, sizes), int), "a" if port.dtype == STRING else 1, port.dtype)
 
 
 def _other_sizes(name: str, own: Mapping[str, int], positions: Mapping[str, int]) -> Iterator[dict[str, int]]:

@@ -47,7 +47,7 @@ class Stretches:
         self._programs: dict[tuple[Op, ...], Program] = {}
 
     def of(self, ops: tuple[Op, ...]) -> Program:
-        """The program's inputs are the tensors that the ops read and do not compute, and its outputs all the others."""
+        """Returns the program that takes what the ops read from outside, and returns all that they compute."""
         if ops not in self._programs:
             outputs = {tensor for op in ops for tensor in op.outputs}
             read = dict.fromkeys(x for op in ops for x in op.operands if x.constant is None and x not in outputs)
@@ -57,7 +57,7 @@ class Stretches:
 
 
 def record_run(stretches: Stretches, graph: Graph, feed: Sequence[np.ndarray], choices: Sequence[Kernels]) -> Tape:
-    """Runs each op with the first of the `choices` that takes it."""
+    """Records a run of the graph. Each op runs with the first of the `choices` that takes it."""
     tape = Tape(behavior_of)
     tape.inputs = [Value(x, varies=True, grid=_grid_of(tensor)) for x, tensor in zip(feed, graph.inputs, strict=True)]
     tape.outputs = _TFLiteRecorder(tape, stretches, choices).graph(graph, tape.inputs)

@@ -18,9 +18,9 @@ _LAST_OLD_CODE = 127
 
 
 def serialize(model: Model, graph: Graph, changed: Mapping[Tensor, np.ndarray] | None = None) -> bytes:
-    """`graph` becomes the first subgraph. Those of `model` keep their indices, so the first must not be called.
+    """Returns a file whose first subgraph is `graph`. `changed` has other contents for some of the constants.
 
-    `changed` has other contents for some of the constants.
+    The subgraphs of `model` keep their indices, so `graph` must not call the model's first.
     """
     writer, called = _Writer(changed or {}), set(model.called_by(graph.ops))
     others = [model.graphs[i] if i in called else Graph([], [], []) for i in range(1, max(called, default=0) + 1)]

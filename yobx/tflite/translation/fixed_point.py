@@ -1,7 +1,8 @@
 """The fixed-point arithmetic of LiteRT's integer kernels, bit for bit, on int64 terms.
 
-Most quantised ops convert to float arithmetic, which is within one step of the kernel. A recurrence would feed that
-step back and let it grow, so it needs these. Qm.n is an integer that stands for itself divided by 2^n.
+Most quantised ops convert to float arithmetic, which is within one step of the kernel. These functions are for the
+kernels that stray further, and for recurrences, which would feed that step back and let it grow. Qm.n is an integer
+that stands for itself divided by 2^n.
 """
 
 from __future__ import annotations

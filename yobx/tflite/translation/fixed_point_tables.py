@@ -28,7 +28,7 @@ def sigmoid_table(like: Term) -> Term:
 
 
 def tanh_table(like: Term, integer_bits: int) -> Term:
-    """The same for tanh, whose argument has up to 6 integer bits."""
+    """Returns the same kind of table for tanh, whose argument has up to 6 integer bits."""
     values = np.clip(4 * (_two_over_one_plus(_exp_of_negative(integer_bits + 1)) - 2**13), -ONE - 1, ONE)
     values[0] = 0
     positive = _from_differences(like, values)

@@ -21,9 +21,9 @@ from yobx.tflite.translation.scope import Context, GraphScope
 
 
 class TFLiteWalk(Walk[Op, GraphScope]):
-    def __init__(self, g: Builder, model: Model, users_converters: Mapping[str, Converter]) -> None:
+    def __init__(self, g: Builder, model: Model, user_converters: Mapping[str, Converter]) -> None:
         super().__init__()
-        self._users_converters = users_converters
+        self._user_converters = user_converters
         self._context = Context(model, self.refusals, self.call, g, {}, {}, set())
 
     def call(self, g: Builder, graph: Graph, inputs: Sequence[Any], variables: dict[Hashable, str]) -> list[Any]:
@@ -45,8 +45,8 @@ class TFLiteWalk(Walk[Op, GraphScope]):
         return [tensor.name for tensor in op.results]
 
     def apply(self, g: Builder, sts: GraphScope, op: Op, origin: Origin) -> list[Any]:
-        if (own := self._users_converters.get(op.type)) is not None:
-            results = _call_users_converter(g, own, sts, op)
+        if (own := self._user_converters.get(op.type)) is not None:
+            results = _call_user_converter(g, own, sts, op)
         elif op.type in BUILT_IN:
             results = call_converter(g, BUILT_IN[op.type], sts, op, op.path, len(op.results))
         elif is_flex(op.type):  # A model has several kinds of them, so the advice gives the reason once.
@@ -79,8 +79,8 @@ class TFLiteWalk(Walk[Op, GraphScope]):
         return advice_to_register(missing[0], "tflite", "op", "op.inputs[0]") if missing else ""
 
 
-def _call_users_converter(g: Builder, converter: Converter, sts: GraphScope, op: Op) -> list[str]:
-    """A user's converter sees real numbers. Where the builder knows nothing of its results, the file's word counts."""
+def _call_user_converter(g: Builder, converter: Converter, sts: GraphScope, op: Op) -> list[str]:
+    """Calls a user's converter on real numbers. If the builder cannot infer a result's type, the file's is used."""
 
     def as_stored(result: str, tensor: Tensor) -> str:
         g.annotate(result, dtype=tensor.dtype, shape=None if g.get_rank(result) else tensor.declared_shape or None)

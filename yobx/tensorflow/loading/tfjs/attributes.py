@@ -56,7 +56,7 @@ def _set_from_operands(node: Any, definition: Any, dtypes: list[int | None]) -> 
 
 
 def _keep_given_statistics(node: Any, nodes: Nodes) -> None:
-    """TensorFlow.js normalises with the mean that the node is given. In TensorFlow, `is_training` is the default."""
+    """Clears `is_training`, TensorFlow's default, since TensorFlow.js normalises with the mean that it is given."""
     if node.op.startswith("FusedBatchNorm"):
         mean = nodes[node_name(node.input[3])]
         has_mean = mean.op == "Const" and all(dim.size for dim in mean.attr["value"].tensor.tensor_shape.dim)

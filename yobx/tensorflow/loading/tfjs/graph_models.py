@@ -72,7 +72,7 @@ def _graph_def(topology: dict[str, Any] | bytes, weights: Mapping[str, np.ndarra
 
 
 def _restore_constant_names(function: Any) -> None:
-    """The converter puts a function's name before those of its constants. TensorFlow allows no leading underscore."""
+    """Strips the function's name from its constants if it starts with an underscore, which TensorFlow rejects."""
     if (prefix := f"{function.signature.name}/").startswith("_"):
         for node in function.node_def:
             node.name = node.name.removeprefix(prefix)
@@ -98,13 +98,13 @@ def _respell_attributes(topology: dict[str, Any]) -> None:
 
 
 def _float32(number: Any) -> Any:
-    """The largest float32 is written with few digits, and is then a little too large."""
+    """Clamps a finite number to float32's range. Converters round the largest float32 up as they print it."""
     is_too_large = isinstance(number, float) and _FLOAT32_MAX < abs(number) < math.inf
     return math.copysign(_FLOAT32_MAX, number) if is_too_large else number
 
 
 def _base64(text: str | list[int]) -> str:
-    """Early converters wrote a string as an array of bytes."""
+    """Returns a string attribute in base64. Early converters wrote it as an array of bytes."""
     return base64.b64encode(bytes(text)).decode() if isinstance(text, list) else text
 
 
@@ -139,7 +139,7 @@ def _as_declared(array: np.ndarray, declared: int) -> np.ndarray:
 
 
 def _remove_unused_inputs(graph_def: Any) -> None:
-    """Makes nothing wait for the placeholders that freezing has left, so that they need no value."""
+    """Removes the control dependencies on the placeholders that freezing has left, so that those need no value."""
     for node in graph_def.node:
         node.input[:] = [name for name in node.input if is_data(name) or _UNUSED_INPUT not in name]
 

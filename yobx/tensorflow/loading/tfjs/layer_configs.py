@@ -87,7 +87,7 @@ class LayerConfigs:
 
     def __init__(self, custom_objects: Container[str]) -> None:
         self._custom_objects = custom_objects
-        #: Each setting that would have made a difference in Keras, as its layer's name and its own.
+        #: The settings that would have made a difference in Keras, each as a pair of the layer's name and the key.
         self.ignored: list[tuple[str, str]] = []
 
     def translate(self, layer: Item) -> Item:

@@ -15,9 +15,9 @@ import numpy as np
 
 from yobx._errors import ArgumentError, ConversionError
 from yobx._text import printable
+from yobx.frontend.resource_limits import check_growth
 from yobx.frontend.tfjs_files import shards_of
 from yobx.tensorflow.loading.file_access import own_files
-from yobx.tensorflow.safety.resource_limits import check_growth
 
 #: One weight in the manifest: its `name`, `shape` and `dtype`, and perhaps its `quantization`.
 _Entry = dict[str, Any]

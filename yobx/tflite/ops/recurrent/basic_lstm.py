@@ -41,7 +41,7 @@ def _integer_step(joined: Term, weights: Operand, bias: Operand, cell: Operand) 
     sums = matrix_product(joined, _ZERO_POINT, weights.term, weights.zero_point) + bias.term.int64()
     sums = saturated(rescaled(sums, 2**12 * bias.scale), np.int16)
     gates = {name: (tanh if name == "cell" else sigmoid).take(x) for name, x in split_by_gate(sums, _GATES).items()}
-    news = divided(fraction_product(gates["input"], gates["cell"], 15), 2**4)
-    next_cell = saturated(news + fraction_product(gates["forget"], cell.term.int64(), 15), np.int16)
+    admitted = divided(fraction_product(gates["input"], gates["cell"], 15), 2**4)
+    next_cell = saturated(admitted + fraction_product(gates["forget"], cell.term.int64(), 15), np.int16)
     output = fraction_product(gates["output"], tanh.take(saturated(next_cell * 2, np.int16)), 15)
     return saturated(divided(output, 2**8), np.int8) + _ZERO_POINT, next_cell, sums

@@ -136,7 +136,10 @@ def is_batch_major(op: Op) -> bool:
 
 
 def inputs_by_direction(x: Operand, auxiliary: Operand | None, has_weights: bool) -> list[list[Operand]]:
-    """Both directions read an auxiliary input that has weights. Without any, it is the backward direction's input."""
+    """Returns the inputs of the forward and of the backward direction.
+
+    Both read an auxiliary input that has weights. One without weights is the backward direction's only input.
+    """
     if auxiliary is None:
         return [[x], [x]]
     if has_weights and auxiliary.size(-1) != x.size(-1):

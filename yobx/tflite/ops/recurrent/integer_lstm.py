@@ -77,9 +77,9 @@ class IntegerLstm:
 
         forget_gate = gate("forget", cell)
         input_gate = gate("input", cell) if "input" in gates else ONE - forget_gate
-        news = divided(input_gate * gate("cell", cell), 2 ** (30 + self._cell_exponent))
+        admitted = divided(input_gate * gate("cell", cell), 2 ** (30 + self._cell_exponent))
         cell = _limited(
-            divided(forget_gate * cell, 2**15) + news, self._op.option("cellClip"), self._cell.scale, np.int16
+            divided(forget_gate * cell, 2**15) + admitted, self._op.option("cellClip"), self._cell.scale, np.int16
         )
         return [self._output(gate("output", cell) * self._cell_tanh.take(cell)), cell]
 

@@ -38,7 +38,11 @@ class LstmWeights:
 
 
 def read_weights(inputs: Operands, first: int, norms: int | None = None, auxiliary: int | None = None) -> LstmWeights:
-    """The arguments say where the 17 usual weights start, the 4 for normalising, and the 4 auxiliary ones."""
+    """Collects the weights by gate.
+
+    The 17 usual weights start at the position `first`, the 4 for normalising at `norms`, and the 4 auxiliary ones at
+    `auxiliary`.
+    """
     gates = {
         name: Gate(
             kernels=[inputs[start + place] for start in (first, auxiliary) if start is not None],
