@@ -28,3 +28,8 @@ def own_registries():
             restoring.enter_context(patch.dict(registry.USER))
         restoring.enter_context(patch.dict(FRONTENDS))
         yield
+
+
+@pytest.fixture
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

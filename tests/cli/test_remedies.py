@@ -15,12 +15,9 @@ from tests.tensorflow.tf1.support import frozen, network, old_session, v1, weigh
 from yobx import tf2onnx
 from yobx.cli import app
 
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
+
 W = floats(3, 2)
-
-
-@pytest.fixture(autouse=True)
-def in_own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def pasted(path, *flags, **arguments):

@@ -15,10 +15,7 @@ from tests.tensorflow.oracle import chain
 from yobx.cli import app
 from yobx.tf2onnx import command, convert
 
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
 
 def invoke(line, *more, status=0):

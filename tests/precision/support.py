@@ -31,9 +31,9 @@ def perceptron_with_outlier():
     return perceptron(w1=w1, w2=w2)
 
 
-def stored_dtypes(model, least=64):
-    """The dtypes of the initializers with at least so many elements and two axes."""
-    tensors = (x for x in model.graph.initializer if np.prod(x.dims) >= least and sum(n > 1 for n in x.dims) > 1)
+def stored_dtypes(model):
+    """The dtypes of the initializers with at least 64 elements and two axes."""
+    tensors = (x for x in model.graph.initializer if np.prod(x.dims) >= 64 and sum(n > 1 for n in x.dims) > 1)
     return sorted(onnx.helper.tensor_dtype_to_np_dtype(x.data_type).name for x in tensors)
 
 

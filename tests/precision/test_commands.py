@@ -16,10 +16,7 @@ from tests.support import assert_same, floats, op_counts, ports, run
 from tests.tensorflow.oracle import chain
 from yobx.cli import app
 
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
 
 def invoke(line, status=0):

@@ -6,7 +6,7 @@ from tests.support import floats, ints
 from tests.tflite.support import constant, file_of, options, tensor
 from yobx.tflite.graph import Op
 
-RELU, RELU6 = 1, 3
+RELU6 = 3
 
 
 def quantized_network(type="INT8", layers=3, float_border=False):

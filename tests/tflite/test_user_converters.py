@@ -12,7 +12,8 @@ from tests.tflite.graphs import Recorder
 from tests.tflite.support import constant, convert, file_of, options, single_op, tensor
 from yobx.cli import app
 from yobx.tflite.graph import Op
-from yobx.tflite.registry import USER
+
+pytestmark = pytest.mark.usefixtures("own_registries")
 
 OPTIONS = bytes(flexbuffers.Dumps({"factor": 2.0}))
 SCRIPT = """
@@ -22,12 +23,6 @@ import yobx.tflite
 def convert(g, sts, outputs, op):
     return g.op.Mul(sts[op.inputs[0].name], 2.0)
 """
-
-
-@pytest.fixture(autouse=True)
-def no_converter_stays():
-    yield
-    USER.clear()
 
 
 def scale(g, sts, outputs, op):

@@ -23,11 +23,6 @@ ARCHITECTURE = {"class_name": "Sequential", "config": {"layers": [{"class_name":
 TEXT = json.dumps(ARCHITECTURE, indent=1, ensure_ascii=False)
 
 
-@pytest.fixture
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def network(k, *sizes):
     return randomised(sequence(k, *(k.layers.Dense(size, "tanh") for size in sizes)))
 

@@ -8,7 +8,6 @@ from tests.support import fails, op_counts
 from tests.torch.oracle import Module, check, rand, spoiled, whole
 
 LENGTHS = (5, [3, 5]), (7, [6, 1, 4, 4]), (1, [1])
-AXES = {0: "batch", 1: "time"}, {0: "batch"}
 
 
 def batches(batch_first=True, is_sorted=False):

@@ -10,6 +10,8 @@ from tests.torch.oracle import Module, check, rand
 from yobx.torch import op_catalog, registry
 from yobx.torch.analysis.node_arguments import parameters
 
+pytestmark = pytest.mark.usefixtures("own_registries")
+
 
 @torch.library.custom_op("yobx_tests::halves", mutates_args=())
 def halves(x: torch.Tensor, scale: float) -> tuple[torch.Tensor, torch.Tensor]:
@@ -22,12 +24,6 @@ halves.register_fake(lambda x, scale: (x.clone(), x.clone()))
 def convert_halves(g, sts, outputs, node):
     x = sts[node.args[0].name]
     return g.op.Mul(g.op.Floor(x), node.args[1], outputs=outputs[:1]), g.op.Ceil(x)
-
-
-@pytest.fixture(autouse=True)
-def no_registered_converters():
-    yield
-    registry.USER.clear()
 
 
 def refusal(source, *inputs, **options):
