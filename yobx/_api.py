@@ -22,7 +22,7 @@ from yobx.builder.onnx_io.reader import files_of, read_model
 from yobx.builder.protocol import CONVERTER_OPSET
 from yobx.frontend import LoadOptions, SourceModel
 from yobx.frontend.capabilities import traits
-from yobx.frontend.formats import check_dequantizes, check_order, check_takes_weights, require_onnx
+from yobx.frontend.identification import check_dequantizes, check_order, check_takes_weights, require_onnx
 from yobx.frontend.port_names import as_names, is_state_name
 from yobx.frontend.registry import frameworks_prepared, register_built_in, source_at
 from yobx.frontend.remapped_source import NewNames, RemappedSource

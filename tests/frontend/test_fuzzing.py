@@ -17,7 +17,7 @@ import torch
 import yobx
 from tests.tensorflow.loading.test_saved_models import dense, save, vocabulary_table
 from tests.tensorflow.tf1.support import frozen, network, old_session
-from yobx.frontend.formats import identify
+from yobx.frontend.identification import identify
 from yobx.tensorflow.internals import SavedModel
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -83,7 +83,7 @@ def with_other_bytes(data, rng):
 
 @pytest.mark.parametrize("name", FILES)
 def test_other_bytes(originals, copies, monkeypatch, name):
-    monkeypatch.setattr("yobx.frontend.formats.HDF5_SECONDS", 5)
+    monkeypatch.setattr("yobx.frontend.identification.HDF5_SECONDS", 5)
     for seed in range(300 if name.endswith(".h5") else 2000):
         Path(name).write_bytes(with_other_bytes((originals / name).read_bytes(), random.Random(seed)))
         with suppress(yobx.ConversionError):

@@ -46,7 +46,7 @@ def inspect(
     from yobx.cli.summaries import print_table
     from yobx.cli.terminal import running_command
     from yobx.cli.user_code import loading_arguments
-    from yobx.frontend.formats import is_onnx
+    from yobx.frontend.identification import is_onnx
     from yobx.frontend.load_options import LoadOptions
     from yobx.frontend.registry import source_at
     from yobx.targets import ONNXRUNTIME, find_target

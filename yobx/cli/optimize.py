@@ -49,7 +49,7 @@ def optimize(
     )
     from yobx.cli.summaries import print_changes
     from yobx.cli.terminal import running_command
-    from yobx.frontend.formats import require_onnx
+    from yobx.frontend.identification import require_onnx
     from yobx.optimizer.comparison import LacksOperators
     from yobx.output.model_writer import save_model
     from yobx.parity.comparison import Tolerance

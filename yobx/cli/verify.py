@@ -83,7 +83,7 @@ def verify(
     from yobx.cli.output_steps import FilesRead, read_feeds
     from yobx.cli.terminal import running_command
     from yobx.cli.user_code import loading_arguments
-    from yobx.frontend.formats import check_order, require_onnx
+    from yobx.frontend.identification import check_order, require_onnx
     from yobx.frontend.registry import source_at
     from yobx.output.protection import source_files
     from yobx.parity.divergence import CASE_FILES

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from yobx._errors import ArgumentError
-from yobx.frontend.formats import ModelFile, check_takes_weights, identify
+from yobx.frontend.formats import ModelFile
+from yobx.frontend.identification import check_takes_weights, identify
 from yobx.frontend.protocols import Frontend, HasExecutionMode
 
 #: The front ends by name, in the order of registration.

@@ -9,7 +9,8 @@ from typing import Any
 
 from yobx.frontend import LoadOptions, OpEntry, SourceModel
 from yobx.frontend.extras import require_jax
-from yobx.frontend.formats import Format, ModelFile, is_jax_export
+from yobx.frontend.formats import Format, ModelFile
+from yobx.frontend.identification import is_jax_export
 from yobx.stablehlo.references import package_of, references
 
 _OWN, _OTHERS = {"jax", "jaxlib", "flax"}, {"tensorflow", "keras", "tf_keras", "torch"}

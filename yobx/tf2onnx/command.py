@@ -20,7 +20,8 @@ from yobx.cli.output_steps import NOT_CHECKED, FilesRead, require_parity, save
 from yobx.cli.startup import escape_unprintable_output
 from yobx.cli.terminal import running_command
 from yobx.cli.user_code import import_all
-from yobx.frontend.formats import Format, ModelFile, check_dequantizes, identify
+from yobx.frontend.formats import Format, ModelFile
+from yobx.frontend.identification import check_dequantizes, identify
 from yobx.frontend.load_options import LoadOptions
 from yobx.output.atomic import make_folder_for
 from yobx.output.model_writer import save_model

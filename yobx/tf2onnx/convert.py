@@ -21,7 +21,7 @@ from typing import Any, TypeAlias
 import onnx
 
 from yobx._errors import ArgumentError, ConversionError
-from yobx.frontend.formats import identify
+from yobx.frontend.identification import identify
 from yobx.output.atomic import check_writable, make_folder_for
 from yobx.tf2onnx.jobs import Job, named_tensors
 from yobx.tf2onnx.large_models import ExternalTensorStorage, save_large, split_weights

@@ -7,7 +7,8 @@ from typing import Any
 
 from yobx.frontend import LoadOptions, OpEntry, Port, SourceModel
 from yobx.frontend.extras import require_litert
-from yobx.frontend.formats import ModelFile, is_tflite
+from yobx.frontend.formats import ModelFile
+from yobx.frontend.identification import is_tflite
 
 
 class TFLiteFrontend:

@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 import yobx
 from tests.tensorflow.tf1.support import frozen, network, old_session, v1
 from yobx.cli import app
-from yobx.frontend.formats import identify
+from yobx.frontend.identification import identify
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
 CAUSES = {

@@ -15,7 +15,7 @@ from tests.tensorflow.loading.test_keras_audit import refused
 from tests.tensorflow.loading.test_keras_files import X, every_keras, saved, sequence
 from tests.tensorflow.oracle import randomised
 from yobx.cli import app
-from yobx.frontend.formats import identify
+from yobx.frontend.identification import identify
 from yobx.frontend.keras_pairs import architectures_for, read_architecture, weights_for
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")

@@ -17,7 +17,8 @@ from google.protobuf.message import DecodeError
 
 from yobx._errors import ArgumentError, ConversionError
 from yobx._text import printable
-from yobx.frontend.formats import ModelFile, damaged, refuse_pointer
+from yobx.frontend.formats import ModelFile, damaged
+from yobx.frontend.identification import refuse_pointer
 
 
 def read_proto(file: ModelFile, *message_types: Any) -> Any:
