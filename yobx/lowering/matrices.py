@@ -19,6 +19,10 @@ def diagonal(x: Term) -> Term:
     return x.reshape(*x.sizes[:-2], x.size(-2) * x.size(-1)).take(arange(count) * (x.size(-1) + 1), -1)
 
 
+def transposed_if(x: Term, condition: bool) -> Term:
+    return x.T if condition else x
+
+
 def triangle(x: Term, upper: bool) -> Term:
     return node("Trilu", x, upper=upper)
 
@@ -69,7 +73,14 @@ def swapped(order: Term, k: Term, place: Term) -> Term:
     return order.pick(where(rows.equals(k), place, rows.equals(place), k, rows), -1)
 
 
-def lapack_pivots(order: Term, count: Term) -> Term:
+def lapack_lu(x: Term) -> list[Term]:
+    """Returns the results of LAPACK's getrf: the packed LU factors, the pivots and `info`."""
+    factors, order, _ = eliminate(x)
+    pivots = _lapack_pivots(order, minimum(x.size(-2), x.size(-1)))
+    return [factors, pivots, first_failure(diagonal(factors).equals(0))]
+
+
+def _lapack_pivots(order: Term, count: Term) -> Term:
     """Turns a row order into LAPACK's `count` pivots. Step k swaps row k with row `pivots[k]`, counted from 1."""
 
     def step(k: Term, current: Term, pivots: Term) -> list[Term]:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from yobx.frontend.walk import Blocked
 from yobx.lowering import matrices
+from yobx.lowering.matrices import transposed_if
 from yobx.lowering.terms import Term, arange, concat, minimum, nodes, where
 from yobx.stablehlo.graph import Op
 from yobx.stablehlo.ops.common import built_in
@@ -47,10 +48,6 @@ def _letter(op: Op, name: str) -> str:
     return chr(op.attributes[name])
 
 
-def _transposed_if(x: Term, condition: bool) -> Term:
-    return x.T if condition else x
-
-
 def _is_not_finite(x: Term) -> Term:
     """Returns, for each matrix, whether it holds NaN or an infinity."""
     return (x * 0).is_nan().any(-2, -1)
@@ -59,23 +56,23 @@ def _is_not_finite(x: Term) -> Term:
 @_factorisation("cholesky")
 def convert_cholesky(op: Op, x: Term) -> list[Term]:
     is_upper = not op.attributes.get("lower", False)
-    return [_transposed_if(matrices.cholesky(_transposed_if(x, is_upper)), is_upper)]
+    return [transposed_if(matrices.cholesky(transposed_if(x, is_upper)), is_upper)]
 
 
 @_factorisation(*_lapack("potrf"))
 def convert_potrf(op: Op, x: Term) -> list[Term]:
     is_upper, rows = _letter(op, "uplo") == "U", arange(x.size(-1))
-    x = _transposed_if(x, is_upper)
+    x = transposed_if(x, is_upper)
     factor = where(rows[:, None] >= rows, matrices.partial_cholesky(x), x)
-    return [_transposed_if(factor, is_upper), matrices.first_failure(~(matrices.diagonal(factor) > 0))]
+    return [transposed_if(factor, is_upper), matrices.first_failure(~(matrices.diagonal(factor) > 0))]
 
 
 def _solved(x: Term, right: Term, is_left: bool, is_lower: bool, transposes: bool, is_unit: bool) -> Term:
     """Solves a triangular system, with the options of BLAS's trsm."""
     flips = transposes == is_left
-    x = _transposed_if(matrices.with_unit_diagonal(x) if is_unit else x, flips)
-    y = matrices.solve_triangular(x, _transposed_if(right, not is_left), lower=is_lower != flips)
-    return _transposed_if(y, not is_left)
+    x = transposed_if(matrices.with_unit_diagonal(x) if is_unit else x, flips)
+    y = matrices.solve_triangular(x, transposed_if(right, not is_left), lower=is_lower != flips)
+    return transposed_if(y, not is_left)
 
 
 @_factorisation("triangular_solve")
@@ -94,9 +91,7 @@ def convert_trsm(op: Op, x: Term, right: Term, *scale: Term) -> list[Term]:
 
 @_factorisation(*_lapack("getrf"))
 def convert_getrf(op: Op, x: Term) -> list[Term]:
-    factors, order, _ = matrices.eliminate(x)
-    pivots = matrices.lapack_pivots(order, minimum(x.size(-2), x.size(-1)))
-    return [factors, pivots, matrices.first_failure(matrices.diagonal(factors).equals(0))]
+    return matrices.lapack_lu(x)
 
 
 @_factorisation(*_lapack("gtsv"))
@@ -123,13 +118,13 @@ def convert_orgqr(op: Op, packed: Term, scales: Term) -> list[Term]:
 @_factorisation(*_lapack("ormqr"))
 def convert_ormqr(op: Op, packed: Term, scales: Term, y: Term) -> list[Term]:
     is_left, transposes = op.attributes["left"], op.attributes["transpose"]
-    y = matrices.reflected(packed, scales, _transposed_if(y, not is_left), backwards=is_left != transposes)
-    return [_transposed_if(y, not is_left)]
+    y = matrices.reflected(packed, scales, transposed_if(y, not is_left), backwards=is_left != transposes)
+    return [transposed_if(y, not is_left)]
 
 
 @_factorisation(*_lapack("syevd"))
 def convert_syevd(op: Op, x: Term) -> list[Term]:
-    x = _transposed_if(x, _letter(op, "uplo") == "U")
+    x = transposed_if(x, _letter(op, "uplo") == "U")
     values, vectors = matrices.symmetric_eigenvectors(x)
     return [vectors, values, _is_not_finite(matrices.triangle(x, upper=False))]
 
@@ -139,7 +134,7 @@ def convert_gesdd(op: Op, x: Term) -> list[Term | None]:
     mode, info, count = _letter(op, "mode"), _is_not_finite(x), minimum(x.size(-2), x.size(-1))
     height, width = op.inputs[0].shape[-2:]
     is_wide = height is not None and (width is None or height < width)  # The rotations are fewer for a tall matrix.
-    tall = _transposed_if(x, is_wide)
+    tall = transposed_if(x, is_wide)
     if mode != "S":  # Only pinv and lstsq may read the vectors, and they take no more of them than there are values.
         return [None, nodes("TopK", 2, matrices.singular_values(tall), count[None])[0], None, None, info]
     values, left, right = matrices.thin_svd(tall)

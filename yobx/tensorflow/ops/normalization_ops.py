@@ -5,7 +5,7 @@ from __future__ import annotations
 import tensorflow as tf
 
 from yobx.builder.axes import known_rank
-from yobx.lowering.reductions import reduce_mean
+from yobx.lowering.reductions import reduce_mean, reduced_count
 from yobx.lowering.response_norm import response_norm
 from yobx.lowering.terms import Term
 from yobx.tensorflow.ops.common import Builder, Op, State, attribute, formula, operands
@@ -38,7 +38,7 @@ def convert_batch_norm(g: Builder, sts: State, outputs: list[str], op: tf.Operat
         centred = g.op.Sub(wide, broadcast_mean)
         broadcast_variance = reduce_mean(g, g.op.Mul(centred, centred), other_axes, True)
         mean, variance = g.op.Squeeze(broadcast_mean, other_axes), g.op.Squeeze(broadcast_variance, other_axes)
-        count = g.op.Cast(g.op.ReduceProd(g.op.Gather(g.op.Shape(x), other_axes), keepdims=0), to=g.get_type(scale))
+        count = g.op.Cast(reduced_count(g, x, other_axes), to=g.get_type(scale))
         unbiased = g.op.Mul(variance, g.op.Div(count, g.op.Max(g.op.Sub(count, 1), 1)))
         running = _moving_average(g, op, running[0], mean), _moving_average(g, op, running[1], unbiased)
     else:

@@ -10,6 +10,7 @@ import ml_dtypes
 from yobx._errors import ConversionError
 from yobx.lowering import matrices
 from yobx.lowering.iteration import loop
+from yobx.lowering.matrices import transposed_if
 from yobx.lowering.terms import Term, arange, concat, maximum, minimum, where
 from yobx.torch.ops.common import aten
 from yobx.torch.ops.reductions import product_of
@@ -17,10 +18,6 @@ from yobx.torch.translation.scope import OpContext
 
 _VECTORS_REFUSED = "the signs of its vectors come from the steps of LAPACK's solver; its values alone convert"
 _TAYLOR_TERMS = 20
-
-
-def _transposed_if(x: Term, condition: bool) -> Term:
-    return x.T if condition else x
 
 
 def _sign_and_pivots(x: Term) -> tuple[Term, Term]:
@@ -57,11 +54,11 @@ def solve(at: OpContext, x: Term, right: Term, is_left: bool) -> Term:
     """Solves `x @ y = right` for y, or `y @ x = right` if not `is_left`."""
     # The shapes are compared as text, since comparing symbolic sizes would make PyTorch add a guard.
     is_vector = right.rank == 1 or str(at.inferred_argument(0).shape[:-1]) == str(at.inferred_argument(1).shape)
-    x = _transposed_if(x.float64(), not is_left)
+    x = transposed_if(x.float64(), not is_left)
     right = right.float64()[..., None] if is_vector else right.float64()
-    right = _transposed_if(right, not is_left)
+    right = transposed_if(right, not is_left)
     y = matrices.solve(x.expand(*right.sizes[:-2], 1, 1), right.expand(*x.sizes[:-2], 1, 1))
-    y = _transposed_if(y, not is_left)
+    y = transposed_if(y, not is_left)
     return y[..., 0] if is_vector else y
 
 
@@ -73,9 +70,9 @@ aten("_linalg_solve_ex")(lambda at, x, right, is_left: [solve(at, x, right, is_l
 def solve_triangular(
     at: OpContext, x: Term, right: Term, is_upper: bool, is_left: bool, has_unit_diagonal: bool
 ) -> Term:
-    x, right = (_transposed_if(y.float64(), not is_left) for y in (x, right))
+    x, right = (transposed_if(y.float64(), not is_left) for y in (x, right))
     x = matrices.with_unit_diagonal(x) if has_unit_diagonal else x
-    return _transposed_if(matrices.solve_triangular(x, right, lower=is_upper != is_left), not is_left)
+    return transposed_if(matrices.solve_triangular(x, right, lower=is_upper != is_left), not is_left)
 
 
 @aten("triangular_solve")
@@ -83,14 +80,14 @@ def triangular_solve(
     at: OpContext, right: Term, x: Term, is_upper: bool, transposes: bool, has_unit_diagonal: bool
 ) -> list[Term]:
     """Converts the deprecated form of `solve_triangular`, which also returns the broadcast matrix."""
-    matrix = _transposed_if(x, transposes)
+    matrix = transposed_if(x, transposes)
     y = solve_triangular(at, matrix, right, is_upper != transposes, is_left=True, has_unit_diagonal=has_unit_diagonal)
     return [y, x.expand(*y.sizes[:-2], 1, 1)]
 
 
 @aten("linalg_cholesky cholesky")
 def cholesky(at: OpContext, x: Term, is_upper: bool) -> Term:
-    return _transposed_if(matrices.cholesky(_transposed_if(x.float64(), is_upper)), is_upper)
+    return transposed_if(matrices.cholesky(transposed_if(x.float64(), is_upper)), is_upper)
 
 
 @aten("linalg_cholesky_ex")
@@ -99,14 +96,14 @@ def cholesky_with_info(at: OpContext, x: Term, is_upper: bool) -> list[Term]:
 
     PyTorch leaves the factor unspecified where `info` is not 0.
     """
-    y = matrices.partial_cholesky(_transposed_if(x.float64(), is_upper))
+    y = matrices.partial_cholesky(transposed_if(x.float64(), is_upper))
     info = matrices.first_failure(~(matrices.diagonal(y) > 0))
-    return [_transposed_if(matrices.triangle(y, upper=False), is_upper), info]
+    return [transposed_if(matrices.triangle(y, upper=False), is_upper), info]
 
 
 @aten("cholesky_solve")
 def cholesky_solve(at: OpContext, right: Term, factor: Term, is_upper: bool) -> Term:
-    lower = _transposed_if(factor.float64(), is_upper)
+    lower = transposed_if(factor.float64(), is_upper)
     upper = lower.T
     y = matrices.solve_triangular(lower, right.float64(), lower=True)
     return matrices.solve_triangular(upper, y, lower=False)
@@ -128,9 +125,7 @@ def _permutation(pivots: Term, size: Term) -> Term:
 
 @aten("linalg_lu_factor_ex")
 def lu_factor(at: OpContext, x: Term, uses_pivoting: bool) -> list[Term]:
-    factors, order, _ = matrices.eliminate(x.float64())
-    pivots = matrices.lapack_pivots(order, minimum(x.size(-2), x.size(-1)))
-    return [factors, pivots, matrices.first_failure(matrices.diagonal(factors).equals(0))]
+    return matrices.lapack_lu(x.float64())
 
 
 @aten("lu_unpack")
@@ -157,7 +152,7 @@ def lu_solve(at: OpContext, x: Term, pivots: Term, right: Term, is_left: bool, i
     """Solves a system whose matrix is factorised already. `x` holds L below its diagonal, and U on and above it."""
     factors = x.float64()
     permutation = _permutation(pivots, x.size(-1))
-    y = _transposed_if(right.float64(), not is_left)
+    y = transposed_if(right.float64(), not is_left)
     if is_left != is_adjoint:
         y = solve_triangular(at, factors, permutation.T @ y, is_upper=False, is_left=True, has_unit_diagonal=True)
         y = solve_triangular(at, factors, y, is_upper=True, is_left=True, has_unit_diagonal=False)
@@ -165,7 +160,7 @@ def lu_solve(at: OpContext, x: Term, pivots: Term, right: Term, is_left: bool, i
         transposed = factors.T
         y = solve_triangular(at, transposed, y, is_upper=False, is_left=True, has_unit_diagonal=False)
         y = permutation @ solve_triangular(at, transposed, y, is_upper=True, is_left=True, has_unit_diagonal=True)
-    return _transposed_if(y, not is_left)
+    return transposed_if(y, not is_left)
 
 
 @aten("linalg_qr")
@@ -181,8 +176,8 @@ def householder_product(at: OpContext, x: Term, scales: Term) -> Term:
 
 @aten("ormqr")
 def times_q(at: OpContext, x: Term, scales: Term, y: Term, is_left: bool, transposes: bool) -> Term:
-    y = _transposed_if(y.float64(), not is_left)
-    return _transposed_if(matrices.reflected(x.float64(), scales.float64(), y, is_left != transposes), not is_left)
+    y = transposed_if(y.float64(), not is_left)
+    return transposed_if(matrices.reflected(x.float64(), scales.float64(), y, is_left != transposes), not is_left)
 
 
 def _singular_values(x: Term) -> Term:
@@ -206,7 +201,7 @@ def svd(at: OpContext, x: Term, is_full: bool, has_vectors: bool) -> list[Term |
 
 @aten("linalg_eigvalsh")
 def eigenvalues(at: OpContext, x: Term, triangle: str) -> Term:
-    return matrices.symmetric_eigenvalues(_transposed_if(x.float64(), triangle.upper() == "U"))
+    return matrices.symmetric_eigenvalues(transposed_if(x.float64(), triangle.upper() == "U"))
 
 
 @aten("_linalg_eigh")

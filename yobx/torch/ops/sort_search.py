@@ -12,7 +12,7 @@ import numpy as np
 from yobx.builder.dtypes import BOOL, FLOAT64, is_float
 from yobx.lowering import sort_search
 from yobx.lowering.segments import count_segments, reduce_segments, segment_count
-from yobx.lowering.terms import Term, arange, concat, maximum, minimum, nodes, product, vector, where
+from yobx.lowering.terms import Term, arange, concat, maximum, minimum, product, vector, where
 from yobx.torch.ops.common import Number, at_least_1d, aten, axes_of, formula, numeric, squeezed, widened
 from yobx.torch.ops.creation import linspace
 from yobx.torch.ops.reductions import largest, smallest
@@ -31,15 +31,11 @@ def _sort_keys(x: Term) -> Term:
 
 def _top_indices(x: Term, count: Term, axis: int, descending: bool) -> Term:
     """Returns the indices of the first `count` elements in sorted order. Equal elements keep their order."""
-
-    def first(keys: Term, count: Term) -> Term:
-        return nodes("TopK", 2, keys, vector(count), axis=axis % x.rank, largest=descending)[1]
-
     if x.dtype != FLOAT64:
-        return first(_sort_keys(x), count)
-    # No wider dtype has room for a key above infinity, so a second, stable sort moves NaN past infinity.
-    order = first(where(x.is_nan(), math.inf, x), x.size(axis))
-    return order.pick(first(numeric(x.is_nan()).pick(order, axis), count), axis)
+        return sort_search.top_places([(_sort_keys(x), descending)], axis, count)
+    # No wider dtype has room for a key above infinity, so a key of its own moves NaN past infinity.
+    keys = numeric(x.is_nan()), where(x.is_nan(), math.inf, x)
+    return sort_search.top_places([(key, descending) for key in keys], axis, count)
 
 
 @aten("topk")
