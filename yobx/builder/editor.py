@@ -218,7 +218,7 @@ def consumers(g: GraphBuilder, name: str) -> list[Node]:
 
 def is_output(node: Node) -> bool:
     """Whether `node` is the Identity that the builder adds for each output of a graph."""
-    return node.outputs[0].is_graph_output()
+    return node.kind == "Identity" and node.outputs[0].is_graph_output()
 
 
 def inputs(g: GraphBuilder) -> list[str]:
