@@ -40,7 +40,7 @@ from yobx.parity.inputs.generated_feeds import NO_INPUTS
 from yobx.parity.inputs.given_feeds import Feeds
 from yobx.parity.onnx_file import OnnxFile
 from yobx.parity.option_clues import OptionClues
-from yobx.precision import PrecisionRequest, Reduction
+from yobx.precision import PrecisionRequest, PrecisionTuner
 from yobx.precision.calibration_data import as_paths
 from yobx.precision.claims import claim_of
 from yobx.precision.request import check_max_error
@@ -139,22 +139,22 @@ def to_onnx(
         extra_converters=extra_converters or {},
     )
 
-    def convert(tried: LoadOptions) -> tuple[ConvertedModel, Reduction | None]:
+    def convert(tried: LoadOptions) -> tuple[ConvertedModel, PrecisionTuner | None]:
         names = input_names
         if tried is not options and isinstance(names, Mapping):  # A cut may remove an input with its name unchanged.
             names = {old: new for old, new in names.items() if old != new}
         loaded = RemappedSource(load_source(source, tried), names, output_names, channels_first)
-        reduction = Reduction(loaded, request, target) if request and tried is options else None
+        tuner = PrecisionTuner(loaded, request, target) if request and tried is options else None
         conversion, original = Conversion.of(loaded, target, opset, skip_passes), OriginalSource(loaded)
         files = [*source_files(source), *as_paths(calibration)]
         checked, carried = conversion.run(), loaded.metadata(loaded.signature)
         add_metadata(checked.model.skeleton, carried.entries)
         checked.warnings.extend(carried.warnings)
-        return ConvertedModel(checked, conversion, original, files, original.initial_state), reduction
+        return ConvertedModel(checked, conversion, original, files, original.initial_state), tuner
 
     with completing_remedies(source, options, convert):
-        converted, reduction = convert(options)
-    return _finished(converted, metadata, verify_in_runtime and target.installed_engine.is_external, reduction)
+        converted, tuner = convert(options)
+    return _finished(converted, metadata, verify_in_runtime and target.installed_engine.is_external, tuner)
 
 
 def optimize(
@@ -194,16 +194,16 @@ def optimize(
     if request is not None:
         opset = request.opset_for_file(opset, opsets_of(original.model.skeleton).get("", CONVERTER_OPSET))
     with ExitStack() as stack:
-        reduction = Reduction(stack.enter_context(original.opened()), request, target) if request else None
+        tuner = PrecisionTuner(stack.enter_context(original.opened()), request, target) if request else None
         optimized = optimize_graph(original.model, target, opset, skip_passes, dynamic_shapes is not None)
         converted = ConvertedModel(
             CheckedModel(optimized.model, optimized.warnings), optimized.conversion, original, files
         )
-        return _finished(converted, metadata, verify_in_runtime and target.installed_engine.is_external, reduction)
+        return _finished(converted, metadata, verify_in_runtime and target.installed_engine.is_external, tuner)
 
 
 def _finished(
-    converted: ConvertedModel, metadata: Mapping[str, str], verifies: bool, reduction: Reduction | None
+    converted: ConvertedModel, metadata: Mapping[str, str], verifies: bool, tuner: PrecisionTuner | None
 ) -> ConvertedModel:
     add_metadata(converted.exported_model.skeleton, metadata)
     if verifies:
@@ -211,7 +211,7 @@ def _finished(
             converted.warnings += _refuse_if_wrong(converted.verify())
         except SourceCannotRun:
             converted.warnings.append("The file loads in its runtime, but was not run, since the source cannot be.")
-    return converted if reduction is None else converted.reduced_by(reduction)
+    return converted if tuner is None else converted.in_lower_precision(tuner)
 
 
 def _refuse_if_wrong(report: Report) -> list[str]:

@@ -37,7 +37,7 @@ from yobx.parity.onnx_file import OnnxFile
 from yobx.parity.verification import Verification
 from yobx.passes.pass_list import pass_list
 from yobx.passes.runner import Pass, run_passes
-from yobx.precision import Reduced, Reduction
+from yobx.precision import LowPrecisionModel, PrecisionTuner
 from yobx.targets import Target
 from yobx.targets.portable.guards import for_int8
 
@@ -117,21 +117,21 @@ def check_model(model: ExportedModel, target: Target) -> list[str]:
     return [*target.caveats, *target.check_load(model)]
 
 
-def lower_precision(model: ExportedModel, conversion: Conversion, reduction: Reduction) -> Reduced | None:
+def lower_precision(model: ExportedModel, conversion: Conversion, tuner: PrecisionTuner) -> LowPrecisionModel | None:
     """Lowers the model that `conversion` gave, and checks the result. Returns None if it has nothing to lower."""
     target, plain = conversion.target, model
     has_guards = target.is_exact and any(node.op_type in ("If", "IsNaN") for node in all_nodes(model.skeleton.graph))
-    if reduction.loses_nan and has_guards:  # They could never act, and would keep layers from fusing.
+    if tuner.loses_nan and has_guards:  # They could never act, and would keep layers from fusing.
         plain = conversion.export(replace(conversion, target=for_int8(target)).build_graph())
         add_metadata(plain.skeleton, metadata_of(model.skeleton))
-    if (reduced := reduction.run(plain, model)) is None:
+    if (lowered := tuner.run(plain, model)) is None:
         return None
-    check_model(reduced.model, target)
+    check_model(lowered.model, target)
     if target.find_obstacles is not None:
-        graph = import_model(reduced.model.skeleton, weights=reduced.model.weights)
+        graph = import_model(lowered.model.skeleton, weights=lowered.model.weights)
         if obstacles := target.find_obstacles(graph):
             raise UnsupportedOpsError(obstacles, "Choose another precision, or another target.")
-    return reduced
+    return lowered
 
 
 def _run_checker(model: onnx.ModelProto) -> None:

@@ -27,7 +27,7 @@ from yobx.parity.comparison import Tolerance
 from yobx.parity.engines.engine import Engine, choose_engine
 from yobx.parity.inputs.given_feeds import Feeds
 from yobx.parity.onnx_file import OnnxFile
-from yobx.precision import PrecisionSummary, Reduced, Reduction
+from yobx.precision import LowPrecisionModel, PrecisionSummary, PrecisionTuner
 from yobx.precision.verification import verify_lossy
 
 
@@ -87,7 +87,7 @@ class ConvertedModel:
         initial_state: Mapping[str, np.ndarray] = MappingProxyType({}),
     ) -> None:
         self._conversion, self._original = conversion, original
-        self._reduced: Reduced | None = None
+        self._lowered: LowPrecisionModel | None = None
         #: Every way in which the model knowingly differs from its source.
         self.warnings = checked.warnings
         #: For each variable that the source assigns to, the name of its input and its value at conversion.
@@ -98,15 +98,15 @@ class ConvertedModel:
         #: For yobx's commands: the graph with its weights kept apart, and the files that no output may replace.
         self.exported_model, self.source_files = checked.model, source_files
 
-    def reduced_by(self, reduction: Reduction) -> ConvertedModel:
+    def in_lower_precision(self, tuner: PrecisionTuner) -> ConvertedModel:
         """For yobx's own use: returns the model in a lower precision."""
-        reduced = lower_precision(self.exported_model, self._conversion, reduction)
-        if reduced is None:
+        lowered = lower_precision(self.exported_model, self._conversion, tuner)
+        if lowered is None:
             self.warnings.append("The precision is as it was, since the model has nothing that can be lowered.")
             return self
-        checked = CheckedModel(reduced.model, [*self.warnings, *reduced.summary.warnings])
+        checked = CheckedModel(lowered.model, [*self.warnings, *lowered.summary.warnings])
         result = ConvertedModel(checked, self._conversion, self._original, self.source_files, self.initial_state)
-        result._reduced, result.precision, result.full_precision = reduced, reduced.summary, self
+        result._lowered, result.precision, result.full_precision = lowered, lowered.summary, self
         return result
 
     @cached_property
@@ -136,9 +136,9 @@ class ConvertedModel:
         """
         tolerance = Tolerance(rtol, atol)
         runner = choose_engine(engine, provider, self._conversion.target.installed_engine)
-        if self._reduced is None:
+        if self._lowered is None:
             return self._original.compare(self.exported_model, self._conversion, runner, feeds, tolerance, locate)
         with temporary_model() as path, self._original.opened() as source:
             self.save(path)
-            feeds = self._reduced.held_out if feeds is None else feeds
-            return verify_lossy(source, OnnxFile(path, runner), self._reduced.claim, feeds, tolerance, locate)
+            feeds = self._lowered.held_out if feeds is None else feeds
+            return verify_lossy(source, OnnxFile(path, runner), self._lowered.claim, feeds, tolerance, locate)

@@ -53,7 +53,9 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Reduced:
+class LowPrecisionModel:
+    """A model in float16 or int8, with what was measured of it."""
+
     model: ExportedModel
     summary: PrecisionSummary
     claim: Claim
@@ -61,8 +63,8 @@ class Reduced:
     held_out: list[Feed] | None
 
 
-class Reduction:
-    """Lowers the precision of one source's model."""
+class PrecisionTuner:
+    """Lowers the precision of one source's model, as far as the requested error allows."""
 
     def __init__(self, source: RunnableModel, request: PrecisionRequest, target: Target) -> None:
         """Checks the calibration data, which needs only the source. `run` does the work."""
@@ -79,7 +81,7 @@ class Reduction:
         """Whether the file rounds its activations to integers, which have no NaN and no infinity."""
         return self._request.precision == INT8
 
-    def run(self, model: ExportedModel, before: ExportedModel) -> Reduced | None:
+    def run(self, model: ExportedModel, before: ExportedModel) -> LowPrecisionModel | None:
         """Returns `model` in the lower precision, or None if it has nothing to lower.
 
         It raises `ConversionError` if no lower form is within the error. The summary compares the result with `before`.
@@ -109,7 +111,7 @@ class Reduction:
         claim = Claim(request.precision, request.max_error, spreads)
         add_metadata(result.skeleton, claim.metadata)
         held_out = [sample.feed for sample in self._samples] if self._data else None
-        return Reduced(result, self._summary(scheme, lowered, before, result, report), claim, held_out)
+        return LowPrecisionModel(result, self._summary(scheme, lowered, before, result, report), claim, held_out)
 
     def _calibrated_scheme(self, model: ExportedModel) -> Scheme:
         request, index, form = self._request, GraphIndex(model), self._target.int8_form
