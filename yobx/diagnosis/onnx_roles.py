@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import onnx
 
-from yobx.frontend.operand_roles import Cut, Index, Keys, Role, compared, thresholds
+from yobx.frontend.operand_roles import Cut, Index, Keys, Role, RoleRules, compared, coordinates, thresholds
 from yobx.frontend.tape import Value
 
 
 def roles_of(node: onnx.NodeProto, operands: Sequence[Value]) -> list[Role]:
     """`operands` has a value for each input that the node does not leave out."""
-    if node.op_type in _RULES:
-        given = iter(operands)
-        inputs = [next(given) if name else None for name in node.input]
-        settings = {entry.name: onnx.helper.get_attribute_value(entry) for entry in node.attribute}
-        with suppress(AttributeError, IndexError, ValueError):  # An operand may have failed, or have a wrong rank.
-            return list(_RULES[node.op_type](settings, *inputs))
-    return []
+    if node.op_type not in _ROLES:
+        return []
+    given = iter(operands)
+    inputs = [next(given) if name else None for name in node.input]
+    settings = {entry.name: onnx.helper.get_attribute_value(entry) for entry in node.attribute}
+    return _ROLES.apply(node.op_type, settings, *inputs)
 
 
 def _along_axis(settings: dict[str, Any], x: Value, indices: Value, *_: Any) -> list[Role]:
@@ -29,7 +27,7 @@ def _along_axis(settings: dict[str, Any], x: Value, indices: Value, *_: Any) -> 
 
 
 def _coordinates(settings: dict[str, Any], x: Value, indices: Value, *_: Any) -> list[Role]:
-    return [Index(indices, np.array(x.data.shape[settings.get("batch_dims", 0) :][: indices.data.shape[-1]]))]
+    return [coordinates(indices, x.data.shape[settings.get("batch_dims", 0) :])]
 
 
 def _slice(settings: dict[str, Any], x: Value, *operands: Value | None) -> list[Role]:
@@ -45,17 +43,16 @@ def _label_encoder(settings: dict[str, Any], x: Value) -> list[Role]:
 
 
 _RULES: dict[str, Callable[..., Iterable[Role]]] = {
-    **dict.fromkeys(("Gather", "GatherElements", "ScatterElements"), _along_axis),
-    **dict.fromkeys(("GatherND", "ScatterND"), _coordinates),
+    "Gather GatherElements ScatterElements": _along_axis,
+    "GatherND ScatterND": _coordinates,
     "OneHot": lambda settings, ids, depth, values: [Index(ids, depth.data.item())],
     "LabelEncoder": _label_encoder,
-    **dict.fromkeys(
-        ("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Max", "Min"),
-        lambda settings, *inputs: compared(inputs[0], inputs[-1]),
-    ),
+    "Less LessOrEqual Greater GreaterOrEqual Max Min": lambda settings, *inputs: compared(inputs[0], inputs[-1]),
     "Equal": lambda settings, a, b: compared(a, b, is_equality=True),
-    **dict.fromkeys(("Relu", "LeakyRelu", "PRelu", "Elu", "Selu", "Sign"), lambda settings, x, *_: thresholds(x, 0)),
+    "Relu LeakyRelu PRelu Elu Selu Sign": lambda settings, x, *_: thresholds(x, 0),
     "Clip": lambda settings, x, *limits: thresholds(x, *limits, settings.get("min"), settings.get("max")),
     "HardSwish": lambda settings, x: thresholds(x, -3, 3),
     "Slice": _slice,
 }
+#: A rule may also fail because an operand could not be computed, and so has no shape.
+_ROLES = RoleRules(_RULES, also_ignored=(AttributeError,))

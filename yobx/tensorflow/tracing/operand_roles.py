@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
 from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from yobx.frontend.op_catalog import entries_for
 from yobx.frontend.operand_roles import (
     HALVES,
     NOT_FINITE,
@@ -22,7 +20,9 @@ from yobx.frontend.operand_roles import (
     Need,
     Requirement,
     Role,
+    RoleRules,
     compared,
+    coordinates,
     thresholds,
 )
 from yobx.frontend.tape import Value
@@ -32,11 +32,7 @@ _Rule: TypeAlias = Callable[[tf.Operation, _Operands], Iterable[Role]]
 
 
 def roles_of(op: tf.Operation, operands: _Operands) -> list[Role]:
-    roles: list[Role] = []
-    for rule in _rules_for(op.type):
-        with suppress(IndexError, ValueError):  # The op may have rejected these operands for their rank.
-            roles += rule(op, operands)
-    return roles
+    return _ROLES.apply(op.type, op, operands)
 
 
 def _shape(table: Value) -> tuple[int, ...]:
@@ -47,10 +43,6 @@ def _shape(table: Value) -> tuple[int, ...]:
 def _gather(op: tf.Operation, x: _Operands) -> Iterator[Role]:
     axis = x[2].data.item() if op.type == "GatherV2" else op.get_attr("batch_dims") if "Resource" in op.type else 0
     yield Index(x[1], _shape(x[0])[axis])
-
-
-def _coordinates(indices: Value, shape: Sequence[int]) -> Role:
-    return Index(indices, np.array(shape[: indices.data.shape[-1]]))
 
 
 def _strided_slice(op: tf.Operation, x: _Operands) -> Iterator[Role]:
@@ -78,8 +70,8 @@ def _needs(need: Need, position: int = 0) -> _Rule:
 
 _RULES: dict[str, _Rule] = {
     "Gather GatherV2 ResourceGather": _gather,
-    "GatherNd ResourceGatherNd TensorScatter* ResourceScatterNd*": lambda op, x: [_coordinates(x[1], _shape(x[0]))],
-    "ScatterNd": lambda op, x: [_coordinates(x[0], x[2].data)],
+    "GatherNd ResourceGatherNd TensorScatter* ResourceScatterNd*": lambda op, x: [coordinates(x[1], _shape(x[0]))],
+    "ScatterNd": lambda op, x: [coordinates(x[0], x[2].data)],
     "ResourceScatter[AUSMD]*": lambda op, x: [Index(x[1], _shape(x[0])[0])],
     "OneHot": lambda op, x: [Index(x[0], x[1].data)],
     "UnsortedSegment*": lambda op, x: [Index(x[1], x[2].data)],
@@ -117,8 +109,4 @@ _RULES: dict[str, _Rule] = {
     "Mfcc": _needs(Need.SAMPLE_RATE, 1),
     "StringToNumber": _needs(Need.NUMERALS),
 }
-
-
-@cache
-def _rules_for(op_type: str) -> list[_Rule]:
-    return entries_for(op_type, _RULES)
+_ROLES = RoleRules(_RULES)
