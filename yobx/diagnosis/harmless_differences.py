@@ -108,11 +108,8 @@ def _tie_between_whole_runs(alignment: Alignment, trial: Trial, allowed: Mapping
     Op by op the two sides met no tie. The whole runs round in other ways, and do not show the values inside them.
     """
     for index, limit in allowed.items():
-        got, want, in_source = (
-            (trial.results or [])[index],
-            trial.sample.expected[index],
-            alignment.source.outputs[index],
-        )
+        got, want = (trial.results or [])[index], trial.sample.expected[index]
+        in_source = alignment.source.outputs[index]
         differs = absolute_errors(got, want) > limit if got.shape == want.shape else True
         ops = steps_leading_to([in_source])
         for op in (op for op in ops if op.jumps and any(x.varies for x in op.inputs)):

@@ -57,7 +57,7 @@ def align_model(source: Tape, model: ExportedModel, runner: NodeRunner, trial: T
     No value matches after one that differs. So each round forces a pair for the first such value and runs the graph
     again, until the forced pair is a fault and not a harmless difference.
     """
-    outputs = [None if index is None else trial.file.output_names[index] for index in trial.pairing.outputs]
+    outputs = trial.pairing.in_source_order(trial.file.output_names)
     stepper = Stepper(model, trial.pairing.feed(trial.sample), outputs, runner)
     if trial.timed_out:
         stepper.limit_steps_by(source)

@@ -253,7 +253,7 @@ class QuantizedOps:
     def _stepper_for(self, trial: Trial) -> Stepper:
         feed, file = trial.pairing.feed(trial.sample), trial.file
         if self._stepper is None:
-            outputs = [None if index is None else file.output_names[index] for index in trial.pairing.outputs]
+            outputs = trial.pairing.in_source_order(file.output_names)
             self._stepper = Stepper(read_model(file.path), feed, outputs, NodeRunner(file.engine))
         return self._stepper.given(feed)
 

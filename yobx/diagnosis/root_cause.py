@@ -130,7 +130,7 @@ class RootCauseSearch:
         trial = self._trial
         with suppress(Exception):  # onnxruntime's errors share no narrower base class.
             results = run_session(self._open_at(level), trial.pairing.feed(trial.sample), trial.seconds)
-            return [None if index is None else results[index] for index in trial.pairing.outputs]
+            return trial.pairing.in_source_order(results)
         return None
 
     def _outputs_of(self, alignment: Alignment) -> list[Any]:

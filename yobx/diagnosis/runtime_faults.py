@@ -22,7 +22,7 @@ def runtime_fault(trial: Trial) -> Divergence | None:
         results = OnnxFile(trial.file.path, STAND_IN).run(feed, trial.seconds)
     except RunError:
         return None
-    if trial.is_wrong([None if index is None else results[index] for index in trial.pairing.outputs]):
+    if trial.is_wrong(trial.pairing.in_source_order(results)):
         return None
     # A far smaller error than that of the outputs is more likely rounding, so it counts only if there is no other.
     pairs = [(trial.results[i], trial.sample.expected[i]) for i in trial.failing] if trial.results else []

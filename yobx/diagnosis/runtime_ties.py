@@ -73,7 +73,7 @@ def _rounded_values(
     with ExitStack() as files:
         file = trial.file.rewritten(add_outputs, {}, files)
         results = file.run(trial.pairing.feed(trial.sample), trial.seconds)
-    if not _are_trial_results([None if i is None else results[i] for i in trial.pairing.outputs], trial, allowed):
+    if not _are_trial_results(trial.pairing.in_source_order(results), trial, allowed):
         return {}
     return {wanted[name]: y for name, y in zip(file.output_names, results, strict=True) if name in wanted}
 

@@ -126,12 +126,9 @@ def compare(got: np.ndarray, want: np.ndarray, allowed: Allowed) -> Difference:
     errors = absolute_errors(got, want)
     problem = _describe(got, want, np.where(errors > allowed, errors, 0))
     if not is_float(dtype):
-        is_inexact = is_integer(dtype) and errors.any()
-        return (
-            Difference(float(errors.max()), problem, float(_magnitudes(want).max()))
-            if is_inexact
-            else Difference(problem=problem)
-        )
+        if is_integer(dtype) and errors.any():
+            return Difference(float(errors.max()), problem, float(_magnitudes(want).max()))
+        return Difference(problem=problem)
     scale = np.abs(want).max(initial=0, where=np.isfinite(want))
     return Difference(float(errors.max(initial=0)), problem, float(scale))
 
@@ -166,9 +163,8 @@ def _quick_error(got: np.ndarray, want: np.ndarray, tolerance: Tolerance) -> Rel
         return None
     if error > 2 * rtol * largest:
         return RelativeError(error / largest, False)
-    return (
-        RelativeError(error / largest, True) if (errors <= rtol * (sizes + min(rms, 1) / _SMALL_SLICE)).all() else None
-    )
+    agrees = (errors <= rtol * (sizes + min(rms, 1) / _SMALL_SLICE)).all()
+    return RelativeError(error / largest, True) if agrees else None
 
 
 def rounding_noise(want: np.ndarray, variants: Sequence[np.ndarray], allowed: Allowed) -> Allowed:

@@ -105,11 +105,9 @@ class KernelSpread:
                 f"the outputs are up to {_steps(self._steps_of_file)} from {framework}'s, whose own kernels end {own}"
                 f" on these inputs: {cause}"
             )
-        return (
-            f"{framework}'s own kernels differ about as much as the file does: {cause}"
-            if self._has_excused_floats
-            else None
-        )
+        if self._has_excused_floats:
+            return f"{framework}'s own kernels differ about as much as the file does: {cause}"
+        return None
 
 
 def _steps(count: float) -> str:

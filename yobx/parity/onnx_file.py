@@ -36,7 +36,7 @@ class OnnxFile:
         self.proto = model.with_weights_as_inputs()
         graph = model.skeleton.graph
         stored = {*self.settings, *(tensor.name for tensor in (*graph.initializer, *model.weights))}
-        self.inputs = [_port(info) for info in graph.input if info.name not in stored]
+        self.inputs = [_input_port(info) for info in graph.input if info.name not in stored]
         self.is_from_yobx = self.proto.producer_name == PRODUCER
         #: Whether the file and its engine are both meant for NaN, infinity and empty inputs too.
         self.is_exact = TARGET_KEY not in metadata_of(self.proto) and not engine.is_external
@@ -78,8 +78,13 @@ class OnnxFile:
         return [name in random for name in self.output_names]
 
 
-def _port(info: onnx.ValueInfoProto) -> Port:
+def port_of(info: onnx.ValueInfoProto) -> Port | None:
+    """Returns the port for an input or an output of a graph, or None if it is not a tensor."""
     dtype, shape = read_type(info.type)
-    if dtype is None:
+    return None if dtype is None else Port(info.name, dtype, None if shape is None else tuple(shape))
+
+
+def _input_port(info: onnx.ValueInfoProto) -> Port:
+    if (port := port_of(info)) is None:
         raise ArgumentError(f"the ONNX model's input {info.name!r} is not a tensor")
-    return Port(info.name, dtype, None if shape is None else tuple(shape))
+    return port

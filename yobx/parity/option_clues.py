@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-import onnx
-
 from yobx.builder.dtypes import is_float, is_integer
 from yobx.builder.protocol import Shape
-from yobx.builder.shape_inference import read_type
 from yobx.frontend.capabilities import inventory, traits
 from yobx.frontend.protocols import RunnableModel
 from yobx.frontend.signature import Port
-from yobx.parity.onnx_file import OnnxFile
+from yobx.parity.onnx_file import OnnxFile, port_of
 from yobx.parity.port_pairs import Pairing, mismatched_counts
 from yobx.parity.report import Report
 
@@ -66,8 +63,8 @@ class OptionClues:
     def _outputs(self) -> list[_Pair]:
         if self._pairing is None or (found := inventory(self._source)) is None:
             return []
-        infos = (None if i is None else self._file.proto.graph.output[i] for i in self._pairing.outputs)
-        pairs = zip(found.outputs, map(_port, infos), strict=False)
+        ports = self._pairing.in_source_order([*map(port_of, self._file.proto.graph.output)])
+        pairs = zip(found.outputs, ports, strict=False)
         return [_Pair(in_source, in_file) for in_source, in_file in pairs if in_file is not None]
 
     def _has_levels_for_floats(self) -> bool:
@@ -86,13 +83,6 @@ class OptionClues:
         found = inventory(self._source)
         has_inside = found is not None and sum(n for op, n in found.ops.items() if "QUANTIZE" not in op) > 1
         return has_inside and not self._rounds_inside()
-
-
-def _port(info: onnx.ValueInfoProto | None) -> Port | None:
-    if info is None:
-        return None
-    dtype, shape = read_type(info.type)
-    return None if dtype is None else Port(info.name, dtype, None if shape is None else tuple(shape))
 
 
 def _is_named(pair: _Pair, names: Collection[str]) -> bool:

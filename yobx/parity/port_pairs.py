@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from yobx.frontend.protocols import RunnableModel
 from yobx.frontend.runs import Sample
 from yobx.frontend.signature import StatePorts
 from yobx.parity.onnx_file import OnnxFile
+
+_T = TypeVar("_T")
 
 
 def _state_in_file(source: RunnableModel, file: OnnxFile) -> list[StatePorts]:
@@ -67,6 +70,10 @@ class Pairing:
         feed = {port.name: x for port, x in zip(self.inputs, sample.feed, strict=True)}
         state = dict(zip(self._all_state, sample.state, strict=True))
         return feed | {port.name: state[ports] for ports, port in self._state_inputs.items()} | self._file.settings
+
+    def in_source_order(self, of_file: Sequence[_T]) -> list[_T | None]:
+        """Reorders one item for each output of the file. A frozen variable has no output there, and gets None."""
+        return [None if index is None else of_file[index] for index in self.outputs]
 
     def run(self, sample: Sample, seconds: float | None) -> list[np.ndarray]:
         """Runs the file, and returns its results in the order of `sample.expected`."""

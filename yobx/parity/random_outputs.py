@@ -111,9 +111,8 @@ class RandomOutputs:
                 break
         outcome.unfixed = indices.difference(*(verdict.differences for verdict in outcome.verdicts))
         # Fixed draws are all equal, so only the distribution shows which elements share a draw.
-        if not trial.sample.is_extreme and next(self._distributions) < (
-            _DISTRIBUTION_SAMPLES if outcome.unfixed else 1
-        ):
+        most_samples = _DISTRIBUTION_SAMPLES if outcome.unfixed else 1
+        if not trial.sample.is_extreme and next(self._distributions) < most_samples:
             # A tie that was excused on fixed draws would show as another distribution.
             excused = set().union(*(verdict.excused for verdict in outcome.verdicts))
             tested = outcome.unfixed if self._has_dropout else indices - excused

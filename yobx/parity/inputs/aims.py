@@ -62,10 +62,9 @@ def aims_at(profile: InputProfile, dtype: DType, count: int, values_set_sizes: b
             is_large = abs(level) > _SAFE_THRESHOLD
             yield Aim(("near", number, side), partial(edits.all_near, level, side), level, is_large, at_start=True)
     # A model that clips its ids, or counts negative ones from the end, accepts more than its table's.
-    for side, ends in enumerate(
-        zip(*ids.values(), strict=True) if profile.need is None and not values_set_sizes else ()
-    ):
-        yield Aim(("outside", side), partial(edits.around, (*ends, *levels), {}), ends, is_extreme=True)
+    if profile.need is None and not values_set_sizes:
+        for side, ends in enumerate(zip(*ids.values(), strict=True)):
+            yield Aim(("outside", side), partial(edits.around, (*ends, *levels), {}), ends, is_extreme=True)
 
 
 def pools_of(profile: InputProfile, dtype: DType) -> Mapping[int | None, np.ndarray]:

@@ -87,11 +87,8 @@ class Explorer:
     def with_batch(self, most: int, work: float) -> Sizes:
         """Returns the start's sizes with as many rows as fit into this `work`, if the leading axes are free to vary."""
         sizes, leading = self.start.sizes, self.runner.groups.get(0, [])
-        moved = [
-            seen
-            for seen in self.accepted
-            if leading and seen | dict.fromkeys(leading, 0) == sizes | dict.fromkeys(leading, 0)
-        ]
+        no_batch = dict.fromkeys(leading, 0)
+        moved = [seen for seen in self.accepted if leading and seen | no_batch == sizes | no_batch]
         if len({seen[leading[0]] for seen in moved}) < 2:
             return sizes
         count = most

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -71,12 +70,10 @@ class SourceRunner:
         self.settings: dict[int, float] = {}
         self.axes = list(dict.fromkeys(size for port in ports for size in port.shape or () if isinstance(size, str)))
         #: The axes by their position. Those at the same position of different inputs often must agree.
-        self.groups: dict[int, list[str]] = defaultdict(list)
+        self.groups: dict[int, list[str]] = {}
         for axis in self.axes:
-            self.groups[next(port.shape.index(axis) for port in ports if port.shape and axis in port.shape)].append(
-                axis
-            )
-        self.groups = dict(self.groups)
+            position = next(port.shape.index(axis) for port in ports if port.shape and axis in port.shape)
+            self.groups.setdefault(position, []).append(axis)
 
     def shapes(self, sizes: Sizes) -> list[tuple[int, ...]]:
         return [tuple(n if isinstance(n, int) else sizes[n or ""] for n in port.shape or ()) for port in self.ports]

@@ -220,9 +220,8 @@ def example_sizes(runner: SourceRunner) -> Sizes | None:
     """Returns the sizes of the dynamic axes in the user's examples, or None if they contradict the signature."""
     sizes: Sizes = {}
     for port, profile in zip(runner.ports, runner.survey.profiles, strict=True):
-        for size, actual in zip(
-            port.shape or (), () if profile.example is None else profile.example.shape, strict=False
-        ):
+        example_shape = () if profile.example is None else profile.example.shape
+        for size, actual in zip(port.shape or (), example_shape, strict=False):
             declared = sizes.setdefault(size, actual) if isinstance(size, str) else size
             if declared != actual:
                 return None

@@ -22,15 +22,14 @@ from yobx.parity.engines.reference.rules import SpecificationError, check_operan
 
 
 def evaluator_for(
-    model: onnx.ModelProto, extra: Sequence[type[OpRun]] = (), *, strict: bool = True, check_shapes: bool = False
+    model: onnx.ModelProto, extra: Sequence[type[OpRun]] = (), *, strict: bool = True
 ) -> Callable[[Mapping[str, Any]], list[Any]]:
     """Returns a function that runs the model on inputs by name. `extra` are further operators.
 
-    With `strict`, a node fails on operands that the specification forbids. With `check_shapes`, each dtype and shape
-    that the model declares must hold.
+    With `strict`, a node fails on operands that the specification forbids.
     """
     evaluator_type = _StrictEvaluator if strict else ReferenceEvaluator
-    evaluator = evaluator_type(model, new_ops=[*extra, *_OPERATORS], check_shape_annotations=check_shapes)
+    evaluator = evaluator_type(model, new_ops=[*extra, *_OPERATORS])
 
     def run(feed: Mapping[str, Any]) -> list[Any]:
         with np.errstate(all="ignore"):
