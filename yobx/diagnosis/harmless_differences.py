@@ -55,7 +55,7 @@ def explain_if_harmless(trial: Trial, allowed: Mapping[int, Allowed]) -> str | N
 
 
 def _explain_tie_in_another_runtime(alignment: Alignment, trial: Trial, allowed: Mapping[int, Allowed]) -> str | None:
-    """Another runtime may decide a tie in its own way, whether or not onnxruntime decides it as the source does."""
+    """Returns a note if the outputs differ through a tie that OpenVINO, OpenCV or tract decides in its own way."""
     if not trial.file.engine.is_external:
         return None
     results = OnnxFile(trial.file.path, STAND_IN).run(trial.pairing.feed(trial.sample), trial.seconds)
@@ -74,15 +74,16 @@ def _tie_note(node: Step) -> str:
 
 
 def _explain(alignment: Alignment, trial: Trial, allowed: Mapping[int, Allowed]) -> str | None:
+    """Tests the three conditions of this module, and returns the note for the report if they hold."""
     pairs = [pair for pair in relevant_pairs(alignment, trial) if not pair.in_source.is_random]
     if not all(pair.agrees or _is_right(alignment, pair) for pair in pairs):
         return None
     if {pair.position.output_index for pair in pairs if pair.is_output} != set(allowed):
         return None
     if any(np.shape(alignment.source.outputs[i].data) != trial.sample.expected[i].shape for i in allowed):
-        return None  # The source runs otherwise op by op than as a whole.
+        return None  # The source gives another shape op by op than in a whole run.
     free = _Rerun(alignment, trial, allowed, decides_ties=False)
-    if not all(_can_give(free.outputs[index], index, alignment, trial, allowed[index]) for index in allowed):
+    if not all(_explains_whole_runs(free.outputs[index], index, alignment, trial, allowed[index]) for index in allowed):
         return None
     decided = _Rerun(alignment, trial, allowed, decides_ties=True)
     if decided.excess <= 1:
@@ -194,6 +195,7 @@ def _without_differences(data: Any, pair: ValuePair, allowed: Allowed) -> Any:
 
 
 def _excess(got: Any, want: np.ndarray, allowed: Allowed) -> float:
+    """Returns the largest error as a multiple of the tolerance. It is infinite for a difference that has no size."""
     if difference(got, want, np.inf if is_float(want.dtype) else allowed).problem:
         return np.inf
     if not is_float(want.dtype):
@@ -203,7 +205,7 @@ def _excess(got: Any, want: np.ndarray, allowed: Allowed) -> float:
         return float(np.max(errors / allowed, initial=0, where=errors > 0))
 
 
-def _can_give(stepwise: Any, index: int, alignment: Alignment, trial: Trial, allowed: Allowed) -> bool:
+def _explains_whole_runs(stepwise: Any, index: int, alignment: Alignment, trial: Trial, allowed: Allowed) -> bool:
     """Whether the whole runs differ no more than ties and rounding explain. Their optimisers round in other ways."""
     got, want, in_source = (trial.results or [])[index], trial.sample.expected[index], alignment.source.outputs[index]
     if not isinstance(stepwise, np.ndarray) or (stepwise.shape, in_source.data.shape) != (got.shape, want.shape):

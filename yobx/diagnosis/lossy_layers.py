@@ -52,7 +52,10 @@ def find_lossy_layers(report: Report, source: RunnableModel, sample: Sample, of_
 
 
 def _passed_on(step: Step, result: Value, errors: Mapping[Value, float]) -> float:
-    """A Relu or a pool adds no error, but may leave its operand's a larger share of a smaller result."""
+    """Returns the error that an op without weights inherits from its operands, as a share of its result.
+
+    A Relu or a pool adds no error. But its result may be smaller, so that the same error is a larger share of it.
+    """
     if any(x.holds_floats and not x.varies and x.data.ndim > 1 for x in step.inputs):
         return 0.0
     with np.errstate(all="ignore"):

@@ -1,4 +1,7 @@
-"""Finds how far a source leaves a value open, by running its recorded ops again with ties and roundings changed."""
+"""Finds the range of results that are all right for a source, by running its ops again with ties and roundings changed.
+
+A result is *open* where the framework does not define it. A *jump* is a discontinuity, such as that of Floor.
+"""
 
 from __future__ import annotations
 

@@ -72,7 +72,7 @@ class _Run:
 
     @property
     def first_miss(self) -> tuple[Value, _Miss] | None:
-        """A value is missed only if no later one of the graph has matched it after all."""
+        """The first source value that the graph missed, and that no later value of the graph matched either."""
         return next(((value, miss) for value, miss in self._misses.items() if value not in self.paired), None)
 
     def _observe(self, position: GraphPosition, value: Value) -> None:
@@ -91,7 +91,7 @@ class _Run:
                     self.replaced.add(value)
 
     def _unpair_if_misread(self, key: tuple[Value, float], real: np.ndarray) -> None:
-        """Levels that matched as they were quantised are wrong after all if they are read with another zero point."""
+        """Undoes the pair of some levels if the graph then dequantises them with another zero point."""
         if key in self._matched_as_levels and np.abs(real - self._replacements[key]).max() > key[1] / 2:
             self.paired.discard(self._matched_as_levels.pop(key))
             del self._replacements[key]
@@ -103,11 +103,18 @@ class _Run:
             self.right_outputs.add(index)
             if in_source.grid is not None:
                 self._pair(in_source, np.abs(in_graph.data.astype(FLOAT32) - in_source.data))
-        elif in_source.grid is not None and np.shape(in_graph.data) == in_source.data.shape and self._is_due(in_source):
+        elif (
+            in_source.grid is not None
+            and np.shape(in_graph.data) == in_source.data.shape
+            and self._should_agree(in_source)
+        ):
             self._misses[in_source] = _Miss(in_graph, in_graph.data, in_source.data)
 
     def _match_levels(self, levels: Value, scale: np.ndarray, zero_point: np.ndarray | int = 0) -> None:
-        """Serves the ops that read levels and never dequantise them. A Clip may follow, so a miss means nothing."""
+        """Pairs the result of a QuantizeLinear, for the ops that read levels and never dequantise them.
+
+        It notes no miss, since a Clip may follow and bring the levels into agreement.
+        """
         if scale.size == 1 and (key := (step := float(scale.item()), levels.data.size)) in self._by_key:
             offset = np.asarray(zero_point, FLOAT32).reshape(())
             if (real := self._match((levels.data - offset) * np.float32(step), step, None)) is not None:
@@ -146,12 +153,12 @@ class _Run:
             want = view(_steps_from_zero(in_source))
             if errors.mean() > 1 and np.abs(np.sort(got, None) - np.sort(want, None)).max() <= 1:
                 return  # These may be the right values, in a layout that is no mere transposition of the source's.
-            if in_source.grid is not None and self._is_due(in_source):
+            if in_source.grid is not None and self._should_agree(in_source):
                 zero_point = in_source.grid.zero_point
                 self._misses.setdefault(in_source, _Miss(in_graph, got + zero_point, want + zero_point))
                 return
 
-    def _is_due(self, in_source: Value) -> bool:
+    def _should_agree(self, in_source: Value) -> bool:
         """Whether only the value's own op has rounded since the source's values were last put in."""
         earlier = (step for step in steps_leading_to([in_source], self.paired) if step is not in_source.step)
         return not any(

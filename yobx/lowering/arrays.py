@@ -15,7 +15,7 @@ from yobx.lowering.terms import Term, arange, call, maximum, minimum, node, wher
 
 
 def squeeze(g: Builder, x: str, dropped: Sequence[int]) -> str:
-    """Without axes to drop, it decides at run time which sizes are 1."""
+    """Drops the given axes. If none are given, it drops each axis whose size is 1 at run time."""
     return g.op.Squeeze(x, sorted({axes.positive_axis(g, x, axis) for axis in dropped}) or None)
 
 
@@ -57,7 +57,7 @@ def gather(g: Builder, x: str, indices: str, axis: int, batch_dims: int) -> str:
 
 
 def pad(g: Builder, x: str, paddings: str, value: str | None = None) -> str:
-    """`paddings` has a (before, after) row for each axis."""
+    """Pads with a constant. `paddings` has a (before, after) row for each axis."""
     return x if g.get_rank(x) == 0 else g.op.Pad(x, _onnx_pads(g, paddings), value)
 
 

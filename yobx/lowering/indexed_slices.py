@@ -83,7 +83,7 @@ def gather_slices(x: Term, indices: Term, layout: SliceLayout, sizes: Sequence[T
 
 
 def _along_axis(x: Term, places: Term, batching: dict[int, int]) -> Term:
-    """All axes of `x` but one are batching axes, as in `take_along_axis`."""
+    """Gathers where all axes of `x` but one are batching axes, as `take_along_axis` does."""
     (free,) = set(range(x.rank)) - set(batching.values())
     return x.transpose(*np.argsort([batching.get(axis, free) for axis in range(x.rank)]).tolist()).pick(places, free)
 
@@ -115,7 +115,7 @@ def _merged(x: Term, coordinates: dict[int, Term]) -> Term:
 
 
 class Scattering:
-    """A scatter as one along the first axis of a table, whose rows have the axes that each slice covers whole."""
+    """Turns a scatter into one along the first axis of a table. A row has the axes that each slice covers whole."""
 
     def __init__(
         self,
@@ -200,7 +200,7 @@ class Scattering:
 
 
 def _with_later_axes(order: Sequence[int], x: Term) -> list[int]:
-    """A tensor may have more axes than the layout knows of, such as the pair of a complex number."""
+    """Appends to `order` the axes of `x` that the layout does not know of, such as the pair of a complex number."""
     return [*order, *range(len(order), x.rank)]
 
 

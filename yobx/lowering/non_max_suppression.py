@@ -55,7 +55,7 @@ def _float32_below(value: float) -> np.float32:
 
 
 def _suppress_in_a_loop(boxes: Term, threshold: float, classes: Term | None) -> Term:
-    """Does what the operator cannot: float64, and a negative threshold."""
+    """Computes `suppress_in_order` where ONNX's operator cannot: in float64, or with a negative threshold."""
     low, high, places = boxes[:, :2], boxes[:, 2:], arange(boxes.size(0))
     areas = (high - low).prod(1)
 

@@ -32,7 +32,7 @@ def reduce_mean(g: Builder, x: str, axes: str, keepdims: bool) -> str:
 
 
 def reduce_extreme(g: Builder, op_type: str, x: str, axes: str, keepdims: bool) -> str:
-    """`op_type` is ReduceMax or ReduceMin."""
+    """Returns the maximum or the minimum, as `op_type` says: ReduceMax or ReduceMin."""
     return _reduce(g, op_type, x, axes, keepdims, Mark.PROPAGATES_NAN | Mark.MAY_BE_EMPTY)
 
 
@@ -53,7 +53,7 @@ def reduce_all(g: Builder, x: str, axes: str, keepdims: bool) -> str:
 
 
 def arg_extreme(g: Builder, op_type: str, x: str, axis: str) -> str:
-    """`op_type` is ArgMax or ArgMin, and `axis` is a scalar. NaN does not count as an extreme."""
+    """Adds an ArgMax or an ArgMin, as `op_type` says, along the scalar `axis`. NaN does not count as an extreme."""
 
     def along(g: Builder, axis: int) -> list[str]:
         with marked(g, Mark.SKIPS_NAN):

@@ -23,7 +23,7 @@ def dilate(x: Term, factors: Sequence[Term | int], value: Term) -> Term:
 
 
 def pad_or_crop(x: Term, before: Sequence[int], after: Sequence[int], value: Term) -> Term:
-    """A negative amount crops, even into the padding of the other end."""
+    """Pads each axis with `value`. A negative amount crops, even into the padding of the other end."""
     if any(pads := [max(amount, 0) for amount in (*before, *after)]):
         x = node("Pad", x, pads, value)
     for axis, (first, last) in enumerate(zip(before, after, strict=True)):

@@ -19,10 +19,11 @@ _MAX_ELEMENTS, _MAX_PAIRED = 1024, 128
 def compare_distributions(
     got: Mapping[int, Sequence[np.ndarray]], want: Mapping[int, Sequence[np.ndarray]], tolerance: Tolerance
 ) -> dict[int, Difference]:
-    """`got` and `want` have the results of each output in equally many runs on the same inputs.
+    """Returns a `Difference` for each output whose distribution in the file is not that in the source.
 
-    It applies the Kolmogorov-Smirnov test to each element, and to the mean and spread of each result. It then tests
-    how often each two elements are high together, which shows whether they share a draw.
+    `got` and `want` have the results of each output in equally many runs on the same inputs. The Kolmogorov-Smirnov
+    test is applied to each element, and to the mean and spread of each result. A second test counts how often two
+    elements are high together, which shows whether they share a draw.
     """
     differences: dict[int, Difference] = {}
     are_high: list[np.ndarray] = []
@@ -44,7 +45,7 @@ def compare_distributions(
         if distance > _limit(len(columns), runs):
             problem = f"over {runs} runs its values have another distribution (KS distance {distance:.2f})"
             differences[index] = Difference(problem=problem)
-        elif _go_together_otherwise(own, np.hstack(are_high), runs):
+        elif _differ_in_correlation(own, np.hstack(are_high), runs):
             differences[index] = Difference(problem=f"over {runs} runs, other elements share a draw than in the source")
     return differences
 
@@ -73,7 +74,7 @@ def _distance(one: np.ndarray, other: np.ndarray, margin: float) -> float:
     return max(float(gap.max()) for gap in gaps) / len(one)
 
 
-def _go_together_otherwise(some: np.ndarray, others: np.ndarray, runs: int) -> bool:
+def _differ_in_correlation(some: np.ndarray, others: np.ndarray, runs: int) -> bool:
     """Whether some two flags are equal far more often in the first `runs` rows than in the rest, or far less often."""
     a, b = some - 0.5, others - 0.5
     gaps = 2 * np.abs(a[:runs].T @ b[:runs] - a[runs:].T @ b[runs:]) / runs

@@ -45,6 +45,8 @@ def _distance(got: np.ndarray, want: np.ndarray) -> _Distance | None:
 
 
 class KernelSpread:
+    """Measures how far apart the framework's sets of kernels end, and says which outputs are within that."""
+
     def __init__(self, variants: KernelVariants, quantizes: bool) -> None:
         self._framework, self._quantizes = variants.framework, quantizes
         #: Reference kernels are slow, and on floats they show nothing that the others do not.

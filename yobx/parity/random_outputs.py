@@ -46,6 +46,8 @@ class _Coupling:
 
 @dataclass
 class RandomVerdict:
+    """The outcome of one run for its random outputs."""
+
     differences: dict[int, Difference]
     #: The verdicts on fixed draws.
     verdicts: list[Verdict] = field(default_factory=list)
@@ -53,7 +55,7 @@ class RandomVerdict:
     unfixed: set[int] = field(default_factory=set)
 
 
-class _Reach:
+class _RandomOutputFinder:
     """Finds the outputs that depend on a random op of a source. It records a source only once if it takes one path."""
 
     def __init__(self) -> None:
@@ -76,6 +78,8 @@ class _Reach:
 
 
 class RandomOutputs:
+    """Compares the random outputs of one file, over the runs of a verification."""
+
     def __init__(self, file: OnnxFile, judge: Judge, files: ExitStack) -> None:
         self._judge = judge
         self._fixed_file = file.rewritten(fix_draws, draw_inputs(FixedDraws(0.5)), files)
@@ -86,8 +90,8 @@ class RandomOutputs:
         self._never_ends = False
         # onnxruntime's Dropout kernel gives its first elements nearly the same draws in each run.
         self._has_dropout = any(node.op_type == "Dropout" for node in all_nodes(file.proto.graph))
-        self._reach = _Reach()
-        self._unfixed_reach = {coupling: _Reach() for coupling in self._couplings}
+        self._reach = _RandomOutputFinder()
+        self._unfixed_reach = {coupling: _RandomOutputFinder() for coupling in self._couplings}
 
     def reached_by_draws(self, trial: Trial) -> set[int]:
         """Returns the indices of the outputs that depend on a random op of the source, in this run."""

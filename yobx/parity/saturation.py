@@ -34,6 +34,8 @@ _SATURATING = (["Softmax"], ["Sigmoid"], ["Tanh"], ["Reciprocal", "Add", "Exp"])
 
 
 class OutputWatch:
+    """Follows the source's outputs over all runs, to find those that stay constant, empty, NaN or saturated."""
+
     def __init__(self) -> None:
         #: Up to a few distinct values of each output.
         self._values: dict[int, set[Any]] = defaultdict(set)

@@ -50,8 +50,10 @@ class Verdict:
 
 
 class Judge:
+    """Gives a `Verdict` on each run of one verification."""
+
     def __init__(self, explain: Explainer, variants: KernelVariants | None = None, quantizes: bool = False) -> None:
-        """`variants` are the source's, and so is the trait `quantizes`."""
+        """`variants` are the source's sets of kernels, and `quantizes` says whether the source is quantised."""
         self._explain, self._variants = explain, variants
         self.spread = variants and KernelSpread(variants, quantizes)
         self.paths = OutputPaths()
@@ -86,14 +88,14 @@ class Judge:
             of_group = replace(
                 trial, failing=list(allowances), tolerance=replace(trial.tolerance, precisions=precisions)
             )
-            self._weigh(of_group, allowances, verdict)
+            self._try_to_excuse(of_group, allowances, verdict)
             if failing := [index for index in verdict.failing if index in allowances]:
                 verdict.trial = replace(of_group, failing=failing)
         if verdict.failing and set(verdict.failing).isdisjoint(verdict.trial.failing):
             verdict.trial = replace(trial, failing=verdict.failing)
         return verdict
 
-    def _weigh(self, trial: Trial, allowed: Mapping[int, Allowed], verdict: Verdict) -> None:
+    def _try_to_excuse(self, trial: Trial, allowed: Mapping[int, Allowed], verdict: Verdict) -> None:
         """Excuses the trial's failing outputs if it can: by the source's sensitivity, or else by an op-by-op run."""
         results, expected = trial.results or [], trial.sample.expected
 

@@ -1,4 +1,5 @@
-"""The engines that run an ONNX model for a check: onnxruntime, and `onnx.reference` with corrections.
+"""The engines that run an ONNX model: onnxruntime, `onnx.reference` with corrections, and other runtimes.
 
-Start at `engine`, which gives both the same interface.
+Start at `engine`, which gives them all one interface. OpenVINO, OpenCV and tract run in a child process, which
+`runtime_process` starts on `runtime_worker`.
 """

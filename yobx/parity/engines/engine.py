@@ -31,6 +31,8 @@ class RunError(Exception):
 
 @dataclass(frozen=True)
 class Engine:
+    """A runtime that can run an ONNX file, with onnxruntime's execution provider if it is onnxruntime."""
+
     name: str = ONNXRUNTIME
     provider: str = CPU
     #: Whether onnxruntime may fuse QuantizeLinear and DequantizeLinear into its integer kernels. Either way it is the

@@ -21,6 +21,8 @@ class _Gap:
 
 
 class Coverage:
+    """The sides of each branch and each threshold that no recorded run has reached yet."""
+
     def __init__(self) -> None:
         self._branches: dict[str, _Gap] = {}
         self._thresholds: dict[tuple[str, int], _Gap] = {}

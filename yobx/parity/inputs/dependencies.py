@@ -13,6 +13,8 @@ from yobx.frontend.tape import Step, Tape, Value
 
 
 class Use(NamedTuple):
+    """One role that a value plays in one step of a recorded run."""
+
     step: Step
     #: The role's position among those of the step.
     number: int
@@ -25,7 +27,10 @@ class Use(NamedTuple):
 
 
 class Dependencies:
-    """A value that varies and depends on no input's elements follows from sizes alone."""
+    """A recorded run, with the inputs that each of its values depends on.
+
+    A value that varies, and yet depends on no input's elements, follows from sizes alone.
+    """
 
     def __init__(self, tape: Tape) -> None:
         self.tape = tape

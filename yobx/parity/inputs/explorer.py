@@ -25,6 +25,8 @@ _NEAR_OVERFLOW = np.float32(1e35)
 
 
 class Explorer:
+    """What the variations of sizes and of values share: the start, the accepted runs and the work spent."""
+
     def __init__(self, runner: SourceRunner, start: Start) -> None:
         self.runner, self.start = runner, start
         tape = start.run.tape if start.run else None

@@ -16,17 +16,20 @@ IdRanges: TypeAlias = dict[int | None, tuple[float, float]]
 
 @dataclass
 class InputProfile:
+    """What the survey has learnt of one input: its valid ids, its keys, and the values that ops test it for."""
+
     name: str
     example: np.ndarray | None
-    #: The ranges that each op allows which takes ids from the input.
+    #: For each op that takes ids from the input, the ranges that it allows.
     ranges_by_op: dict[Hashable, IdRanges] = field(default_factory=dict)
     #: The keys of the tables in which the input is looked up.
     keys: list[np.ndarray] = field(default_factory=list)
-    #: The values at which an op changes what it does. For those in `overall`, a mean or the like is what counts.
+    #: The values at which an op changes what it does.
     thresholds: set[float] = field(default_factory=set)
-    overall: set[float] = field(default_factory=set)
+    #: Those of the `thresholds` that are compared with a reduction of the input, such as its mean, or with a scalar.
+    overall_thresholds: set[float] = field(default_factory=set)
     #: The values that an op tests for equality, such as a padding id.
-    marks: set[float] = field(default_factory=set)
+    sentinels: set[float] = field(default_factory=set)
     #: NaN and the infinities, if an op tests for them.
     not_finite: list[float] = field(default_factory=list)
     #: Whether an op compares the input with positions along an axis, and whether one divides it into whole parts.

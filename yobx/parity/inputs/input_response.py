@@ -36,6 +36,8 @@ class Line:
 
 
 class InputResponse:
+    """Runs the ops behind one input on probe values, and fits a `Line` to each value that they compute."""
+
     def __init__(self, given: Value, steps: Sequence[Step], dependents: Collection[Value]) -> None:
         """`dependents` are the values that depend on the input `given`, and `steps` compute those of interest."""
         self._given, self._dependents = given, dependents

@@ -59,7 +59,7 @@ def draw(
     if is_integer(dtype):
         spans_dtype = (dtype == np.uint8 or profile.holds_levels) and value_range is RANGES[0]
         low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if spans_dtype else value_range.integers
-        x = as_dtype_of(rng.integers(max(low, np.iinfo(dtype).min), high, shape, endpoint=True), dtype)
+        x = saturating_cast(rng.integers(max(low, np.iinfo(dtype).min), high, shape, endpoint=True), dtype)
     else:
         floats = rng.uniform(*value_range.floats, shape)
         x = np.asarray(np.round(floats) if value_range.is_whole else floats).astype(dtype)
@@ -70,7 +70,7 @@ def draw(
         ids = rng.uniform(lowest, highest, x[place].shape)
         if are_whole_ids(lowest, highest, dtype):
             ids = rng.integers(np.ceil(lowest), max(np.ceil(lowest), np.floor(highest)), ids.shape, endpoint=True)
-        x[place] = as_dtype_of(ids, dtype)
+        x[place] = saturating_cast(ids, dtype)
     return x
 
 
@@ -84,7 +84,7 @@ def are_whole_ids(lowest: float, highest: float, dtype: DType) -> bool:
     return is_integer(dtype) or (lowest == round(lowest) and highest == round(highest))
 
 
-def as_dtype_of(x: Any, dtype: DType) -> np.ndarray:
+def saturating_cast(x: Any, dtype: DType) -> np.ndarray:
     """Converts numbers to a dtype, and saturates where they do not fit."""
     if is_integer(dtype) and np.asarray(x).dtype != dtype:
         limits = np.iinfo(dtype)
@@ -134,7 +134,7 @@ def meeting_need(x: np.ndarray, profile: InputProfile, rng: np.random.Generator)
         if need is Need.POSITIVE_DEFINITE:
             matrix = (matrix + matrix.swapaxes(-1, -2)) / 2
         dominant = np.abs(matrix).sum(-1).max(-1, initial=0)[..., None, None] * np.eye(x.shape[-1])
-        return as_dtype_of(matrix + 1.5 * dominant, x.dtype)
+        return saturating_cast(matrix + 1.5 * dominant, x.dtype)
     if need is Need.PERMUTATION and x.ndim:
         return np.argsort(rng.random(x.shape)).astype(x.dtype)
     if need is Need.SORTED and x.ndim:
@@ -142,7 +142,7 @@ def meeting_need(x: np.ndarray, profile: InputProfile, rng: np.random.Generator)
     if need is Need.SAMPLE_RATE:
         return np.full_like(x, rng.choice(_SAMPLE_RATES))
     if need is Need.DISTINCT and (ids := profile.id_ranges.get(None)) and x.size <= ids[1] - ids[0] + 1:
-        return as_dtype_of(ids[0] + rng.choice(int(ids[1] - ids[0]) + 1, x.shape, replace=False), x.dtype)
+        return saturating_cast(ids[0] + rng.choice(int(ids[1] - ids[0]) + 1, x.shape, replace=False), x.dtype)
     return x
 
 

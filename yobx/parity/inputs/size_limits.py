@@ -17,6 +17,8 @@ _MAX_SIZE = 2**24
 
 
 class SizeLimit(NamedTuple):
+    """The size of an input's axis at which the op `origin` starts to act differently."""
+
     size: int
     #: How much the input's size must grow for the inner size to grow by 1, as after a stride.
     stride: int

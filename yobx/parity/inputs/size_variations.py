@@ -22,6 +22,8 @@ _LONG_WORK, _LIMIT_WORK = 6e7, 1e9
 
 
 class SizeVariations:
+    """Makes the samples whose sizes differ from the start's. A *direction* is a set of axes that move together."""
+
     def __init__(self, explorer: Explorer) -> None:
         self._explorer, self._start = explorer, explorer.start
         self._groups = list(explorer.runner.groups.values())

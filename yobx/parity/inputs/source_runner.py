@@ -40,6 +40,8 @@ class Variation:
 
 
 class Attempt(NamedTuple):
+    """The outcome of running the source on one feed."""
+
     #: None if the source rejected the feed.
     sample: Sample | None = None
     #: The run op by op, as far as it got, if it was recorded.
@@ -56,6 +58,8 @@ class Attempt(NamedTuple):
 
 
 class SourceRunner:
+    """Runs the source on random feeds. It owns the survey and the coverage, which recorded runs add to."""
+
     def __init__(self, source: RunnableModel, ports: Sequence[Port], timeout: AdaptiveTimeout) -> None:
         """`ports` are the source's inputs, with the shapes that may be tried."""
         self.source, self.ports, self.timeout = source, ports, timeout
@@ -66,7 +70,7 @@ class SourceRunner:
         for port, profile in zip(ports, self.survey.profiles, strict=True):
             profile.holds_levels = port.dtype in (np.int8, np.int16) and traits(source).quantizes
         self.first_rejection = ""
-        #: The inputs that are drawn close to a value, by position; see `StartSearch`.
+        #: Maps an input's position to a value near which all its elements are drawn. `StartSearch` fills this in.
         self.settings: dict[int, float] = {}
         self.axes = list(dict.fromkeys(size for port in ports for size in port.shape or () if isinstance(size, str)))
         #: The axes by their position. Those at the same position of different inputs often must agree.

@@ -26,13 +26,15 @@ _MAX_ELEMENTS_OF_OP, _MAX_EXPANSION = 2**24, 128
 _LARGE_ROW = 100_000
 _MAX_REPAIRS = 300
 _REFINEMENTS = 6
-#: A setting is an input of at most this many floats, and there are at most this many of them.
+#: `_try_settings` handles up to this many inputs, each of up to this many floats.
 _MAX_SETTINGS = 4
 _SETTINGS, _SIZE_FOR_SETTINGS = (0.5, 16.0, 0.0), 32
 
 
 @dataclass(frozen=True)
 class Start:
+    """The first sample that the source accepts, with the sizes and the range that it was drawn at."""
+
     sizes: Sizes
     value_range: ValueRange
     sample: Sample
@@ -45,12 +47,15 @@ class _Rejection:
 
     sizes: Sizes
     step_number: int
-    #: The sizes that follow from the inputs', and all that the op may want them to equal.
+    #: The operands' sizes that follow from the sizes of the inputs.
     have: list[int]
+    #: The numbers that the op may require one of those sizes to equal.
     want: list[int]
 
 
 class StartSearch:
+    """Tries likely sizes in turn. If the source rejects them all, it solves for the sizes that a late op needs."""
+
     def __init__(self, runner: SourceRunner) -> None:
         self._runner = runner
         # A loop whose end depends on its data is most likely to end on small positive numbers.

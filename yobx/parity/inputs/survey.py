@@ -25,6 +25,8 @@ _InputRole = Index | Threshold | Landmarks | Dividend | Keys | Requirement
 
 
 class Survey:
+    """Keeps an `InputProfile` for each input, and adds to it the roles that each recorded run shows."""
+
     def __init__(self, ports: Sequence[Port], examples: Sequence[np.ndarray | None]) -> None:
         self._ports = ports
         self.profiles = [InputProfile(port.name, x) for port, x in zip(ports, examples, strict=True)]
@@ -121,9 +123,9 @@ def _add_to_numbers(profile: InputProfile, role: _InputRole, line: Line, given: 
     elif isinstance(role, Threshold) and (at := numbers_in(role.at)) is not None:
         levels = _distinct(line.input_for(at))
         profile.is_length |= getattr(role.at, "varies", False) and is_integer(given.dtype)
-        (profile.marks if role.is_equality else profile.thresholds).update(levels)
+        (profile.sentinels if role.is_equality else profile.thresholds).update(levels)
         if not role.is_equality and (line.slope.size < given.size or given.size == 1):
-            profile.overall.update(levels)
+            profile.overall_thresholds.update(levels)
 
 
 def _distinct(levels: np.ndarray) -> list[float]:

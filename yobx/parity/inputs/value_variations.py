@@ -32,6 +32,8 @@ _MAX_ROUNDS = 4
 
 
 class ValueVariations:
+    """Makes the samples whose values differ from the start's."""
+
     def __init__(self, explorer: Explorer) -> None:
         self._explorer, self._runner, self._start = explorer, explorer.runner, explorer.start
         self._profiles = self._runner.survey.profiles
@@ -56,7 +58,7 @@ class ValueVariations:
         """Yields samples in the usual ranges, since a network shows a fault best on values like its own data."""
         own = self._start.value_range
         if self._sizes != self._start.sizes and not self._explorer.is_heavy:
-            wide = list(self._run(Variation(own), is_finite=False))
+            wide = list(self._run(Variation(own), must_be_finite=False))
             self._sizes = self._sizes if wide else self._start.sizes
             yield from wide
         has_image = any(is_float(x.dtype) and x.ndim > 3 for x in self._start.sample.feed)
@@ -66,7 +68,7 @@ class ValueVariations:
         smallest = min(map(math.prod, self._runner.shapes(self._sizes)), default=ENOUGH_VALUES)
         for _ in range(min(ENOUGH_VALUES // max(smallest, 1), MAX_REPEATS) if self._runner.ports else 0):
             if self._explorer.has_budget:
-                yield from self._run(Variation(own), is_finite=False)
+                yield from self._run(Variation(own), must_be_finite=False)
 
     def _magnitudes(self) -> Iterator[Sample]:
         """Yields samples with ever larger and ever smaller numbers, which reach clips and epsilons deep in a model."""
@@ -93,7 +95,7 @@ class ValueVariations:
                     break
                 if factor > 1 and (before is None or has_grown(parts_of(attempt.sample, attempt.tape), before)):
                     self._values_set_sizes = True
-                samples = list(self._accept(self._sizes, attempt))
+                samples = list(self._accept_if_finite(self._sizes, attempt))
                 attempt.discard_tape()
                 yield from samples
 
@@ -138,7 +140,7 @@ class ValueVariations:
         for run in range(min(math.ceil(1 / min(shares.values())), _MAX_SWEEPS)):
             if not run or explorer.has_budget:
                 changes = {position: partial(edits.next_of, pools[position], run) for position in shares}
-                for sample in self._run(Variation(self._start.value_range, changes), sizes, is_finite=False):
+                for sample in self._run(Variation(self._start.value_range, changes), sizes, must_be_finite=False):
                     count += 1
                     yield sample
         for position, share in shares.items():
@@ -152,22 +154,24 @@ class ValueVariations:
         self._aimed_at.add(aim)
         return is_new
 
-    def _run(self, variation: Variation, sizes: Sizes | None = None, is_finite: bool = True) -> Iterator[Sample]:
-        """Yields the variation's sample, if the source accepts it. With `is_finite`, it must have no NaN either."""
+    def _run(self, variation: Variation, sizes: Sizes | None = None, must_be_finite: bool = True) -> Iterator[Sample]:
+        """Yields the variation's sample, if the source accepts it. `must_be_finite` also rules out NaN."""
         has_gaps = self._runner.coverage.has_gaps
         records = variation.is_extreme or (
             has_gaps and self._explorer.has_budget and sizes in (None, self._sizes, self._start.sizes)
         )
         attempt = self._attempt(variation, records, sizes)
-        samples = list((self._accept if is_finite else self._explorer.accept)(sizes or self._sizes, attempt))
+        samples = list(
+            (self._accept_if_finite if must_be_finite else self._explorer.accept)(sizes or self._sizes, attempt)
+        )
         attempt.discard_tape()
         return iter(samples)
 
     def _attempt(self, variation: Variation, records: bool, sizes: Sizes | None = None) -> Attempt:
         return self._explorer.attempt(sizes or self._sizes, variation, records)
 
-    def _accept(self, sizes: Sizes, attempt: Attempt) -> Iterator[Sample]:
-        """Leaves out a sample with infinities or NaNs that the start did not have, as values outside a domain give."""
+    def _accept_if_finite(self, sizes: Sizes, attempt: Attempt) -> Iterator[Sample]:
+        """Accepts a sample unless it has infinities or NaNs that the start did not have, as outside a domain."""
         if (sample := attempt.sample) is None or self._explorer.leaves_domain(sample):
             return
         if not (sample.is_extreme and attempt.tape and _overflowing_ops(attempt.tape) - self._overflows):

@@ -56,7 +56,7 @@ def before_identities(tensor: tf.Tensor) -> tf.Tensor:
 
 
 def _assigns_own_value(op: tf.Operation) -> bool:
-    """Keras's export from JAX passes each variable that is not trained through its module, and assigns it back."""
+    """Whether the op assigns a variable its own value, as Keras's export from JAX does for each untrained one."""
     if op.type != "AssignVariableOp":
         return False
     value = before_identities(op.inputs[1])

@@ -108,7 +108,7 @@ def _nested_results(op: tf.Operation, copies: _Copies) -> Sequence[tf.Tensor | N
 
 
 def _require_scalar(op: tf.Operation, condition: tf.Tensor, copies: _Copies) -> None:
-    """`tf.cond` and `tf.while_loop` squeeze a condition of unknown rank, which is meant to be a scalar."""
+    """Rejects a condition that has axes. `tf.cond` and `tf.while_loop` squeeze one of unknown rank to a scalar."""
     while (condition := before_identities(condition)).op.type == "Squeeze":
         condition = condition.op.inputs[0]
         if condition.name in copies and copies[condition.name].shape.rank:

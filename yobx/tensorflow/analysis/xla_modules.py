@@ -33,7 +33,7 @@ def vet_module(node: Any, trusts: Callable[[str], bool]) -> None:
 
 
 def module_of(op: tf.Operation, path: str = "") -> NestedModule:
-    """`path` is the op's, whose scopes go before the paths of the module's ops."""
+    """Returns the op's module. The scopes of `path`, which is the op's, go before the paths of the module's ops."""
     require_jax()
     from yobx.stablehlo.nested_modules import NestedModule
 

@@ -15,14 +15,20 @@ from yobx.tensorflow.loading.keras_failures import BUILD_IN_PYTHON
 
 
 def repair_call_numbers(config: Item, release: Release) -> None:
-    """Keras 3.0 and 3.1 also counted a layer's calls outside the model, and Keras 3.2 wrote 0 for every call."""
+    """Corrects the number by which a tensor names a call of a layer, or refuses the model if that cannot be done.
+
+    Keras 3.0 and 3.1 also counted a layer's calls outside the model, and Keras 3.2 wrote 0 for every call.
+    """
     for _, settings in objects_in(config):
         if {"layers", "output_layers"} <= settings.keys():
             _repair_model(settings, release)
 
 
 def drop_training_arguments(config: Item, release: Release) -> None:
-    """Before Keras 3.16, inference overrode a call's `training=True`. Augmentation layers recorded that unasked."""
+    """Removes `training=True` from the calls in a file from before Keras 3.16, whose inference overrode it.
+
+    Augmentation layers recorded that argument although nobody gave it.
+    """
     for layer, _ in objects_in(config) if release.number < (3, 16) else ():
         for call in layer.get("inbound_nodes") or ():
             if not isinstance(call, dict) or call.get("kwargs", {}).get("training") is not True:

@@ -92,7 +92,7 @@ def _update_module(item: dict[str, Any], keras: ModuleType) -> None:
 
 
 def _unwrap_arrays(settings: dict[str, Any]) -> None:
-    """Keras 2.12 wraps arrays as later releases do, but in layers that are read in the old way."""
+    """Turns wrapped arrays into lists. Keras 2.12 wraps them in layers whose reader does not expect that."""
     for name, value in settings.items():
         if isinstance(value, dict) and value.get("class_name") == "__numpy__":
             settings[name] = value["config"]["value"]
@@ -136,7 +136,7 @@ def _make_names_valid(config: Item) -> None:
 
 
 def _unwrap_single_outputs(config: Item) -> None:
-    """Keras 3 once wrote a single output as a list of one. In a Sequential, such a list now becomes an extra axis."""
+    """Unwraps the list in which Keras 3 once wrote a single output. In a Sequential it now becomes an extra axis."""
     for _, settings in objects_in(config["config"]):
         outputs = settings.get("output_layers")
         if isinstance(outputs, list) and len(outputs) == 1 and isinstance(outputs[0], list):

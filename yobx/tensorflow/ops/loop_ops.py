@@ -51,15 +51,15 @@ class _Loop:
     def __init__(self, g: Builder, sts: State, op: tf.Operation) -> None:
         self._g, self._sts = g, sts
         self._condition, self._body = sts.step.bodies
-        self._counting = LoopAnalysis(op, sts.shared.aliases)
+        self._analysis = LoopAnalysis(op, sts.shared.aliases)
         self._changes = sts.shared.changes.setdefault(op, set())
         self._initial: list[Any] = [None] * len(op.inputs)
         for position in sts.step.live:
             value = sts[op.inputs[position].name]
-            if isinstance(value, TensorList) and position in self._counting.unchanged:
+            if isinstance(value, TensorList) and position in self._analysis.unchanged:
                 value = value.with_writes_applied(g)  # Applies the pending writes once, and not in every iteration.
             self._initial[position] = value
-        self._changing = [position for position in sts.step.live if position not in self._counting.unchanged]
+        self._changing = [position for position in sts.step.live if position not in self._analysis.unchanged]
         #: The constant step of each counter, by its position.
         self._steps = {p: step for p in self._changing if (step := self._constant_step(p))}
         self._lists = {
@@ -154,17 +154,17 @@ class _Loop:
 
     def _constant_step(self, position: int) -> int | None:
         """Returns what each iteration adds to a loop variable, or None unless it is a counter with a constant step."""
-        if position not in self._counting.steps:
+        if position not in self._analysis.steps:
             return None
-        tensor, sign = self._counting.steps[position]
+        tensor, sign = self._analysis.steps[position]
         source = self._sts.shared.aliases.input_behind(tensor)
-        step = self._g.get_constant(self._initial[source]) if source in self._counting.unchanged else None
+        step = self._g.get_constant(self._initial[source]) if source in self._analysis.unchanged else None
         step = tf.get_static_value(tensor) if tensor.op.type == "Const" else step
         return None if step is None else sign * int(step)
 
     def _trip_count(self, condition: State) -> str | None:
         """Returns the number of iterations, or None unless it can be computed before the loop starts."""
-        g, limits = self._g, self._counting.limits
+        g, limits = self._g, self._analysis.limits
         spans = [self._steps_within(limit, condition[limit.bound.name]) for limit in limits or ()]
         return g.op.Max(reduce(g.op.Min, spans), 0) if spans and None not in spans else None
 

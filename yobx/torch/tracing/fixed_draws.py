@@ -43,7 +43,7 @@ class _FixingMode(TorchDispatchMode):
 
 
 def _classes(draws: FixedDraws, weights: torch.Tensor, count: int, replacement: bool = False) -> torch.Tensor:
-    """Without replacement the classes race, each at its weight. On equal draws the heaviest arrive first."""
+    """Returns what `multinomial` gives in the file on fixed draws. Without replacement, the heaviest come first."""
     if not (weights >= 0).all() or not (weights.sum(-1) > 0).all():
         raise ValueError("the weights of multinomial must not be negative, nor all zero")
     if not replacement:

@@ -39,7 +39,7 @@ def _window_mask_sizes(original: Any, layer: Any, query_length: Any) -> tuple[An
 
 @torch.library.custom_op("yobx::batched_nms", mutates_args=())
 def _batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
-    """Is one node in a trace, where torchvision chooses between two algorithms by the number of boxes."""
+    """Makes `batched_nms` one node of a trace. torchvision's own code branches on the number of boxes."""
     return sys.modules["torchvision.ops.boxes"].batched_nms(boxes, scores, idxs, iou_threshold)
 
 

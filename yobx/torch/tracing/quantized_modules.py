@@ -25,7 +25,7 @@ _QUANTIZED_PACKAGES = ("torch.ao.nn.quantized.", "torch.ao.nn.intrinsic.quantize
 
 
 def check_quantization(module: torch.nn.Module) -> None:
-    """Export cannot trace integer kernels or a running observer, and its errors do not name the cause."""
+    """Refuses integer kernels and running observers. Export cannot trace them, and its errors do not say why."""
     for path, layer in module.named_modules():
         if _branches_on_switches(layer) and _observes(layer):
             raise ConversionError(f"the quantiser {printable(path or type(layer).__name__)}: {OBSERVERS_ARE_ON}")

@@ -125,7 +125,7 @@ class _AsConverted(Interpreter):
 
 
 def _check_regions(x: torch.Tensor, rois: torch.Tensor, scale: float) -> None:
-    """torchvision reads outside the batch for another image, and takes memory in proportion to a region's area."""
+    """Rejects the regions for which torchvision would read outside the batch, or take too much memory."""
     if not ((rois[:, 0] > -1) & (rois[:, 0] < len(x))).all() or (len(rois) and not x.shape[2:].numel()):
         raise ValueError("each region must name an image of the batch")
     if not ((rois[:, 3:] - rois[:, 1:3]).abs() * scale <= max(_LONGEST_REGION, *x.shape[2:]) * 2).all():
