@@ -12,11 +12,11 @@ from yobx._errors import ArgumentError
 from yobx.frontend.formats import Format, ModelFile
 from yobx.frontend.load_options import LoadOptions
 from yobx.frontend.tfjs_files import read_document
+from yobx.tensorflow.analysis.graph_defs import functions_of, node_name
 from yobx.tensorflow.internals import decode_structure, op_definition
 from yobx.tensorflow.loading.graph_files import read_graph_file
 from yobx.tensorflow.loading.model_files import as_conversion_errors, load
 from yobx.tensorflow.loading.saved_models import read_meta_graph, signatures_of, stored_signatures, traces_of
-from yobx.tensorflow.safety.graph_audit import functions_of, node_name
 from yobx.tensorflow.tf1.nodes import Nodes, full_name, results_of
 from yobx.tensorflow.tracing.sources import choose_signature
 from yobx.tf2onnx.functions import keras_job

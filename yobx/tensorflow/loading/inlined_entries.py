@@ -10,11 +10,11 @@ from typing import Any
 import tensorflow as tf
 
 from yobx.frontend.port_names import key_name
+from yobx.tensorflow.analysis.graph_defs import functions_of
 from yobx.tensorflow.internals import captured_tensor, decode_structure, flatten_with_paths, load_objects
 from yobx.tensorflow.loading.inlining import inlined_graph
 from yobx.tensorflow.loading.object_graphs import find_entry, prune_and_audit
 from yobx.tensorflow.safety.allowed_ops import Trust
-from yobx.tensorflow.safety.graph_audit import functions_of
 from yobx.tensorflow.tf1.endpoints import Endpoints
 from yobx.tensorflow.tf1.stored_graph import StoredGraph
 from yobx.tensorflow.tracing.composite_tensors import part_names

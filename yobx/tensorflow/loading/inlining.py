@@ -12,10 +12,10 @@ from typing import Any
 import tensorflow as tf
 
 from yobx._errors import ConversionError
+from yobx.tensorflow.analysis.graph_defs import functions_of, reachable_functions
 from yobx.tensorflow.analysis.nested_functions import CALLS
 from yobx.tensorflow.internals import op_definition
-from yobx.tensorflow.safety.graph_audit import functions_of
-from yobx.tensorflow.safety.resource_limits import check_graph, reachable_functions
+from yobx.tensorflow.safety.resource_limits import check_graph
 from yobx.tensorflow.tf1.nodes import is_data, results_of
 
 

@@ -49,7 +49,7 @@ def repack(source: Path, config: dict[str, Any], target: Path) -> None:
     if source.is_dir():
         names = [part.relative_to(source).as_posix() for part in parts_of_folder(source)]
     else:
-        names = [name for name in dict.fromkeys(root.root.namelist()) if re.split(r"[/\\]", name)[0] in _PARTS]
+        names = [name for name in dict.fromkeys(root.root.namelist()) if _steps(name)[0] in _PARTS]
     parts = {name: root / name for name in names if not name.endswith("/")}
     new_path = _new_paths(())
     if WEIGHTS in parts:
@@ -81,20 +81,20 @@ def copy_to_new_paths(weights: h5py.File, target: Path) -> None:
 def _groups_of_variables(weights: h5py.File) -> list[str]:
     paths: list[str] = []
     weights.visit(paths.append)
-    return [path for path in paths if re.split(r"[/\\]", path)[-1] == "vars"]
+    return [path for path in paths if _steps(path)[-1] == "vars"]
 
 
 def _new_paths(groups: Iterable[str]) -> Callable[[str], str]:
     """Returns a function from an old path to today's, given the paths of all layers. It numbers them without gaps."""
     numbers = defaultdict(set)
     for path in groups:
-        steps = re.split(r"[/\\]", path)
+        steps = _steps(path)
         for depth in range(1, len(steps)):
             kind, number = _kind_and_number(steps[depth])
             numbers[*steps[:depth], kind].add(number)
 
     def new_path(path: str) -> str:
-        steps = re.split(r"[/\\]", path)
+        steps = _steps(path)
         new_steps = list(steps)
         for depth in range(1, len(steps)):
             if steps[depth - 1] == _OLD_LAYERS:
@@ -109,3 +109,8 @@ def _new_paths(groups: Iterable[str]) -> Callable[[str], str]:
 def _kind_and_number(name: str) -> tuple[str, int]:
     kind, _, number = name.rpartition("_")
     return (kind, int(number)) if number.isdecimal() else (name, 0)
+
+
+def _steps(path: str) -> list[str]:
+    """Splits a path in an archive at either separator, since Keras on Windows writes backslashes."""
+    return re.split(r"[/\\]", path)

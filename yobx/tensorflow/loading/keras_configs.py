@@ -55,6 +55,11 @@ def dicts_in(config: Any, depth: int = 0) -> Iterator[dict[str, Any]]:
         yield from dicts_in(inner, depth + 1)
 
 
+def check_nesting(config: Any) -> None:
+    """Raises if a config nests too deep for the code that copies or translates it recursively."""
+    list(dicts_in(config))
+
+
 def objects_in(config: Any) -> Iterator[tuple[Item, dict[str, Any]]]:
     """Yields each layer or other instance of a class in a config, with its settings."""
     for item in dicts_in(config):

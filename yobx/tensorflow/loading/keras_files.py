@@ -37,7 +37,7 @@ from yobx.tensorflow.loading.keras_archives import CONFIG, WEIGHTS, has_old_path
 from yobx.tensorflow.loading.keras_audit import ConfigAudit, check_weights
 from yobx.tensorflow.loading.keras_behaviors import restore_behavior
 from yobx.tensorflow.loading.keras_calls import drop_training_arguments, repair_call_numbers
-from yobx.tensorflow.loading.keras_configs import Item, Release, decoded, dicts_in
+from yobx.tensorflow.loading.keras_configs import Item, Release, check_nesting, decoded
 from yobx.tensorflow.loading.keras_failures import explained_failures, refusing_skipped_layers, unknown_objects_error
 from yobx.tensorflow.loading.keras_lambdas import check_bytecode, use_stand_ins
 from yobx.tensorflow.loading.keras_repairs import ConfigRepair, finish_adapted_layers
@@ -81,7 +81,7 @@ def _load(
             raise ConversionError(
                 f"the file needs {name!r} to be a layer of the package {keras.__name__}, so import that"
             )
-    list(dicts_in(stored_config))  # This refuses a config that nests too deep to be copied.
+    check_nesting(stored_config)
     with explained_failures(file, keras):
         config = deepcopy(stored_config)
         custom_objects |= _bring_up_to_date(config, file, keras, custom_objects)

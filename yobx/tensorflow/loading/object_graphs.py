@@ -10,9 +10,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from yobx.tensorflow.analysis.graph_defs import functions_of, node_name, reachable_functions
 from yobx.tensorflow.safety.allowed_ops import Trust
-from yobx.tensorflow.safety.graph_audit import GraphAudit, functions_of, node_name, pin_calls
-from yobx.tensorflow.safety.resource_limits import check_graph, reachable_functions
+from yobx.tensorflow.safety.graph_audit import GraphAudit, pin_calls
+from yobx.tensorflow.safety.resource_limits import check_graph
 
 _RESOURCE_METHODS = ("_create_resource", "_initialize", "_destroy_resource")
 _FUNCTION_KINDS = ("function", "bare_concrete_function", "captured_tensor")

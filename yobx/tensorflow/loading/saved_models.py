@@ -13,11 +13,11 @@ from yobx._errors import ArgumentError, ConversionError
 from yobx._text import format_shape, printable
 from yobx.frontend.formats import ModelFile
 from yobx.frontend.load_options import LoadOptions
+from yobx.tensorflow.analysis.graph_defs import assets_of
 from yobx.tensorflow.internals import SavedModel, decode_structure, load_objects
 from yobx.tensorflow.loading.file_access import ScratchFolder, checkpoint_files, is_literal_path, own_files, read_proto
 from yobx.tensorflow.loading.inlined_entries import entry_graph, is_cut
 from yobx.tensorflow.loading.object_graphs import prune_and_audit
-from yobx.tensorflow.safety.graph_audit import assets_of
 from yobx.tensorflow.tf1.graph_sources import graph_source
 from yobx.tensorflow.tf1.stored_graph import StoredGraph
 from yobx.tensorflow.tracing.sources import (

@@ -6,28 +6,19 @@ The model may read its own variables and assets, and run the ops in `allowed_ops
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from yobx._errors import ConversionError, Refusal, UnsupportedOpsError
+from yobx.tensorflow.analysis.graph_defs import attribute_functions, node_name
 from yobx.tensorflow.internals import op_definition
 from yobx.tensorflow.safety.allowed_ops import Trust, refusal_reason
-from yobx.tensorflow.safety.resource_limits import attribute_functions
 
 #: The ops that may hold the path of one of the model's files. Their only result is the path that is fed.
 _PATH_HOLDERS = frozenset({"Const", "Placeholder", "PlaceholderWithDefault"})
 #: The ops that pass their inputs unchanged to their functions, each with the number of leading inputs that it does not
 #: pass. Loops are not listed, since a body may replace a path.
 _LEADING_INPUTS = {"PartitionedCall": 0, "StatefulPartitionedCall": 0, "If": 1, "StatelessIf": 1}
-
-
-def functions_of(graph_def: Any) -> dict[str, Any]:
-    """Returns the FunctionDefs of a GraphDef by name."""
-    functions: dict[str, Any] = {}
-    for function in graph_def.library.function:
-        if functions.setdefault(function.signature.name, function) != function:
-            raise ConversionError(f"the graph has two functions called {function.signature.name!r}")
-    return functions
 
 
 def pin_calls(library: Any) -> None:
@@ -37,19 +28,6 @@ def pin_calls(library: Any) -> None:
     """
     for function in library.function:
         function.attr.pop("api_implements", None)
-
-
-def assets_of(meta_graph: Any) -> Iterator[Any]:
-    """Yields the AssetFileDefs of a MetaGraphDef, from both places where TensorFlow stores them."""
-    yield from meta_graph.asset_file_def
-    if "saved_model_assets" in meta_graph.collection_def:
-        for packed in meta_graph.collection_def["saved_model_assets"].any_list.value:
-            yield type(meta_graph)().asset_file_def.add().FromString(packed.value)
-
-
-def node_name(reference: str) -> str:
-    """Returns the name of the node in an input reference such as `x:1` or `^x`."""
-    return reference.lstrip("^").partition(":")[0]
 
 
 class GraphAudit:

@@ -4,40 +4,16 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from yobx.frontend.resource_limits import check_calls, check_growth
+from yobx.tensorflow.analysis.graph_defs import callees
 from yobx.tensorflow.analysis.nested_functions import all_operations
 
 _EXPANDING_OPS = re.compile(r"Fill|BroadcastTo|Tile|Range|LinSpace|Empty|ScatterNd|.*Random.*|.*TruncatedNormal")
-
-
-def callees(nodes: Iterable[Any], functions: Mapping[str, Any]) -> Iterator[str]:
-    """Yields the name of each function that these nodes call, once for each call."""
-    for node in nodes:
-        yield from filter(functions.__contains__, (node.op, *attribute_functions(node)))
-
-
-def attribute_functions(holder: Any) -> Iterator[str]:
-    """Yields the functions that a node's attributes name, and those that their own attributes name in turn."""
-    for _, attribute in sorted(holder.attr.items()):
-        for function in (attribute.func, *attribute.list.func):
-            if function.name:
-                yield function.name
-                yield from attribute_functions(function)
-
-
-def reachable_functions(names: Iterable[str], functions: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the named functions and all that they call, directly or not, by name."""
-    found, waiting = dict[str, Any](), list(names)
-    for name in waiting:
-        if name not in found:
-            found[name] = functions[name]
-            waiting += callees(functions[name].node_def, functions)
-    return found
 
 
 def check_graph(nodes: Iterable[Any], functions: Mapping[str, Any]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from yobx.tensorflow.safety.graph_audit import functions_of, node_name
+from yobx.tensorflow.analysis.graph_defs import functions_of, node_name
 from yobx.tensorflow.tf1.endpoints import Endpoints
 from yobx.tensorflow.tf1.nodes import Nodes, data_inputs, is_data, op_types_within, output_index
 

@@ -8,8 +8,8 @@ from typing import Any
 import tensorflow as tf
 
 from yobx._errors import ArgumentError
+from yobx.tensorflow.analysis.graph_defs import node_name
 from yobx.tensorflow.internals import op_definition
-from yobx.tensorflow.safety.graph_audit import node_name
 from yobx.tensorflow.tf1.nodes import VARIABLES, Nodes, data_inputs, results_of
 
 #: The ops that are no outputs even if nothing reads them.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from yobx._errors import ArgumentError
-from yobx.tensorflow.safety.graph_audit import node_name
+from yobx.tensorflow.analysis.graph_defs import node_name
 from yobx.tensorflow.tf1.default_outputs import MAX_NAMES_SHOWN, default_outputs, unread_results
 from yobx.tensorflow.tf1.example_features import Feature, features_of
 from yobx.tensorflow.tf1.nodes import Nodes, full_name

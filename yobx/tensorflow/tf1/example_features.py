@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from yobx.tensorflow.safety.graph_audit import node_name
+from yobx.tensorflow.analysis.graph_defs import node_name
 from yobx.tensorflow.tf1.nodes import Nodes, data_inputs
 
 

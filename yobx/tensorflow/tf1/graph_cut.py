@@ -10,9 +10,10 @@ import tensorflow as tf
 from yobx._errors import ArgumentError, ConversionError, Refusal, UnsupportedOpsError
 from yobx._text import brief
 from yobx.frontend.port_names import distinct_names
+from yobx.tensorflow.analysis.graph_defs import callees, functions_of, node_name, reachable_functions
 from yobx.tensorflow.internals import op_definition
-from yobx.tensorflow.safety.graph_audit import functions_of, node_name, pin_calls
-from yobx.tensorflow.safety.resource_limits import callees, check_graph, reachable_functions
+from yobx.tensorflow.safety.graph_audit import pin_calls
+from yobx.tensorflow.safety.resource_limits import check_graph
 from yobx.tensorflow.tf1.nodes import Nodes, full_name, output_index, public_attributes
 
 #: A float constant with more bytes than this is a weight. Weights stay out of the graph, so that copying the graph does

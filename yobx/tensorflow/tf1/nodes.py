@@ -10,9 +10,8 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from yobx._errors import ConversionError
+from yobx.tensorflow.analysis.graph_defs import callees, node_name, reachable_functions
 from yobx.tensorflow.internals import op_definition
-from yobx.tensorflow.safety.graph_audit import node_name
-from yobx.tensorflow.safety.resource_limits import callees, reachable_functions
 
 VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")

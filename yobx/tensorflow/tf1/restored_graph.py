@@ -12,10 +12,11 @@ import numpy as np
 import tensorflow as tf
 
 from yobx._errors import ArgumentError, ConversionError
+from yobx.tensorflow.analysis.graph_defs import assets_of, callees, node_name, reachable_functions
 from yobx.tensorflow.internals import VariableDef
 from yobx.tensorflow.safety.allowed_ops import Trust
-from yobx.tensorflow.safety.graph_audit import GraphAudit, assets_of, node_name
-from yobx.tensorflow.safety.resource_limits import callees, check_generated, reachable_functions
+from yobx.tensorflow.safety.graph_audit import GraphAudit
+from yobx.tensorflow.safety.resource_limits import check_generated
 from yobx.tensorflow.tf1.graph_cut import GraphCut
 from yobx.tensorflow.tf1.nodes import VARIABLES
 from yobx.tensorflow.tf1.stored_graph import StoredGraph

@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from yobx.frontend.port_names import distinct_names
+from yobx.tensorflow.analysis.graph_defs import functions_of, node_name
 from yobx.tensorflow.analysis.nested_functions import ASSIGNMENT
-from yobx.tensorflow.safety.graph_audit import functions_of, node_name
 from yobx.tensorflow.tf1.nodes import Nodes, is_data, op_types_within
 
 _INPUT_PIPELINE = re.compile(r".*(Iterator|Dataset).*")

@@ -71,7 +71,7 @@ REFUSED = {
     "*Jpeg* DecodeBmp DecodeGif DecodeImage DecodeJxl DecodePng DecodeWav DecodeWebP EncodePng EncodeWav": (
         "onnxruntime has no codecs, and its strings hold only UTF-8"
     ),
-    "Fingerprint SparseCrossHashed Decode*Raw *Base64": ("ONNX cannot read the bytes of a string"),
+    "Fingerprint SparseCrossHashed Decode*Raw *Base64": "ONNX cannot read the bytes of a string",
     "Substr Unicode*": "ONNX can cut a string only at a fixed separator, and cannot read its characters",
     "DecodeCSV DecodeJSONExample DecodeProtoV2 EncodeProto Parse* Serialize* Deserialize* StringFormat": (
         "ONNX has no operator that parses or formats data"

@@ -86,9 +86,8 @@ class TensorFlowWalk(Walk[PlannedOp, FunctionScope]):
 
     def advice(self, refused_types: Sequence[str]) -> str:
         wanted = sorted(filterfalse(self._user_converters.__contains__, refused_types), key=BUILT_IN.__contains__)
-        frontend = (
-            "stablehlo" if wanted and wanted[0][:1].islower() else "tensorflow"
-        )  # An XlaCallModule holds that op.
+        # A lowercase name is that of a StableHLO op, inside an XlaCallModule.
+        frontend = "stablehlo" if wanted and wanted[0][:1].islower() else "tensorflow"
         return advice_to_register(wanted[0], frontend, "op", "op.inputs[0]") if wanted else ""
 
     def _converter_for(self, sts: FunctionScope, step: PlannedOp) -> Converter:

@@ -11,8 +11,8 @@ from typing import Any
 import tensorflow as tf
 
 from yobx.frontend.port_names import distinct_names
+from yobx.tensorflow.analysis.graph_defs import node_name
 from yobx.tensorflow.internals import op_definition
-from yobx.tensorflow.safety.graph_audit import node_name
 from yobx.tensorflow.tf1.nodes import Nodes, data_inputs, is_data, output_index, results_of
 
 _FLOAT32 = tf.float32.as_datatype_enum

@@ -13,8 +13,8 @@ from typing import Any
 import tensorflow as tf
 
 from yobx.builder.value_table import Names
+from yobx.tensorflow.analysis.graph_defs import node_name
 from yobx.tensorflow.internals import op_definition
-from yobx.tensorflow.safety.graph_audit import node_name
 from yobx.tensorflow.tf1.nodes import is_data
 
 _PRODUCTS = {"_FusedConv2D": "Conv2D", "_FusedMatMul": "MatMul", "FusedDepthwiseConv2dNative": "DepthwiseConv2dNative"}

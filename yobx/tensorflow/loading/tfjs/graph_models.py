@@ -14,12 +14,11 @@ from google.protobuf import json_format
 from yobx.frontend.formats import ModelFile, reading
 from yobx.frontend.port_names import distinct_names
 from yobx.frontend.tfjs_files import read_document
+from yobx.tensorflow.analysis.graph_defs import callees, functions_of, node_name, reachable_functions
 from yobx.tensorflow.loading.tfjs.attributes import repair_attributes
 from yobx.tensorflow.loading.tfjs.fused_ops import unfuse_function, unfuse_nodes
 from yobx.tensorflow.loading.tfjs.tables import add_initializer
 from yobx.tensorflow.loading.tfjs.weights import read_weights
-from yobx.tensorflow.safety.graph_audit import functions_of, node_name
-from yobx.tensorflow.safety.resource_limits import callees, reachable_functions
 from yobx.tensorflow.tf1.default_outputs import unread_results
 from yobx.tensorflow.tf1.nodes import Nodes, full_name, is_data
 from yobx.tensorflow.tf1.stored_graph import StoredGraph

@@ -16,7 +16,7 @@ from yobx._text import printable
 from yobx.frontend.formats import ModelFile, reading
 from yobx.frontend.load_options import LoadOptions
 from yobx.frontend.tfjs_files import layers_config, read_document
-from yobx.tensorflow.loading.keras_configs import Item, dicts_in, objects_in
+from yobx.tensorflow.loading.keras_configs import Item, check_nesting, objects_in
 from yobx.tensorflow.loading.keras_files import config_source, keras_for
 from yobx.tensorflow.loading.tfjs.layer_behaviors import ACTIVATIONS, PORTED_RELEASE, imitate_tfjs
 from yobx.tensorflow.loading.tfjs.layer_configs import LayerConfigs, OnlyForKeras, snake_case_keys
@@ -30,7 +30,7 @@ def layers_model_source(file: ModelFile, options: LoadOptions) -> Source:
         document = read_document(file.path)
         weights = read_weights(file.path, document)
         stored = layers_config(document["modelTopology"])
-        list(dicts_in(stored))  # This refuses a config that nests too deep to be translated.
+        check_nesting(stored)
     build = partial(
         config_source, stored_bytes=sum(x.nbytes for x in weights.values()), fill=partial(assign_weights, weights)
     )

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from yobx.frontend.port_names import distinct_names
-from yobx.tensorflow.safety.graph_audit import functions_of, node_name
+from yobx.tensorflow.analysis.graph_defs import functions_of, node_name
 from yobx.tensorflow.tf1.nodes import Nodes
 from yobx.tensorflow.tf1.restored_graph import TABLE_INITIALIZERS
 
