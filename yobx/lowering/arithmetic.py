@@ -12,6 +12,8 @@ from yobx.builder.dtypes import FLOAT32, FLOAT64, is_float
 from yobx.builder.marks import Mark, marked
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
 #: erfc underflows beyond this, even in float64.
 _ERFC_LIMIT = 26.5
 
@@ -97,7 +99,7 @@ def expm1(g: Builder, x: str) -> str:
 
 def selu(g: Builder, x: str) -> str:
     """Adds a Selu with exact constants. ONNX's defaults are rounded to float32, which is too coarse for float64."""
-    return g.op.Selu(x, alpha=1.6732632423543772, gamma=1.0507009873554805)
+    return g.op.Selu(x, alpha=SELU_ALPHA, gamma=SELU_SCALE)
 
 
 def erfc(g: Builder, x: str) -> str:

@@ -15,10 +15,10 @@ def _series(x: Term, order: int, sign: int, terms: int, *, second_kind: bool = F
 
     With `second_kind`, each term is weighted by a sum of two digammas, as the series of K and Y need.
     """
-    coefficients = [sign**k / (math.factorial(k) * math.factorial(k + order)) for k in range(terms)]
+    coefficients = [sign**n / (math.factorial(n) * math.factorial(n + order)) for n in range(terms)]
     if second_kind:
         digamma = np.cumsum([-np.euler_gamma, *(1 / np.arange(1, terms + 1))])
-        coefficients = [c * (digamma[k] + digamma[k + order]) for k, c in enumerate(coefficients)]
+        coefficients = [c * (digamma[n] + digamma[n + order]) for n, c in enumerate(coefficients)]
     result = polynomial(x * x / 4, coefficients)
     return result * x / 2 if order else result
 
@@ -46,6 +46,16 @@ def scaled_k(x: Term, order: int) -> Term:
     near = _series(x, order, 1, 14, second_kind=True) / 2 - (x / 2).log() * _series(x, order, 1, 14)
     far = fitted(lambda t: _envelope(order, t).real, 1 / x, 0, 1 / 2, 24) * (math.pi / 2 / x).sqrt()
     return where(x.equals(0), math.inf, x > 2, far, (1 / x - near if order else near) * x.exp())
+
+
+def i(x: Term, order: int) -> Term:
+    """Returns the modified Bessel function of the first kind."""
+    return scaled_i(x, order) * abs(x).exp()
+
+
+def k(x: Term, order: int) -> Term:
+    """Returns the modified Bessel function of the second kind."""
+    return scaled_k(x, order) * (-x).exp()
 
 
 def _large_j_and_y(x: Term, order: int) -> tuple[Term, Term]:

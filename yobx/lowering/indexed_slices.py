@@ -97,10 +97,10 @@ def _element_coordinates(
     """
 
     def steps(count: Term, position: int) -> Term:
-        return arange(count)[(..., *[None] * (batch_rank + len(windows) - 1 - position))]
+        return arange(count).with_trailing_axes(batch_rank + len(windows) - 1 - position)
 
     found = {axis: steps(x.size(axis), position) for axis, position in layout.batching.items()}
-    found |= {axis: first[(..., *[None] * len(windows))] for axis, first in firsts.items()}
+    found |= {axis: first.with_trailing_axes(len(windows)) for axis, first in firsts.items()}
     for position, (axis, size) in enumerate(windows.items(), batch_rank):
         found[axis] = found[axis].int64() + steps(size, position)
     return dict(sorted(found.items()))
@@ -139,7 +139,7 @@ class Scattering:
         coordinates = _element_coordinates(x, layout, len(batch), firsts, windows)
         is_inside = x.constant(True, BOOL)
         for position, axis in enumerate(corners):
-            first = coordinates[axis] if crops else firsts[axis][(..., *[None] * len(windows))]
+            first = coordinates[axis] if crops else firsts[axis].with_trailing_axes(len(windows))
             fits = (first >= 0) & (first <= x.size(axis) - (1 if crops else windows.get(axis, 1)))
             is_inside = is_inside & fits if position else fits
 

@@ -31,7 +31,7 @@ class Taps(NamedTuple):
 
     def _weights_for(self, x: Term, axis: int) -> Term:
         """Returns the weights in the dtype of `x`, shaped to broadcast over its axes after `axis`."""
-        return self.weights.cast(x.dtype)[(..., *[None] * (x.rank - axis - 1))]
+        return self.weights.cast(x.dtype).with_trailing_axes(x.rank - axis - 1)
 
 
 def _lanczos(radius: int) -> Callable[[Term], Term]:

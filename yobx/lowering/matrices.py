@@ -222,13 +222,18 @@ def singular_values(x: Term) -> Term:
     return (x * x).sum(-2).sqrt()
 
 
+def symmetric_from_lower(x: Term) -> Term:
+    """Returns the symmetric matrix that has the lower triangle of `x`."""
+    rows = arange(x.size(-1))
+    return where(rows[:, None] >= rows, x, x.T)
+
+
 def _made_positive(x: Term) -> tuple[Term, Term]:
     """Returns the symmetric matrix that has the lower triangle of `x`, with its diagonal raised, and by how much.
 
     No eigenvalue is then negative, so they equal the singular values.
     """
-    rows = arange(x.size(-1))
-    x = where(rows[:, None] >= rows, x, x.T)
+    x = symmetric_from_lower(x)
     shift = (x * x).sum(-2, -1, keepdims=True).sqrt()
     return x + shift * identity(x, x.size(-1)), shift[..., 0]
 

@@ -151,6 +151,10 @@ class Term:
             result.g.annotate(result.name, shape=[None] * rank)
         return result
 
+    def with_trailing_axes(self, count: int) -> Term:
+        """Appends `count` axes of size 1, so that the term broadcasts against the leading axes of another."""
+        return self[(..., *[None] * count)]
+
     def flat(self) -> Term:
         return self if self.g.get_rank(self.name) == 1 else self.reshape(self.count)
 

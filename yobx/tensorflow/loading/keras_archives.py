@@ -112,5 +112,5 @@ def _kind_and_number(name: str) -> tuple[str, int]:
 
 
 def _steps(path: str) -> list[str]:
-    """Splits a path in an archive at either separator, since Keras on Windows writes backslashes."""
+    """Splits a path in an archive at either separator, since Keras once wrote backslashes on Windows."""
     return re.split(r"[/\\]", path)

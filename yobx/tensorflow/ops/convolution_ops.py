@@ -72,18 +72,12 @@ def _by_operator_or_patches(
     return branch(channels.equals(filters.size(-2)), by_operator, by_patches, x, filters).name
 
 
-def _with_rank(g: Builder, layout: DataFormat, *values: str) -> list[Term]:
-    for value in values:
-        g.annotate(value, shape=[None] * layout.rank)
-    return [Term(g, value) for value in values]
-
-
 @built_in("Conv", "Conv2D", "Conv3D", "DepthwiseConv2dNative")
 def convert_convolution(g: Builder, sts: State, outputs: list[str], op: Op) -> str:
     if attribute(op, "batch_dims", 1) != 1:
         raise ConversionError("it must have one batch axis")
     layout = DataFormat(op)
-    x, filters = _with_rank(g, layout, *operands(sts, op))
+    x, filters = (layout.with_rank(Term(g, value)) for value in operands(sts, op))
 
     def by_patches(x: Term, filters: Term) -> Term:
         input_patches = layout.patches(x.shape, layout.window(filters.sizes[:-2]))
@@ -102,7 +96,7 @@ def convert_convolution(g: Builder, sts: State, outputs: list[str], op: Op) -> s
 def convert_transposed_convolution(g: Builder, sts: State, outputs: list[str], op: Op) -> str:
     layout = DataFormat(op)
     result_shape, *values = operands(sts, op)
-    filters, x = _with_rank(g, layout, *values)
+    filters, x = (layout.with_rank(Term(g, value)) for value in values)
     shape = Term(g, result_shape).int64()
     if shape.static_size(0) == layout.rank - 2:  # Only the spatial sizes are given.
         sizes = [x.size(0), *(shape[axis] for axis in range(layout.rank - 2))]

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from yobx._errors import ConversionError
 from yobx.builder.axes import zeros
+from yobx.lowering.arithmetic import SELU_ALPHA, SELU_SCALE
 from yobx.lowering.arrays import broadcast_shape, mirrored_indices, padded_to_same_rank
 from yobx.lowering.response_norm import sum_nearby_channels
 from yobx.lowering.segments import reduce_segments
@@ -20,8 +21,6 @@ from yobx.tensorflow.registry import Match, built_in, matcher
 from yobx.tensorflow.translation.bindings import VariantValue, stored_type
 from yobx.tensorflow.translation.tensor_lists import TensorList
 
-_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
-
 register_formulas(
     {
         "EluGrad": lambda dy, y: where(y < 0, dy * (y + 1), dy),
@@ -30,7 +29,7 @@ register_formulas(
         "Relu6Grad": lambda dy, x: dy * ((x > 0) & (x < 6)).cast(dy.dtype),
         "ReluGrad": lambda dy, x: dy * (x > 0).cast(dy.dtype),
         "RsqrtGrad": lambda y, dy: -0.5 * (dy * y) * (y * y),
-        "SeluGrad": lambda dy, y: dy * where(y < 0, y + _SELU_SCALE * _SELU_ALPHA, _SELU_SCALE),
+        "SeluGrad": lambda dy, y: dy * where(y < 0, y + SELU_SCALE * SELU_ALPHA, SELU_SCALE),
         "SigmoidGrad": lambda y, dy: dy * y * (1 - y),
         "SoftplusGrad": lambda dy, x: dy / ((-x).exp() + 1),
         "SoftsignGrad": lambda dy, x: dy / ((abs(x) + 1) * (abs(x) + 1)),

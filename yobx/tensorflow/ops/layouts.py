@@ -59,16 +59,17 @@ class DataFormat:
 
     def to_last(self, x: Term) -> Term:
         """Transposes `x` from the op's format to channels last."""
-        return self._with_rank(x).move(self.channels, -1)
+        return self.with_rank(x).move(self.channels, -1)
 
     def from_last(self, x: Term) -> Term:
         """Transposes `x` from channels last to the op's format."""
-        return self._with_rank(x).move(-1, self.channels)
+        return self.with_rank(x).move(-1, self.channels)
 
     def from_first(self, x: Term) -> Term:
         """Transposes `x` from channels first to the op's format."""
-        return self._with_rank(x).move(1, self.channels)
+        return self.with_rank(x).move(1, self.channels)
 
-    def _with_rank(self, x: Term) -> Term:
+    def with_rank(self, x: Term) -> Term:
+        """Tells the builder that `x` has this format's rank, and returns `x`."""
         x.g.annotate(x.name, shape=[None] * self.rank)
         return x

@@ -128,7 +128,7 @@ def convert_fractional_pool(op: Op, x: Term) -> list[Term]:
         last = minimum(edges[1:] - int(not op.get_attr("overlapping")), size - 1)[:, None]
         indices = edges[:-1, None] + arange(size / count + 2)
         values = x.take(minimum(indices, last), axis)
-        is_inside = (indices <= last).cast(x.dtype)[(..., *[None] * (3 - axis))]
+        is_inside = (indices <= last).cast(x.dtype).with_trailing_axes(3 - axis)
         x = values.max(axis + 1) if is_max else (values * is_inside).sum(axis + 1) / is_inside.sum(1)
         sequences.append(edges)
     return [x, *sequences]

@@ -18,7 +18,7 @@ _KINDS = ("Sum", "Prod", "Min", "Max")
 
 def _per_row(values: Term, like: Term) -> Term:
     """Appends axes to a vector, so that it broadcasts with one value for each row of `like`."""
-    return values[(..., *[None] * (like.rank - 1))]
+    return values.with_trailing_axes(like.rank - 1)
 
 
 def _min_or_max(op: Op, kind: str, x: Term, ids: Term, count: Term, is_count_given: bool) -> Term:

@@ -14,10 +14,10 @@ from yobx.tensorflow.ops.common import register_formulas
 
 def _bessel_functions(order: int) -> dict[str, Callable[[Term], Term]]:
     return {
-        f"BesselI{order}": lambda x: bessel.scaled_i(x, order) * abs(x).exp(),
+        f"BesselI{order}": lambda x: bessel.i(x, order),
         f"BesselI{order}e": lambda x: bessel.scaled_i(x, order),
         f"BesselJ{order}": lambda x: bessel.j(x, order),
-        f"BesselK{order}": lambda x: bessel.scaled_k(x, order) * (-x).exp(),
+        f"BesselK{order}": lambda x: bessel.k(x, order),
         f"BesselK{order}e": lambda x: bessel.scaled_k(x, order),
     }
 

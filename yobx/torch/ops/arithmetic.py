@@ -15,8 +15,8 @@ from yobx.lowering import arithmetic, bits
 from yobx.lowering.iteration import loop
 from yobx.lowering.terms import Term, broadcast, call, maximum, minimum, node, where
 from yobx.torch.analysis.tensors import dtype_of
-from yobx.torch.ops.common import Number, aten, formula, is_one, numeric, pointwise, widened
-from yobx.torch.translation.scope import OpContext
+from yobx.torch.ops.common import Number, aten, formula, is_one, numeric, pointwise
+from yobx.torch.translation.scope import OpContext, widened
 
 
 def _with_scalar(at: OpContext, function: Callable[[Term, Term], Term], x: Any, y: Any) -> Term:

@@ -28,7 +28,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from yobx._errors import ConversionError
-from yobx.builder.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType
+from yobx.builder.dtypes import BOOL, FLOAT16
 from yobx.lowering.terms import Term, node
 from yobx.torch.analysis.tensors import dtype_of
 from yobx.torch.registry import BUILT_IN, Formula, overloads
@@ -71,11 +71,6 @@ def in_float16(at: OpContext, x: Term) -> Term:
     It is for layers, whose products and weights should be float16 in the file.
     """
     return x.cast(FLOAT16) if dtype_of(at.result) == FLOAT16 else x
-
-
-def widened(dtype: DType) -> DType:
-    """Returns the dtype that PyTorch's kernels compute in for tensors of this one."""
-    return FLOAT32 if dtype in (FLOAT16, BFLOAT16) else dtype
 
 
 def pointwise(table: Mapping[str, str | Callable[..., Term]], rounds_scalars: bool = False) -> None:
@@ -141,7 +136,7 @@ def at_least_1d(x: Term) -> Term:
 
 def along(x: Term, axis: int, rank: int) -> Term:
     """Reshapes the vector `x` so that it broadcasts along `axis` of a tensor of this rank."""
-    return x[(..., *[None] * (rank - 1 - axis % rank))]
+    return x.with_trailing_axes(rank - 1 - axis % rank)
 
 
 def unsqueezed(x: Term, axes: Sequence[int]) -> Term:

@@ -103,11 +103,11 @@ def _bessel_functions(order: int) -> dict[str, Callable[[Term], Term]]:
     """Returns the Bessel functions of order 0 or 1, by the patterns of their ops."""
     short_name = "i0" if order == 0 else "special_i1"
     return {
-        f"{short_name} special_modified_bessel_i{order}": lambda x: bessel.scaled_i(x, order) * abs(x).exp(),
+        f"{short_name} special_modified_bessel_i{order}": lambda x: bessel.i(x, order),
         f"special_i{order}e": lambda x: bessel.scaled_i(x, order),
         f"special_bessel_j{order}": lambda x: bessel.j(x, order),
         f"special_bessel_y{order}": lambda x: where(x < 0, math.nan, bessel.y(x, order)),
-        f"special_modified_bessel_k{order}": lambda x: bessel.scaled_k(x, order) * (-x).exp(),
+        f"special_modified_bessel_k{order}": lambda x: bessel.k(x, order),
         f"special_scaled_modified_bessel_k{order}": lambda x: bessel.scaled_k(x, order),
     }
 

@@ -149,7 +149,7 @@ def index_put(
     has_one_mask = len(given) == 1 and given[0][1].dtype == BOOL
     if has_one_mask and not values.rank and not accumulate:  # x[mask] = scalar
         axis, mask = given[0]
-        return where(mask[(..., *[None] * (x.rank - axis - mask.rank))], values, x)
+        return where(mask.with_trailing_axes(x.rank - axis - mask.rank), values, x)
     found = _merge_indexed_axes(*_index_arrays(x, indices))
     rest, first, width = found.rows.sizes[1:], found.position, found.places.rank
     sizes = [*rest[:first], *found.places.sizes, *rest[first:]]

@@ -214,10 +214,7 @@ def eigh(at: OpContext, x: Term, triangle: str, has_vectors: bool) -> list[Term]
 @aten("linalg_pinv.atol_rtol_tensor,atol_rtol_float")
 def pseudo_inverse(at: OpContext, x: Term, atol: Any, rtol: Any, is_hermitian: bool) -> Term:
     """Inverts the singular values that exceed both `atol` and `rtol` times the largest, and drops the others."""
-    matrix = x.float64()
-    rows = arange(x.size(-1))
-    if is_hermitian:  # Only the lower triangle counts.
-        matrix = where(rows[:, None] >= rows, matrix, matrix.T)
+    matrix = matrices.symmetric_from_lower(x.float64()) if is_hermitian else x.float64()
     values, left, right = matrices.thin_svd(matrix)
     absolute = at.term(0 if atol is None else atol, matrix.dtype)
     default_rtol = maximum(x.size(-1), x.size(-2)).float64() * float(ml_dtypes.finfo(x.dtype).eps)

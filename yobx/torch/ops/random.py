@@ -8,7 +8,7 @@ from typing import Any
 import ml_dtypes
 
 from yobx.builder.dtypes import BOOL, FLOAT64
-from yobx.lowering.distributions import Draws
+from yobx.lowering.distributions import Draws, draws_in_place_of
 from yobx.lowering.terms import Term, nodes, product, vector, where
 from yobx.torch.ops.common import Number, aten, formula
 from yobx.torch.registry import op_name
@@ -18,8 +18,7 @@ from yobx.torch.translation.scope import OpContext
 def _draws(at: OpContext) -> Draws:
     """Returns a source of random values, and warns the user that they differ from PyTorch's."""
     name = op_name(at.node.target).split(".")[1]
-    at.g.warn(f"{name} is random: the file draws other values than PyTorch, from the same distribution.")
-    return Draws()
+    return draws_in_place_of(at.g, name, "PyTorch", seeds=(0, 0))
 
 
 def _shape(at: OpContext, like: Any) -> Term:

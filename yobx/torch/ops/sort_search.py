@@ -13,10 +13,10 @@ from yobx.builder.dtypes import BOOL, FLOAT64, is_float
 from yobx.lowering import sort_search
 from yobx.lowering.segments import count_segments, reduce_segments, segment_count
 from yobx.lowering.terms import Term, arange, concat, maximum, minimum, product, vector, where
-from yobx.torch.ops.common import Number, at_least_1d, aten, axes_of, formula, numeric, squeezed, widened
+from yobx.torch.ops.common import Number, at_least_1d, aten, axes_of, formula, numeric, squeezed
 from yobx.torch.ops.creation import linspace
 from yobx.torch.ops.reductions import largest, smallest
-from yobx.torch.translation.scope import OpContext
+from yobx.torch.translation.scope import OpContext, widened
 
 
 def _sort_keys(x: Term) -> Term:

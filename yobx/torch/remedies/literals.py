@@ -47,7 +47,7 @@ def _size(axis: Axis) -> Any:
             return Dim.DYNAMIC
     name = re.sub(r"\W|^(?=\d)", "_", str(axis.variable))
     root = Dim(name, min=axis.low, max=axis.high)
-    return root if (axis.scale, axis.offset) == (1, 0) else axis.scale * root + axis.offset
+    return root if (axis.scale, axis.offset) == (1, 0) else axis.size_at(root)
 
 
 def _source(value: Any) -> str:

@@ -46,6 +46,14 @@ class Axis:
     #: Whether the ONNX graph checks the lower bound, though the trace may not depend on it.
     is_checked: bool = False
 
+    def size_at(self, value: Any) -> Any:
+        """Returns the axis's size when its variable has this value, which is a number or a symbol."""
+        return self.scale * value + self.offset
+
+    def variable_at(self, size: int) -> int:
+        """Returns the variable's value when the axis has this size, rounded down."""
+        return (size - self.offset) // self.scale
+
 
 @dataclass
 class Leaf:
@@ -254,7 +262,7 @@ def _check_shared_axes(leaves: Sequence[Leaf]) -> None:
 
 def example_sizes(leaves: Sequence[Leaf]) -> Sizes:
     """Returns the value that the examples give the variable of each dynamic axis."""
-    return {a.variable: (x.value.shape[i] - a.offset) // a.scale for x in leaves for i, a in x.axes.items()}
+    return {a.variable: a.variable_at(x.value.shape[i]) for x in leaves for i, a in x.axes.items()}
 
 
 def resized(leaf: Leaf, sizes: Mapping[Hashable, int]) -> Any:
@@ -263,7 +271,7 @@ def resized(leaf: Leaf, sizes: Mapping[Hashable, int]) -> Any:
         return leaf.value
     value = leaf.value.clone()
     for index, axis in leaf.axes.items():
-        size = axis.scale * sizes[axis.variable] + axis.offset
+        size = axis.size_at(sizes[axis.variable])
         current = value.shape[index]
         if current == 0:
             value = value.new_zeros((*value.shape[:index], size, *value.shape[index + 1 :]))

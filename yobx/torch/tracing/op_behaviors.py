@@ -2,7 +2,7 @@
 
 from yobx.frontend.op_behavior import Behavior, behavior_table
 
-_BY_SHORT_NAME = behavior_table(
+_BY_FAMILY = behavior_table(
     {
         Behavior.JUMPS: """
             ceil floor floor_divide floordiv fmod frac heaviside mod remainder round special_round sgn sign signbit
@@ -32,10 +32,10 @@ _BY_SHORT_NAME = behavior_table(
 
 
 def behavior_of(op_type: str) -> Behavior:
-    behavior = _BY_SHORT_NAME(short_name(op_type))
+    behavior = _BY_FAMILY(op_family(op_type))
     return behavior & ~Behavior.ANY_ORDER if op_type.endswith(".stable") else behavior
 
 
-def short_name(op_type: str) -> str:
+def op_family(op_type: str) -> str:
     """Returns "floor" for "aten.floor_.default". The overloads of an op, and its in-place form, share that name."""
     return op_type.partition(".")[2].partition(".")[0].removesuffix("_")

@@ -25,14 +25,14 @@ from yobx.frontend.operand_roles import (
 from yobx.frontend.tape import Value
 from yobx.torch.internals.operators import OpOverload, schema_of
 from yobx.torch.internals.pytree import tree_leaves
-from yobx.torch.tracing.op_behaviors import short_name
+from yobx.torch.tracing.op_behaviors import op_family
 
 #: A rule takes an op's arguments in the order of its schema, with a `Value` for each tensor and each symbolic size.
 _Rule: TypeAlias = Callable[..., Iterable[Role]]
 
 
 def roles_of(op_type: str, function: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> list[Role]:
-    if (name := short_name(op_type)) not in _ROLES:
+    if (name := op_family(op_type)) not in _ROLES:
         return []
     rest = schema_of(function).arguments[len(arguments) :] if isinstance(function, OpOverload) else ()
     return _ROLES.apply(name, *arguments, *(options.get(entry.name, entry.default_value) for entry in rest))

@@ -40,7 +40,7 @@ def keys_of(spec: TreeSpec) -> Sequence[Any]:
     return range(count)
 
 
-def argument_names(program: ExportedProgram) -> list[str]:
+def program_argument_names(program: ExportedProgram) -> list[str]:
     positional, keywords = program.call_spec.in_spec.children()
     names = program.module_call_graph[0].signature.forward_arg_names
     return names or [*(f"args_{index}" for index in range(positional.num_children)), *keywords.context]
@@ -70,7 +70,7 @@ def declared_arguments(program: ExportedProgram, dynamic_shapes: Any) -> Argumen
     examples = tree_leaves(program.example_inputs) if program.example_inputs else []
     positional, keywords = program.call_spec.in_spec.children()
     keys = [*range(positional.num_children), *keywords.context]
-    requests = dict(zip(keys, requests_by_argument(argument_names(program), dynamic_shapes, {}), strict=True))
+    requests = dict(zip(keys, requests_by_argument(program_argument_names(program), dynamic_shapes, {}), strict=True))
     leaves = []
     for position, (spec, path, like) in enumerate(zip(specs, paths, inferred, strict=True)):
         _, key, *steps = path  # The first step chooses between args and kwargs.

@@ -14,7 +14,7 @@ from yobx._errors import ConversionError
 from yobx._text import brief
 from yobx.torch.analysis.graphs import user_inputs
 from yobx.torch.internals.symbolic import FloorDiv, PythonMod, guards_of
-from yobx.torch.tracing.ports import argument_names, keys_of
+from yobx.torch.tracing.ports import keys_of, program_argument_names
 from yobx.torch.tracing.size_conditions import SizeSpace
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -61,9 +61,9 @@ def accepted_sizes(program: ExportedProgram, space: SizeSpace) -> Any:
     for symbol, place in space.input_axes.items():
         axis = place.axis
         if axis.low:
-            claims.append(symbol >= axis.scale * axis.low + axis.offset)
+            claims.append(symbol >= axis.size_at(axis.low))
         if axis.high is not None:
-            claims.append(symbol <= axis.scale * axis.high + axis.offset)
+            claims.append(symbol <= axis.size_at(axis.high))
         if abs(axis.scale) > 1:
             claims.append(sympy.Eq(PythonMod(symbol - axis.offset, abs(axis.scale)), 0))
     reader = _GuardReader(program, space)
@@ -121,7 +121,7 @@ class _GuardReader:
             return int(keys[1])
         positional, keywords = self._program.call_spec.in_spec.children()
         specs = [*positional.children(), *keywords.children()]
-        names = [*argument_names(self._program)[: positional.num_children], *keywords.context]
+        names = [*program_argument_names(self._program)[: positional.num_children], *keywords.context]
         if keys[0] not in names:  # The input is an item of *args, which are numbered, or of **kwargs.
             keys = [f"{keys[0]}_{keys[1]}" if isinstance(keys[1], int) else keys[1], *keys[2:]]
         leaf = 0

@@ -38,7 +38,7 @@ class InputAxis(NamedTuple):
     label: str
 
     def size(self, sizes: Sizes) -> int:
-        return self.axis.scale * sizes[self.axis.variable] + self.axis.offset
+        return self.axis.size_at(sizes[self.axis.variable])
 
 
 class Condition(NamedTuple):
@@ -71,7 +71,7 @@ class SizeSpace:
     def find_sums(self, trace: ExportedProgram) -> None:
         """Notes the linear equations between sizes that the trace relies on, so that other sizes can satisfy them."""
         unknowns = {variable: sympy.Dummy() for variable in self.example}
-        sizes = {s: p.axis.scale * unknowns[p.axis.variable] + p.axis.offset for s, p in self.input_axes.items()}
+        sizes = {s: p.axis.size_at(unknowns[p.axis.variable]) for s, p in self.input_axes.items()}
         conditions = self.conditions_of(trace) if len(unknowns) > 1 else []
         for claim, line in sorted(conditions, key=lambda condition: not condition.line):
             if not isinstance(claim, sympy.Eq):
@@ -130,12 +130,12 @@ class SizeSpace:
     def traced_sizes(self, trace: ExportedProgram) -> Sizes:
         """Returns the sizes at which yobx made the trace, which may be larger than those of the examples."""
         sizes = ((self.input_axes[s].axis, x if isinstance(x, int) else x.node.hint) for s, x in self._sizes_in(trace))
-        return self.example | {axis.variable: (size - axis.offset) // axis.scale for axis, size in sizes}
+        return self.example | {axis.variable: axis.variable_at(size) for axis, size in sizes}
 
     def sizes_of(self, feed: Sequence[Any]) -> Sizes:
         """Returns the sizes of a feed, which has an array for each input."""
         pairs = zip((leaf for leaf in self.leaves if torch.is_tensor(leaf.value)), feed, strict=True)
-        return {a.variable: (x.shape[i] - a.offset) // a.scale for leaf, x in pairs for i, a in leaf.axes.items()}
+        return {a.variable: a.variable_at(x.shape[i]) for leaf, x in pairs for i, a in leaf.axes.items()}
 
     def holds(self, claim: Any, sizes: Sizes) -> bool:
         """Whether a SymPy condition is true at these sizes. A condition that is undefined there counts as true."""
@@ -201,7 +201,7 @@ class SizeSpace:
 
     def shape(self, leaf: Leaf, sizes: Sizes) -> list[int]:
         axes = ((leaf.axes.get(index), size) for index, size in enumerate(leaf.value.shape))
-        return [size if axis is None else axis.scale * sizes[axis.variable] + axis.offset for axis, size in axes]
+        return [size if axis is None else axis.size_at(sizes[axis.variable]) for axis, size in axes]
 
     def text(self, claim: Any) -> str:
         """Formats a condition for a message, with the axes' names in place of the symbols."""

@@ -152,7 +152,7 @@ class TracedProgram:
         axes = {size.node.expr: axis for size, axis in sizes if not isinstance(size, int)}
         if self.source is self.exported:
             return {size: bounds for size, bounds in self.exported.range_constraints.items() if size in axes}
-        return {size: ValueRanges(a.scale * a.low + a.offset, int_oo) for size, a in axes.items()}
+        return {size: ValueRanges(a.size_at(a.low), int_oo) for size, a in axes.items()}
 
     @pytorch_lock()
     def current_state(self) -> list[np.ndarray]:

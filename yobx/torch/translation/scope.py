@@ -108,4 +108,9 @@ class OpContext:
         return [*map(self._as_terms, entry)] if isinstance(entry, list) else entry
 
     def _compute_dtype(self, dtype: DType) -> DType:
-        return FLOAT32 if self.widens and dtype in (FLOAT16, BFLOAT16) else dtype
+        return widened(dtype) if self.widens else dtype
+
+
+def widened(dtype: DType) -> DType:
+    """Returns the dtype that PyTorch's kernels compute in for tensors of this one."""
+    return FLOAT32 if dtype in (FLOAT16, BFLOAT16) else dtype
