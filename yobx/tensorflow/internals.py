@@ -49,6 +49,7 @@ __all__ = [
     "exported_symbol",
     "flatten_with_paths",
     "function_graph",
+    "globals_of_loaded_lambdas",
     "is_keras_2_layer",
     "keras_2_session",
     "keras_op_class",
@@ -195,6 +196,11 @@ def keras_2_session() -> Any:
 def is_keras_2_layer(name: str) -> bool:
     """Whether tf-keras has a layer of this name. `tf_keras.layers` lacks some, such as `TFOpLambda`."""
     return importlib.import_module("tf_keras.src.layers.serialization").get_builtin_layer(name) is not None
+
+
+def globals_of_loaded_lambdas() -> Mapping[str, Any]:
+    """Returns the global names that Keras 3 gives the function of a Lambda layer, when it loads that from a file."""
+    return vars(importlib.import_module("keras.src.utils.python_utils"))
 
 
 def keras_op_class(name: str) -> type | None:

@@ -172,6 +172,17 @@ def test_a_lambda_runs_only_when_trusted(tmp_path, k, suffix):
 
 
 @every_suffix
+def test_a_lambda_that_has_lost_its_global_names_is_refused_by_those_names(tmp_path, suffix):
+    lost = keras.layers.Lambda(lambda x: tf.tanh(x), name="squash")
+    unused = keras.layers.Lambda(lambda x: tf.exp(x) if len(x.shape) > 2 else abs(x))
+    path = saved(sequence(keras, lost, unused), tmp_path / f"model{suffix}")
+    with pytest.raises(yobx.ConversionError, match=r"'squash' uses the global names \['tf'\].*function_of_squash"):
+        yobx.to_onnx(path, trust_code=True)
+    converted = yobx.to_onnx(path, trust_code=True, custom_objects={"function_of_squash": lambda x: tf.tanh(x)})
+    assert_same(run(converted.proto, X), [np.abs(np.tanh(X))])
+
+
+@every_suffix
 def test_tensorflow_ops_as_layers_of_keras_2(tmp_path, suffix):
     x = tf_keras.Input((3,))
     y = tf.nn.silu(tf.concat([x[:, 1:] + 1, tf.cast(tf.abs(x) > 1, tf.float32)], 1))

@@ -39,7 +39,7 @@ from yobx.tensorflow.loading.keras_behaviors import restore_behavior
 from yobx.tensorflow.loading.keras_calls import drop_training_arguments, repair_call_numbers
 from yobx.tensorflow.loading.keras_configs import Item, Release, check_nesting, decoded
 from yobx.tensorflow.loading.keras_failures import explained_failures, refusing_skipped_layers, unknown_objects_error
-from yobx.tensorflow.loading.keras_lambdas import check_bytecode, use_stand_ins
+from yobx.tensorflow.loading.keras_lambdas import check_bytecode, check_global_names, use_stand_ins
 from yobx.tensorflow.loading.keras_repairs import ConfigRepair, finish_adapted_layers
 from yobx.tensorflow.loading.keras_upgrades import complete_hdf5_config, upgrade_config
 from yobx.tensorflow.loading.keras_weights import has_tensorflow_names, load_weights, recorded_backend
@@ -124,6 +124,8 @@ def _bring_up_to_date(config: Item, file: ModelFile, keras: ModuleType, given: M
 def _vet(config: Item, file: ModelFile, keras: ModuleType, custom_objects: Mapping[str, Any], is_trusted: bool) -> None:
     if is_trusted:
         check_bytecode(config)
+        if not file.needs_keras_2:
+            check_global_names(config)
         file.named.extend(Path(x) for x in tf.nest.flatten(config) if isinstance(x, str) and os.path.isfile(x))
         return
     audit = ConfigAudit(keras, custom_objects)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import base64
+import builtins
 import dis
 import marshal
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from typing import Any
 
 from yobx._errors import ConversionError
+from yobx.tensorflow.internals import globals_of_loaded_lambdas
 from yobx.tensorflow.loading.keras_configs import Item, objects_in
 
 
@@ -46,6 +49,26 @@ def check_bytecode(config: Item) -> None:
             f" cannot run it. Write their functions again, as {functions}, and name that file with --import, or pass"
             " them as custom_objects="
         )
+
+
+def check_global_names(config: Item) -> None:
+    """Refuses a function that needs a name of the script that made it, such as `tf`. Keras 3 restores none of those."""
+    known = {*vars(builtins), *globals_of_loaded_lambdas()}
+    for settings in _lambdas(config):
+        if (code := _bytecode(settings, "function")) and (lost := sorted(_globals_always_read(code) - known)):
+            layer = str(settings.get("name"))
+            raise ConversionError(
+                f"the Lambda layer {layer!r} uses the global names {lost}, which a Keras file does not store. Write its"
+                f" function again, as `def {stand_in_name(layer)}(x)`, and name that file with --import, or pass it as"
+                " custom_objects="
+            )
+
+
+def _globals_always_read(encoded: str) -> set[str]:
+    """Returns the global names that the bytecode reads before its first branch."""
+    instructions = dis.get_instructions(marshal.loads(base64.b64decode(encoded)))
+    before_branch = takewhile(lambda instruction: instruction.opcode not in dis.hasjrel, instructions)
+    return {instruction.argval for instruction in before_branch if instruction.opname == "LOAD_GLOBAL"}
 
 
 def _lambdas(config: Item) -> Iterator[dict[str, Any]]:
