@@ -56,6 +56,12 @@ class UndeclaredInputs(ArgumentError):
 class MissingFramework(ConversionError):
     """A front end needs a package that is not installed. The message names the extra that has it."""
 
+    @classmethod
+    def for_extra(cls, need: str, extra: str) -> MissingFramework:
+        """`need` says what needs which package. The command has a path, since yobx is not on PyPI."""
+        command = f'pip install "/path/to/clone[{extra}]"'
+        return cls(f"{need}, which is not installed: install yobx with its extra [{extra}], as in `{command}`")
+
 
 class UnknownDtype(ConversionError):
     """A value's dtype was needed but is unknown, because the value comes from a node that yobx has no inference for."""

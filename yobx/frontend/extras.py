@@ -21,4 +21,4 @@ def require_pytorch() -> None:
 
 def _require(module: str, need: str, extra: str) -> None:
     if importlib.util.find_spec(module) is None:
-        raise MissingFramework(f"{need}, which is not installed: install yobx with its extra [{extra}]")
+        raise MissingFramework.for_extra(need, extra)

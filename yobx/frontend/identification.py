@@ -50,7 +50,7 @@ _NOT_UTF_8 = "is UTF-16 or UTF-32 text, and yobx reads only UTF-8: save it as UT
 _FOREIGN = {
     rb"\Z": "is empty: save or download it again",
     rb"\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|.{257}ustar": _ARCHIVE,
-    _ONNX: "is an ONNX model already",
+    _ONNX: "is an ONNX model already, which `yobx optimize` and `yobx inspect` take",
     rb".{4}\x00{4}\{\"|\x93NUMPY": _WEIGHTS,
     rb"\x80[\x02-\x05]": "is a Python pickle, which yobx never loads: load it yourself, and pass the model",
     rb"\xff\xfe|(\x00\x00)?\xfe\xff|\x00{0,3}([\t-~]\x00{1,3}){4}": _NOT_UTF_8,

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from yobx._errors import ArgumentError, ConversionError
+from yobx._errors import ArgumentError, MissingFramework
 from yobx._text import printable
 from yobx.parity.divergence import Divergence, LayerError
 
@@ -20,7 +20,7 @@ _MAX_LABELS, _MAX_LABEL_LENGTH = 40, 48
 def picture_format(path: Path) -> str:
     """Returns the format that the path's suffix names. Raises if it is not supported, or matplotlib is missing."""
     if importlib.util.find_spec("matplotlib") is None:
-        raise ConversionError("a plot needs matplotlib, which is not installed: install yobx with its extra [plot]")
+        raise MissingFramework.for_extra("a plot needs matplotlib", "plot")
     if (suffix := path.suffix.lower()) not in (".png", ".svg", ".pdf"):
         raise ArgumentError(f"cannot draw {printable(path)}: its name must end in .png, .svg or .pdf")
     return suffix[1:]

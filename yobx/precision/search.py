@@ -40,7 +40,7 @@ def parts_to_restore(parts: Sequence[Part], quick_error: ErrorOf, error: ErrorOf
         def is_enough(count: int, ranked: list[list[Part]] = ranked) -> bool:
             head = list(chain(*ranked[:count]))
             found = error(lowered_without(parts, head))
-            _log.info("With %d of %d parts in float32, the error is %.2g%%", len(head), len(parts), 100 * found)
+            _log.info("Trying %d of %d parts in float32: the error would be %.2g%%", len(head), len(parts), 100 * found)
             return found <= aim
 
         count = bisect_left(range(len(ranked)), True, lo=1, key=is_enough)

@@ -66,7 +66,10 @@ class PrecisionSummary:
 
     @property
     def _limits(self) -> list[str]:
-        return ["the file is for finite inputs in the range of the calibration data"] * (self.precision == INT8)
+        limits = ["the file is for finite inputs in the range of the calibration data"] * (self.precision == INT8)
+        if self.size_after >= self.size_before:
+            limits.append("the file is no smaller, since the added nodes outweigh what its few weights save")
+        return limits
 
     def _kept(self) -> Iterator[tuple[str, list[str]]]:
         kinds = ("kept in float32", self.kept_layers), ("arithmetic kept in float32", self.kept_arithmetic)

@@ -104,7 +104,7 @@ def choose_engine(name: str | None, provider: str | None, default: Engine) -> En
     if name not in ENGINES:
         raise ArgumentError(f"there is no engine {name!r}; choose one of {', '.join(ENGINES)}")
     if not (engine := Engine(name)).is_installed:
-        raise MissingFramework(f"this needs {engine}, which is not installed: install yobx with its extra [{name}]")
+        raise MissingFramework.for_extra(f"this needs {engine}", name)
     if provider is None:
         return engine
     if name != ONNXRUNTIME:

@@ -60,7 +60,7 @@ LIMITS = {
 }
 
 REFUSED = {
-    "EagerPyFunc PyFunc PyFuncStateless": "it calls Python, which an ONNX file cannot",
+    "EagerPyFunc PyFunc PyFuncStateless": "it calls Python, which an ONNX file cannot: use TensorFlow's ops instead",
     "LookupTableInsert* LookupTableRemoveV2 LearnedUnigramCandidateSampler": (
         "it changes a table, and only variables can be state"
     ),

@@ -85,7 +85,9 @@ class TensorFlowWalk(Walk[PlannedOp, FunctionScope]):
         return [placeholder_for(g, tensor) for tensor in op.op.outputs]
 
     def advice(self, refused_types: Sequence[str]) -> str:
-        wanted = sorted(filterfalse(self._user_converters.__contains__, refused_types), key=BUILT_IN.__contains__)
+        # A converter for PyFunc could not tell which Python function an op calls.
+        open_types = (name for name in refused_types if name not in self._user_converters and "PyFunc" not in name)
+        wanted = sorted(open_types, key=BUILT_IN.__contains__)
         # A lowercase name is that of a StableHLO op, inside an XlaCallModule.
         frontend = "stablehlo" if wanted and wanted[0][:1].islower() else "tensorflow"
         return advice_to_register(wanted[0], frontend, "op", "op.inputs[0]") if wanted else ""
