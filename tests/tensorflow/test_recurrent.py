@@ -143,7 +143,32 @@ def test_bidirectional_after_masking(library, mode, return_sequences):
     x = library.Input((None, 3))
     both = library.layers.Bidirectional(recurrent(library, "GRU", return_sequences=return_sequences), merge_mode=mode)
     model = randomised(library.Model(x, both(library.layers.Masking()(x))))
-    check_layer(model, {"GRU": 2}, [x * mask[..., None] for x, mask in MASKED])
+    check_layer(model, {"GRU": 1}, [x * mask[..., None] for x, mask in MASKED])
+
+
+@pytest.mark.parametrize(
+    ("library", "kind", "mode"), [(keras, "LSTM", "concat"), (tf_keras, "GRU", "sum"), (keras, "SimpleRNN", None)]
+)
+def test_two_bidirectional_layers_are_two_nodes_and_reverse_nothing(library, kind, mode):
+    x = library.Input((None, 3))
+    y = library.layers.Bidirectional(recurrent(library, kind, return_state=False))(x)
+    model = randomised(library.Model(x, library.layers.Bidirectional(recurrent(library, kind), merge_mode=mode)(y)))
+    proto = check_layer(model, {NATIVE[kind]: 2}, target="portable").proto
+    assert all(len(node.input) < 5 for node in proto.graph.node if node.op_type == "Slice")
+
+
+@pytest.mark.parametrize(("kind", "activation"), [("LSTM", "tanh"), ("GRU", "tanh"), ("SimpleRNN", "relu")])
+def test_nan_spreads_both_ways_from_given_states(kind, activation):
+    layer, (x, mask) = built(layers.Bidirectional(recurrent(keras, kind, activation=activation))), MASKED[0]
+    x, start = x.copy(), floats(5, 4)
+    x[0, 3, 0] = x[2, 3, 1] = x[4, 2, 0] = start[1, 2] = np.nan
+    x[..., 2] = mask
+
+    def function(x, start):
+        states = [tf.ones_like(start), -tf.ones_like(start)] * (kind == "LSTM") + [tf.zeros_like(start), start]
+        return layer(x, mask=x[..., 2] > 0, initial_state=states), layer(x, initial_state=states), layer(x)
+
+    check_native(function, [[x, start], [x[:2, :4], start[:2]]], {NATIVE[kind]: 3})
 
 
 @both_keras
@@ -211,11 +236,13 @@ np.savez(sys.argv[2], *(y for shape in shapes for y in session.run(None, {"x": n
 
 def test_empty_inputs_do_not_abort_the_process(tmp_path):
     stack = [built(recurrent(keras, kind, return_sequences=each)) for kind in NATIVE for each in (True, False)]
+    both_ways = [built(layers.Bidirectional(recurrent(keras, kind))) for kind in ("LSTM", "GRU")]
 
     def function(x):
         start = tf.ones([tf.shape(x)[0], 4])
         masks = None, tf.ones(tf.shape(x)[:2], bool)
-        return [y(x, mask=m, initial_state=[start] * len(y.state_size)) for y in stack for m in masks]
+        results = [y(x, mask=m, initial_state=[start] * len(y.state_size)) for y in stack for m in masks]
+        return results + [y(x, mask=m) for y in both_ways for m in masks]
 
     converted = yobx.to_onnx(function, [tf.TensorSpec([None, None, 3], name="x")])
     assert "Loop" not in nested_op_counts(converted.proto)
@@ -251,7 +278,7 @@ def test_in_a_saved_model(library, tmp_path):
     model.export(tmp_path, verbose=False) if library is keras else model.save(tmp_path)
     converted = yobx.to_onnx(tmp_path)
     counts = nested_op_counts(converted.proto)
-    assert (counts["LSTM"], counts["GRU"], counts["Loop"], converted.initial_state) == (2, 1, 0, {})
+    assert (counts["LSTM"], counts["GRU"], counts["Loop"], converted.initial_state) == (1, 1, 0, {})
     for x, mask in MASKED:
         assert_same(run(converted.proto, x * mask[..., None]), [model(x * mask[..., None]).numpy()])
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from yobx.builder.axes import as_int64, reshape, size_of, vector
+from yobx.builder.axes import BEFORE_START, as_int64, known_rank, reshape, size_of, vector
 from yobx.builder.marks import Mark, marked
 from yobx.builder.protocol import GraphBuilderExtendedProtocol as Builder
 
@@ -59,22 +59,33 @@ def run_cell(
 
 
 def within_lengths(g: Builder, x: str, lengths: str) -> str:
-    """Returns the sequence `x` with zeros past each row's length."""
-    steps = g.op.Unsqueeze(g.op.Range(0, size_of(g, x, 0), 1), [1, 2])
+    """Returns the sequence `x` with zeros past each row's length. It may have an axis of directions."""
+    steps = g.op.Unsqueeze(g.op.Range(0, size_of(g, x, 0), 1), list(range(1, known_rank(g, x))))
     return g.op.Where(g.op.Less(steps, g.op.Unsqueeze(lengths, [1])), x, 0)
 
 
-def run_masked_cell(g: Builder, cell: Cell, x: str, states: Sequence[str], mask: str) -> tuple[str, list[str]]:
-    """Runs a cell under a [time, batch] mask. A step whose mask is false keeps the states and repeats the output.
+def reverse_in_time(g: Builder, x: str, lengths: str | None) -> str:
+    """Reverses each row of a sequence, up to its int64 length if there are any."""
+    if lengths is None:
+        return g.op.Slice(x, [-1], [BEFORE_START], [0], [-1])
+    return g.op.ReverseSequence(x, lengths, batch_axis=1, time_axis=0)
 
-    Each row's unmasked steps move to its front, so that a length describes them wherever the padding stood.
+
+def unmasked_steps(g: Builder, x: str, mask: str) -> tuple[str, str]:
+    """Moves each row's unmasked steps to its front, and counts them. The mask has the shape [time, batch].
+
+    A length then describes those steps, wherever the padding stood.
     """
     seen = steps_seen(g, mask)
     lengths = g.op.ReduceSum(as_int64(g, mask), [0], keepdims=0)
     times = g.op.Expand(g.op.Unsqueeze(g.op.Range(0, size_of(g, x, 0), 1), [1]), g.op.Shape(mask))
     places = g.op.Where(mask, g.op.Sub(seen, 1), g.op.Add(lengths, g.op.Sub(times, seen)))
-    y, finals = run_cell(g, cell, _at_times(g, x, g.op.ScatterElements(times, places, times)), states, lengths)
-    return _at_times(g, g.op.Concat(g.op.Unsqueeze(states[0], [0]), y, axis=0), seen), finals
+    return _at_times(g, x, g.op.ScatterElements(times, places, times)), lengths
+
+
+def at_all_steps(g: Builder, y: str, start: str, mask: str) -> str:
+    """Moves the outputs for `unmasked_steps` back to their places. A masked step repeats the output before it."""
+    return _at_times(g, g.op.Concat(g.op.Unsqueeze(start, [0]), y, axis=0), steps_seen(g, mask))
 
 
 def steps_seen(g: Builder, mask: str) -> str:

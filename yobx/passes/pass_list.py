@@ -9,6 +9,7 @@ from yobx.passes.cleanup.broadcasts import drop_expands
 from yobx.passes.cleanup.casts import cancel_casts
 from yobx.passes.cleanup.constants import fold_constants
 from yobx.passes.cleanup.duplicates import merge_duplicates
+from yobx.passes.cleanup.recurrent_defaults import drop_recurrent_defaults
 from yobx.passes.cleanup.reshapes import simplify_reshapes
 from yobx.passes.cleanup.sizes import share_sizes
 from yobx.passes.cleanup.stacks import bypass_stacks
@@ -16,6 +17,7 @@ from yobx.passes.cleanup.ties import drop_tie_rounding
 from yobx.passes.cleanup.unrolling import unroll_loops
 from yobx.passes.fusion.activations import fuse_activations
 from yobx.passes.fusion.attention import fuse_attention
+from yobx.passes.fusion.bidirectional import fuse_directions
 from yobx.passes.fusion.dilations import dilate_convolutions
 from yobx.passes.fusion.normalizations import RMS_OPSET, fuse_normalizations
 from yobx.passes.fusion.pads import fold_padding, fold_pool_padding
@@ -41,6 +43,8 @@ def pass_list(opset: int, target: TargetPasses) -> list[Pass]:
     """A name may stand twice. Skipping it then skips both runs."""
     return [
         Pass("recurrent", fuse_recurrent_loops),  # It comes first, since the target guards the nodes that it writes.
+        Pass("bidirectional", fuse_directions),
+        Pass("plain_recurrence", drop_recurrent_defaults),
         Pass("unrolling", unroll_loops),  # It keeps marks, so the target sees the static sizes that it finds.
         Pass("stacks", bypass_stacks),
         Pass("ties", drop_tie_rounding),

@@ -53,6 +53,8 @@ class RuntimeTable:
     general_limits: Sequence[Limit] = ()
     #: Which pairs of QuantizeLinear and DequantizeLinear it gets. The others become arithmetic.
     keeps_pair: KeepsPair | None = None
+    #: For the name of an optimisation, the function that runs in its place, or None to leave it out.
+    replacements: Mapping[str, Callable[[GraphBuilder], None] | None] = field(default_factory=dict)
 
     def obstacle(self, g: GraphBuilder, node: Node) -> str | None:
         """Returns why the runtime cannot run a node, or None if it can."""
@@ -86,6 +88,7 @@ def _workarounds(table: RuntimeTable, opset: int) -> TargetPasses:
     portable = PORTABLE.without_passes(add_tripwires, guard_integer_kernels).workarounds(opset)
     return replace(
         portable,
+        replacements={**portable.replacements, **table.replacements},
         before_optimization=[
             Pass("unpairing", partial(unpair, table.keeps_pair), corrects_kernel=True),
             *portable.before_optimization,

@@ -28,7 +28,7 @@ class AxisMap:
         self.axes: list[int | None] = list(range(g.get_rank(value) or 0))
         with suppress(NoMatch):
             while step := single_use_producer(g, self.source, *kinds):
-                origins = self._origins(step)
+                origins = axis_origins(g, step)
                 self.source = step.operands[0]
                 self.axes = [None if axis is None else origins[axis] for axis in self.axes]
                 self._steps.append(step)
@@ -39,19 +39,20 @@ class AxisMap:
             (source,) = editor.repeat_node(self._g, step, [source, *step.operands[1:]])
         return source
 
-    def _origins(self, step: Node) -> list[int | None]:
-        """Returns, for each axis of the step's result, the axis of its operand, or None for a new axis."""
-        rank = self._g.get_rank(step.operands[0])
-        if rank is None:
+
+def axis_origins(g: GraphBuilder, step: Node) -> list[int | None]:
+    """Returns, for each axis of the step's result, the axis of its operand, or None for a new axis."""
+    rank = g.get_rank(step.operands[0])
+    if rank is None:
+        raise NoMatch
+    if step.kind in _QUANTIZATION:
+        if g.get_rank(step.operands[1]) != 0:
             raise NoMatch
-        if step.kind in _QUANTIZATION:
-            if self._g.get_rank(step.operands[1]) != 0:
-                raise NoMatch
-            return list(range(rank))
-        if step.kind == "Transpose":
-            return list(step.settings.get("perm", range(rank)[::-1]))
-        changed = constant_axes(self._g, step)
-        if step.kind == "Squeeze":
-            return [axis for axis in range(rank) if axis not in changed]
-        old = iter(range(rank))
-        return [None if axis in changed else next(old) for axis in range(rank + len(changed))]
+        return list(range(rank))
+    if step.kind == "Transpose":
+        return list(step.settings.get("perm", range(rank)[::-1]))
+    changed = constant_axes(g, step)
+    if step.kind == "Squeeze":
+        return [axis for axis in range(rank) if axis not in changed]
+    old = iter(range(rank))
+    return [None if axis in changed else next(old) for axis in range(rank + len(changed))]

@@ -10,6 +10,7 @@ from yobx.builder import editor
 from yobx.builder.dtypes import FLOAT32
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.schemas import REARRANGING
 
 #: A scale or a bias has no more elements than this.
 _LONGEST_VECTOR = 1 << 17
@@ -66,6 +67,25 @@ def uniform_value(g: GraphBuilder, name: str) -> str | None:
     if expand is not None and expand.kind != "Expand":
         expand = editor.producer(g, expand.operands[0], "Expand")
     return expand.operands[0] if expand is not None and g.get_rank(expand.operands[0]) == 0 else None
+
+
+def is_all_zeros(g: GraphBuilder, name: str) -> bool:
+    """Whether every element is known to be 0, and none to be -0.0."""
+    pending, seen = [name], {name}
+    while pending:
+        node = editor.producer(g, current := pending.pop(), *REARRANGING, "Cast", "Concat", "ConstantOfShape")
+        is_filled = node is not None and node.kind == "ConstantOfShape"
+        known = np.asarray(node.settings.get("value", 0)) if node and is_filled else g.get_constant(current)
+        if known is not None:
+            if known.dtype.kind not in "fiub" or known.any() or np.signbit(known).any():
+                return False
+        elif node is None:
+            return False
+        else:
+            sources = set(node.operands if node.kind == "Concat" else node.operands[:1]) - seen
+            seen |= sources
+            pending += sources
+    return True
 
 
 def sole_consumer(node: Node, *kinds: str) -> Node | None:

@@ -9,7 +9,9 @@ so a loop that computes or returns anything else stays as it is.
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from itertools import permutations
+from typing import TypeAlias
 
 from yobx.builder import editor
 from yobx.builder.axes import as_int64, size_of, vector
@@ -18,27 +20,31 @@ from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.liveness import nodes_of
 from yobx.lowering.control_flow import choose
-from yobx.lowering.recurrent import Cell, run_cell, run_masked_cell, steps_seen
+from yobx.lowering.recurrent import Cell, at_all_steps, reverse_in_time, run_cell, steps_seen, unmasked_steps
 from yobx.passes.analysis.loop_bodies import LoopReader
 from yobx.passes.analysis.patterns import NoMatch
 from yobx.passes.analysis.stack_readers import last_row_reads, picks_per_row
+from yobx.passes.analysis.views import View, view_of
 from yobx.passes.fusion.recurrent_cells import CellMatcher
 
 #: Limits on the loops that are tried. No standard cell is larger, and the search time grows faster than the loop.
 _MAX_NODES, _MAX_CARRIED = 200, 8
 
+#: For a graph, a sequence and its mask, the `unmasked_steps` that an earlier loop has computed.
+_Unmasked: TypeAlias = dict[tuple[GraphBuilder, View, View], tuple[str, str]]
+
 
 def fuse_recurrent_loops(g: GraphBuilder) -> None:
-    editor.sweep(g, _fuse_loop)
+    editor.sweep(g, partial(_fuse_loop, {}))
 
 
-def _fuse_loop(g: GraphBuilder, node: Node) -> list[str] | None:
+def _fuse_loop(unmasked: _Unmasked, g: GraphBuilder, node: Node) -> list[str] | None:
     if node.kind != "Loop" or len(node.operands) > 2 + _MAX_CARRIED:
         return None
     if len(nodes_of(node.settings["body"])) > _MAX_NODES or not editor.is_counted_loop(g, node):
         return None
     with suppress(NoMatch):
-        return _FusedLoop(g, node).results()
+        return _FusedLoop(g, node, unmasked).results()
     return None
 
 
@@ -48,7 +54,7 @@ class _FusedLoop:
     A value that the loop carries is identified by the body's input for it, which the methods call `old`.
     """
 
-    def __init__(self, g: GraphBuilder, node: Node) -> None:
+    def __init__(self, g: GraphBuilder, node: Node, unmasked: _Unmasked) -> None:
         self._g, self._node = g, node
         self._loop = loop = LoopReader(g, node)
         self._initial = dict(zip(loop.inputs[2:], node.operands[2:], strict=True))
@@ -61,7 +67,9 @@ class _FusedLoop:
         if self._mask is None:
             self._outputs, finals = run_cell(g, self._cell, self._x, self._starts)
         else:
-            self._outputs, finals = run_masked_cell(g, self._cell, self._x, self._starts, self._mask)
+            x, lengths = self._unmasked_steps(self._mask, unmasked)
+            y, finals = run_cell(g, self._cell, x, self._starts, lengths)
+            self._outputs = at_all_steps(g, y, self._starts[0], self._mask)
         if not self._has_batch:
             self._outputs, finals = g.op.Squeeze(self._outputs, [1]), [g.op.Squeeze(final, [0]) for final in finals]
         #: For the indices of each pick, the states at those steps.
@@ -89,6 +97,15 @@ class _FusedLoop:
             for gather in picks.get(name, ()):
                 self._replace_pick(gather, value)
         return results
+
+    def _unmasked_steps(self, mask: str, earlier: _Unmasked) -> tuple[str, str]:
+        """The second direction of a layer reverses the steps of the first, so that `bidirectional` can pair them."""
+        g, steps, flags = self._g, view_of(self._g, self._x), view_of(self._g, mask)
+        if opposite := earlier.get((g, steps.reversed(0), flags.reversed(0))):
+            x, lengths = opposite
+            return reverse_in_time(g, x, lengths), lengths
+        earlier[g, steps, flags] = unmasked_steps(g, self._x, mask)
+        return earlier[g, steps, flags]
 
     def _picked_states(self, stacks: list[tuple[str, str]]) -> dict[str, list[Node]]:
         """Returns the Gathers that take one step's state for each row, as Flax does for its `seq_lengths`.

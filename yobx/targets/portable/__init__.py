@@ -19,7 +19,6 @@ from yobx.targets.portable.common_operators import use_common_operators
 from yobx.targets.portable.guards import remove_guards
 from yobx.targets.portable.integers import use_plain_integers
 from yobx.targets.portable.plain_forms import use_plain_forms
-from yobx.targets.portable.recurrent import simplify_recurrent_nodes
 from yobx.targets.portable.selections import guard_selections
 from yobx.targets.portable.single_precision import use_single_precision
 from yobx.targets.portable.whole_operators import restore_whole_operators
@@ -39,7 +38,6 @@ def workarounds(opset: int) -> TargetPasses:
             Pass("single_precision", use_single_precision),
             Pass("whole_operators", restore_whole_operators),
             Pass("common_operators", use_common_operators, required=True),
-            Pass("plain_recurrence", simplify_recurrent_nodes),
         ],
         after_optimization=[
             Pass("unguarding", remove_guards),

@@ -10,15 +10,17 @@ what depends on the inputs.
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from yobx.passes.fusion.bidirectional import fuse_directions
 from yobx.passes.runner import Pass
 from yobx.targets.fitting import RuntimeTable, fitted_target
 from yobx.targets.target import Int8Form
 from yobx.targets.tensorrt.caveats import warn_of_caveats
 from yobx.targets.tensorrt.dtypes import bridge_dtypes
-from yobx.targets.tensorrt.limits import GENERAL_LIMITS, LIMITS
+from yobx.targets.tensorrt.limits import GENERAL_LIMITS, LIMITS, runs_in_both_directions
 from yobx.targets.tensorrt.operators import OPERATORS
 from yobx.targets.tensorrt.rewrites import LATE_REWRITES, REWRITES
 from yobx.targets.unpairing import is_symmetric_pair
@@ -35,6 +37,7 @@ _TABLE = RuntimeTable(
     limits=LIMITS,
     general_limits=GENERAL_LIMITS,
     keeps_pair=is_symmetric_pair,
+    replacements={"bidirectional": partial(fuse_directions, may_join=runs_in_both_directions)},
 )
 # It needs zero points of 0, quantises a bias by itself, and has int8 only in QuantizeLinear and DequantizeLinear.
 _INT8_FORM = Int8Form(

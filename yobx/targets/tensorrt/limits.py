@@ -193,6 +193,11 @@ def _recurrence(g: GraphBuilder, node: Node) -> str | None:
     return None
 
 
+def runs_in_both_directions(node: Node) -> bool:
+    """In a list of two directions, the parser would give the parameters of a GRU's activations to the wrong ones."""
+    return node.kind != "GRU" or _ACTIVATIONS_WITH_PARAMETERS.keys().isdisjoint(node.settings)
+
+
 def _bodies(g: GraphBuilder, node: Node) -> str | None:
     kinds = {inner.kind for body in node.bodies for _, inner in editor.walk(body)}
     has_data_dependent_shapes = kinds & {"NonMaxSuppression", "NonZero"}

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from yobx._errors import ConversionError
 from yobx.builder.axes import as_int64, size_of, static_size_of, vector, zeros
-from yobx.lowering.recurrent import Cell, run_cell, within_lengths
+from yobx.lowering.recurrent import Cell, reverse_in_time, run_cell, within_lengths
 from yobx.tensorflow.ops.common import Builder, State, attribute, operands
 from yobx.tensorflow.registry import built_in
 
@@ -52,9 +52,9 @@ def convert_cudnn_rnn(g: Builder, sts: State, outputs: list[str], op: tf.Operati
         for index in range(layer, layer + directions):
             states = [g.op.Gather(state, index, axis=state_axis) for state in ((h, c) if is_lstm else (h,))]
             is_backward = index > layer
-            sequence = _reverse_in_time(g, x, lengths) if is_backward else x
+            sequence = reverse_in_time(g, x, lengths) if is_backward else x
             y, last = run_cell(g, cells[index], sequence, states, lengths)
-            parts.append(_reverse_in_time(g, y, lengths) if is_backward else y)
+            parts.append(reverse_in_time(g, y, lengths) if is_backward else y)
             finals.append([g.op.Unsqueeze(state, [state_axis]) for state in last])
         x = g.op.Concat(*parts, axis=2)
     x = x if lengths is None else within_lengths(g, x, lengths)
@@ -88,8 +88,3 @@ def _cells(g: Builder, mode: str, params: str, units: int, widths: list[int]) ->
         starts = (first, first + gates, len(matrices) + first, len(matrices) + first + gates)
         kernels, recurrent, biases, recurrent_biases = ([pieces[start + gate] for gate in order] for start in starts)
         yield Cell(op_type, units, kernels, recurrent, biases + recurrent_biases, attributes)
-
-
-def _reverse_in_time(g: Builder, x: str, lengths: str | None) -> str:
-    lengths = lengths or g.op.Expand(size_of(g, x, 0), vector(g, [size_of(g, x, 1)]))
-    return g.op.ReverseSequence(x, lengths, batch_axis=1, time_axis=0)
