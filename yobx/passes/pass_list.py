@@ -8,6 +8,7 @@ from yobx.passes.cleanup.branches import remove_branches
 from yobx.passes.cleanup.broadcasts import drop_expands
 from yobx.passes.cleanup.casts import cancel_casts
 from yobx.passes.cleanup.constants import fold_constants
+from yobx.passes.cleanup.counted_loops import drop_redundant_conditions
 from yobx.passes.cleanup.duplicates import merge_duplicates
 from yobx.passes.cleanup.recurrent_defaults import drop_recurrent_defaults
 from yobx.passes.cleanup.reshapes import simplify_reshapes
@@ -37,12 +38,14 @@ from yobx.passes.runner import Pass, TargetPasses
 from yobx.passes.savings.input_scaling import fold_input_scaling
 from yobx.passes.savings.reordering import reorder_linear_ops
 from yobx.passes.savings.selection import compute_only_what_is_read
+from yobx.passes.savings.upsampled_convolutions import convolve_before_upsampling
 
 
 def pass_list(opset: int, target: TargetPasses) -> list[Pass]:
     """A name may stand twice. Skipping it then skips both runs."""
     return [
-        Pass("recurrent", fuse_recurrent_loops),  # It comes first, since the target guards the nodes that it writes.
+        Pass("counted_loops", drop_redundant_conditions),
+        Pass("recurrent", fuse_recurrent_loops),  # It comes early, since the target guards the nodes that it writes.
         Pass("bidirectional", fuse_directions),
         Pass("plain_recurrence", drop_recurrent_defaults),
         Pass("unrolling", unroll_loops),  # It keeps marks, so the target sees the static sizes that it finds.
@@ -73,6 +76,7 @@ def pass_list(opset: int, target: TargetPasses) -> list[Pass]:
         Pass("reshapes", simplify_reshapes),
         Pass("weights", fold_weights),
         Pass("reordering", reorder_linear_ops),  # The biases are in their convolutions by now.
+        Pass("upsampled_convolutions", convolve_before_upsampling),
         Pass("duplicates", merge_duplicates),
         *target.after_optimization,
         Pass("opset", partial(retarget, opset=opset), required=True),

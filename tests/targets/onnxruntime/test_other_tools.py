@@ -57,18 +57,22 @@ def test_the_float16_tool_and_the_quantisers_preparation_work(build, tmp_path, m
 
 
 @pytest.mark.parametrize("engine", ["opencv", "tract"])
-def test_a_guarded_lstm_is_right_in_other_runtimes_on_each_run(engine):
-    converted = yobx.to_onnx(chain((5, 3), layers.LSTM(4, return_sequences=True)), [tf.TensorSpec([2, 5, 3])])
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_a_guarded_layer_is_right_in_other_runtimes_on_each_run(engine, kind):
+    layer = layers.LSTM(4, return_sequences=True) if kind == "LSTM" else layers.Bidirectional(layers.GRU(4))
+    converted = yobx.to_onnx(chain((5, 3), layer), [tf.TensorSpec([2, 5, 3])])
     assert nested_op_counts(converted.proto)["If"] == 1
     report = converted.verify([floats(2, 5, 3, seed=seed) for seed in range(3)], engine=engine)
     assert report.ok, str(report)
 
 
 @pytest.mark.parametrize(
-    "layer", [layers.LSTM(4, activation="relu"), layers.Bidirectional(layers.LSTM(3))], ids=["relu", "bidirectional"]
+    "stack",
+    [[layers.LSTM(4, activation="relu")], [layers.LSTM(3, return_sequences=True), layers.LSTM(3)]],
+    ids=["relu", "two_guards"],
 )
-def test_a_runtime_that_would_get_a_recurrent_layer_wrong_does_not_run_it(layer, tmp_path):
-    model, x = chain((5, 3), layer), floats(2, 5, 3)
+def test_a_runtime_that_would_get_a_recurrent_layer_wrong_does_not_run_it(stack, tmp_path):
+    model, x = chain((5, 3), *stack), floats(2, 5, 3)
     yobx.to_onnx(model).save(tmp_path / "m.onnx")
     assert_same(run(tmp_path / "m.onnx", x), [model(x)], 1e-4, 1e-5)
     for engine in ("opencv", "tract"):

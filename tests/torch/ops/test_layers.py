@@ -210,9 +210,9 @@ def test_a_padded_transformer_encoder_verifies():
 @pytest.mark.parametrize(
     ("layer", "op_type", "count"),
     [
-        (nn.LSTM(4, 3, 2, batch_first=True, bidirectional=True), "LSTM", 4),
+        (nn.LSTM(4, 3, 2, batch_first=True, bidirectional=True), "LSTM", 2),
         (nn.GRU(4, 3, 2, bias=False, dropout=0.5), "GRU", 2),
-        (nn.GRU(4, 3, bidirectional=True), "GRU", 2),
+        (nn.GRU(4, 3, bidirectional=True), "GRU", 1),
         (nn.RNN(4, 3, nonlinearity="relu"), "RNN", 1),
         (nn.LSTM(4, 5, proj_size=2, bidirectional=True), "Loop", 2),
     ],

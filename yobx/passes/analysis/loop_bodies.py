@@ -18,6 +18,8 @@ from yobx.builder.shape_rules import slice_indices
 from yobx.passes.analysis.patterns import NoMatch
 
 _INVERSES = {"Squeeze": "Unsqueeze", "Unsqueeze": "Squeeze"}
+#: tf2onnx ends a Slice here to take a whole axis.
+_INT32_END = 2**31 - 1
 
 
 class LoopReader:
@@ -119,8 +121,11 @@ class LoopReader:
         if node.kind == "Split":
             axes = [node.settings.get("axis", 0)]
             start = sum(self.width(piece) for piece in node.results[: node.results.index(name)])
-        elif len(bounds) == 4 and all(bounds) and self.ints(bounds[3]) == [1]:
-            (first,), (last,), axes = map(self.ints, bounds[:3])
+        elif len(bounds) >= 3 and all(bounds) and all(set(self.ints(steps)) == {1} for steps in bounds[3:]):
+            *whole_axes, (first, last, axis) = zip(*map(self.ints, bounds[:3]), strict=True)
+            if any(begin != 0 or end < _INT32_END for begin, end, _ in whole_axes):
+                raise NoMatch
+            axes = [axis]
             start = slice_indices(self.width(whole), first, last, 1).start
         else:
             raise NoMatch

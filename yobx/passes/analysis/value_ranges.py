@@ -6,6 +6,7 @@ A finite bound proves that a value holds neither an infinity nor a NaN. An infin
 from __future__ import annotations
 
 import math
+from functools import cached_property
 
 from yobx.builder import editor
 from yobx.builder.dtypes import BOOL, FLOAT32, is_integer
@@ -20,6 +21,8 @@ _MAX_ELEMENTS = 2.0**40
 #: A larger bound counts as infinite. This is far enough below float32's maximum that rounding does not matter.
 _MAX_BOUND = 2.0**100
 _MAX_DEPTH = 100
+#: How often the bounds that are assumed for a Loop's carried values may be revised.
+_MAX_TRIALS = 3
 #: Operators whose result is no larger in magnitude than some operands, each with the positions of those operands.
 _COPIED_OPERANDS = {
     **dict.fromkeys((*REARRANGING, "Abs", "Neg", "Relu"), slice(1)),
@@ -56,7 +59,31 @@ class MagnitudeBounds:
         if fact.is_constant:
             array = fact.reader()()
             return max(float(array.max(initial=0)), -float(array.min(initial=0)))
-        return math.inf if node is None else self._of_result(node, name, depth + 1)
+        return self._of_input(name, depth + 1) if node is None else self._of_result(node, name, depth + 1)
+
+    @cached_property
+    def _loops(self) -> dict[str, Node]:
+        """For each input of a Loop's body, that Loop."""
+        loops = (node for _, node in editor.walk(self._g) if node.kind == "Loop")
+        return {name: loop for loop in loops for name in editor.inputs(loop.settings["body"])}
+
+    def _of_input(self, name: str, depth: int) -> float:
+        """By induction, a carried value keeps a bound that holds at the start and that each iteration preserves."""
+        if (loop := self._loops.get(name)) is None:
+            return math.inf
+        (body,) = loop.bodies
+        updates = dict(zip(editor.inputs(body)[2:], editor.outputs(body)[1:], strict=False))
+        assumed = {old: max(self.of(first, depth), 1) for old, first in zip(updates, loop.operands[2:], strict=True)}
+        for _ in range(_MAX_TRIALS):
+            trial = _BoundsInBody(body, self, assumed)
+            growing = [old for old, new in updates.items() if trial.of(new, depth) > assumed[old]]
+            if not growing:
+                break
+            assumed |= dict.fromkeys(growing, math.inf)
+        else:
+            assumed = dict.fromkeys(updates, math.inf)
+        self._known |= assumed
+        return assumed.get(name, math.inf)
 
     def _of_result(self, node: Node, name: str, depth: int) -> float:
         def bounds(names: list[str]) -> list[float]:
@@ -88,3 +115,16 @@ class MagnitudeBounds:
                 is_cell_state = node.results.index(name) == 2  # An LSTM's cell state may grow by 1 in each step.
                 return max(states, default=0) + (_MAX_ELEMENTS if is_cell_state else 1)
         return math.inf
+
+
+class _BoundsInBody(MagnitudeBounds):
+    """The bounds in one iteration of a Loop, if its carried values have the `assumed` ones."""
+
+    def __init__(self, body: GraphBuilder, outer: MagnitudeBounds, assumed: dict[str, float]) -> None:
+        super().__init__(body)
+        self._known |= assumed
+        self._outer = outer
+
+    def _find(self, name: str, depth: int) -> float:
+        is_own = self._g.graph_state.defines(editor.fact(self._g, name))
+        return super()._find(name, depth) if is_own else self._outer.of(name, depth)

@@ -52,6 +52,7 @@ def workarounds(opset: int) -> TargetPasses:
             "weights": partial(fold_weights, writes_batch_norm=False),
             "pooling": partial(pool_globally, in_steps=False),
             "softmaxes": None,
+            "upsampled_convolutions": None,
         },
     )
 
