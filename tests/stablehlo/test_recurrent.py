@@ -120,3 +120,11 @@ def test_both_directions_with_lengths(returns_carry):
     layer = linen.Bidirectional(linen.RNN(linen.LSTMCell(4)), linen.RNN(linen.GRUCell(4)))
     counts = operators_of(applied(layer, return_carry=returns_carry), *WITH_LENGTHS)
     assert counts == {"LSTM": 1 + returns_carry, "GRU": 1}
+
+
+def test_a_scan_and_its_reverse_are_one_node():
+    def function(x):
+        start, steps = jnp.zeros((x.shape[0], 4)), x.swapaxes(0, 1)
+        return lax.scan(gru, start, steps), lax.scan(gru, start + 1, steps, reverse=True)
+
+    assert operators_of(function, *BATCHES) == {"GRU": 1}

@@ -82,10 +82,13 @@ class Copier:
         return copy
 
 
-def propagate(main: GraphBuilder, copier: Copier, is_start: Callable[[GraphBuilder, Node], bool]) -> None:
+def propagate(
+    main: GraphBuilder, copier: Copier, is_start: Callable[[GraphBuilder, Node], bool], keeps_symbols: bool = True
+) -> None:
     """Replaces each node for which `is_start` holds by its copy, and then each node that reads a changed value.
 
-    A node of the main graph is copied as a whole if that is true of any node in its subgraphs.
+    A node of the main graph is copied as a whole if that is true of any node in its subgraphs. Without `keeps_symbols`,
+    a copy's sizes are those that are inferred for it, even where both they and the original's have no name.
     """
     copies: Copies = {}
     changed: set[str] = set()
@@ -99,7 +102,7 @@ def propagate(main: GraphBuilder, copier: Copier, is_start: Callable[[GraphBuild
         except MISFITS:
             return
         replaced.extend(node.results)
-        for name in node.results:
+        for name in node.results if keeps_symbols else ():
             _keep_symbols(g, name, copies[name])
         changed.update(name for name in node.results if _known_of(g, name) != _known_of(g, copies[name]))
 

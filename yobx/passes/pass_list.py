@@ -10,6 +10,7 @@ from yobx.passes.cleanup.casts import cancel_casts
 from yobx.passes.cleanup.constants import fold_constants
 from yobx.passes.cleanup.counted_loops import drop_redundant_conditions
 from yobx.passes.cleanup.duplicates import merge_duplicates
+from yobx.passes.cleanup.flat_products import unflatten_products
 from yobx.passes.cleanup.recurrent_defaults import drop_recurrent_defaults
 from yobx.passes.cleanup.reshapes import simplify_reshapes
 from yobx.passes.cleanup.sizes import share_sizes
@@ -71,6 +72,7 @@ def pass_list(opset: int, target: TargetPasses) -> list[Pass]:
         Pass("pooling", pool_globally),
         Pass("softmaxes", spread_softmaxes),
         Pass("padding", fold_padding),
+        Pass("flat_products", unflatten_products),
         Pass("selection", compute_only_what_is_read),
         Pass("input_scaling", fold_input_scaling),
         Pass("reshapes", simplify_reshapes),

@@ -71,6 +71,20 @@ def test_only_keys_and_values_are_computed_for_the_positions_that_are_not_read(p
     assert sum(shape == (2, 5, 6) for shape in products(model, feeds[0])) == 2
 
 
+@pytest.mark.parametrize("allowzero", [0, 1])
+def test_selection_sees_through_products_on_flattened_rows(allowzero):
+    def flat_dense(x, units):
+        y = node("Reshape", x, [-1, x.static_size(-1)]) @ (floats(x.static_size(-1), units) / 2)
+        return node("Reshape", y, concat([x.shape[:2], [units]]), allowzero=allowzero)
+
+    def function(x):
+        return flat_dense(x + flat_dense(node("Relu", flat_dense(x, 12)), 6), 9)[:, -1]
+
+    feeds = [floats(2, 5, 6), floats(3, 1, 6)]
+    model = optimised(graph_of(function, ("batch", "length", 6)), *feeds)
+    assert products(model, feeds[0]) == [(2, 1, 12), (2, 1, 6), (2, 1, 9)]
+
+
 def test_a_value_that_is_also_read_whole_or_measured_stays_whole():
     def function(x):
         whole, measured = dense(x), dense(x, 4)
@@ -159,3 +173,33 @@ def test_zero_padding_folds_into_a_max_pool_behind_a_relu(activation, padding, p
     model = optimised(graph_of(function, ("batch", 3, 6, 5)), floats(2, 3, 6, 5))
     assert bool(op_counts(model)["Pad"]) == bool(pads)
     assert math.isnan(run(model, np.full((1, 3, 6, 5), np.nan, np.float32))[0][0, 0, -1, 0])
+
+
+def repeated(x, factors, **settings):
+    way = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return node("Resize", x, None, np.float32([1, 1, *factors]), **way | settings)
+
+
+@pytest.mark.parametrize(
+    ("factors", "size", "pads"),
+    [((2, 2), 3, [1] * 4), ((3, 2), 2, [0, 0, 1, 1]), ((2, 4), 3, [0, 2, 1, 0]), ((2, 2), 5, [2] * 4)],
+)
+@pytest.mark.parametrize("place", [None, 0, 1])
+def test_a_convolution_goes_before_nearest_upsampling(factors, size, pads, place):
+    def function(x):
+        parts = [repeated(x[:, :3].cos(), factors).sin()] * (place is not None)
+        parts.insert(place or 0, repeated(x, factors))
+        return conv(concat(parts, 1), size=size, pads=pads)
+
+    spoiled = floats(2, 32, 6, 5)
+    spoiled[0, 5, 0, 0], spoiled[0, 6, 4, 3], spoiled[1, 7, 2, 4] = np.inf, -np.inf, np.nan
+    model = optimised(graph_of(function, ("n", 32, "h", "w")), spoiled, floats(1, 32, 1, 1), floats(0, 32, 2, 3))
+    assert op_counts(model)["ConvTranspose"] == 1
+
+
+@pytest.mark.parametrize(
+    ("factor", "settings"), [(2.5, {}), (2, {"mode": "linear"}), (2, {"nearest_mode": "ceil"})], ids=str
+)
+def test_a_convolution_stays_after_other_upsampling(factor, settings):
+    g = graph_of(lambda x: conv(repeated(x, (factor, factor), **settings), size=3), ("n", 32, "h", "w"))
+    assert "ConvTranspose" not in op_counts(optimised(g, floats(2, 32, 4, 3)))

@@ -111,8 +111,7 @@ def _progression(g: GraphBuilder, indices: str, depth: int = _LONGEST_CHAIN) -> 
             raise NoMatch
         return _scalar(g, node.operands[0]), int(step)
     (first, step), (other_first, other_step) = (
-        (_scalar(g, name), 0) if g.get_rank(name) == 0 else _progression(g, name, depth - 1)
-        for name in node.operands
+        (_scalar(g, name), 0) if g.get_rank(name) == 0 else _progression(g, name, depth - 1) for name in node.operands
     )
     if step and other_step:
         raise NoMatch

@@ -16,6 +16,7 @@ from yobx.builder import editor
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.symbols import Size, Sizes
+from yobx.passes.cleanup.flat_products import unflattened_product
 
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 
@@ -40,7 +41,7 @@ def _rule(g: GraphBuilder, node: Node) -> str | None:
         perm = node.settings.get("perm", range(len(x.shape))[::-1])
         if not moves_only_unit_axes(x.shape, perm):
             return None
-    if (product := _unflattened_product(g, x.name, result.shape)) is not None:
+    if (product := unflattened_product(g, x.name, result.shape)) is not None:
         return product
     earlier = editor.producer(g, x.name, *_RESHAPES)
     if earlier is not None:
@@ -55,20 +56,6 @@ def _rule(g: GraphBuilder, node: Node) -> str | None:
         target = _constant_target(x.shape, result.shape)
         return None if target is None else g.op.Reshape(x.name, target)
     return None
-
-
-def _unflattened_product(g: GraphBuilder, flat: str, shape: Sizes) -> str | None:
-    """Adds `MatMul(x, w)` if `flat` is that product on the flattened rows of x, and `shape` restores the axes of x."""
-    product = editor.sole_producer(g, flat, "MatMul")
-    flattening = editor.producer(g, product.operands[0], "Reshape") if product else None
-    if product is None or flattening is None:
-        return None
-    x, weights = flattening.operands[0], product.operands[1]
-    x_shape, flat_shape, w_shape = (g.get_shape(name) or () for name in (x, flattening.results[0], weights))
-    if len(w_shape) != 2 or not isinstance(w_shape[0], int) or not w_shape[0]:
-        return None
-    keeps_rows = x_shape[-1:] == flat_shape[-1:] == w_shape[:1]
-    return g.op.MatMul(x, weights) if keeps_rows and shape == (*x_shape[:-1], w_shape[1]) else None
 
 
 def _constant_target(before: Sizes, after: Sizes) -> list[int] | None:

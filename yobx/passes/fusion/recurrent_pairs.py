@@ -106,7 +106,9 @@ def _form(g: GraphBuilder, node: Node) -> Hashable:
     for key, takers in _TAKERS.items():  # Unless a list is just used up, the second direction would start inside it.
         if len(settings.get(key, ())) not in (0, sum(name in takers for name in activations)):
             raise NoMatch
-    attributes = {(key, tuple(x) if key in LISTS_BY_DIRECTION else x) for key, x in settings.items() if key != "direction"}
+    attributes = {
+        (key, tuple(x) if key in LISTS_BY_DIRECTION else x) for key, x in settings.items() if key != "direction"
+    }
     return node.kind, node.marks, frozenset(attributes), tuple(map(bool, node.operands))
 
 

@@ -63,7 +63,10 @@ def _is_plain(g: GraphBuilder, conv: Node) -> bool:
 def _factors(g: GraphBuilder, resize: Node) -> list[int] | None:
     """Returns how often a Resize repeats the rows and the columns of an image, if that is all it does."""
     settings, scales = resize.settings, g.get_constant(resize.operands[2]) if any(resize.operands[2:3]) else None
-    way = settings.get("coordinate_transformation_mode", "half_pixel"), settings.get("nearest_mode", "round_prefer_floor")
+    way = (
+        settings.get("coordinate_transformation_mode", "half_pixel"),
+        settings.get("nearest_mode", "round_prefer_floor"),
+    )
     if scales is None or settings.get("mode", "nearest") != "nearest" or way not in _REPEATING or "axes" in settings:
         return None
     if scales.shape != (4,) or (scales[:2] != 1).any() or not set(scales[2:]) <= set(range(2, _LARGEST_FACTOR + 1)):
