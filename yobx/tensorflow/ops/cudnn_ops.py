@@ -13,7 +13,7 @@ from itertools import accumulate
 import tensorflow as tf
 
 from yobx._errors import ConversionError
-from yobx.builder.axes import as_int64, size_of, static_size_of, vector, zeros
+from yobx.builder.axes import as_int64, static_size_of, vector, zeros
 from yobx.lowering.recurrent import Cell, reverse_in_time, run_cell, within_lengths
 from yobx.tensorflow.ops.common import Builder, State, attribute, operands
 from yobx.tensorflow.registry import built_in
