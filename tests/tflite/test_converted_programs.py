@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support import assert_same, floats, ints, run, session_for, texts
+from tests.support import assert_same, floats, ints, nested_op_counts, run, session_for, texts
 from tests.tflite.support import OPTIMIZED, Interpreter, check, convert
 
 pytestmark = pytest.mark.slow
@@ -128,14 +128,15 @@ def test_program(tf, tmp_path, name):
 
 @pytest.mark.parametrize("layer", ["SimpleRNN", "GRU", "LSTM"])
 @pytest.mark.parametrize("steps", [5, None])
-def test_keras_layer_that_becomes_a_loop(tf, tmp_path, layer, steps):
+def test_the_two_loops_of_a_keras_layer_become_one_node(tf, tmp_path, layer, steps):
     layers = tf.keras.layers
     recurrent = layers.Bidirectional(getattr(layers, layer)(4, return_sequences=True))
     model = tf.keras.Sequential([layers.Input((steps, 3), batch_size=2), layers.Masking(), recurrent])
     model.export(str(tmp_path), verbose=False, input_signature=[tf.TensorSpec((2, steps, 3))])
     content = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path)).convert()
     feeds = [[floats(2, steps or size, 3) * (ints(2, steps or size, 1) > -4)] for size in (3, 6)]
-    check_and_verify(content, *feeds)
+    counts = nested_op_counts(check_and_verify(content, *feeds).proto)
+    assert (counts["Loop"], counts[layer.removeprefix("Simple")]) == (0, 1)
 
 
 def test_tables(tf, tmp_path):

@@ -8,7 +8,7 @@ from yobx.passes.cleanup.branches import remove_branches
 from yobx.passes.cleanup.broadcasts import drop_expands
 from yobx.passes.cleanup.casts import cancel_casts
 from yobx.passes.cleanup.constants import fold_constants
-from yobx.passes.cleanup.counted_loops import drop_redundant_conditions
+from yobx.passes.cleanup.counted_loops import count_loops
 from yobx.passes.cleanup.duplicates import merge_duplicates
 from yobx.passes.cleanup.flat_products import unflatten_products
 from yobx.passes.cleanup.recurrent_defaults import drop_recurrent_defaults
@@ -45,7 +45,7 @@ from yobx.passes.savings.upsampled_convolutions import convolve_before_upsamplin
 def pass_list(opset: int, target: TargetPasses) -> list[Pass]:
     """A name may stand twice. Skipping it then skips both runs."""
     return [
-        Pass("counted_loops", drop_redundant_conditions),
+        Pass("counted_loops", count_loops),
         Pass("recurrent", fuse_recurrent_loops),  # It comes early, since the target guards the nodes that it writes.
         Pass("bidirectional", fuse_directions),
         Pass("plain_recurrence", drop_recurrent_defaults),

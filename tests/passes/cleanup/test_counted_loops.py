@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from tests.passes.support import optimised
-from tests.support import floats, op_counts
+from tests.support import floats, nested_op_counts, op_counts
 from yobx.builder import GraphBuilder
+from yobx.builder.axes import END, vector
 from yobx.lowering.control_flow import LoopBody
 
 
@@ -31,3 +32,23 @@ def test_a_condition_that_repeats_the_trip_count_does_not_hide_a_cell():
 @pytest.mark.parametrize("change", [{"first": 1}, {"step": 2}, {"shortfall": 1}], ids=str)
 def test_a_condition_that_may_end_the_loop_stays(change):
     assert op_counts(optimised(while_loop(**change), floats(5, 2, 3), floats(2, 4, 3)))["Loop"] == 1
+
+
+def list_loop(steps=10, skipped=1, reads_list=False):
+    """A loop as TFLite has it: it has no trip count, and replaces one row of a list of 10 in each iteration."""
+    g = GraphBuilder()
+    x = g.make_tensor_input("x", np.float32, (10, 3))
+    loop = LoopBody(g)
+    counter, rows, op = loop.carry(g.constant(0), ()), loop.carry(g.op.Neg(x), (None, 3)), loop.g.op
+    head = op.Slice(rows, [0, 0], vector(loop.g, [counter, END]))
+    tail = op.Slice(rows, vector(loop.g, [op.Add(counter, skipped), 0]), [END, END])
+    row = op.Sin(op.Add(op.Gather(x, counter), op.Gather(rows, 0) if reads_list else 1))
+    following, written = op.Add(counter, 1), op.Concat(head, op.Unsqueeze(row, [0]), tail, axis=0)
+    for y in loop.close(None, (g.constant(True), op.Less(following, steps)), [following, written]):
+        g.make_tensor_output(y)
+    return g
+
+
+@pytest.mark.parametrize("change", [{}, {"steps": 9}, {"steps": 0}, {"skipped": 2}, {"reads_list": True}], ids=str)
+def test_a_list_becomes_a_scan_output_only_if_the_loop_just_fills_it(change):
+    assert ("Slice" in nested_op_counts(optimised(list_loop(**change), floats(10, 3)))) == bool(change)

@@ -1,88 +1,136 @@
-"""The `counted_loops` pass drops a Loop's condition if that only says again what its trip count says.
+"""The `counted_loops` pass gives a Loop that only counts up to a limit a trip count, in place of its condition.
 
-    Loop(n, 0 < n, t = 0) { x = X[t];  t = t + 1;  go on if t < n }    becomes   Loop(n) { x = X[iteration] }
+    Loop(0 < n, t = 0, y) { y[t] = f(x[t]);  t = t + 1;  go on if t < n }    becomes   Loop(n) { scan f(x[iteration]) }
 
-tf2onnx writes every loop over a sequence that way. `recurrent` and `unrolling` take only a Loop without a condition.
+The files of tf2onnx and of TFLite step through a sequence that way. `recurrent` and `unrolling` need the second form.
 """
 
 from __future__ import annotations
 
+from contextlib import suppress
+from typing import cast
+
 from yobx.builder import editor
+from yobx.builder.axes import as_int64, reshape
 from yobx.builder.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
-from yobx.builder.liveness import nodes_of
-from yobx.passes.analysis.patterns import number
+from yobx.lowering.control_flow import LoopBody, same_sizes
+from yobx.passes.analysis.patterns import NoMatch, number
+from yobx.passes.analysis.row_writes import written_row
+from yobx.passes.copying import MISFITS, Copier, Copies
 
 #: A condition is followed through at most this many And nodes.
 _MAX_DEPTH = 3
 
 
-def drop_redundant_conditions(g: GraphBuilder) -> None:
+def count_loops(g: GraphBuilder) -> None:
     editor.sweep_by_kind({"Loop": _rule}, g)
 
 
-def _rule(g: GraphBuilder, loop: Node) -> None:
-    if not loop.operands[0] or not any(loop.operands[1:2]) or editor.is_counted_loop(g, loop):
-        return
-    (body,) = loop.bodies
-    iteration, go_on, *carried = editor.inputs(body)
-    condition, *updates = editor.outputs(body)
-    if g.get_rank(loop.operands[1]) != 0 or g.get_rank(iteration) != 0:
-        return
-    counters = {
-        old: new
-        for old, initial, new in zip(carried, loop.operands[2:], updates, strict=False)
-        if editor.fact(g, old).dtype in (INT32, INT64) and _scalar(g, initial) == 0 and _incremented(g, new) == old
-    }
-    # None of these is more than the number of the next iteration.
-    positions = {iteration, *counters, *counters.values()}
-    if not all(_holds_within_count(g, flag, loop.operands[0], positions) for flag in (loop.operands[1], condition)):
-        return
-    loop.replace_input_with(1, editor.fact(g, g.constant(True)).value)
-    editor.wrap_output(body, condition, lambda _: go_on)
-    for old, new in counters.items():
-        _read_iteration(body, old, new, iteration)
+def _rule(g: GraphBuilder, loop: Node) -> list[str] | None:
+    if any(loop.operands[1:2]) and not editor.is_counted_loop(g, loop):
+        with suppress(NoMatch, *MISFITS):
+            return _CountedLoop(g, loop).results()
+    return None
+
+
+class _CountedLoop:
+    """The constructor raises `NoMatch` unless the Loop counts. A carried value goes by the body's input for it."""
+
+    def __init__(self, g: GraphBuilder, loop: Node) -> None:
+        self._g, self._loop, self._body = g, loop, loop.settings["body"]
+        iteration, go_on, *carried = editor.inputs(self._body)
+        if g.get_rank(iteration) != 0 or g.get_rank(go_on) != 0:
+            raise NoMatch
+        self._initial = dict(zip(carried, loop.operands[2:], strict=True))
+        self._updates = dict(zip(carried, editor.outputs(self._body)[1:], strict=False))
+        self._counters = [old for old in carried if self._is_counter(old)]
+        self._count = self._trip_count(iteration)
+        self._rows = {old: row for old in carried if (row := self._row_of(old))}
+
+    def _is_counter(self, old: str) -> bool:
+        g, add = self._g, editor.producer(self._g, self._updates[old], "Add")
+        if add is None or add.operands[0] != old or editor.fact(g, old).dtype not in (INT32, INT64):
+            return False
+        return (_scalar(g, self._initial[old]), _scalar(g, add.operands[1])) == (0, 1)
+
+    def _trip_count(self, iteration: str) -> str:
+        g, following = self._g, [self._updates[old] for old in self._counters]
+        first, later = (_comparisons(g, flag) for flag in (self._loop.operands[1], editor.outputs(self._body)[0]))
+        if not (count := self._loop.operands[0]):
+            count = next((limit for position, limit in later if position in following), "")
+            if not count or self._body.graph_state.defines(editor.fact(g, count)) or g.get_rank(count) != 0:
+                raise NoMatch
+            if g.get_type(count) not in (INT32, INT64) or not (first or (number(g, count) or 0) > 0):
+                raise NoMatch
+        # None of these exceeds the number of the next iteration, so no comparison ends the loop before the count does.
+        positions = {iteration, *self._counters, *following}
+        are_below = all(x in positions for x, _ in later) and all(number(g, x) == 0 for x, _ in first)
+        if not are_below or not all(_are_equal(g, limit, count) for _, limit in first + later):
+            raise NoMatch
+        return count
+
+    def _row_of(self, old: str) -> str | None:
+        """Returns what each iteration writes to a carried value, if the iterations together fill it."""
+        g, row = self._g, written_row(self._body, old, self._updates[old], self._counters)
+        shape = g.get_shape(self._initial[old])
+        if row is None or not shape or editor.fact(g, self._count).elements() != tuple(shape[:1]):
+            return None
+        return row if same_sizes(g.get_shape(row), (1, *shape[1:])) else None
+
+    def results(self) -> list[str]:
+        g, loop = self._g, LoopBody(self._g)
+        body = cast(GraphBuilder, loop.g)
+        kept = [old for old in self._initial if old not in self._counters and old not in self._rows]
+        values = {old: loop.carry(self._initial[old], g.get_shape(old)) for old in kept}
+        values |= {old: body.op.Cast(loop.iteration, to=g.get_type(old)) for old in self._counters}
+        arguments = [loop.iteration, g.constant(True), *(self._initial | values).values()]
+        copies: Copies = {}
+        _, *outputs = Copier().inline(body, self._body, arguments, copies)
+        updates, scans = dict(zip(self._initial, outputs, strict=False)), outputs[len(self._initial) :]
+        rows = [_without_first_axis(body, copies.get(row, row)) for row in self._rows.values()]
+        count = as_int64(g, self._count)
+        results = loop.close(count, None, [updates[old] for old in kept], [*rows, *scans])
+        finals = dict(zip([*kept, *self._rows], results, strict=False))
+        # Without any iteration, the sizes of a scan output are not defined.
+        finals |= {old: reshape(g, finals[old], g.op.Shape(self._initial[old])) for old in self._rows}
+        done = g.op.Max(g.op.Reshape(count, []), 0)
+        finals |= {old: g.op.Cast(done, to=g.get_type(old)) for old in self._counters}
+        return [*(finals[old] for old in self._initial), *results[len(kept) + len(rows) :]]
 
 
 def _scalar(g: GraphBuilder, name: str) -> float | None:
     return number(g, name) if g.get_rank(name) == 0 else None
 
 
-def _incremented(g: GraphBuilder, name: str) -> str | None:
-    """Matches `x + 1`, and returns x."""
-    add = editor.producer(g, name, "Add")
-    return add.operands[0] if add is not None and _scalar(g, add.operands[1]) == 1 else None
-
-
-def _holds_within_count(g: GraphBuilder, flag: str, count: str, positions: set[str], depth: int = _MAX_DEPTH) -> bool:
-    """Whether `flag` is true whenever the trip count allows another iteration."""
-    node = editor.producer(g, flag, "And", "Less")
-    if node is None or not depth:
-        return bool(number(g, flag))
+def _comparisons(g: GraphBuilder, flag: str, depth: int = _MAX_DEPTH) -> list[tuple[str, str]]:
+    """Matches `a < b and c < d and ...`, and returns the pairs. There are none for a flag that is always true."""
+    if number(g, flag):
+        return []
+    if (node := editor.producer(g, flag, "And", "Less")) is None or not depth:
+        raise NoMatch
     if node.kind == "And":
-        return all(_holds_within_count(g, part, count, positions, depth - 1) for part in node.operands)
-    position, limit, count = (_before_casts(g, name) for name in (*node.operands, count))
-    sizes = editor.fact(g, limit).elements()
-    is_count = limit == count or (sizes is not None and sizes == editor.fact(g, count).elements())
-    return is_count and (position in positions or number(g, position) == 0)
+        return [pair for part in node.operands for pair in _comparisons(g, part, depth - 1)]
+    return [(_before_casts(g, node.operands[0]), _before_casts(g, node.operands[1]))]
+
+
+def _are_equal(g: GraphBuilder, limit: str, count: str) -> bool:
+    sizes, count = editor.fact(g, limit).elements(), _before_casts(g, count)
+    return limit == count or (sizes is not None and sizes == editor.fact(g, count).elements())
 
 
 def _before_casts(g: GraphBuilder, name: str) -> str:
-    """Looks through the Casts that keep a count of iterations. float32 does so up to 2**24, which no loop reaches."""
-    while cast := editor.producer(g, name, "Cast"):
-        before, after = (editor.fact(g, value).dtype for value in (cast.operands[0], name))
+    """Looks through the Casts that keep a count. tf2onnx compares in float32, which does so for 2**24 iterations."""
+    while node := editor.producer(g, name, "Cast"):
+        before, after = (editor.fact(g, value).dtype for value in (node.operands[0], name))
         if before not in (INT32, INT64) or after not in (INT64, FLOAT32, FLOAT64):
             break
-        name = cast.operands[0]
+        name = node.operands[0]
     return name
 
 
-def _read_iteration(body: GraphBuilder, counter: str, update: str, iteration: str) -> None:
-    """Makes the readers of a counter read the iteration number, except for the node that counts."""
-    uses = [use for use in editor.fact(body, counter).value.uses() if use.node is not editor.producer(body, update)]
-    with editor.inserting_before(body, next(iter(nodes_of(body)))):
-        replacement = editor.fact(body, body.op.Cast(iteration, to=body.get_type(counter)))
-    for reader, index in uses:
-        reader.replace_input_with(index, replacement.value)
-    body.graph_state.model.is_pruned = False
+def _without_first_axis(g: GraphBuilder, row: str) -> str:
+    node = editor.producer(g, row, "Reshape", "Unsqueeze")
+    is_added = node is not None and same_sizes(g.get_shape(node.operands[0]), (g.get_shape(row) or ())[1:])
+    return node.operands[0] if node and is_added else g.op.Squeeze(row, [0])

@@ -10,6 +10,7 @@ the source's own reversal, if there is one. `recurrent_pairs` finds the nodes.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from yobx.builder import editor
 from yobx.builder.axes import as_int64, static_size_of
@@ -96,7 +97,7 @@ def _bidirectional_node(g: GraphBuilder, pair: Pair) -> list[str]:
         for position, (one, other) in enumerate(zip(forward.operands, backward.operands, strict=True))
     ]
     lists = {key: [*value, *value] for key, value in forward.settings.items() if key in LISTS_BY_DIRECTION}
-    settings = forward.settings | lists | {"direction": "bidirectional"}
+    settings: dict[str, Any] = forward.settings | lists | {"direction": "bidirectional"}
     count = max(len(forward.results), len(backward.results))
     with g.originating_from(forward.origin), g.marking(forward.marks):
         results = g.make_node(forward.op_type, [name or None for name in operands], count, **settings)

@@ -221,6 +221,9 @@ class _FusedLoop:
         with suppress(NoMatch):
             inner, axes = self._loop.operands(value, "Unsqueeze")
             return g.op.Unsqueeze(self._at_last_step(inner), self._loop.ints(axes))
+        if (node := self._loop.node(value)) is not None and node.kind == "Reshape":
+            inner, shape = self._loop.operands(value, "Reshape")
+            return editor.repeat_node(g, node, [self._at_last_step(inner), self._loop.outside(shape)])[0]
         is_output, otherwise = self._masked_output(value)
         last = g.op.Gather(g.op.Pad(is_output, [1, 0, 0, 0]), -1)
         return g.op.Where(g.op.Unsqueeze(last, [1]), self._finals[self._states[0]], otherwise)

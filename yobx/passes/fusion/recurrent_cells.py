@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import reduce
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -204,6 +204,8 @@ class CellMatcher:
         if node.kind == "MatMul":
             left, weights = loop.operands(name, "MatMul")
             return self._product(left, loop.weights(weights))
+        if node.kind == "Gemm":
+            return self._dense(name, node.settings)
         if node.kind != "Add":  # Some columns of a sum are the same sum with those columns of the weights.
             whole, start, end = loop.columns(name)
             terms = self._linear(whole)
@@ -217,6 +219,16 @@ class CellMatcher:
                     raise NoMatch
                 total[factor] = g.op.Add(total[factor], weights) if factor in total else weights
         return total
+
+    def _dense(self, name: str, settings: Mapping[str, Any]) -> _Linear:
+        """Reads a Gemm, which is what TFLite's fully connected layer becomes."""
+        g, loop = self._g, self._loop
+        left, weights, *biases = loop.operands(name, "Gemm")
+        if settings.get("transA") or (settings.get("alpha", 1), settings.get("beta", 1)) != (1, 1):
+            raise NoMatch
+        weights = loop.weights(weights)
+        terms = self._product(left, g.op.Transpose(weights, perm=[1, 0]) if settings.get("transB") else weights)
+        return terms | (self._summand(loop.outside(biases[0]), loop.width(name)) if biases else {})
 
     def _summand(self, name: str, width: int) -> _Linear:
         """Reads one operand of an Add that has `width` columns. A loop-invariant operand is a bias."""
