@@ -301,3 +301,11 @@ def test_a_masked_text_model_fits(opset):
     proto = yobx.to_onnx(model, target="tensorrt", opset=opset).proto
     for feed in (ints(1, 3, low=1, high=9), ints(3, 7, low=0, high=9)):
         assert_same(run(proto, feed), [model(feed)], atol=1e-5)
+
+
+def test_a_gru_whose_activations_have_parameters_keeps_one_node_for_each_direction():
+    layer = keras.layers.Bidirectional(keras.layers.GRU(2, recurrent_activation="hard_sigmoid"))
+    model, x = keras.Sequential([keras.Input((None, 3)), layer]), floats(2, 4, 3)
+    proto = yobx.to_onnx(model, target="tensorrt").proto
+    assert nested_op_counts(proto)["GRU"] == 2
+    assert_same(run(proto, x), [model(x)], atol=1e-5)
