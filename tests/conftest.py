@@ -17,6 +17,7 @@ settings.load_profile("seeded")
 @pytest.fixture
 def own_registries():
     """Takes back the converters and front ends that a test registers."""
+    import yobx._api  # noqa: F401  (It registers the built-in front ends, which must stay.)
     from yobx.frontend.registry import FRONTENDS
     from yobx.stablehlo import registry as stablehlo_registry
     from yobx.tensorflow import registry as tensorflow_registry

@@ -130,7 +130,7 @@ def test_program(tf, tmp_path, name):
 @pytest.mark.parametrize("steps", [5, None])
 def test_the_two_loops_of_a_keras_layer_become_one_node(tf, tmp_path, layer, steps):
     layers = tf.keras.layers
-    recurrent = layers.Bidirectional(getattr(layers, layer)(4, return_sequences=True))
+    recurrent = layers.Bidirectional(getattr(layers, layer)(4, return_sequences=True, bias_initializer="ones"))
     model = tf.keras.Sequential([layers.Input((steps, 3), batch_size=2), layers.Masking(), recurrent])
     model.export(str(tmp_path), verbose=False, input_signature=[tf.TensorSpec((2, steps, 3))])
     content = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path)).convert()

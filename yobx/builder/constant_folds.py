@@ -15,7 +15,8 @@ import numpy as np
 
 from yobx.builder.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32, INT64, STRING, DType
 from yobx.builder.evaluators import DATA_MOVEMENT, EVALUATORS, evaluate
-from yobx.builder.facts import MAX_TRACKED_ELEMENTS, SMALL_CONSTANT_SIZE, Call, Fact, Unknown, static_size
+from yobx.builder.facts import MAX_TRACKED_ELEMENTS, Call, Fact, Unknown, static_size
+from yobx.builder.protocol import SMALL_CONSTANT_SIZE
 from yobx.builder.shape_inference import ValueType
 from yobx.builder.symbols import Size, Sizes, Symbols
 

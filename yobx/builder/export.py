@@ -21,13 +21,13 @@ from yobx._errors import ConversionError
 from yobx._version import VERSION
 from yobx.builder.certain_shapes import certain_shapes, without_symbols
 from yobx.builder.dtypes import INT64, DType, element_type, is_streamable
-from yobx.builder.facts import SMALL_CONSTANT_SIZE, Fact, Node
+from yobx.builder.facts import Fact, Node
 from yobx.builder.file_names import node_names, value_names
 from yobx.builder.graph_state import GraphOwner, GraphState, subgraphs
 from yobx.builder.inference_check import fails_inference
 from yobx.builder.liveness import live_nodes
 from yobx.builder.operands import ir_tensor
-from yobx.builder.protocol import Shape
+from yobx.builder.protocol import SMALL_CONSTANT_SIZE, Shape
 from yobx.builder.symbols import Size, Sizes, is_anonymous
 from yobx.builder.value_table import Names
 
@@ -183,7 +183,7 @@ class _Exporter:
             operands = {self._values[name] for name in node.operands if name}
             weights = [fact for fact in operands if (fact.size or 0) > SMALL_CONSTANT_SIZE]
             for weight in weights:
-                growth[weight.name] += _nbytes(result) / sum(map(_nbytes, operands)) if result.deferred else np.inf
+                growth[weight.name] += result.nbytes / sum(x.nbytes for x in operands) if result.deferred else np.inf
             if result.deferred is not None:
                 candidates.append((node, weights))
         precomputed: set[Node] = set()
@@ -282,8 +282,4 @@ def _tensor_type(dtype: DType, shape: Shape | None) -> onnx.TypeProto:
 
 def _stays_in_skeleton(fact: Fact) -> bool:
     """Whether a constant is tiny or may hold sizes or axes, which ONNX's shape inference must be able to read."""
-    return _nbytes(fact) <= _MAX_INLINE_BYTES or (fact.dtype == INT64 and (fact.size or 0) <= SMALL_CONSTANT_SIZE)
-
-
-def _nbytes(fact: Fact) -> int:
-    return (fact.size or 0) * (fact.dtype.itemsize if fact.dtype is not None else 0)
+    return fact.nbytes <= _MAX_INLINE_BYTES or (fact.dtype == INT64 and (fact.size or 0) <= SMALL_CONSTANT_SIZE)

@@ -12,7 +12,6 @@ import onnx_ir as ir
 
 from yobx.builder.dtypes import INT32, INT64, DType
 from yobx.builder.marks import Mark
-from yobx.builder.protocol import SMALL_CONSTANT_SIZE as SMALL_CONSTANT_SIZE
 from yobx.builder.provenance import Origin
 from yobx.builder.schemas import Schema
 from yobx.builder.symbols import Sizes, Symbols
@@ -63,6 +62,11 @@ class Fact:
     def size(self) -> int | None:
         """The number of elements, or None if the shape is not static."""
         return static_size(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the elements, or 0 if the shape or the dtype is not known."""
+        return (self.size or 0) * (self.dtype.itemsize if self.dtype is not None else 0)
 
     def reader(self) -> Callable[[], np.ndarray]:
         """Returns a function that gives this constant's contents, and keeps no other part of the graph alive."""

@@ -9,8 +9,9 @@ import onnx_ir as ir
 
 from yobx._errors import ArgumentError
 from yobx.builder.dtypes import DType, element_type
-from yobx.builder.facts import SMALL_CONSTANT_SIZE, Fact, Variable
+from yobx.builder.facts import Fact, Variable
 from yobx.builder.operands import fingerprint
+from yobx.builder.protocol import SMALL_CONSTANT_SIZE
 from yobx.builder.symbols import Sizes, Symbols
 
 #: The name of a constant that derives from no variable.

@@ -13,11 +13,11 @@ from typing import Any
 from yobx._errors import ArgumentError
 from yobx.builder import editor
 from yobx.builder.axes import reshape
-from yobx.builder.facts import SMALL_CONSTANT_SIZE, Node, Unknown
+from yobx.builder.facts import Node, Unknown
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.index_evaluators import LIST_EVALUATORS
 from yobx.builder.liveness import nodes_of
-from yobx.builder.protocol import Shape
+from yobx.builder.protocol import SMALL_CONSTANT_SIZE, Shape
 from yobx.builder.symbols import is_anonymous
 from yobx.passes.analysis.constant_nodes import has_evaluator, results_of
 

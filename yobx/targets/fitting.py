@@ -18,7 +18,7 @@ from yobx.parity.graph_cuts import first_unloadable_node
 from yobx.passes.opset.refusals import refusal
 from yobx.passes.opset.retarget import OLDEST_OPSET
 from yobx.passes.runner import Pass, TargetPasses
-from yobx.targets.misread.tripwires import add_tripwires
+from yobx.targets.misread.tripwires import add_tripwires_and_warn
 from yobx.targets.onnxruntime.integer_kernels import guard_integer_kernels
 from yobx.targets.portable import PORTABLE
 from yobx.targets.target import Target
@@ -85,7 +85,7 @@ def fitted_target(name: str, table: RuntimeTable, engine: Engine | None = None) 
 
 def _workarounds(table: RuntimeTable, opset: int) -> TargetPasses:
     # The runtime's own rules mend its faults, and onnxruntime's integer kernels are not its own.
-    portable = PORTABLE.without_passes(add_tripwires, guard_integer_kernels).workarounds(opset)
+    portable = PORTABLE.without_passes(add_tripwires_and_warn, guard_integer_kernels).workarounds(opset)
     return replace(
         portable,
         replacements={**portable.replacements, **table.replacements},

@@ -80,6 +80,13 @@ def test_a_runtime_that_would_get_a_recurrent_layer_wrong_does_not_run_it(stack,
             OnnxFile(tmp_path / "m.onnx", Engine(engine)).run({model.inputs[0].name: x})
 
 
+@pytest.mark.parametrize(("activation", "count"), [("relu", 1), ("tanh", 0)])
+def test_a_portable_file_warns_if_it_keeps_a_runtime_out(activation, count):
+    converted = yobx.to_onnx(chain((5, 3), layers.LSTM(4, activation=activation)), target="portable")
+    assert sum("OpenCV and tract" in warning for warning in converted.warnings) == count
+    assert nested_op_counts(converted.proto)["ReverseSequence"] == count
+
+
 def test_no_guard_has_uint8_values():
     def function(x):
         return tf.reduce_max(x, 1), tf.reduce_all(x > 0, 0), tf.where(x > 0, x > 1, x < -1)

@@ -16,8 +16,8 @@ from yobx._errors import ArgumentError
 from yobx._text import brief, printable
 from yobx.builder.dtypes import as_dtype, is_streamable
 from yobx.builder.export import ExportedModel, Weight
-from yobx.builder.facts import SMALL_CONSTANT_SIZE
 from yobx.builder.onnx_io.node_order import sort_nodes
+from yobx.builder.protocol import SMALL_CONSTANT_SIZE
 
 _READ_ERRORS = (OSError, DecodeError, onnx.checker.ValidationError, ValueError)
 

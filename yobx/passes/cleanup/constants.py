@@ -15,8 +15,9 @@ from contextlib import suppress
 import numpy as np
 
 from yobx.builder import editor
-from yobx.builder.facts import SMALL_CONSTANT_SIZE, Fact, Node, Unknown
+from yobx.builder.facts import Node, Unknown
 from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.protocol import SMALL_CONSTANT_SIZE
 from yobx.passes.analysis.constant_nodes import has_evaluator, results_of
 from yobx.passes.copying import MISFITS, Copier, Copies, is_decided, propagate
 
@@ -28,7 +29,7 @@ _LARGEST_RESULT = 2**22
 
 def fold_constants(g: GraphBuilder) -> None:
     read = {editor.fact(g, name) for _, node in editor.walk(g) for name in node.operands if name}
-    spare = _SPARE_BYTES + _SPARE_SHARE * sum(_nbytes(fact) for fact in read if fact.array is not None)
+    spare = _SPARE_BYTES + _SPARE_SHARE * sum(fact.nbytes for fact in read if fact.array is not None)
     computed: dict[str, np.ndarray] = {}
     for nodes in _constant_groups(g):
         # The builder has folded a weight's Transpose and the like already, and computes it only when it is written.
@@ -94,13 +95,13 @@ def _shrink_to_fit(g: GraphBuilder, nodes: list[Node], spare: float) -> int:
     results = {name for node in nodes for name in node.results}
     operands = {name for node in nodes for name in node.operands if name} - results
     stored = _read_by_others(g, nodes, results | operands)
-    growth = sum(_nbytes(editor.fact(g, name)) for name in stored)
-    growth -= sum(_nbytes(editor.fact(g, name)) for name in operands)
+    growth = sum(editor.fact(g, name).nbytes for name in stored)
+    growth -= sum(editor.fact(g, name).nbytes for name in operands)
     while growth > spare:
         last = nodes.pop()
         needed = set(filter(None, last.operands)) - stored
-        growth -= sum(_nbytes(editor.fact(g, name)) for name in last.results if name in stored)
-        growth += sum(_nbytes(editor.fact(g, name)) for name in needed)
+        growth -= sum(editor.fact(g, name).nbytes for name in last.results if name in stored)
+        growth += sum(editor.fact(g, name).nbytes for name in needed)
         stored |= needed
     return growth
 
@@ -126,7 +127,3 @@ def _compute(g: GraphBuilder, nodes: list[Node]) -> dict[str, np.ndarray]:
             if last_readers[name] is node:
                 live.pop(name, None)
     return found
-
-
-def _nbytes(fact: Fact) -> int:
-    return (fact.size or 0) * (fact.dtype.itemsize if fact.dtype is not None else 0)

@@ -12,9 +12,10 @@ from collections.abc import Hashable
 import numpy as np
 
 from yobx.builder import editor
-from yobx.builder.facts import SMALL_CONSTANT_SIZE, Fact
+from yobx.builder.facts import Fact
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.operands import fingerprint
+from yobx.builder.protocol import SMALL_CONSTANT_SIZE
 
 _SAMPLES = 16
 

@@ -19,8 +19,9 @@ import numpy as np
 
 from yobx.builder import editor
 from yobx.builder.dtypes import FLOAT16, FLOAT32
-from yobx.builder.facts import SMALL_CONSTANT_SIZE, Node
+from yobx.builder.facts import Node
 from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.protocol import SMALL_CONSTANT_SIZE
 from yobx.builder.schemas import REARRANGING
 from yobx.passes.analysis.patterns import number
 from yobx.passes.cleanup import rounding

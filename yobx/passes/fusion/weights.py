@@ -20,8 +20,9 @@ import numpy as np
 
 from yobx.builder import editor
 from yobx.builder.dtypes import FLOAT16, FLOAT32
-from yobx.builder.facts import SMALL_CONSTANT_SIZE, Node, Variable
+from yobx.builder.facts import Node, Variable
 from yobx.builder.graph_builder import GraphBuilder
+from yobx.builder.protocol import SMALL_CONSTANT_SIZE
 from yobx.builder.variables import bias_beside
 from yobx.passes.analysis.patterns import (
     LARGEST_MOVED_OFFSET,

@@ -18,10 +18,18 @@ from yobx.targets.misread import in_opencv4
 
 _LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", *DEFAULT_ACTIVATIONS})
 _FIRST_OPSET_WITH_CAST_LIKE = 15
+_AGAINST_OPENCV_AND_TRACT = "OpenCV and tract would get this model wrong: convert it with their own target"
 
 
 def add_tripwires(g: GraphBuilder) -> None:
     _keep_out_opencv_and_tract(g)
+    keep_out_opencv_4(g)
+
+
+def add_tripwires_and_warn(g: GraphBuilder) -> None:
+    """Those who ask for a portable file expect it to load in OpenCV and tract."""
+    if _keep_out_opencv_and_tract(g):
+        g.warn(f"{_AGAINST_OPENCV_AND_TRACT}. This file has a node that keeps them from loading it.")
     keep_out_opencv_4(g)
 
 
@@ -33,12 +41,12 @@ def has_options(node: Node) -> bool:
     return bool(has_attribute or has_activations or any(node.operands[4:5]))
 
 
-def _keep_out_opencv_and_tract(main: GraphBuilder) -> None:
+def _keep_out_opencv_and_tract(main: GraphBuilder) -> bool:
+    """Returns whether the model needs that."""
     cells = [node for _, node in editor.walk(main) if node.kind in DEFAULT_ACTIVATIONS]
     # With the Ifs of two guards, OpenCV 5 gives two values one buffer in some graphs, from the second run on.
     has_two_guards = len(cells) > 1 and sum(node.kind == "If" for _, node in editor.walk(main)) > 1
     chosen = next(filter(has_options, cells), cells[0] if has_two_guards else None)
-    name = "OpenCV and tract would get this model wrong: convert it with their own target"
 
     def rule(g: GraphBuilder, node: Node) -> list[str] | None:
         if node is not chosen:
@@ -48,11 +56,12 @@ def _keep_out_opencv_and_tract(main: GraphBuilder) -> None:
         # The axis of directions stands in for the batch, since its size is known.
         lengths = [1, 1] if node.settings.get("direction") == "bidirectional" else [1]
         axes = {"batch_axis": 0, "time_axis": 1} if used else {"batch_axis": 1, "time_axis": 0}
-        results[used] = g.op.ReverseSequence(results[used], lengths, name=name, **axes)
+        results[used] = g.op.ReverseSequence(results[used], lengths, name=_AGAINST_OPENCV_AND_TRACT, **axes)
         return results
 
     if chosen is not None:
         editor.sweep(main, rule)
+    return chosen is not None
 
 
 def keep_out_opencv_4(main: GraphBuilder) -> None:

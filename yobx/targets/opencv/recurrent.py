@@ -27,7 +27,7 @@ def _rule(g: GraphBuilder, source: Node) -> list[str] | None:
     has_clip = source.kind == "LSTM" and ("clip" in settings or settings.get("input_forget"))
     if has_clip or list(settings.get("activations", usual[0])) not in usual or settings.get("layout"):
         results = AS_LOOP[source.kind](*operands, **settings)
-    elif source.kind == "RNN" or _fits(g, source):
+    elif source.kind == "RNN" or _fits(source):
         return None
     else:
         kept = {key: value for key, value in settings.items() if key != "direction" and not key.startswith("activ")}
@@ -35,7 +35,7 @@ def _rule(g: GraphBuilder, source: Node) -> list[str] | None:
     return list(names(results[: len(source.results)]))
 
 
-def _fits(g: GraphBuilder, source: Node) -> bool:
+def _fits(source: Node) -> bool:
     _, _, _, bias, lengths, start = [*source.operands, "", "", ""][:6]
     direction = source.settings.get("direction", "forward")
     if source.kind == "LSTM":

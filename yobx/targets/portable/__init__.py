@@ -14,6 +14,7 @@ from yobx.passes.fusion.activations import fuse_activations
 from yobx.passes.fusion.weights import fold_weights
 from yobx.passes.layout.global_pools import pool_globally
 from yobx.passes.runner import Pass, TargetPasses
+from yobx.targets.misread.tripwires import add_tripwires_and_warn
 from yobx.targets.onnxruntime import ONNXRUNTIME
 from yobx.targets.portable.common_operators import use_common_operators
 from yobx.targets.portable.guards import remove_guards
@@ -45,7 +46,9 @@ def workarounds(opset: int) -> TargetPasses:
             Pass("casts", cancel_casts),
             *(step for step in inherited.after_optimization if step.name in _KEPT_WORKAROUNDS),
         ],
-        last=inherited.last,
+        last=[
+            replace(step, run=add_tripwires_and_warn) if step.name == "tripwires" else step for step in inherited.last
+        ],
         # NNAPI or Core ML lacks HardSigmoid, HardSwish and BatchNormalization, and both have the source's arithmetic.
         replacements={
             "activations": partial(fuse_activations, gates=("Erf", "Tanh")),
