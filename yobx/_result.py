@@ -66,7 +66,7 @@ class OriginalSource:
     ) -> Report:
         with temporary_model() as path:
             save_model(model, path)
-            file, has_own_feeds = OnnxFile(path, engine), feeds is not None
+            file, has_own_feeds = OnnxFile(path, engine, saved=model), feeds is not None
             return verify_file(self.source, file, feeds, tolerance, locate, conversion, has_own_feeds).report
 
     @property

@@ -27,11 +27,18 @@ from yobx.parity.random_nodes import random_values_in
 class OnnxFile:
     """An ONNX file, with the engine that runs it."""
 
-    def __init__(self, path: Path, engine: Engine, settings: Mapping[str, np.ndarray] | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        engine: Engine,
+        settings: Mapping[str, np.ndarray] | None = None,
+        saved: ExportedModel | None = None,
+    ) -> None:
+        """A caller that has just written the file gives that model as `saved`, so that only the engine reads it."""
         self.path, self.engine = path, engine
         #: The values of the inputs that `rewritten` has added. They are not among `inputs`.
         self.settings = dict(settings or {})
-        model = read_model(path)
+        model = saved or read_model(path)
         #: The model with its weights declared as inputs, so that their memory is freed.
         self.proto = model.with_weights_as_inputs()
         graph = model.skeleton.graph
