@@ -19,7 +19,7 @@ from yobx.builder.graph_state import GraphState, subgraphs
 from yobx.builder.protocol import Dim, Shape
 from yobx.builder.schemas import find_schema
 from yobx.builder.shape_inference import common_shape, infer
-from yobx.builder.symbols import Sizes, Symbols
+from yobx.builder.symbols import Symbols
 
 
 def certain_shapes(main: GraphState, nodes: Collection[Node]) -> dict[str, Shape | None]:
@@ -29,7 +29,7 @@ def certain_shapes(main: GraphState, nodes: Collection[Node]) -> dict[str, Shape
     return {name: without_symbols(fact.shape) for name, fact in inference.facts.items()}
 
 
-def without_symbols(shape: Sizes | None) -> Shape | None:
+def without_symbols(shape: Shape | None) -> Shape | None:
     return None if shape is None else tuple(size if isinstance(size, int) else None for size in shape)
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from yobx._errors import ArgumentError
 from yobx.builder import editor
 from yobx.builder.axes import reshape
+from yobx.builder.certain_shapes import without_symbols
 from yobx.builder.facts import Node, Unknown
 from yobx.builder.graph_builder import GraphBuilder
 from yobx.builder.index_evaluators import LIST_EVALUATORS
@@ -73,7 +74,7 @@ class Copier:
         copy, inputs = g.make_subgraph(), []
         for position, name in enumerate(editor.inputs(body)):
             fact = editor.fact(g, name)
-            shape = _static_sizes(fact.shape)
+            shape = without_symbols(fact.shape)
             if node.kind == "Loop" and position >= 2:
                 shape = _carried_shape(*map(g.get_shape, (name, node.operands[position], operands[position])))
             inputs.append(copy.make_tensor_input(g.unique_name(name), fact.dtype, shape))
@@ -137,16 +138,12 @@ def _known_of(g: GraphBuilder, name: str) -> tuple[Any, ...]:
     return fact.shape, fact.symbolic, fact.array is None, fact.deferred is None
 
 
-def _static_sizes(shape: Shape | None) -> Shape | None:
-    """Drops a shape's symbols. One that was made in a Loop's body stands for another size in each copy of the body."""
-    return None if shape is None else tuple(size if isinstance(size, int) else None for size in shape)
-
-
 def _keep_stated_type(g: GraphBuilder, old: str, new: str) -> None:
     """Gives a copy the dtype, the rank and the static sizes of its original, which a converter may have stated."""
     fact, rank = editor.fact(g, old), g.get_rank(new)
     has_same_rank = fact.shape is not None and rank in (None, len(fact.shape))
-    g.annotate(new, dtype=fact.dtype, shape=_static_sizes(fact.shape) if has_same_rank else None)
+    # A symbol that was made in a Loop's body stands for another size in each copy of the body.
+    g.annotate(new, dtype=fact.dtype, shape=without_symbols(fact.shape) if has_same_rank else None)
 
 
 def _keep_symbols(g: GraphBuilder, old: str, new: str) -> None:
@@ -163,6 +160,6 @@ def _keep_symbols(g: GraphBuilder, old: str, new: str) -> None:
 def _carried_shape(inner: Shape | None, initial: Shape | None, new_initial: Shape | None) -> Shape | None:
     """Returns the shape of a carried value in a copy of the body. A size that the Loop keeps is the initial value's."""
     if inner is None or initial is None or new_initial is None or not len(inner) == len(initial) == len(new_initial):
-        return _static_sizes(inner)
+        return without_symbols(inner)
     sizes = zip(inner, initial, new_initial, strict=True)
     return tuple(size if isinstance(size, int) else new if size == old else None for size, old, new in sizes)
