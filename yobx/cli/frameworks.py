@@ -13,16 +13,16 @@ from yobx.frontend.formats import KERAS_FORMATS, TENSORFLOW_FORMATS, ModelFile
 
 #: TensorFlow and Keras import these if they are installed, for plots, data sets and the like. That takes seconds.
 _OPTIONAL_PACKAGES = ("IPython", "jax", "matplotlib", "pandas", "scipy", "sklearn")
-#: TensorFlow imports all of Keras by this name.
+#: TensorFlow imports this module as it loads, and so all of Keras.
 _KERAS_FOR_TENSORFLOW = "keras.src.optimizers"
 
 
 def prepare_tensorflow(file: ModelFile, runs_users_code: bool, keeps_back_end: bool = True) -> None:
     """Chooses the right Keras for the file, and imports TensorFlow without the packages that the file has no use for.
 
-    Keras's own layers all run on TensorFlow. The user's code may be written for the back end that the user has set,
-    which stays if `keeps_back_end`. That code may also need any package, or set TensorFlow's environment variables, so
-    it gets the usual import.
+    Keras's own layers all run on TensorFlow, so Keras is set to that back end. If the user's code runs, the user's own
+    setting stays instead, unless `keeps_back_end` is false. That code may also need any package, or set
+    TensorFlow's environment variables, so this function does not import TensorFlow before it.
     """
     if "tensorflow" in sys.modules:
         return

@@ -27,7 +27,7 @@ def add_tripwires(g: GraphBuilder) -> None:
 
 
 def add_tripwires_and_warn(g: GraphBuilder) -> None:
-    """Those who ask for a portable file expect it to load in OpenCV and tract."""
+    """Adds the tripwires, and warns if one keeps out OpenCV and tract. Users expect a portable file to load there."""
     if _keep_out_opencv_and_tract(g):
         g.warn(f"{_AGAINST_OPENCV_AND_TRACT}. This file has a node that keeps them from loading it.")
     keep_out_opencv_4(g)
@@ -42,7 +42,7 @@ def has_options(node: Node) -> bool:
 
 
 def _keep_out_opencv_and_tract(main: GraphBuilder) -> bool:
-    """Returns whether the model needs that."""
+    """Adds the ReverseSequence node if the model needs it, and returns whether it did."""
     cells = [node for _, node in editor.walk(main) if node.kind in DEFAULT_ACTIVATIONS]
     # With the Ifs of two guards, OpenCV 5 gives two values one buffer in some graphs, from the second run on.
     has_two_guards = len(cells) > 1 and sum(node.kind == "If" for _, node in editor.walk(main)) > 1

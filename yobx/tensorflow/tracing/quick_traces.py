@@ -1,4 +1,4 @@
-"""Traces with less work than `tf.function` does, which is most of the time that a conversion takes."""
+"""Traces with less work than `tf.function` does. Tracing takes about half of a conversion's time."""
 
 from __future__ import annotations
 
@@ -68,12 +68,12 @@ def sharing_stack_traces() -> Iterator[None]:
 
 
 def _calls_outside_frameworks(own_frame: FrameType | None) -> Hashable:
-    """Returns the place of each call that led to this frame from outside the frameworks, since yobx last called out."""
+    """Returns the file and line of each caller outside TensorFlow and Keras, up to the nearest frame of yobx."""
     calls = []
     frame = own_frame and own_frame.f_back
     while frame is not None:
         file = frame.f_code.co_filename
-        if not _is_frameworks(file):
+        if not _is_framework_file(file):
             calls.append((file, frame.f_lineno))
             if file.startswith(YOBX_FOLDER):
                 break
@@ -82,5 +82,5 @@ def _calls_outside_frameworks(own_frame: FrameType | None) -> Hashable:
 
 
 @cache
-def _is_frameworks(file: str) -> bool:
+def _is_framework_file(file: str) -> bool:
     return file.startswith(FRAMEWORK_FOLDERS)

@@ -103,13 +103,11 @@ class TracedFunction:
         return [variable.value() for variable in self.assignments.state]
 
     def run_perturbed(self, sample: Sample, epsilon: float, rng: np.random.Generator) -> list[np.ndarray]:
-        weights = {
-            id(variable.handle): _BareVariable(
-                perturbed(stored_array(read_variable(variable.handle, variable.dtype)), epsilon, rng)
-            )
-            for variable in self.function.graph.variables
-            if variable.dtype.is_floating
-        }
+        weights: dict[int, Any] = {}
+        for variable in self.function.graph.variables:
+            if variable.dtype.is_floating:
+                value = stored_array(read_variable(variable.handle, variable.dtype))
+                weights[id(variable.handle)] = _BareVariable(perturbed(value, epsilon, rng))
         feed, state = ([perturbed(x, epsilon, rng) for x in arrays] for arrays in (sample.feed, sample.state))
         return self._run(feed, state, None, weights)
 
